@@ -1,0 +1,3 @@
+"""Tailrace: a streaming SQL database for Kafka."""
+
+__version__ = "0.1.0"

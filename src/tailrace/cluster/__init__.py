@@ -1,0 +1,1 @@
+"""What nodes share: the command log, elections, part replication and peers."""

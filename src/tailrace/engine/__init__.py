@@ -1,0 +1,1 @@
+"""The catalog and statements: the one door that every front end uses."""

@@ -1,0 +1,1 @@
+"""Built-in functions, one family a file."""

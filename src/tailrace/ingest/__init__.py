@@ -1,0 +1,1 @@
+"""HaKafka consumers and views over streams."""

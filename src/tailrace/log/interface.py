@@ -1,0 +1,197 @@
+"""What the rest of Tailrace knows about topics. Kafka and the embedded log both implement it.
+
+A broker that is down raises `Unavailable`, a missing topic `NotFound`, a message that is too large
+`LimitExceeded`, and a writer that was replaced or lost its partitions `Fenced`.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+
+class Partition(NamedTuple):
+    topic: str
+    number: int
+
+
+Offsets = Mapping[Partition, int]
+"""For each partition, the next offset to read."""
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    partitions: int
+    replicas: int
+    identity: str
+    """Differs when a topic is deleted and created again."""
+
+
+class Record(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers = ()
+
+
+class Batch(Protocol):
+    """Records by column. A column is only read from the client when it is asked for."""
+
+    def __len__(self) -> int: ...
+    def values(self) -> list[bytes | None]: ...
+    def keys(self) -> list[bytes | None]: ...
+    def offsets(self) -> list[int]: ...
+    def timestamps(self) -> list[int]: ...
+    def headers(self) -> list[Headers]: ...
+    def topics(self) -> list[str]: ...
+    def partitions(self) -> list[int]: ...
+    def record(self, index: int) -> Record: ...
+    def records(self) -> list[Record]: ...
+    def by_partition(self) -> Mapping[Partition, "Batch"]: ...
+
+
+class Consumer(Protocol):
+    """Reads committed records. One thread uses it at a time."""
+
+    def assign(self, offsets: Offsets) -> None:
+        """Reads exactly these partitions from these offsets, outside any group's assignment."""
+
+    def subscribe(
+        self,
+        topics: Sequence[str],
+        assigned: Callable[[Sequence[Partition]], Offsets],
+        revoked: Callable[[Sequence[Partition]], None],
+        lost: Callable[[Sequence[Partition]], None],
+    ) -> None:
+        """Joins the group, with the range assignor. The callbacks run inside `poll`.
+
+        `assigned` returns where to start each partition. In `revoked` a commit still works.
+        """
+
+    def poll(self, max_records: int, timeout: float) -> Batch:
+        """Waits up to `timeout` seconds for a first record, and no longer for more.
+
+        Raises `OffsetOutOfRange` where a position no longer exists; `seek` to go on.
+        """
+
+    def positions(self) -> dict[Partition, int]:
+        """The next offset of each assigned partition, past any transaction markers."""
+
+    def known_ends(self) -> dict[Partition, int]:
+        """The readable end of each assigned partition as of its last fetch, without a request."""
+
+    def seek(self, partition: Partition, offset: int) -> None: ...
+    def pause(self, partitions: Iterable[Partition]) -> None: ...
+    def resume(self, partitions: Iterable[Partition]) -> None: ...
+
+    def commit(self, offsets: Offsets) -> None:
+        """Stores offsets in the group, outside any transaction."""
+
+    def close(self) -> None:
+        """Returns within a few seconds, whatever the broker does."""
+
+
+class Producer(Protocol):
+    """Writes records. With a transactional id, only between `begin` and `commit`."""
+
+    def send(
+        self,
+        topic: str,
+        values: Sequence[bytes | None],
+        keys: Sequence[bytes | None] | None = None,
+        *,
+        partition: int | None = None,
+        timestamps: Sequence[int] | None = None,
+        headers: Sequence[Headers] | None = None,
+    ) -> None:
+        """Queues records in order. Without `partition`, keys are placed by murmur2, as in Java."""
+
+    def flush(self) -> dict[Partition, int]:
+        """Waits until all is written, and raises if any record was not.
+
+        Returns the offset after the last record that this producer wrote to each partition, for
+        the sends that named their partition.
+        """
+
+    def begin(self) -> None: ...
+
+    def commit(
+        self,
+        offsets: Offsets | None = None,
+        consumer: Consumer | None = None,
+        notes: Mapping[Partition, str] | None = None,
+    ) -> None:
+        """Commits the records, with `offsets` and their `notes` in the consumer's group."""
+
+    def abort(self) -> None: ...
+    def close(self) -> None: ...
+
+
+class Committed(NamedTuple):
+    offset: int
+    note: str = ""
+
+
+class Log(Protocol):
+    """A set of topics. It is safe to share between threads."""
+
+    def topics(self) -> list[Topic]: ...
+    def topic(self, name: str) -> Topic | None: ...
+
+    def create_topic(
+        self,
+        name: str,
+        partitions: int,
+        *,
+        replicas: int | None = None,
+        config: Mapping[str, str] | None = None,
+    ) -> Topic:
+        """Returns the topic once it can be used. One that exists is left as it is."""
+
+    def add_partitions(self, name: str, total: int) -> None: ...
+    def delete_topic(self, name: str) -> None: ...
+    def starts(self, partitions: Iterable[Partition]) -> dict[Partition, int]: ...
+
+    def ends(
+        self, partitions: Iterable[Partition], *, uncommitted: bool = False
+    ) -> dict[Partition, int]:
+        """The last stable offsets, or with `uncommitted` the ends past open transactions."""
+
+    def offsets_at(self, partitions: Iterable[Partition], timestamp: int) -> dict[Partition, int]:
+        """The first offsets at or after a time; the end where there is none."""
+
+    def purge(self, before: Offsets) -> None: ...
+    def committed(self, group: str, partitions: Iterable[Partition]) -> dict[Partition, Committed]:
+        """What the group has stored, once pending transactions end. The rest are left out."""
+
+    def delete_group(self, group: str) -> None: ...
+
+    def consumer(
+        self,
+        group: str | None = None,
+        *,
+        member: str | None = None,
+        options: Mapping[str, str] | None = None,
+    ) -> Consumer:
+        """`member` asks for static membership. `options` are librdkafka's."""
+
+    def producer(
+        self, transactional_id: str | None = None, *, options: Mapping[str, str] | None = None
+    ) -> Producer:
+        """Taking a transactional id fences its last holder and ends its open transaction."""
+
+    def close(self) -> None: ...
+
+
+class OffsetOutOfRange(Exception):
+    """A consumer's position is before the start of its partition, or past the end."""
+
+    def __init__(self, partition: Partition, offset: int) -> None:
+        super().__init__(f"{partition.topic}[{partition.number}] has no offset {offset}")
+        self.partition = partition
+        self.offset = offset

@@ -1,0 +1,1 @@
+"""A plan to running code: code generation, operators, state, tasks and workers."""

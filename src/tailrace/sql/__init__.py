@@ -1,0 +1,1 @@
+"""ksqlDB text to a typed tree and back."""

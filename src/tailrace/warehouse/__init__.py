@@ -1,0 +1,1 @@
+"""Columnar tables and ClickHouse SQL, on chDB."""
