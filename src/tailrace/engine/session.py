@@ -1,0 +1,22 @@
+"""What a client carries from one statement to the next."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tailrace.errors import Denied
+
+
+@dataclass
+class Session:
+    """SET, DEFINE and USE change it in place; a stateless client sends it back each time."""
+
+    properties: dict[str, Any] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+    database: str = "default"
+    clickhouse_settings: dict[str, str] = field(default_factory=dict)
+    user: str = ""
+    read_only: bool = False
+
+    def require_admin(self, action: str) -> None:
+        if self.read_only:
+            raise Denied(f"a read-only user cannot {action}")
