@@ -1,0 +1,1 @@
+"""Where schemas are kept: a Schema Registry, the node's own topics, or memory."""
