@@ -1,0 +1,9 @@
+"""The stated limits on a statement. Past any of them it is refused at once."""
+
+MAX_STATEMENT_LENGTH = 1 << 20
+"""Characters in one statement, after variables are substituted."""
+MAX_NESTING = 50
+"""Levels of expressions or types. A chain of AND, OR or arithmetic is one level."""
+MAX_TYPE_PARTS = 10_000
+MAX_JOINS = 32
+MAX_DECIMAL_PRECISION = 1000
