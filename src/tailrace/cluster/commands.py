@@ -1,0 +1,157 @@
+"""The command log: one order of definitions, shared by every node through a topic.
+
+A command says how many had been accepted when it was checked, and counts only if that is still so
+where it lands in the topic. Two conflicting statements therefore have one winner on every node,
+with no lock, and the loser is checked again against what the winner made.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+from threading import Event, RLock, Thread
+from uuid import uuid4
+
+import msgspec
+
+from tailrace.errors import TailraceError, Unavailable, UnknownVersion
+from tailrace.log import Log, Partition
+
+VERSION = 1
+MAX_COMMAND_BYTES = 8 * 1024 * 1024
+_TOPIC_CONFIG = {
+    "cleanup.policy": "delete",
+    "retention.ms": "-1",
+    "retention.bytes": "-1",
+    "max.message.bytes": str(MAX_COMMAND_BYTES),
+}
+_FOLLOW_SECONDS = 0.2
+_TIMEOUT_SECONDS = 60
+
+logger = logging.getLogger(__name__)
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class _Entry(_Versioned):
+    id: str
+    after: int
+    command: msgspec.Raw
+
+
+class CommandLog:
+    """Calls `apply` with each accepted command's number and JSON, in order and one at a time.
+
+    `settled` is called after a run of them, so that history is replayed without its side effects.
+    """
+
+    def __init__(
+        self, log: Log, topic: str, apply: Callable[[int, bytes], None], settled: Callable[[], None]
+    ) -> None:
+        self.identity = log.create_topic(topic, 1, config=_TOPIC_CONFIG).identity
+        self.accepted = 0
+        self.error: Exception | None = None
+        """Why the log cannot be followed at the moment."""
+        self._log = log
+        self._partition = Partition(topic, 0)
+        self._apply = apply
+        self._settled = settled
+        self._unsettled = True
+        self._next = 0
+        self._awaited: str | None = None
+        self._lock = RLock()
+        self._stop = Event()
+        self._thread = Thread(target=self._follow, name="commands", daemon=True)
+        self._producer = log.producer(options={"message.max.bytes": str(MAX_COMMAND_BYTES)})
+        self._consumer = log.consumer()
+        self._consumer.assign({self._partition: 0})
+
+    def start(self) -> None:
+        self.catch_up()
+        self._thread.start()
+
+    def catch_up(self) -> None:
+        """Applies everything that any node had submitted before this call."""
+        end = self._log.ends([self._partition])[self._partition]
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        with self._lock:
+            while self._next < end:
+                if self._read(timeout=0.1):
+                    deadline = time.monotonic() + _TIMEOUT_SECONDS
+                elif time.monotonic() > deadline:
+                    raise Unavailable(f"cannot read the command topic {self._partition.topic}")
+            self._settle()
+
+    def submit(self, check: Callable[[], bytes | None]) -> int | None:
+        """Appends and applies the command that `check` makes from the latest definitions.
+
+        Returns its number, or None if `check` found nothing to do.
+        """
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        with self._lock:
+            while time.monotonic() < deadline:
+                self.catch_up()
+                if (command := check()) is None:
+                    return None
+                entry = _Entry(VERSION, uuid4().hex, self.accepted, msgspec.Raw(command))
+                self._awaited = entry.id
+                self._producer.send(
+                    self._partition.topic, [msgspec.json.encode(entry)], partition=0
+                )
+                self._producer.flush()
+                self.catch_up()
+                if self._awaited is None:
+                    return entry.after
+        raise Unavailable("other nodes kept changing the definitions", hint="run it again")
+
+    def close(self) -> None:
+        self._stop.set()
+        if self._thread.is_alive():
+            self._thread.join()
+        self._consumer.close()
+        self._producer.close()
+
+    def _read(self, timeout: float) -> bool:
+        records = self._consumer.poll(256, timeout).records()
+        try:
+            for record in records:
+                self._accept(record.value or b"")
+                self._next = record.offset + 1
+        except BaseException:
+            # Skipping a command would leave this node with definitions of its own.
+            self._consumer.seek(self._partition, self._next)
+            raise
+        return bool(records)
+
+    def _accept(self, data: bytes) -> None:
+        version = msgspec.json.decode(data, type=_Versioned).version
+        if version != VERSION:
+            raise UnknownVersion(f"a command in {self._partition.topic}", version, VERSION)
+        entry = msgspec.json.decode(data, type=_Entry)
+        if entry.after != self.accepted:
+            return
+        self._apply(self.accepted, bytes(entry.command))
+        self.accepted += 1
+        self._unsettled = True
+        if entry.id == self._awaited:
+            self._awaited = None
+
+    def _settle(self) -> None:
+        if self._unsettled:
+            self._settled()
+            self._unsettled = False
+
+    def _follow(self) -> None:
+        while not self._stop.wait(_FOLLOW_SECONDS):
+            try:
+                with self._lock:
+                    while self._read(timeout=0):
+                        pass
+                    self._settle()
+                self.error = None
+            except Exception as error:
+                if str(error) != str(self.error):
+                    unexpected = not isinstance(error, TailraceError)
+                    logger.error("cannot apply the next command: %s", error, exc_info=unexpected)
+                self.error = error

@@ -1,0 +1,83 @@
+"""The data directory: its lock, its format version, and whose data it holds."""
+
+import fcntl
+import os
+from pathlib import Path
+
+import msgspec
+
+from tailrace.config.node import NodeSettings
+from tailrace.errors import ConfigError, UnknownVersion
+
+VERSION = 1
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class _Manifest(_Versioned):
+    service_id: str
+    embedded: bool
+    shard: int
+
+
+class DataDirectory:
+    """Holds the directory for one node until it is closed, or the process ends."""
+
+    def __init__(self, node: NodeSettings) -> None:
+        self.path = node.data_dir
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock = (self.path / "lock").open("a")
+        except OSError as error:
+            raise ConfigError(
+                f"cannot use {self.path} as the data directory: {error.strerror}"
+            ) from None
+        try:
+            self._acquire()
+            self._claim(_Manifest(VERSION, node.service_id, not node.bootstrap_servers, node.shard))
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._lock.close()
+
+    def _acquire(self) -> None:
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConfigError(f"the data directory {self.path} is in use by another node") from None
+
+    def _claim(self, wanted: _Manifest) -> None:
+        path = self.path / "tailrace.json"
+        if not path.exists():
+            _write_durably(path, msgspec.json.encode(wanted))
+            return
+        try:
+            data = path.read_bytes()
+            if (version := msgspec.json.decode(data, type=_Versioned).version) != VERSION:
+                raise UnknownVersion(f"the data directory {self.path}", version, VERSION)
+            found = msgspec.json.decode(data, type=_Manifest)
+        except msgspec.DecodeError as error:
+            raise ConfigError(f"{path} is damaged: {error}") from None
+        # Stored offsets only mean something in the topics, and on the shard, that they came from.
+        if found != wanted:
+            raise ConfigError(
+                f"the data directory {self.path} belongs to {_owner(found)}, not {_owner(wanted)}"
+            )
+
+
+def _owner(manifest: _Manifest) -> str:
+    topics = "embedded topics" if manifest.embedded else "Kafka"
+    return f"shard {manifest.shard} of service '{manifest.service_id}' on {topics}"
+
+
+def _write_durably(path: Path, data: bytes) -> None:
+    draft = path.with_suffix(".draft")
+    with draft.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
