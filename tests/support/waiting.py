@@ -1,0 +1,36 @@
+"""Waits for a condition, so that no test depends on how fast the machine is."""
+
+import time
+
+DEADLINE = 60
+
+
+def eventually(check, timeout=DEADLINE):
+    """Calls `check` until it returns something true, and returns that.
+
+    A failed `assert` in `check` means "not yet"; the last one is raised when time runs out.
+    """
+    deadline = time.monotonic() + timeout
+    pause = 0.01
+    while True:
+        late = time.monotonic() > deadline
+        try:
+            if result := check():
+                return result
+        except AssertionError:
+            if late:
+                raise
+        else:
+            assert not late, f"still {result!r} after {timeout} s"
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.25)
+
+
+def eventually_equal(read, expected, timeout=DEADLINE):
+    """Calls `read` until it returns `expected`, and shows the difference if it never does."""
+
+    def matches():
+        assert read() == expected
+        return True
+
+    eventually(matches, timeout)
