@@ -1,0 +1,221 @@
+"""A task's state as operators see it: write-back caches over one ordered space of keys.
+
+Operators keep live Python values. Those that changed are serialized once, when the task commits.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any, Protocol
+
+from tailrace.errors import UnknownVersion
+from tailrace.runtime.values import decode, encode
+
+STATE_VERSION = 1
+
+_VERSION_KEY = b"\x00version"
+# What a cached entry costs in memory: a fixed part, and a multiple of its serialized size.
+_ENTRY_BYTES = 250
+_EXPANSION = 5
+
+
+class Disk(Protocol):
+    """The committed state of one task."""
+
+    def get_many(self, keys: list[bytes]) -> Sequence[bytes | None]: ...
+
+    def scan(self, start: bytes, stop: bytes, limit: int) -> Sequence[tuple[bytes, bytes]]:
+        """The first `limit` entries with start <= key < stop, in order."""
+
+
+class Store:
+    """The entries of one operator. None is the value of a key that is absent.
+
+    A loop that must be fast calls `load`, reads `cache`, and writes to both `cache` and `dirty`.
+    Both stay the same objects, and nothing leaves them between two commits.
+    """
+
+    def __init__(self, disk: Disk, number: int) -> None:
+        self.cache: dict[bytes, Any] = {}
+        self.dirty: dict[bytes, Any] = {}
+        self._disk = disk
+        self._prefix = bytes([number])
+        self._stop = bytes([number + 1])
+        self._sorted_dirty: list[bytes] = []
+        self._value_bytes = 0.0
+
+    def load(self, keys: Iterable[bytes]) -> None:
+        """Brings keys into `cache` with one read."""
+        cache, prefix = self.cache, self._prefix
+        missing = [key for key in keys if key not in cache]
+        if not missing:
+            return
+        missing = list(dict.fromkeys(missing))
+        found = self._disk.get_many([prefix + key for key in missing])
+        cache.update(zip(missing, [data and decode(data) for data in found], strict=True))
+        self._weigh(found)
+
+    def get(self, key: bytes) -> Any:
+        if key not in self.cache:
+            self.load([key])
+        return self.cache[key]
+
+    def put(self, key: bytes, value: Any) -> None:
+        """A value that was changed in place must be put again."""
+        self.cache[key] = self.dirty[key] = value
+
+    def delete(self, key: bytes) -> None:
+        self.cache[key] = self.dirty[key] = None
+
+    def scan(self, start: bytes, stop: bytes | None, limit: int) -> list[tuple[bytes, Any]]:
+        """The first `limit` entries with start <= key < stop, in order."""
+        entries: list[tuple[bytes, Any]] = []
+        cursor: bytes | None = start
+        while cursor is not None and len(entries) < limit:
+            page, cursor = self._page(cursor, stop, max(limit, 64))
+            entries += page
+        return entries[:limit]
+
+    def _page(
+        self, start: bytes, stop: bytes | None, size: int
+    ) -> tuple[list[tuple[bytes, Any]], bytes | None]:
+        """Some stored entries with the uncommitted ones laid over them, and where to go on."""
+        cache, dirty, prefix = self.cache, self.dirty, self._prefix
+        stored = self._disk.scan(
+            prefix + start, self._stop if stop is None else prefix + stop, size
+        )
+        resume = stored[-1][0][1:] + b"\x00" if len(stored) == size else None
+        changed = self._dirty_between(start, resume or stop, size)
+        if len(changed) == size:
+            resume = changed[-1] + b"\x00"
+        page = {key: dirty[key] for key in changed}
+        for stored_key, data in stored:
+            key = stored_key[1:]
+            if key not in page and (resume is None or key < resume):
+                page[key] = cache[key] if key in cache else decode(data)
+        return [(key, page[key]) for key in sorted(page) if page[key] is not None], resume
+
+    def _dirty_between(self, start: bytes, stop: bytes | None, limit: int) -> list[bytes]:
+        # Sorting waits for a scan, so that writes cost nothing extra. New keys end `dirty`.
+        index = self._sorted_dirty
+        new = list(islice(reversed(self.dirty), len(self.dirty) - len(index)))
+        if len(new) > 64:
+            index += new
+            index.sort()
+        else:
+            for key in new:
+                insort(index, key)
+        first = bisect_left(index, start)
+        last = len(index) if stop is None else bisect_left(index, stop)
+        return index[first : min(last, first + limit)]
+
+    def _weigh(self, values: Sequence[bytes | None]) -> None:
+        if sample := [len(data) for data in values[:64] if data]:
+            mean = sum(sample) / len(sample)
+            self._value_bytes = (3 * (self._value_bytes or mean) + mean) / 4
+
+    @property
+    def cached_bytes(self) -> int:
+        """An estimate."""
+        return int(len(self.cache) * (_ENTRY_BYTES + _EXPANSION * self._value_bytes))
+
+    def take_changes(self) -> tuple[list[bytes], list[bytes | None]]:
+        prefix = self._prefix
+        keys = [prefix + key for key in self.dirty]
+        values = [None if value is None else encode(value) for value in self.dirty.values()]
+        self._weigh(values)
+        self.dirty.clear()
+        self._sorted_dirty.clear()
+        return keys, values
+
+    def evict(self, share: float) -> None:
+        """Forgets the entries that were cached first."""
+        cache = self.cache
+        kept = dict(islice(cache.items(), int(len(cache) * share), None))
+        cache.clear()
+        cache.update(kept)
+        cache.update(self.dirty)
+
+
+class State:
+    """All the stores of one task."""
+
+    def __init__(self, disk: Disk) -> None:
+        self._disk = disk
+        self._stores: list[Store] = []
+        (version,) = disk.get_many([_VERSION_KEY])
+        if version is not None and decode(version) != STATE_VERSION:
+            raise UnknownVersion("a query's state", decode(version), STATE_VERSION)
+        self._versioned = version is not None
+
+    def new_store(self) -> Store:
+        """Stores are known by the order in which they are made."""
+        self._stores.append(Store(self._disk, len(self._stores) + 1))
+        return self._stores[-1]
+
+    @property
+    def changed(self) -> int:
+        """How many entries the next commit would write."""
+        return sum(len(store.dirty) for store in self._stores)
+
+    @property
+    def cached_bytes(self) -> int:
+        return sum(store.cached_bytes for store in self._stores)
+
+    def take_changes(self) -> tuple[list[bytes], list[bytes | None]]:
+        """Distinct keys and their values. They must be on the disk before the state is next used."""
+        keys: list[bytes] = []
+        values: list[bytes | None] = []
+        for store in self._stores:
+            store_keys, store_values = store.take_changes()
+            keys += store_keys
+            values += store_values
+        if keys and not self._versioned:
+            keys.append(_VERSION_KEY)
+            values.append(encode(STATE_VERSION))
+            self._versioned = True
+        return keys, values
+
+    def trim(self, max_bytes: int) -> None:
+        """Shrinks the caches, with room to spare so that it is seldom needed. Follows a commit."""
+        if (used := self.cached_bytes) > max_bytes:
+            for store in self._stores:
+                store.evict(1 - 0.7 * max_bytes / used)
+
+
+class MemoryDisk:
+    """A disk for queries whose state ends with them."""
+
+    def __init__(self) -> None:
+        self.entries: dict[bytes, bytes] = {}
+        self._sorted: list[bytes] = []
+        self._unsorted: set[bytes] = set()
+
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        return list(map(self.entries.get, keys))
+
+    def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+        index = self._sorted
+        if len(self._unsorted) > 64:
+            index += self._unsorted
+            index.sort()
+        else:
+            for key in self._unsorted:
+                insort(index, key)
+        self._unsorted.clear()
+        first = bisect_left(index, start)
+        last = min(bisect_left(index, stop), first + limit)
+        return [(key, self.entries[key]) for key in index[first:last]]
+
+    def write(self, keys: Sequence[bytes], values: Sequence[bytes | None]) -> None:
+        entries = self.entries
+        for key, value in zip(keys, values, strict=True):
+            if value is not None:
+                if key not in entries:
+                    self._unsorted.add(key)
+                entries[key] = value
+            elif entries.pop(key, None) is not None:
+                if key in self._unsorted:
+                    self._unsorted.remove(key)
+                else:
+                    del self._sorted[bisect_left(self._sorted, key)]

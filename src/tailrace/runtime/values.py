@@ -1,0 +1,43 @@
+"""How keys and rows are written in state and in internal topics: as MessagePack.
+
+Equal keys give equal bytes, whatever format they were read from, and no key is a prefix of
+another. So those bytes serve to look a key up, to choose its partition and to start a range.
+"""
+
+from decimal import Decimal
+
+from msgspec.msgpack import Decoder, Encoder, Ext
+
+_DECIMAL = 1
+_SIGN = 1 << 63
+_LARGEST = (1 << 64) - 1
+
+
+def _write_decimal(number: Decimal) -> Ext:
+    # A decimal zero may be negative in Python, but not in SQL.
+    return Ext(_DECIMAL, str(number or number.copy_abs()).encode())
+
+
+def read_extension(code: int, data: memoryview) -> Decimal:
+    return Decimal(str(data, "ascii"))
+
+
+encode = Encoder(decimal_format=_write_decimal).encode
+decode = Decoder(ext_hook=read_extension).decode
+"""A row comes back as a list."""
+
+
+def sortable(number: int) -> bytes:
+    """Eight bytes that sort as the number does. Numbers past 64 bits sort first or last."""
+    return min(max(number + _SIGN, 0), _LARGEST).to_bytes(8)
+
+
+def from_sortable(data: bytes) -> int:
+    """The number in the first eight bytes."""
+    return int.from_bytes(data[:8]) - _SIGN
+
+
+def after_prefix(prefix: bytes) -> bytes | None:
+    """The first key past all those that start with `prefix`, if there is one."""
+    stem = prefix.rstrip(b"\xff")
+    return stem[:-1] + bytes([stem[-1] + 1]) if stem else None
