@@ -1,0 +1,88 @@
+"""How the warehouse calls up to the packages above it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from tailrace.errors import Unsupported
+from tailrace.schema import Column, Row
+from tailrace.warehouse.catalog import Catalog, KafkaTable, View
+from tailrace.warehouse.names import TableName
+from tailrace.warehouse.store import Connection, SettingValue
+
+
+@dataclass(frozen=True)
+class Control:
+    """SYSTEM START|STOP|RESTART CONSUME, RESET CONSUME OFFSET, or REPLAY DEAD LETTERS."""
+
+    action: Literal["start", "stop", "restart", "reset", "replay"]
+    table: TableName
+    """It exists, but may be any kind of table or view."""
+    position: Literal["earliest", "latest"] | int | None = None
+    """Where a reset goes. A number is milliseconds since the epoch."""
+
+
+class Consumption(Protocol):
+    """Whatever consumes for HaKafka tables and for views over streams."""
+
+    def validate_table(self, table: KafkaTable) -> None:
+        """Raises if the table cannot be so. Called before CREATE and ALTER take effect."""
+
+    def validate_view(self, view: View, catalog: Catalog) -> None:
+        """Likewise for every materialized view. `catalog` holds it, its source and its target."""
+
+    def masked(self, settings: Mapping[str, SettingValue]) -> Mapping[str, SettingValue]:
+        """A HaKafka table's settings as users may see them."""
+
+    def changing(self) -> AbstractContextManager[None]:
+        """Held around each change of definitions, which never overlap.
+
+        Inside, no block is staged or pending. On exit, `Warehouse.catalog` is up to date.
+        """
+
+    def control(self, control: Control) -> None: ...
+
+    def peek(self, table: KafkaTable, limit: int | None, connection: Connection, into: str) -> None:
+        """Inserts the next messages' rows into a temporary table, moving no offset.
+
+        `into` is its quoted name. It has all the table's columns, the virtual ones as
+        MATERIALIZED, and `connection` has `insert_allow_materialized_columns` on.
+        `limit` is None unless that many rows are sure to be enough.
+        """
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A stream or table of the ksqlDB dialect, as `streams.<name>`."""
+
+    name: str
+    columns: tuple[Column, ...]
+    rows: Callable[[], Iterable[Sequence[Row]]]
+    """Its current rows, in batches."""
+
+
+@dataclass(frozen=True)
+class LiveTable:
+    """A table in `system` whose rows are asked for by each statement that reads it."""
+
+    columns: Mapping[str, str]
+    """From name to ClickHouse type."""
+    rows: Callable[[], Iterable[Sequence[object]]]
+    """Values that JSON can hold, and datetimes."""
+
+
+@dataclass
+class Hooks:
+    """Filled in by whoever owns each part, after the warehouse has opened."""
+
+    consumption: Consumption | None = None
+    stream: Callable[[str], Stream | None] = lambda name: None
+    """Finds a stream or table by its name in any letter case."""
+    system_tables: dict[str, LiveTable | TableName] = field(default_factory=dict)
+    """By name in `system`: live rows, or the hidden table that stores them."""
+
+    def consumer(self) -> Consumption:
+        if self.consumption is None:
+            raise Unsupported("this warehouse was opened without ingestion")
+        return self.consumption

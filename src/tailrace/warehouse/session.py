@@ -1,0 +1,40 @@
+"""What a client's statements share, and what comes with one of them."""
+
+import uuid
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from tailrace.warehouse.store import Connection, SettingValue
+
+
+@dataclass
+class Session:
+    """Runs one statement at a time. USE and SET change it."""
+
+    database: str = "default"
+    settings: dict[str, SettingValue] = field(default_factory=dict)
+    parameters: dict[str, str] = field(default_factory=dict)
+    """Values of `{name:Type}`, escaped as in TabSeparated."""
+    read_only: bool = False
+    user: str = "default"
+    connection: Connection | None = field(default=None, repr=False)
+    """Kept from the first temporary table on, since those live in it."""
+
+    def close(self) -> None:
+        if self.connection:
+            self.connection.close()
+            self.connection = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """Holds for one statement, on top of its session."""
+
+    query_id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    default_format: str = "TabSeparated"
+    database: str | None = None
+    settings: Mapping[str, SettingValue] = field(default_factory=dict)
+    parameters: Mapping[str, str] = field(default_factory=dict)
+    read_only: bool = False
+    data: Iterable[bytes] = ()
+    """An INSERT's data, which continues any in the statement's own text."""

@@ -1,0 +1,148 @@
+"""chDB itself: the process's one data directory, and unguarded connections to it."""
+
+import json
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from chdb import _chdb
+
+from tailrace.errors import ConfigError, Unavailable
+from tailrace.warehouse.failures import translate
+from tailrace.warehouse.names import HIDDEN, decode, encode, literal, quote
+
+SettingValue = str | int | float | bool
+
+
+class Summary(NamedTuple):
+    read_rows: int = 0
+    read_bytes: int = 0
+    written_rows: int = 0
+    """Rows that views wrote count too."""
+    written_bytes: int = 0
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, UnicodeDecodeError) as error:
+        raise translate(error) from None
+
+
+class Connection:
+    """Runs one statement at a time, with its own settings and temporary tables.
+
+    Nothing here passes the SQL guard. Errors are `ClickHouseError`s.
+    """
+
+    def __init__(self, path: Path) -> None:
+        with _translated():
+            self._handle = _chdb.connect(str(path))
+        self._busy = threading.RLock()
+
+    def execute(self, sql: str) -> Summary:
+        with self._using() as handle:
+            done = handle.query(encode(sql), "Null")
+            read = done.storage_rows_read(), done.storage_bytes_read()
+            return Summary(*read, done.rows_written(), done.bytes_written())
+
+    def query(self, sql: str, format: str) -> bytes:
+        with self._using() as handle:
+            return bytes(handle.query(encode(sql), format).bytes())
+
+    def rows(self, sql: str) -> list[list[Any]]:
+        """A small result, with its values as JSON has them."""
+        lines = self.query(sql, "JSONCompactEachRow").splitlines()
+        return [json.loads(decode(line)) for line in lines]
+
+    def insert(self, sql: str, format: str, data: bytes | Iterable[bytes]) -> Summary:
+        """Feeds data to `INSERT INTO t [(columns)] [SETTINGS ...]`, which has no FORMAT."""
+        with self._using() as handle:
+            stream = handle.send_insert(encode(sql), format)
+            try:
+                for chunk in (data,) if isinstance(data, bytes) else data:
+                    handle.insert_append(stream, chunk)
+            except BaseException:
+                with suppress(RuntimeError):
+                    handle.insert_cancel(stream)
+                raise
+            done = handle.insert_done(stream)
+            written = done.rows_written(), done.bytes_written()
+            return Summary(*written, *written)
+
+    def set(self, settings: Mapping[str, SettingValue]) -> None:
+        if settings:
+            pairs = (f"{quote(name)} = {literal(value)}" for name, value in settings.items())
+            self.execute(f"SET {', '.join(pairs)}")
+
+    def close(self) -> None:
+        """Waits for the running statement."""
+        with self._busy:
+            handle, self._handle = self._handle, None
+            if handle is not None:
+                handle.close()
+
+    @contextmanager
+    def _using(self) -> Iterator[Any]:
+        with self._busy, _translated():
+            if self._handle is None:
+                raise Unavailable("the connection to the columnar store is closed")
+            yield self._handle
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Store:
+    """A data directory. chDB allows a process one at a time."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        if "?" in str(self.path):
+            raise ConfigError(f"the path of the data directory cannot contain '?': {self.path}")
+        self.path.mkdir(parents=True, exist_ok=True)
+        # chDB's own handlers would take SIGINT and SIGTERM from the process.
+        _chdb.set_signal_handlers_enabled(False)
+        self._connections: weakref.WeakSet[Connection] = weakref.WeakSet()
+        self._lock = threading.Lock()
+        self._closed = False
+        try:
+            # The engine stops when its last connection closes.
+            self._anchor = Connection(self.path)
+        except Exception as error:
+            raise ConfigError(f"cannot open the tables in {self.path}: {error}") from error
+        self._seal_default_database()
+        self._anchor.execute(f"CREATE DATABASE IF NOT EXISTS {HIDDEN}")
+
+    def connect(self, settings: Mapping[str, SettingValue] | None = None) -> Connection:
+        """A new connection, which takes under a millisecond."""
+        with self._lock:
+            if self._closed:
+                raise Unavailable("the columnar store is closed")
+            connection = Connection(self.path)
+            self._connections.add(connection)
+        connection.set(settings or {})
+        return connection
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            connections = list(self._connections)
+        for connection in (*connections, self._anchor):
+            connection.close()
+
+    def _seal_default_database(self) -> None:
+        # chDB overlays `default` on the file system, so that FROM 'a.csv' reads a file, and
+        # hides its tables' UUIDs. The ordinary database underneath does neither.
+        self._anchor.execute("CREATE TABLE IF NOT EXISTS default._tailrace (x Int8) ENGINE = Null")
+        self._anchor.execute("DROP TABLE default._tailrace SYNC")
+        uuid = (self.path / "metadata" / "default").readlink().name
+        self._anchor.execute("DETACH DATABASE default SYNC")
+        self._anchor.execute(f"ATTACH DATABASE default UUID {literal(uuid)} ENGINE = Atomic")
