@@ -1,1 +1,1 @@
-"""ksqlDB text to a typed tree and back."""
+"""ksqlDB's dialect as text: `parser` reads it into a tree, and `printer` writes it back."""

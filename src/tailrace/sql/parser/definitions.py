@@ -1,0 +1,124 @@
+"""Parses CREATE, INSERT, ALTER and DROP."""
+
+from tailrace.errors import Position, Rejected
+from tailrace.sql import statements as st
+from tailrace.sql.parser.cursor import Cursor
+from tailrace.sql.parser.expressions import expression
+from tailrace.sql.parser.literals import literal
+from tailrace.sql.parser.queries import select
+from tailrace.sql.parser.types import written_type
+
+_KINDS: tuple[st.SourceKind, ...] = ("STREAM", "TABLE")
+
+
+def refuse_connectors(cursor: Cursor) -> None:
+    skip = int(cursor.at("SOURCE") or cursor.at("SINK"))
+    if cursor.at("CONNECTOR", skip=skip) or cursor.at("CONNECTORS", skip=skip):
+        raise Rejected(
+            "Tailrace has no connectors",
+            hint="to land a topic in a table, create a HaKafka table or a materialized view over "
+            "streams.<name>; to fill a topic, use `tailrace produce` or run Kafka Connect beside it",
+            position=cursor.peek(skip).position,
+        )
+
+
+def create(cursor: Cursor, start: Position) -> st.Statement:
+    refuse_connectors(cursor)
+    if cursor.accept("TYPE"):
+        if_not_exists = cursor.accept("IF", "NOT", "EXISTS")
+        name = cursor.name("a name for the type")
+        cursor.expect("AS")
+        return st.CreateType(name, written_type(cursor), if_not_exists, position=start)
+    or_replace = cursor.accept("OR", "REPLACE")
+    read_only = cursor.accept("SOURCE")
+    kind = cursor.expect_any(*_KINDS)
+    if_not_exists = cursor.accept("IF", "NOT", "EXISTS")
+    at = cursor.token.position
+    name = cursor.name(f"a name for the {kind.lower()}")
+    columns = cursor.separated(_column) if cursor.accept("(") else ()
+    if columns:
+        cursor.expect(")")
+    given = properties(cursor)
+    if columns or read_only or not cursor.accept("AS"):
+        flags = (or_replace, if_not_exists, read_only)
+        return st.CreateSource(kind, name, columns, given, *flags, position=at)
+    query = select(cursor)
+    return st.CreateAsSelect(kind, name, given, query, or_replace, if_not_exists, position=at)
+
+
+def _column(cursor: Cursor) -> st.ColumnDefinition:
+    at = cursor.token.position
+    name, of = cursor.name("a column's name"), written_type(cursor)
+    if cursor.accept("PRIMARY"):
+        cursor.expect("KEY")
+        return st.ColumnDefinition(name, of, "PRIMARY KEY", position=at)
+    if cursor.accept("KEY"):
+        return st.ColumnDefinition(name, of, "KEY", position=at)
+    if cursor.accept("HEADERS"):
+        return st.ColumnDefinition(name, of, "HEADERS", position=at)
+    if cursor.accept("HEADER"):
+        cursor.expect("(")
+        header = cursor.string()
+        cursor.expect(")")
+        return st.ColumnDefinition(name, of, "HEADER", header, position=at)
+    return st.ColumnDefinition(name, of, position=at)
+
+
+def properties(cursor: Cursor) -> tuple[st.Property, ...]:
+    if not cursor.accept("WITH"):
+        return ()
+    cursor.expect("(")
+    given = cursor.separated(_property)
+    cursor.expect(")")
+    return given
+
+
+def _property(cursor: Cursor) -> st.Property:
+    at = cursor.token.position
+    name = cursor.string() if cursor.token.kind == "string" else cursor.name("a property")
+    cursor.expect("=")
+    return st.Property(name.upper(), literal(cursor), position=at)
+
+
+def insert(cursor: Cursor, _: Position) -> st.Statement:
+    cursor.expect("INTO")
+    at = cursor.token.position
+    target = cursor.name("a stream or table")
+    if cursor.at("WITH") or cursor.at("SELECT"):
+        return st.InsertSelect(target, properties(cursor), select(cursor), position=at)
+    columns = cursor.separated(Cursor.name) if cursor.accept("(") else ()
+    if columns:
+        cursor.expect(")")
+    cursor.expect("VALUES", "(")
+    values = cursor.until(")", expression)
+    if cursor.at(",", "("):
+        raise cursor.unexpected("the end of the statement", "write one INSERT for each row")
+    return st.InsertValues(target, columns, values, position=at)
+
+
+def alter(cursor: Cursor, start: Position) -> st.Statement:
+    if cursor.accept("SYSTEM"):
+        name = cursor.string()
+        cursor.expect("=")
+        return st.AlterSystem(name, cursor.string(), position=start)
+    kind = cursor.expect_any(*_KINDS)
+    at = cursor.token.position
+    return st.AlterSource(kind, cursor.name(), cursor.separated(_added_column), position=at)
+
+
+def _added_column(cursor: Cursor) -> st.ColumnDefinition:
+    cursor.expect("ADD")
+    cursor.accept("COLUMN")
+    at = cursor.token.position
+    return st.ColumnDefinition(cursor.name("a column's name"), written_type(cursor), position=at)
+
+
+def drop(cursor: Cursor, _: Position) -> st.Statement:
+    refuse_connectors(cursor)
+    kind = None if cursor.accept("TYPE") else cursor.expect_any(*_KINDS)
+    if_exists = cursor.accept("IF", "EXISTS")
+    at = cursor.token.position
+    name = cursor.name()
+    if kind is None:
+        return st.DropType(name, if_exists, position=at)
+    return st.DropSource(kind, name, if_exists, cursor.accept("DELETE", "TOPIC"), position=at)

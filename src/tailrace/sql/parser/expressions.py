@@ -1,0 +1,289 @@
+"""Parses expressions, one function for each level of precedence, loosest first."""
+
+import re
+from collections.abc import Callable
+from typing import Literal
+
+from tailrace.errors import Position, Rejected
+from tailrace.sql import tree
+from tailrace.sql.limits import MAX_NESTING
+from tailrace.sql.parser.cursor import Cursor, too_deep
+from tailrace.sql.parser.literals import at_literal, decimal_of, literal
+from tailrace.sql.parser.types import new_field_name, written_type
+from tailrace.sql.tree import ArithmeticOperator, ComparisonOperator, Expression
+from tailrace.sql.types import PRIMITIVES
+
+Rule = Callable[[Cursor], Expression]
+
+_COMPARISONS: dict[str, ComparisonOperator] = {
+    "=": "=",
+    "<>": "<>",
+    "!=": "<>",
+    "<": "<",
+    "<=": "<=",
+    ">": ">",
+    ">=": ">=",
+}
+_DECIMAL = re.compile(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)")
+
+
+def expression(cursor: Cursor) -> Expression:
+    first_token = cursor.consumed
+    with cursor.nested() as outermost:
+        result = _logical(cursor, "OR", _conjunction)
+    # One pair of brackets can hold several levels of the tree, and later passes recurse on those.
+    if outermost and cursor.consumed - first_token > MAX_NESTING:
+        _check_depth(result)
+    return result
+
+
+def _check_depth(root: Expression) -> None:
+    level: list[tree.Node] = [root]
+    for _ in range(MAX_NESTING):
+        level = [child for node in level for child in tree.children(node)]
+    if level:
+        raise too_deep(level[0].position)
+
+
+def _conjunction(cursor: Cursor) -> Expression:
+    return _logical(cursor, "AND", _negation)
+
+
+def _logical(cursor: Cursor, operator: Literal["AND", "OR"], operand: Rule) -> Expression:
+    start = cursor.token.position
+    first = operand(cursor)
+    if not cursor.at(operator):
+        return first
+    operands = [first]
+    if isinstance(first, tree.Logical) and first.operator == operator:
+        operands = list(first.operands)
+    while cursor.accept(operator):
+        operands.append(operand(cursor))
+    return tree.Logical(operator, tuple(operands), position=cursor.since(start))
+
+
+def _negation(cursor: Cursor) -> Expression:
+    start = cursor.token.position
+    if not cursor.accept("NOT"):
+        return _predicate(cursor)
+    with cursor.nested():
+        return tree.Not(_negation(cursor), position=cursor.since(start))
+
+
+def _predicate(cursor: Cursor) -> Expression:
+    start = cursor.token.position
+    left = _concatenation(cursor)
+    if cursor.token.kind == "symbol" and cursor.token.value in _COMPARISONS:
+        operator = _COMPARISONS[cursor.advance().value]
+        return tree.Comparison(operator, left, _concatenation(cursor), position=cursor.since(start))
+    if cursor.accept("IS"):
+        return _is(cursor, left, start)
+    if cursor.accept("NOT"):
+        test = _TESTS[cursor.expect_any(*_TESTS)](cursor, left, start)
+        return tree.Not(test, position=test.position)
+    if keyword := cursor.accept_any(_TESTS):
+        return _TESTS[keyword](cursor, left, start)
+    return left
+
+
+def _is(cursor: Cursor, left: Expression, start: Position) -> Expression:
+    negated = cursor.accept("NOT")
+    if cursor.expect_any("NULL", "DISTINCT") == "NULL":
+        return tree.IsNull(left, negated, position=cursor.since(start))
+    cursor.expect("FROM")
+    operator: ComparisonOperator = "IS NOT DISTINCT FROM" if negated else "IS DISTINCT FROM"
+    return tree.Comparison(operator, left, _concatenation(cursor), position=cursor.since(start))
+
+
+def _between(cursor: Cursor, left: Expression, start: Position) -> Expression:
+    low = _concatenation(cursor)
+    cursor.expect("AND")
+    return tree.Between(left, low, _concatenation(cursor), position=cursor.since(start))
+
+
+def _in(cursor: Cursor, left: Expression, start: Position) -> Expression:
+    cursor.expect("(")
+    items = cursor.separated(expression)
+    cursor.expect(")")
+    return tree.In(left, items, position=cursor.since(start))
+
+
+def _like(cursor: Cursor, left: Expression, start: Position) -> Expression:
+    pattern, escape = _concatenation(cursor), None
+    if cursor.at("ESCAPE") and cursor.peek(1).kind == "string":
+        cursor.advance()
+        _, escape, _, position = cursor.advance()
+        if len(escape) != 1:
+            raise Rejected("ESCAPE takes exactly one character", position=position)
+    return tree.Like(left, pattern, escape, position=cursor.since(start))
+
+
+_TESTS = {"BETWEEN": _between, "IN": _in, "LIKE": _like}
+
+
+def _concatenation(cursor: Cursor) -> Expression:
+    start = cursor.token.position
+    parts = [_arithmetic(cursor, ("+", "-"), _product)]
+    while cursor.accept("||"):
+        parts.append(_arithmetic(cursor, ("+", "-"), _product))
+    if len(parts) == 1:
+        return parts[0]
+    return tree.Call("CONCAT", tuple(parts), position=cursor.since(start))
+
+
+def _product(cursor: Cursor) -> Expression:
+    return _arithmetic(cursor, ("*", "/", "%"), _signed)
+
+
+def _arithmetic(cursor: Cursor, level: tuple[ArithmeticOperator, ...], operand: Rule) -> Expression:
+    start = cursor.token.position
+    first = operand(cursor)
+    if cursor.token.kind != "symbol" or cursor.token.value not in level:
+        return first
+    operands: list[Expression] = [first]
+    operators: list[ArithmeticOperator] = []
+    if isinstance(first, tree.Arithmetic) and first.operators[0] in level:
+        operands, operators = list(first.operands), list(first.operators)
+    while operator := cursor.accept_any(level):
+        operators.append(operator)
+        operands.append(operand(cursor))
+    return tree.Arithmetic(tuple(operands), tuple(operators), position=cursor.since(start))
+
+
+def _signed(cursor: Cursor) -> Expression:
+    start = cursor.token.position
+    if at_literal(cursor) or not (cursor.at("-") or cursor.at("+")):
+        return _access(cursor)
+    operator: Literal["+", "-"] = "-" if cursor.advance().value == "-" else "+"
+    with cursor.nested():
+        return tree.Sign(operator, _signed(cursor), position=cursor.since(start))
+
+
+def _access(cursor: Cursor) -> Expression:
+    start = cursor.token.position
+    base = _primary(cursor)
+    for _ in range(MAX_NESTING + 1):
+        if cursor.accept("["):
+            index = expression(cursor)
+            cursor.expect("]")
+            base = tree.Subscript(base, index, position=cursor.since(start))
+        elif not cursor.at("->", "*") and cursor.accept("->"):
+            name = cursor.any_name("a field's name")
+            base = tree.Dereference(base, name, position=cursor.since(start))
+        else:
+            return base
+    raise too_deep(cursor.token.position)
+
+
+def _primary(cursor: Cursor) -> Expression:
+    start = cursor.token.position
+    if at_literal(cursor):
+        return literal(cursor)
+    if cursor.accept("("):
+        inner = expression(cursor)
+        cursor.expect(")")
+        return inner
+    for opening, rule in _CONSTRUCTS:
+        if cursor.accept(*opening):
+            return rule(cursor, start)
+    if cursor.at("SELECT"):
+        raise Rejected(
+            "a query cannot stand inside another",
+            hint="give it a name with CREATE ... AS SELECT, and read from that",
+            position=start,
+        )
+    return _named(cursor, start)
+
+
+def _named(cursor: Cursor, start: Position) -> Expression:
+    name = cursor.name("an expression")
+    if cursor.accept("("):
+        arguments = () if cursor.accept("*", ")") else cursor.until(")", _argument)
+        return tree.Call(name.upper(), arguments, position=cursor.since(start))
+    if cursor.accept("."):
+        return tree.ColumnRef(cursor.any_name("a column"), name, position=cursor.since(start))
+    if cursor.token.kind == "string" and name in ("DECIMAL", "DATE", "TIME", "TIMESTAMP"):
+        return _typed_literal(name, cursor.string(), cursor.since(start))
+    if name in cursor.lambda_parameters:
+        return tree.LambdaVariable(name, position=start)
+    return tree.ColumnRef(name, position=start)
+
+
+def _typed_literal(type_name: str, text: str, at: Position) -> Expression:
+    if type_name != "DECIMAL":
+        return tree.Cast(tree.Constant(text, position=at), PRIMITIVES[type_name], position=at)
+    if not _DECIMAL.fullmatch(text):
+        raise Rejected("this is not a decimal number", position=at)
+    return tree.Constant(decimal_of(text, at), position=at)
+
+
+def _argument(cursor: Cursor) -> Expression:
+    start = cursor.token.position
+    if cursor.at("=>", skip=1):
+        parameters: tuple[str, ...] = (cursor.name(),)
+    elif cursor.at("(") and (cursor.at(",", skip=2) or cursor.at(")", "=>", skip=2)):
+        cursor.advance()
+        parameters = cursor.until(")", Cursor.name)
+    else:
+        return expression(cursor)
+    if len(set(parameters)) < len(parameters):
+        raise Rejected("the lambda names a parameter twice", position=cursor.since(start))
+    cursor.expect("=>")
+    outer = cursor.lambda_parameters
+    cursor.lambda_parameters = outer + parameters
+    body = expression(cursor)
+    cursor.lambda_parameters = outer
+    return tree.Lambda(parameters, body, position=cursor.since(start))
+
+
+def _case(cursor: Cursor, start: Position) -> Expression:
+    operand = None if cursor.at("WHEN") else expression(cursor)
+    cursor.expect("WHEN")
+    branches = [_pair(cursor, "THEN")]
+    while cursor.accept("WHEN"):
+        branches.append(_pair(cursor, "THEN"))
+    default = expression(cursor) if cursor.accept("ELSE") else None
+    cursor.expect("END")
+    return tree.Case(operand, tuple(branches), default, position=cursor.since(start))
+
+
+def _pair(cursor: Cursor, separator: str = ":=") -> tuple[Expression, Expression]:
+    first = expression(cursor)
+    cursor.expect(separator)
+    return first, expression(cursor)
+
+
+def _cast(cursor: Cursor, start: Position) -> Expression:
+    operand = expression(cursor)
+    cursor.expect("AS")
+    target = written_type(cursor)
+    cursor.expect(")")
+    return tree.Cast(operand, target, position=cursor.since(start))
+
+
+def _array(cursor: Cursor, start: Position) -> Expression:
+    return tree.MakeArray(cursor.until("]", expression), position=cursor.since(start))
+
+
+def _map(cursor: Cursor, start: Position) -> Expression:
+    return tree.MakeMap(cursor.until(")", _pair), position=cursor.since(start))
+
+
+def _struct(cursor: Cursor, start: Position) -> Expression:
+    seen: set[str] = set()
+
+    def field(cursor: Cursor) -> tuple[str, Expression]:
+        name = new_field_name(cursor, seen)
+        cursor.expect(":=")
+        return name, expression(cursor)
+
+    return tree.MakeStruct(cursor.until(")", field), position=cursor.since(start))
+
+
+_CONSTRUCTS = (
+    (("CASE",), _case),
+    (("CAST", "("), _cast),
+    (("ARRAY", "["), _array),
+    (("MAP", "("), _map),
+    (("STRUCT", "("), _struct),
+)
