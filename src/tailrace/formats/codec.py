@@ -1,13 +1,14 @@
 """What every format offers: the bytes of a key or a value to a row, and back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
-from typing import TypeVar
+from itertools import tee
+from operator import call, itemgetter
+from typing import Any, TypeVar
 
 from tailrace.errors import BadRecord
-from tailrace.schema import Field, Format, Row, Source
+from tailrace.schema import Field, Format, Row, Source, SqlType, StructType
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -15,8 +16,8 @@ Out = TypeVar("Out")
 Failures = dict[int, BadRecord]
 """The records of a batch that were refused, by index. Their place in the result holds None."""
 
-MAX_DEPTH = 100
-"""How deeply a schema or a message may nest."""
+Convert = Callable[[Any], Any]
+"""Turns one value into another, or raises `Misfit`."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,11 @@ class Side:
         """Whether a message is the lone column itself, not an object that holds it."""
         return len(self.fields) == 1 and not self.format.wrapped
 
+    @property
+    def type(self) -> SqlType:
+        """The type of a whole message."""
+        return self.fields[0].type if self.bare else StructType(self.fields)
+
 
 class Misfit(Exception):
     """A value does not fit its type. The path to it is gathered while the stack unwinds."""
@@ -67,6 +73,9 @@ class Codec(ABC):
 
     With `columns`, decoded rows hold only the fields at those indexes. The others are still
     checked, so every query on a source refuses the same records. One thread uses a codec.
+
+    A format defines the careful way to convert one record, and may add a quick way for many. The
+    quick way is lazy, and raises anything at all for a record that it is not sure of.
     """
 
     def __init__(self, side: Side, columns: Sequence[int] | None = None) -> None:
@@ -74,6 +83,29 @@ class Codec(ABC):
         everything = tuple(range(len(side.fields)))
         self.columns = everything if columns is None else tuple(columns)
         self._narrow = None if self.columns == everything else picker(self.columns)
+
+    def decode(self, data: bytes | None) -> Row | None:
+        if data is None:
+            return None
+        try:
+            row = self._read(data)
+        except (Misfit, RecursionError, UnicodeError) as error:
+            raise self._refusal("read", error) from None
+        return self._narrow(row) if self._narrow and row is not None else row
+
+    def encode(self, row: Row | None) -> bytes | None:
+        if row is None:
+            return None
+        try:
+            return self._write(row)
+        except (Misfit, RecursionError, UnicodeError) as error:
+            raise self._refusal("write", error) from None
+
+    def decode_batch(self, messages: Sequence[bytes | None]) -> tuple[list[Row | None], Failures]:
+        return _convert(messages, self._read_many, self.decode)
+
+    def encode_batch(self, rows: Sequence[Row | None]) -> tuple[list[bytes | None], Failures]:
+        return _convert(rows, self._write_many, self.encode)
 
     @abstractmethod
     def _read(self, data: bytes) -> Row | None:
@@ -83,42 +115,41 @@ class Codec(ABC):
     def _write(self, row: Row) -> bytes | None:
         """Raises `Misfit`."""
 
-    def decode(self, data: bytes | None) -> Row | None:
-        if data is None:
-            return None
-        try:
-            row = self._read(data)
-        except (Misfit, RecursionError) as error:
-            raise self._refusal("read", error) from None
-        return self._narrow(row) if self._narrow and row is not None else row
+    def _read_many(self, messages: Iterator[Any]) -> Iterator[Row] | None:
+        """The chosen columns of each message, or None if there is no quick way just now."""
+        return None
 
-    def encode(self, row: Row | None) -> bytes | None:
-        if row is None or (self.side.bare and row[0] is None):
-            return None
-        try:
-            return self._write(row)
-        except (Misfit, RecursionError, UnicodeEncodeError) as error:
-            raise self._refusal("write", error) from None
+    def _write_many(self, rows: Iterator[Any]) -> Iterator[bytes] | None:
+        return None
 
-    def decode_batch(self, messages: Sequence[bytes | None]) -> tuple[list[Row | None], Failures]:
-        return one_by_one(self.decode, messages)
-
-    def encode_batch(self, rows: Sequence[Row | None]) -> tuple[list[bytes | None], Failures]:
-        return one_by_one(self.encode, rows)
+    def _narrowed(self, rows: Iterator[Row]) -> Iterator[Row]:
+        return map(self._narrow, rows) if self._narrow else rows
 
     def _refusal(self, verb: str, error: Exception) -> BadRecord:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         return BadRecord(f"cannot {verb} the {self.side.noun} as {self.side.format.name}: {cause}")
 
 
-def one_by_one(
-    convert: Callable[[In], Out | None], items: Sequence[In]
+def _convert(
+    items: Sequence[In],
+    quick: Callable[[Iterator[In]], Iterator[Out] | None],
+    careful: Callable[[In], Out | None],
 ) -> tuple[list[Out | None], Failures]:
     results: list[Out | None] = []
     failures: Failures = {}
-    for item in items:
+    rest = iter(items)
+    while len(results) < len(items):
+        if (run := quick(rest)) is None:
+            next(rest)
+        else:
+            try:
+                # The loop runs in C, and what it appended before an exception stays.
+                results.extend(run)
+                break
+            except Exception:
+                pass
         try:
-            results.append(convert(item))
+            results.append(careful(items[len(results)]))
         except BadRecord as error:
             failures[len(results)] = error
             results.append(None)
@@ -130,3 +161,20 @@ def picker(indexes: Sequence[int]) -> Callable[[Row], Row]:
     if len(indexes) > 1:
         return itemgetter(*indexes)
     return itemgetter(slice(indexes[0], indexes[0] + 1) if indexes else slice(0))
+
+
+def across(getters: Sequence[Convert], items: Iterator[Any]) -> Iterator[Row]:
+    """For each item, what every getter makes of it, with no Python loop."""
+    if not getters:
+        return (() for _ in items)
+    return zip(*map(map, getters, tee(items, len(getters))), strict=False)
+
+
+def each(names: Iterable[str], converters: Iterable[Convert], values: Iterable[Any]) -> Row:
+    """Converts values in step, and says in a `Misfit` which of them it was."""
+    results: list[Any] = []
+    try:
+        results.extend(map(call, converters, values))
+    except Misfit as misfit:
+        raise misfit.inside(list(names)[len(results)]) from None
+    return tuple(results)

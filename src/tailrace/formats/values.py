@@ -1,0 +1,182 @@
+"""Rules about single values and names that all the formats share."""
+
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Iterable, Iterator
+from decimal import Context, Decimal, Inexact, InvalidOperation
+from math import isfinite, isnan
+from typing import Any
+
+from tailrace.formats.codec import Convert, Misfit
+from tailrace.schema import ArrayType, DecimalType, MapType, Primitive, SqlType, StructType
+
+MAX_DEPTH = 64
+"""How deeply the types of a schema may nest."""
+
+DEFAULT_PRECISION = 64
+MAX_PRECISION = 1000
+MILLIS_PER_DAY = 86_400_000
+
+RANGES = {
+    "INTEGER": range(-(2**31), 2**31),
+    "BIGINT": range(-(2**63), 2**63),
+    "DATE": range(-(2**31), 2**31),
+    "TIME": range(MILLIS_PER_DAY),
+    "TIMESTAMP": range(-(2**63), 2**63),
+}
+"""The types that are held as integers."""
+
+_EXACT = Context(prec=10 * MAX_PRECISION, traps=[Inexact, InvalidOperation])
+_DOUBLE = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?[dDfF]?|NaN|Infinity)")
+
+
+def shown(value: object) -> str:
+    """A value as an error quotes it: short, and on one line."""
+    if isinstance(value, dict | list):
+        return "an object" if isinstance(value, dict) else "an array"
+    text = repr(value[:60]) if isinstance(value, str | bytes) else as_text(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def misfit(value: object, wanted: SqlType | str) -> Misfit:
+    return Misfit(f"{shown(value)} does not fit {wanted}")
+
+
+def refuse(reason: str) -> Convert:
+    def convert(value: object) -> None:
+        raise Misfit(reason)
+
+    return convert
+
+
+def or_null(convert: Convert) -> Convert:
+    return lambda value: None if value is None else convert(value)
+
+
+def decimal_fitter(wanted: DecimalType) -> Callable[[Decimal], Decimal]:
+    """Brings a number to the type's scale where that is exact. It never rounds."""
+    quantize = Context(prec=wanted.precision, traps=[Inexact, InvalidOperation]).quantize
+    zero = Decimal((0, (0,), -wanted.scale))
+
+    def fit(value: Decimal) -> Decimal:
+        try:
+            if value.is_finite():
+                return quantize(value, zero) or zero  # SQL has no negative zero.
+        except ArithmeticError:
+            pass
+        raise misfit(value, wanted)
+
+    return fit
+
+
+def decimal_from_bytes(unscaled: bytes, scale: int) -> Decimal:
+    """Avro and Protobuf both hold a decimal as a big-endian integer and a scale."""
+    if len(unscaled) > MAX_PRECISION or abs(scale) > MAX_PRECISION:
+        raise Misfit("a decimal has too many digits")
+    return _EXACT.scaleb(int.from_bytes(unscaled, "big", signed=True), -scale)
+
+
+def decimal_to_bytes(value: Decimal, scale: int, size: int | None = None) -> bytes:
+    unscaled = int(_EXACT.scaleb(value, scale))
+    needed = max(unscaled, ~unscaled).bit_length() // 8 + 1
+    if size is not None and needed > size:
+        raise misfit(value, f"{size} bytes")
+    return unscaled.to_bytes(size or needed, "big", signed=True)
+
+
+def declared_decimal(precision: Any, scale: Any) -> DecimalType:
+    """The type that a schema's decimal parameters give; either may be missing."""
+    wanted = DecimalType(int(precision or DEFAULT_PRECISION), int(scale or 0))
+    if not (0 <= wanted.scale <= wanted.precision <= MAX_PRECISION and wanted.precision):
+        raise ValueError(f"{wanted} is not a valid type")
+    return wanted
+
+
+def double_text(value: float) -> str:
+    """As Java prints a double."""
+    if not isfinite(value):
+        return "NaN" if isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if value == 0 or 1e-3 <= abs(value) < 1e7:
+        return repr(value)
+    mantissa, exponent = f"{Decimal(repr(value)).normalize(_EXACT):E}".split("E")
+    return f"{mantissa}{'' if '.' in mantissa else '.0'}E{int(exponent)}"
+
+
+def as_text(value: object) -> str:
+    match value:
+        case bool():
+            return "true" if value else "false"
+        case float():
+            return double_text(value)
+        case bytes():
+            return b64encode(value).decode()
+        case _:
+            return str(value)
+
+
+def text_parser(wanted: Primitive | DecimalType) -> Callable[[str], Any]:
+    """Reads a value of a type from its text."""
+    parse = _parser(wanted)
+
+    def convert(text: str) -> Any:
+        try:
+            return parse(text)
+        except (ValueError, ArithmeticError, KeyError):
+            raise misfit(text, wanted) from None
+
+    return str if wanted == Primitive("STRING") else convert
+
+
+def _parser(wanted: Primitive | DecimalType) -> Callable[[str], Any]:
+    if isinstance(wanted, DecimalType):
+        fit = decimal_fitter(wanted)
+        return lambda text: fit(Decimal(text))
+    if allowed := RANGES.get(wanted.name):
+        return lambda text: _integer(text, allowed)
+    return {"BOOLEAN": _boolean, "DOUBLE": _double, "BYTES": _base64, "STRING": str}[wanted.name]
+
+
+def _integer(text: str, allowed: range) -> int:
+    if "_" in text or (number := int(text)) not in allowed:
+        raise ValueError(text)
+    return number
+
+
+def _boolean(text: str) -> bool:
+    return {"true": True, "false": False}[text.strip().lower()]
+
+
+def _double(text: str) -> float:
+    if not _DOUBLE.fullmatch(text := text.strip()):
+        raise ValueError(text)
+    return float(text.rstrip("dDfF"))
+
+
+def _base64(text: str) -> bytes:
+    bare = "".join(text.split()).rstrip("=")
+    return b64decode(bare + "=" * (-len(bare) % 4), validate=True)
+
+
+def spelling_of(name: str, offered: Iterable[str]) -> str | None:
+    """Which of the offered names a column reads: its own, or else one that it is the capitals of."""
+    found = None
+    for candidate in offered:
+        if candidate == name:
+            return candidate
+        if candidate.upper() == name:
+            found = candidate
+    return found
+
+
+def types_within(outer: SqlType) -> Iterator[SqlType]:
+    """The type itself and every type nested in it."""
+    yield outer
+    match outer:
+        case ArrayType(item):
+            yield from types_within(item)
+        case MapType(key, value):
+            yield from types_within(key)
+            yield from types_within(value)
+        case StructType(fields):
+            for field in fields:
+                yield from types_within(field.type)
