@@ -1,8 +1,10 @@
 """Settings of the ksqlDB dialect."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from tailrace.config.setting import setting
+
+_NODE_ONLY = ("schema_registry_url", "functions_module")
 
 
 @dataclass(frozen=True)
@@ -16,3 +18,33 @@ class LanguageSettings:
     functions_module: str = setting(
         "ksql.functions.module", "", "A Python module, or a .py file, of user-defined functions."
     )
+    key_format: str = setting(
+        "ksql.persistence.default.format.key", "KAFKA", "The key format when WITH names none."
+    )
+    value_format: str = setting(
+        "ksql.persistence.default.format.value", "", "The value format when WITH names none."
+    )
+    wrap_single_values: str = setting(
+        "ksql.persistence.wrap.single.values",
+        "",
+        "`true` or `false`: the default of WRAP_SINGLE_VALUE. Empty leaves it to the format.",
+    )
+    output_topic_prefix: str = setting(
+        "ksql.output.topic.name.prefix", "", "Put before a sink's name to make its default topic."
+    )
+    stop_on_bad_timestamp: bool = setting(
+        "ksql.timestamp.throw.on.invalid",
+        False,
+        "Whether an unreadable TIMESTAMP column stops a query. Otherwise it is a dead letter.",
+    )
+    collect_list_limit: int = setting(
+        "ksql.functions.collect_list.limit", 1000, "Most items in a COLLECT_LIST.", minimum=1
+    )
+    collect_set_limit: int = setting(
+        "ksql.functions.collect_set.limit", 1000, "Most items in a COLLECT_SET.", minimum=1
+    )
+
+    def session_defaults(self) -> dict[str, object]:
+        """The settings that SET can override, by key."""
+        settable = [each for each in fields(self) if each.name not in _NODE_ONLY]
+        return {each.metadata["key"]: getattr(self, each.name) for each in settable}

@@ -1,0 +1,94 @@
+"""What a statement does to the catalog, as the plain, versioned data that the command log holds."""
+
+import msgspec
+from msgspec import Struct
+
+from tailrace.errors import UnknownVersion
+from tailrace.plan.nodes import PLAN_VERSION, Plan, Sink, scans
+from tailrace.schema import Source, SqlType
+
+CHANGE_VERSION = 1
+
+
+class Query(Struct, frozen=True, kw_only=True):
+    """A persistent query."""
+
+    id: str
+    statement: str
+    plan: Plan
+    inserts: bool = False
+    """Made by INSERT INTO, so its sink can outlive it."""
+    properties: dict[str, str] = {}
+    """What the session had set when the query was made."""
+    paused: bool = False
+
+    @property
+    def sink(self) -> Source:
+        assert isinstance(self.plan.root, Sink)
+        return self.plan.root.target
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        return tuple({scan.source.name: scan.source for scan in scans(self.plan.root)}.values())
+
+
+class PutSource(Struct, frozen=True, tag="put_source"):
+    source: Source
+
+
+class RemoveSource(Struct, frozen=True, tag="remove_source"):
+    name: str
+
+
+class PutType(Struct, frozen=True, tag="put_type"):
+    name: str
+    type: SqlType
+
+
+class RemoveType(Struct, frozen=True, tag="remove_type"):
+    name: str
+
+
+class PutQuery(Struct, frozen=True, tag="put_query"):
+    """Starts a query, or replaces the one with its id, which keeps its offsets and state."""
+
+    query: Query
+
+
+class RemoveQuery(Struct, frozen=True, tag="remove_query"):
+    id: str
+
+
+class PauseQuery(Struct, frozen=True, tag="pause_query"):
+    id: str
+    paused: bool
+
+
+Edit = PutSource | RemoveSource | PutType | RemoveType | PutQuery | RemoveQuery | PauseQuery
+
+
+class Change(Struct, frozen=True, kw_only=True):
+    statement: str
+    edits: tuple[Edit, ...]
+    sequence: int
+    """That of the catalog it was planned against. It is valid for no other."""
+    version: int = CHANGE_VERSION
+    plan_version: int = PLAN_VERSION
+
+
+class _Versions(Struct):
+    version: int
+    plan_version: int = PLAN_VERSION
+
+
+def encode_change(change: Change) -> bytes:
+    return msgspec.json.encode(change)
+
+
+def decode_change(data: bytes | msgspec.Raw) -> Change:
+    found = msgspec.json.decode(data, type=_Versions)
+    if found.version != CHANGE_VERSION:
+        raise UnknownVersion("a stored statement", found.version, CHANGE_VERSION)
+    if found.plan_version != PLAN_VERSION:
+        raise UnknownVersion("a stored query plan", found.plan_version, PLAN_VERSION)
+    return msgspec.json.decode(data, type=Change)
