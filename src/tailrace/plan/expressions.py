@@ -61,6 +61,8 @@ class Unit(_Node, frozen=True):
 class Cast(_Node, frozen=True):
     operand: "Expression"
     type: SqlType
+    exact: bool = False
+    """Fail rather than round a decimal."""
 
 
 class Negate(_Node, frozen=True):
@@ -69,12 +71,16 @@ class Negate(_Node, frozen=True):
 
 
 class Arithmetic(_Node, frozen=True):
-    """`+` also joins strings."""
+    """A chain taken from left to right, flat so that a long one is not deep. `+` joins strings."""
 
-    operator: ArithmeticOperator
-    left: "Expression"
-    right: "Expression"
-    type: SqlType
+    operands: tuple["Expression", ...]
+    operators: tuple[ArithmeticOperator, ...]
+    types: tuple[SqlType, ...]
+    """The type after each operator."""
+
+    @property
+    def type(self) -> SqlType:
+        return self.types[-1]
 
 
 class Compare(_Predicate, frozen=True):
@@ -219,10 +225,14 @@ def constant(value: object, type: SqlType | None) -> Constant:
 def children(expression: Expression) -> Iterator[Expression]:
     for name in expression.__struct_fields__:
         part: Any = getattr(expression, name)
-        if isinstance(part, tuple):
+        if _are_nodes(part):
             yield from part
         elif isinstance(part, _Node):
             yield getattr(expression, name)
+
+
+def _are_nodes(part: object) -> bool:
+    return isinstance(part, tuple) and all(isinstance(item, _Node) for item in part[:1])
 
 
 def walk(expression: Expression) -> Iterator[Expression]:
@@ -244,7 +254,7 @@ def replace_columns(expression: Expression, by: Callable[[ColumnAt], Expression]
     changes: dict[str, object] = {}
     for name in expression.__struct_fields__:
         part: Any = getattr(expression, name)
-        if isinstance(part, tuple):
+        if _are_nodes(part):
             changes[name] = tuple([replace_columns(item, by) for item in part])
         elif isinstance(part, _Node):
             changes[name] = replace_columns(getattr(expression, name), by)

@@ -1,0 +1,1 @@
+"""Aggregate functions. Each file has a `family`, which the registry finds by itself."""

@@ -1,0 +1,1 @@
+"""Java's numbers, date patterns and regular expressions, on which ksqlDB's results depend."""

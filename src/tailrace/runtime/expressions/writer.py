@@ -1,0 +1,64 @@
+"""Gives a stage's generator the lines that evaluate expressions. None of them can raise."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from tailrace.functions import Registry
+from tailrace.functions.aggregator import Setup
+from tailrace.plan.expressions import AggregateCall, Expression
+from tailrace.runtime.expressions.aggregates import AggregateWriter
+from tailrace.runtime.expressions.code import Code, Names, placed
+from tailrace.runtime.expressions.emitter import Emitter
+from tailrace.runtime.expressions.loading import load_call
+
+
+class ExpressionWriter:
+    """`columns[i]` is source that reads column i, such as a local's name or `row[2]`.
+
+    The lines must run with `namespace` as their globals. Names that start with `_x` are taken.
+    """
+
+    def __init__(self, registry: Registry, namespace: dict[str, Any] | None = None) -> None:
+        self.namespace = {} if namespace is None else namespace
+        self._registry = registry
+        self._names = Names(self.namespace)
+        self._emitter = Emitter(registry, self._names)
+
+    def bind(self, value: object) -> str:
+        """The name by which generated code can read the value."""
+        return self._names.bind(value)
+
+    def assign(self, target: str, expression: Expression, columns: Sequence[str]) -> list[str]:
+        return _assignment(target, self._emitter.emit(expression, lenient=True), columns)
+
+    def value(self, expression: Expression, columns: Sequence[str]) -> tuple[list[str], str]:
+        """Lines to run first, if any, and then source for the value."""
+        return self._safe(self._emitter.emit(expression, lenient=True), columns)
+
+    def condition(self, expression: Expression, columns: Sequence[str]) -> tuple[list[str], str]:
+        """Like `value`, for an `if`: the source is truthy only if the expression is true."""
+        return self._safe(self._emitter.condition(expression), columns)
+
+    def aggregate(self, call: AggregateCall) -> AggregateWriter:
+        arguments = (*call.arguments, *call.options)
+        resolved = load_call(self._registry, call.function, arguments, call.type)
+        options = [option.value for option in call.options]
+        aggregator = resolved.variant.implementation(Setup(resolved.types, call.limit), *options)
+        codes = [self._emitter.emit(argument, lenient=True) for argument in call.arguments]
+        return AggregateWriter(aggregator, self._names, codes, partial(self._safe, named=True))
+
+    def _safe(
+        self, code: Code, columns: Sequence[str], named: bool = False
+    ) -> tuple[list[str], str]:
+        if not code.fails and (code.simple or not named):
+            return [], placed(code, columns)
+        name = self._names.temporary()
+        return _assignment(name, code, columns), name
+
+
+def _assignment(target: str, code: Code, columns: Sequence[str]) -> list[str]:
+    line = f"{target} = {placed(code, columns)}"
+    if not code.fails:
+        return [line]
+    return ["try:", f"    {line}", "except Exception:", f"    {target} = None"]
