@@ -1,6 +1,7 @@
 """Topics behind one interface: Kafka, or the embedded log."""
 
 from tailrace.log.interface import (
+    MAX_RECORD_BYTES,
     Batch,
     Committed,
     Consumer,
@@ -13,8 +14,12 @@ from tailrace.log.interface import (
     Record,
     Topic,
 )
+from tailrace.log.opening import open_brokers, open_log
+from tailrace.log.partitioning import partition_for, partitions_of
+from tailrace.log.reading import read_to
 
 __all__ = [
+    "MAX_RECORD_BYTES",
     "Batch",
     "Committed",
     "Consumer",
@@ -26,4 +31,9 @@ __all__ = [
     "Producer",
     "Record",
     "Topic",
+    "open_brokers",
+    "open_log",
+    "partition_for",
+    "partitions_of",
+    "read_to",
 ]

@@ -10,6 +10,9 @@ from typing import NamedTuple, Protocol
 
 Headers = Sequence[tuple[str, bytes | None]]
 
+MAX_RECORD_BYTES = 1_000_000
+"""The largest record that a producer takes, unless its `message.max.bytes` says otherwise."""
+
 
 class Partition(NamedTuple):
     topic: str
@@ -83,7 +86,11 @@ class Consumer(Protocol):
         """The next offset of each assigned partition, past any transaction markers."""
 
     def known_ends(self) -> dict[Partition, int]:
-        """The readable end of each assigned partition as of its last fetch, without a request."""
+        """The end of each assigned partition as of its last fetch, without a request.
+
+        One that has not been fetched yet is left out. The end may lie past an open transaction
+        until a fetch comes back empty.
+        """
 
     def seek(self, partition: Partition, offset: int) -> None: ...
     def pause(self, partitions: Iterable[Partition]) -> None: ...
@@ -115,7 +122,8 @@ class Producer(Protocol):
         """Waits until all is written, and raises if any record was not.
 
         Returns the offset after the last record that this producer wrote to each partition, for
-        the sends that named their partition.
+        the sends that named their partition. In a transaction, both are certain only once it has
+        committed.
         """
 
     def begin(self) -> None: ...
@@ -126,7 +134,10 @@ class Producer(Protocol):
         consumer: Consumer | None = None,
         notes: Mapping[Partition, str] | None = None,
     ) -> None:
-        """Commits the records, with `offsets` and their `notes` in the consumer's group."""
+        """Commits the records, with `offsets` and their `notes` in the consumer's group.
+
+        After `Unavailable` the outcome is unknown. Take the transactional id again to settle it.
+        """
 
     def abort(self) -> None: ...
     def close(self) -> None: ...

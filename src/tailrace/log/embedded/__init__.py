@@ -1,0 +1,1 @@
+"""Topics in a SQLite file, shared by the processes of one node."""

@@ -1,0 +1,126 @@
+"""The SQLite file behind embedded topics, and connections to it."""
+
+import fcntl
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tailrace.errors import ConfigError, Unavailable, UnknownVersion
+
+VERSION = 1
+_BUSY_SECONDS = 30
+_SPARE_CONNECTIONS = 4
+
+_SCHEMA = f"""
+PRAGMA page_size = 16384;
+PRAGMA auto_vacuum = INCREMENTAL;
+PRAGMA journal_mode = WAL;
+BEGIN;
+CREATE TABLE topics (name TEXT PRIMARY KEY, identity TEXT, config TEXT);
+CREATE TABLE partitions (
+    topic TEXT, number INT, start INT DEFAULT 0, stop INT DEFAULT 0, compacted INT DEFAULT 0,
+    PRIMARY KEY (topic, number)) WITHOUT ROWID;
+-- A chunk holds the offsets from `start` up to, but not including, `stop`.
+CREATE TABLE chunks (
+    topic TEXT, number INT, start INT, stop INT, max_timestamp INT, written INT, size INT,
+    data BLOB);
+CREATE UNIQUE INDEX chunks_in_order ON chunks (topic, number, stop);
+CREATE TABLE writers (id TEXT PRIMARY KEY, epoch INT);
+CREATE TABLE offsets (
+    team TEXT, topic TEXT, number INT, next INT, note TEXT,
+    PRIMARY KEY (team, topic, number)) WITHOUT ROWID;
+-- `team` is a consumer group, since GROUP is a keyword.
+CREATE TABLE members (
+    team TEXT, name TEXT, bell TEXT, topics TEXT, owned TEXT DEFAULT '[]',
+    PRIMARY KEY (team, name));
+CREATE TABLE listeners (topic TEXT, bell TEXT, PRIMARY KEY (topic, bell)) WITHOUT ROWID;
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+
+
+class Database:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._spare: list[sqlite3.Connection] = []
+        self._writing = threading.Lock()
+        self._closed = False
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with (folder / "create.lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                self._prepare()
+        except (OSError, Unavailable) as error:
+            raise ConfigError(f"cannot keep topics in {folder}: {error}") from None
+
+    def _prepare(self) -> None:
+        with self._connection() as connection:
+            (version,) = connection.execute("PRAGMA user_version").fetchone()
+            if version == 0:
+                connection.executescript(_SCHEMA)
+            elif version != VERSION:
+                raise UnknownVersion(f"the embedded log in {self.folder}", version, VERSION)
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        if self._closed:
+            raise Unavailable("the embedded log is closed")
+        connection = None
+        try:
+            connection = self._take()
+            yield connection
+        except sqlite3.DatabaseError as error:
+            raise Unavailable(f"cannot use the topics in {self.folder}: {error}") from error
+        finally:
+            if connection:
+                self._give_back(connection)
+
+    def _take(self) -> sqlite3.Connection:
+        try:
+            return self._spare.pop()
+        except IndexError:
+            connection = sqlite3.connect(
+                self.folder / "log.sqlite",
+                timeout=_BUSY_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
+            )
+        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA secure_delete = OFF")
+        connection.execute("PRAGMA journal_size_limit = 67108864")
+        return connection
+
+    def _give_back(self, connection: sqlite3.Connection) -> None:
+        connection.rollback()
+        if self._closed or len(self._spare) >= _SPARE_CONNECTIONS:
+            connection.close()
+        else:
+            self._spare.append(connection)
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        """One consistent view."""
+        with self._connection() as connection:
+            connection.execute("BEGIN")
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """One transaction, on disk when the block ends."""
+        # SQLite's own lock is waited for by sleeping, so threads queue here instead.
+        with self._writing, self._connection() as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield connection
+            connection.commit()
+
+    def release_space(self) -> None:
+        with self._writing, self._connection() as connection:
+            connection.executescript("PRAGMA incremental_vacuum(4096)")
+
+    def close(self) -> None:
+        self._closed = True
+        spare, self._spare = self._spare, []
+        for connection in spare:
+            connection.close()

@@ -1,0 +1,1 @@
+"""Topics on Kafka brokers, through librdkafka."""

@@ -1,0 +1,69 @@
+"""What all librdkafka clients share: options, logging and a close that cannot hang."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from confluent_kafka import KafkaException
+
+from tailrace.errors import ConfigError
+
+T = TypeVar("T")
+
+REQUEST_SECONDS = 20.0
+CLOSE_SECONDS = 3.0
+
+logger = logging.getLogger("tailrace.kafka")
+
+_DEFAULTS = {
+    "client.id": "tailrace",
+    "log_level": 4,
+    "log.connection.close": False,
+    "socket.nagle.disable": True,
+    "socket.keepalive.enable": True,
+    "reconnect.backoff.max.ms": 1000,
+    # Back-to-back transactions are told to retry, and the default would add 100 ms to each.
+    "retry.backoff.ms": 10,
+    "topic.metadata.refresh.interval.ms": 30_000,
+    "topic.metadata.propagation.max.ms": 5000,
+    "allow.auto.create.topics": False,
+    "enable.metrics.push": False,
+}
+
+
+class _WithoutNoise(logging.Filter):
+    """One set of options serves both consumers and producers, and each ignores the other's."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        return "CONFWARN" not in record.getMessage()
+
+
+logger.addFilter(_WithoutNoise())
+
+
+def make_client(kind: Callable[[dict[str, Any]], T], *layers: Mapping[str, Any]) -> T:
+    """A client with these options, of which later layers win."""
+    options: dict[str, Any] = {**_DEFAULTS, "logger": logger}
+    for layer in layers:
+        options.update(layer)
+    try:
+        return kind(options)
+    except KafkaException as failure:
+        raise ConfigError(f"Kafka options cannot be used: {failure.args[0].str()}") from None
+    except (TypeError, ValueError) as failure:
+        raise ConfigError(f"Kafka options cannot be used: {failure}") from None
+
+
+def close_in_time(close: Callable[[], object]) -> None:
+    """Waits a few seconds for `close`, and then leaves it to finish by itself."""
+
+    def run() -> None:
+        try:
+            close()
+        except (KafkaException, RuntimeError) as failure:
+            logger.debug("while closing a client: %s", failure)
+
+    thread = threading.Thread(target=run, name="kafka-close", daemon=True)
+    thread.start()
+    thread.join(CLOSE_SECONDS)

@@ -1,0 +1,242 @@
+"""The topics and groups of a Kafka cluster."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+    admin,
+)
+from confluent_kafka.cimpl import NewPartitions, NewTopic
+
+from tailrace.errors import Unavailable
+from tailrace.log.interface import Committed, Consumer, Offsets, Partition, Producer, Topic
+from tailrace.log.kafka.clients import REQUEST_SECONDS, make_client
+from tailrace.log.kafka.consumer import KafkaConsumer
+from tailrace.log.kafka.errors import code_of, kind_of, translate
+from tailrace.log.kafka.producer import KafkaProducer
+from tailrace.log.names import check_topic, is_legal, no_partition, no_topic
+from tailrace.log.partitioning import partitions_of
+
+T = TypeVar("T")
+
+_MISSING = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
+_BROKER_DEFAULT = -1
+# The client leaves this class out of its type annotations.
+OffsetSpec: Any = admin.OffsetSpec  # type: ignore[attr-defined]
+
+
+class KafkaLog:
+    def __init__(self, servers: str, options: Mapping[str, str]) -> None:
+        self._servers = servers
+        self._options = {**options, "bootstrap.servers": servers}
+        self._last_error: list[str] = [""]
+        last_error = self._last_error
+
+        def remember(error: KafkaError) -> None:
+            if error.code() != KafkaError._ALL_BROKERS_DOWN:
+                last_error[0] = error.str()
+
+        self._admin: Any = make_client(admin.AdminClient, self._options, {"error_cb": remember})
+
+    def _ask(self, doing: str, request: Callable[[], T], ignore: Iterable[int] = ()) -> T | None:
+        """Repeats a request while leaders and coordinators move. None for an ignored error."""
+        deadline = time.monotonic() + REQUEST_SECONDS
+        while True:
+            try:
+                return request()
+            except KafkaException as failure:
+                if code_of(failure) in ignore:
+                    return None
+                error = failure.args[0]
+            finally:
+                self._admin.poll(0)
+            if kind_of(error) is not Unavailable or time.monotonic() > deadline:
+                hint = f"check the brokers at {self._servers}. {self._last_error[0]}".strip()
+                raise translate(error, doing, hint)
+            time.sleep(0.05)
+
+    def _call(
+        self,
+        doing: str,
+        method: Callable[..., Mapping[Any, Any]],
+        subject: object,
+        ignore: Iterable[int] = (),
+        **options: object,
+    ) -> dict[Any, Any]:
+        def request() -> dict[Any, Any]:
+            futures = method(subject, request_timeout=REQUEST_SECONDS, **options)
+            return {key: future.result() for key, future in futures.items()}
+
+        return self._ask(doing, request, ignore) or {}
+
+    def topics(self) -> list[Topic]:
+        def request() -> list[Topic]:
+            names = sorted(self._admin.list_topics(timeout=REQUEST_SECONDS).topics)
+            if not names:
+                return []
+            futures = self._admin.describe_topics(
+                TopicCollection(names), request_timeout=REQUEST_SECONDS
+            )
+            # One may be deleted between the two requests.
+            return [
+                _topic(futures[name].result())
+                for name in names
+                if not (failure := futures[name].exception()) or code_of(failure) not in _MISSING
+            ]
+
+        return self._ask("list topics", request) or []
+
+    def topic(self, name: str) -> Topic | None:
+        if not is_legal(name):
+            return None
+        found = self._call(
+            f"describe topic {name}", self._admin.describe_topics, TopicCollection([name]), _MISSING
+        )
+        return _topic(found[name]) if found else None
+
+    def create_topic(
+        self,
+        name: str,
+        partitions: int,
+        *,
+        replicas: int | None = None,
+        config: Mapping[str, str] | None = None,
+    ) -> Topic:
+        check_topic(name, partitions)
+        # Looking first spares an account that may only read a refusal.
+        if not self.topic(name):
+            new = NewTopic(name, partitions, replicas or _BROKER_DEFAULT, config=dict(config or {}))
+            exists = [KafkaError.TOPIC_ALREADY_EXISTS]
+            self._call(f"create topic {name}", self._admin.create_topics, [new], exists)
+        return self._once_usable(name, 1)
+
+    def _once_usable(self, name: str, partitions: int) -> Topic:
+        """Waits until every partition has a leader that answers."""
+        deadline = time.monotonic() + REQUEST_SECONDS
+        while time.monotonic() < deadline:
+            topic = self.topic(name)
+            if topic and topic.partitions >= partitions:
+                wanted = {TopicPartition(*p): OffsetSpec.latest() for p in partitions_of(topic)}
+                unknown = [*_MISSING, KafkaError._UNKNOWN_PARTITION]
+                if self._call(f"reach topic {name}", self._admin.list_offsets, wanted, unknown):
+                    return topic
+            time.sleep(0.02)
+        raise Unavailable(f"topic {name} was created, but its partitions have no leaders yet")
+
+    def add_partitions(self, name: str, total: int) -> None:
+        check_topic(name, total)
+        if not (topic := self.topic(name)):
+            raise no_topic(name)
+        if total > topic.partitions:
+            more = [NewPartitions(name, total)]
+            self._call(f"add partitions to {name}", self._admin.create_partitions, more)
+            self._once_usable(name, total)
+
+    def delete_topic(self, name: str) -> None:
+        if not is_legal(name):
+            return
+        doomed = self.topic(name)
+        self._call(f"delete topic {name}", self._admin.delete_topics, [name], _MISSING)
+        deadline = time.monotonic() + REQUEST_SECONDS
+        while doomed and self.topic(name) == doomed and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+    def starts(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        return self._offsets(partitions, OffsetSpec.earliest())
+
+    def ends(
+        self, partitions: Iterable[Partition], *, uncommitted: bool = False
+    ) -> dict[Partition, int]:
+        return self._offsets(partitions, OffsetSpec.latest(), uncommitted)
+
+    def offsets_at(self, partitions: Iterable[Partition], timestamp: int) -> dict[Partition, int]:
+        # The ends come first, or a record that arrived between the two would be skipped.
+        ends = self.ends(partitions)
+        found = self._offsets(ends, OffsetSpec.for_timestamp(max(timestamp, 0)))
+        return {p: offset if offset >= 0 else ends[p] for p, offset in found.items()}
+
+    def _offsets(
+        self, partitions: Iterable[Partition], which: object, uncommitted: bool = False
+    ) -> dict[Partition, int]:
+        wanted = {TopicPartition(*partition): which for partition in partitions}
+        if not wanted:
+            return {}
+        self._require(Partition(handle.topic, handle.partition) for handle in wanted)
+        level = IsolationLevel.READ_UNCOMMITTED if uncommitted else IsolationLevel.READ_COMMITTED
+        topics = ", ".join(sorted({handle.topic for handle in wanted}))
+        found = self._call(
+            f"read the offsets of {topics}", self._admin.list_offsets, wanted, isolation_level=level
+        )
+        return {Partition(h.topic, h.partition): result.offset for h, result in found.items()}
+
+    def _require(self, partitions: Iterable[Partition]) -> None:
+        """Refuses missing partitions now, where librdkafka would wait for their leaders."""
+        for name, highest in dict(sorted(partitions)).items():
+            topic = self.topic(name)
+            if not topic or highest >= topic.partitions:
+                raise no_partition(name, highest) if topic else no_topic(name)
+
+    def purge(self, before: Offsets) -> None:
+        self._require(before)
+        if handles := [TopicPartition(*p, offset) for p, offset in before.items()]:
+            self._call("purge records", self._admin.delete_records, handles)
+
+    def committed(self, group: str, partitions: Iterable[Partition]) -> dict[Partition, Committed]:
+        handles = [TopicPartition(*partition) for partition in partitions]
+
+        def request() -> dict[Partition, Committed]:
+            futures = self._admin.list_consumer_group_offsets(
+                [ConsumerGroupTopicPartitions(group, handles)],
+                require_stable=True,
+                request_timeout=REQUEST_SECONDS,
+            )
+            found = futures[group].result().topic_partitions
+            if errors := [h.error for h in found if h.error and h.error.code() not in _MISSING]:
+                raise KafkaException(errors[0])
+            return {
+                Partition(h.topic, h.partition): Committed(h.offset, h.metadata or "")
+                for h in found
+                if h.offset >= 0
+            }
+
+        return (self._ask(f"read the offsets of group {group}", request) or {}) if handles else {}
+
+    def delete_group(self, group: str) -> None:
+        gone = [KafkaError.GROUP_ID_NOT_FOUND]
+        self._call(f"delete group {group}", self._admin.delete_consumer_groups, [group], gone)
+
+    def consumer(
+        self,
+        group: str | None = None,
+        *,
+        member: str | None = None,
+        options: Mapping[str, str] | None = None,
+    ) -> Consumer:
+        return KafkaConsumer({**self._options, **(options or {})}, group, member)
+
+    def producer(
+        self, transactional_id: str | None = None, *, options: Mapping[str, str] | None = None
+    ) -> Producer:
+        return KafkaProducer({**self._options, **(options or {})}, transactional_id)
+
+    def close(self) -> None:
+        # librdkafka ends the client when its last request is answered and nothing refers to it.
+        self._admin = _Closed()
+
+
+class _Closed:
+    def __getattr__(self, name: str) -> Any:
+        raise Unavailable("the connection to Kafka is closed")
+
+
+def _topic(description: Any) -> Topic:
+    partitions = description.partitions
+    replicas = len(partitions[0].replicas) if partitions else 0
+    return Topic(description.name, len(partitions), replicas, str(description.topic_id))
