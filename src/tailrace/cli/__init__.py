@@ -1,1 +1,7 @@
-"""Commands and the shell."""
+"""The `tailrace` command and its shell."""
+
+
+def main() -> None:
+    from tailrace.cli.commands import run
+
+    run()

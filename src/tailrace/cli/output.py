@@ -1,0 +1,143 @@
+"""Runs a script and shows its results as they arrive: as tables, JSON lines or CSV."""
+
+import re
+import shutil
+import sys
+import time
+from collections.abc import Iterable
+from contextlib import closing
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from tailrace.cli.grid import Grid
+from tailrace.cli.progress import StatusLine
+from tailrace.cli.terminal import counted, note, visible, visible_lines
+from tailrace.client.connection import Connection
+from tailrace.client.protocol import End, Rows, Start
+from tailrace.client.types import parse
+
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+_NUMERIC = re.compile(r"U?INT\d+|INTEGER|BIGINT|DOUBLE|FLOAT\d+|DECIMAL")
+_LIVE_COLUMN_WIDTH = 14
+
+
+def run_script(connection: Connection, sql: str, output: str, *, timed: bool = False) -> None:
+    with StatusLine() as status, closing(connection.frames(sql)) as frames:
+        shown: _Shown | None = None
+        try:
+            for frame in frames:
+                match frame:
+                    case Start():
+                        shown = _OUTPUTS[output](frame)
+                        status.write(shown.head())
+                    case Rows() if shown:
+                        shown.count += len(frame.rows)
+                        status.write(shown.rows(frame))
+                    case End() if shown:
+                        ended, shown = shown, None
+                        status.write(ended.tail())
+                        _conclude(ended, frame, status, timed)
+                status.text = _activity(shown)
+        finally:
+            status.write(shown.tail() if shown else [])
+
+
+def _activity(shown: "_Shown | None") -> str:
+    if shown is None:
+        return "running"
+    return f"{'waiting for changes' if shown.endless else 'running'}, {counted(shown.count, 'row')}"
+
+
+def _conclude(shown: "_Shown", end: End, status: StatusLine, timed: bool) -> None:
+    remarks = [end.message] if end.message else []
+    if timed and shown.names:
+        remarks.append(f"{counted(shown.count, 'row')} in {time.monotonic() - status.since:.2f} s")
+    if not remarks and not shown.names:
+        remarks = ["OK"] if isinstance(shown, _Table) else []
+    status.restart()
+    if isinstance(shown, _Table):
+        status.write(map(visible_lines, remarks))
+    elif remarks:
+        # Standard output holds nothing but rows.
+        with status.hidden():
+            note("\n".join(remarks))
+
+
+class _Shown:
+    """One statement's result, as lines."""
+
+    def __init__(self, start: Start) -> None:
+        self.names = [column.name for column in start.columns]
+        self.endless = start.endless
+        self.count = 0
+
+    def head(self) -> Iterable[str]:
+        return []
+
+    def rows(self, frame: Rows) -> Iterable[str]:
+        raise NotImplementedError
+
+    def tail(self) -> Iterable[str]:
+        return []
+
+
+class _Json(_Shown):
+    def rows(self, frame: Rows) -> Iterable[str]:
+        names, deleted = [_encode(name) for name in self.names], set(frame.deleted)
+        for index, row in enumerate(frame.rows):
+            fields = [name + b":" + _encode(value) for name, value in zip(names, row, strict=True)]
+            fields += [b'"_deleted":true'] * (index in deleted)
+            yield visible("{" + b",".join(fields).decode() + "}")
+
+
+class _Csv(_Shown):
+    """NULL is an empty field, and the empty string a quoted one."""
+
+    def head(self) -> Iterable[str]:
+        return [",".join(map(_csv_field, self.names))] if self.names else []
+
+    def rows(self, frame: Rows) -> Iterable[str]:
+        return (",".join(map(_csv_field, row)) for row in frame.rows)
+
+
+class _Table(_Shown):
+    def __init__(self, start: Start) -> None:
+        super().__init__(start)
+        numeric = [bool(_NUMERIC.fullmatch(parse(column.type).name)) for column in start.columns]
+        room = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+        self._grid = Grid([visible(name) for name in self.names], numeric, room)
+
+    def head(self) -> Iterable[str]:
+        return self._grid.lines([], _LIVE_COLUMN_WIDTH) if self.endless else []
+
+    def rows(self, frame: Rows) -> Iterable[str]:
+        cells = [[_cell(value, "NULL") for value in row] for row in frame.rows]
+        for index in frame.deleted:
+            cells[index] = [_cell(value, "<deleted>") for value in frame.rows[index]]
+        return self._grid.lines(cells)
+
+    def tail(self) -> Iterable[str]:
+        heading = self._grid.lines([]) if self.names else []
+        return heading + self._grid.end()
+
+
+_OUTPUTS: dict[str, type[_Shown]] = {"table": _Table, "json": _Json, "csv": _Csv}
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, Decimal) and abs(value.adjusted()) < 80:
+        return format(value, "f")
+    return value if isinstance(value, str) else _encode(value).decode()
+
+
+def _cell(value: Any, null: str) -> str:
+    return null if value is None else visible(_text(value))
+
+
+def _csv_field(value: Any) -> str:
+    if value is None:
+        return ""
+    text = visible(_text(value)) if sys.stdout.isatty() else _text(value)
+    return '"' + text.replace('"', '""') + '"' if not text or re.search('[",\r\n]', text) else text

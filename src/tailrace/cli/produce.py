@@ -1,0 +1,91 @@
+"""`tailrace produce`: sends a file's messages in batches, and a pipe's as they arrive."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from threading import Condition, Thread
+
+from tailrace.cli.messages import Message, Reading, read_messages
+from tailrace.cli.progress import StatusLine
+from tailrace.cli.terminal import counted, note
+from tailrace.cli.text import is_standard_input
+from tailrace.client.connection import Connection
+from tailrace.client.protocol import KeyType
+from tailrace.errors import TailraceError
+
+_BATCH_CHARACTERS = 1 << 20
+_MESSAGE_OVERHEAD = 16
+
+
+def produce_file(
+    connection: Connection, topic: str, file: Path | None, reading: Reading, key_type: KeyType
+) -> None:
+    keyed = bool(reading.key_field or reading.key_separator)
+    sent, total = 0, ""
+    try:
+        with StatusLine("reading") as status:
+            if file and not is_standard_input(file) and file.is_file():
+                # A file is read twice, so that a fault at its end does not leave it half sent.
+                total = f" of {sum(1 for _ in read_messages(file, reading, lambda _: None)):,}"
+            for batch in _Batches(read_messages(file, reading, note)):
+                keys = [message.key for message in batch] if keyed else None
+                values = [message.value for message in batch]
+                connection.produce(topic, values, keys, key_type=key_type)
+                sent += len(batch)
+                status.text = f"produced {sent:,}{total}"
+    except (TailraceError, KeyboardInterrupt):
+        if sent:
+            note(f"Produced only the first {counted(sent, 'message')} to {topic}.")
+        raise
+    note(f"Produced {counted(sent, 'message')} to {topic}.")
+
+
+class _Batches:
+    """Reads ahead in a thread. A batch is whatever has come, so a slow pipe is not held back."""
+
+    def __init__(self, messages: Iterable[Message]) -> None:
+        self._messages = messages
+        self._ready: deque[Message] = deque()
+        self._size = 0
+        self._ended = False
+        self._error: Exception | None = None
+        self._changed = Condition()
+
+    def __iter__(self) -> Iterator[list[Message]]:
+        Thread(target=self._read, name="reader", daemon=True).start()
+        while batch := self._take():
+            yield batch
+        if self._error:
+            raise self._error
+
+    def _take(self) -> list[Message]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._ready or self._ended)
+            self._changed.wait_for(lambda: self._is_full() or self._ended, timeout=0.05)
+            batch = list(self._ready)
+            self._ready.clear()
+            self._size = 0
+            self._changed.notify()
+            return batch
+
+    def _is_full(self) -> bool:
+        return self._size >= _BATCH_CHARACTERS
+
+    def _read(self) -> None:
+        try:
+            for message in self._messages:
+                self._add(message)
+        except Exception as error:
+            self._error = error
+        with self._changed:
+            self._ended = True
+            self._changed.notify()
+
+    def _add(self, message: Message) -> None:
+        with self._changed:
+            while self._is_full():
+                self._changed.wait()
+            self._ready.append(message)
+            self._size += len(message.key or "") + len(message.value or "") + _MESSAGE_OVERHEAD
+            if len(self._ready) == 1 or self._is_full():
+                self._changed.notify()

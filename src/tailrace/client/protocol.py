@@ -1,0 +1,95 @@
+"""The requests and responses of Tailrace's own HTTP endpoints, shared by both ends."""
+
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from tailrace import errors
+from tailrace.errors import Position, TailraceError
+
+SQL_PATH = "/api/v1/sql"
+PRODUCE_PATH = "/api/v1/produce"
+
+KeyType = Literal["auto", "string", "int", "bigint", "double"]
+
+_KINDS: dict[str, type[TailraceError]] = {
+    "not_found": errors.NotFound,
+    "limit_exceeded": errors.LimitExceeded,
+    "denied": errors.Denied,
+    "rejected": errors.Rejected,
+    "unsupported": errors.Unsupported,
+    "bad_record": errors.BadRecord,
+    "unavailable": errors.Unavailable,
+}
+"""The narrower kinds come first."""
+
+
+class SessionState(Struct, forbid_unknown_fields=True):
+    """What SET, DEFINE and USE have changed. The client keeps it, so any node can serve next."""
+
+    properties: dict[str, Any] = {}
+    variables: dict[str, str] = {}
+    database: str = "default"
+    settings: dict[str, str] = {}
+
+
+class SqlRequest(Struct, forbid_unknown_fields=True):
+    sql: str
+    session: SessionState = field(default_factory=SessionState)
+
+
+class ProduceRequest(Struct, forbid_unknown_fields=True):
+    topic: str
+    values: list[str | None]
+    keys: list[str | None] | None = None
+    key_type: KeyType = "auto"
+
+
+class Column(Struct, frozen=True):
+    name: str
+    type: str
+    """As the statement's dialect spells it."""
+
+
+class Start(Struct, tag="start", omit_defaults=True):
+    """A statement has begun. It has rows only if it has columns."""
+
+    statement: str
+    dialect: str
+    columns: list[Column] = []
+    query_id: str | None = None
+    endless: bool = False
+
+
+class Rows(Struct, tag="rows", omit_defaults=True):
+    rows: list[Any]
+    deleted: list[int] = []
+    """The indexes of the rows that stand for the deletion of their key."""
+
+
+class End(Struct, tag="end"):
+    message: str | None
+    session: SessionState
+
+
+class Failure(Struct, tag="error"):
+    """Ends the response. The statements after the one that failed have not run."""
+
+    kind: str
+    message: str
+    hint: str | None = None
+    position: Position | None = None
+
+    @classmethod
+    def of(cls, error: TailraceError) -> "Failure":
+        kind = next((name for name, kind in _KINDS.items() if isinstance(error, kind)), "internal")
+        return cls(kind, error.message, error.hint, error.position)
+
+    def error(self, sql: str | None = None) -> TailraceError:
+        kind = _KINDS.get(self.kind, TailraceError)
+        error = kind(self.message, hint=self.hint, position=self.position)
+        error.sql = sql
+        return error
+
+
+Frame = Start | Rows | End | Failure

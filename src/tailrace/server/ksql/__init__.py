@@ -1,0 +1,1 @@
+"""ksqlDB's HTTP API, with its request, response and error shapes."""

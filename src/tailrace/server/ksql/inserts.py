@@ -1,0 +1,139 @@
+"""`/inserts-stream`: rows come in and acknowledgements go out on one request, a line each."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+from starlette.types import Receive, Scope, Send
+
+from tailrace.engine.core import Engine
+from tailrace.engine.inserting import Inserter
+from tailrace.errors import Rejected, TailraceError
+from tailrace.server.asgi import (
+    JSON,
+    ClientLeft,
+    TooLarge,
+    decode,
+    decoder,
+    encode,
+    header,
+    respond,
+)
+from tailrace.server.ksql.framing import DELIMITED
+from tailrace.server.ksql.requests import Request
+from tailrace.server.refusals import ksql_error, ksql_refusal
+from tailrace.server.streaming import Body, idle_error, in_thread
+
+
+class _Arguments(Struct):
+    target: str
+    properties: dict[str, Any] | None = None
+
+
+_ARGUMENTS = decoder(_Arguments)
+_ROW = decoder(dict[str, Any])
+
+
+class _Acknowledgements:
+    """Numbers the rows from 0, and writes the outcome of each."""
+
+    def __init__(self, send: Send, as_array: bool) -> None:
+        self.body = Body(send, JSON if as_array else DELIMITED)
+        self._as_array = as_array
+        self._count = 0
+
+    def head(self) -> bytes:
+        return b"[" if self._as_array else b""
+
+    def item(self, error: Exception | None) -> bytes:
+        outcome = {"status": "ok", "seq": self._count}
+        if error is not None:
+            outcome = ksql_error(error) | outcome | {"status": "error"}
+        self._count += 1
+        if self._as_array:
+            return b"," * (self._count > 1) + encode(outcome)
+        return encode(outcome) + b"\n"
+
+    def tail(self) -> bytes:
+        return b"]" if self._as_array else b""
+
+
+class Inserts:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._settings = engine.config.server
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        batches = self._lines(receive)
+        try:
+            first = await anext(batches, None)
+            if first is None:
+                raise Rejected('the request must begin with a line such as {"target": "name"}')
+            arguments = decode(first[0], _ARGUMENTS, "the first line")
+            session = Request(properties=arguments.properties).session(scope)
+            inserter = await in_thread(partial(self._engine.inserter, arguments.target, session))
+        except ClientLeft:
+            raise
+        except Exception as error:
+            return await respond(send, *ksql_refusal(error))
+        acks = _Acknowledgements(send, header(scope, b"accept").startswith(JSON))
+        try:
+            await self._acknowledge(inserter, first[1:], batches, acks)
+        finally:
+            await in_thread(inserter.close)
+
+    async def _acknowledge(
+        self,
+        inserter: Inserter,
+        lines: list[bytes] | None,
+        batches: AsyncIterator[list[bytes]],
+        acks: _Acknowledgements,
+    ) -> None:
+        try:
+            await acks.body.write(acks.head())
+            while lines is not None:
+                if lines:
+                    outcomes = await in_thread(partial(_insert, inserter, lines))
+                    await acks.body.write(b"".join(map(acks.item, outcomes)))
+                lines = await anext(batches, None)
+            await acks.body.write(acks.tail(), more=False)
+        except ClientLeft:
+            raise
+        except Exception as error:
+            await acks.body.fail(acks.item(error) + acks.tail())
+
+    async def _lines(self, receive: Receive) -> AsyncIterator[list[bytes]]:
+        """The complete lines of each chunk, without blank ones."""
+        limit, idle = self._settings.max_request_bytes, self._settings.idle_timeout_seconds
+        pending, more = bytearray(), True
+        while more:
+            try:
+                message = await asyncio.wait_for(receive(), idle)
+            except TimeoutError:
+                raise idle_error(idle) from None
+            if message["type"] != "http.request":
+                raise ClientLeft
+            chunk, more = message.get("body", b""), message.get("more_body", False)
+            pending += chunk
+            if b"\n" in chunk or not more:
+                *lines, pending = (pending if more else pending + b"\n").split(b"\n")
+                if any(len(line) > limit for line in lines):
+                    raise TooLarge("a row", limit, "http.max_request_bytes")
+                if batch := [bytes(line) for line in lines if line.strip()]:
+                    yield batch
+            if len(pending) > limit:
+                raise TooLarge("a row", limit, "http.max_request_bytes")
+
+
+def _insert(inserter: Inserter, lines: list[bytes]) -> list[TailraceError | None]:
+    """A row that cannot be read fails alone."""
+    rows, unreadable = [], {}
+    for index, line in enumerate(lines):
+        try:
+            rows.append(decode(line, _ROW, "the row"))
+        except TailraceError as error:
+            unreadable[index] = error
+    outcomes = iter(inserter.insert(rows))
+    return [unreadable.get(index) or next(outcomes) for index in range(len(lines))]

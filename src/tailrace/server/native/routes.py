@@ -1,0 +1,79 @@
+"""The HTTP routes for scripts in both dialects, and for producing messages."""
+
+from functools import partial
+
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from tailrace.client.protocol import PRODUCE_PATH, SQL_PATH, ProduceRequest, SqlRequest
+from tailrace.engine.core import Engine
+from tailrace.engine.results import Result
+from tailrace.schema import Row
+from tailrace.server.asgi import ClientLeft, decode, decoder, encode, read_body, respond
+from tailrace.server.native.producing import produce
+from tailrace.server.native.script import Script, failure_line, rows_line, start_line
+from tailrace.server.refusals import explained, status_of
+from tailrace.server.streaming import Body, attended, in_thread, pump
+from tailrace.server.users import user_of
+
+_SQL = decoder(SqlRequest)
+_PRODUCE = decoder(ProduceRequest)
+
+
+def routes(engine: Engine) -> list[Route]:
+    return [
+        Route(SQL_PATH, _Sql(engine), methods=["POST"]),
+        Route(PRODUCE_PATH, _Produce(engine), methods=["POST"]),
+    ]
+
+
+class _Endpoint:
+    """An error before the first byte sets the status. A later one is the last line."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        body = Body(send, b"application/x-ndjson")
+        try:
+            await self._answer(scope, receive, body)
+        except ClientLeft:
+            raise
+        except Exception as error:
+            cause = explained(error)
+            if body.started:
+                await body.fail(failure_line(cause))
+            else:
+                await respond(send, status_of(cause), failure_line(cause))
+
+    async def _answer(self, scope: Scope, receive: Receive, body: Body) -> None:
+        raise NotImplementedError
+
+
+class _Produce(_Endpoint):
+    async def _answer(self, scope: Scope, receive: Receive, body: Body) -> None:
+        request = decode(await read_body(receive), _PRODUCE)
+        await in_thread(partial(produce, self._engine, request, user_of(scope)))
+        await body.write(encode({"produced": len(request.values)}) + b"\n", more=False)
+
+
+class _Sql(_Endpoint):
+    async def _answer(self, scope: Scope, receive: Receive, body: Body) -> None:
+        script = Script(self._engine, decode(await read_body(receive), _SQL), user_of(scope))
+        idle_seconds = self._engine.config.server.idle_timeout_seconds
+
+        async def deliver(result: Result, rows: list[Row]) -> None:
+            await body.write(rows_line(result, rows))
+            active()
+
+        try:
+            async with attended(receive, idle_seconds, script.session.cancel) as active:
+                while result := await in_thread(script.advance):
+                    await body.write(start_line(result))
+                    active()
+                    if result.cursor:
+                        await pump(result.cursor, partial(deliver, result), threads=None)
+                    await body.write(script.end_line(result))
+        finally:
+            await in_thread(script.close)
+        await body.write(b"", more=False)

@@ -1,0 +1,78 @@
+"""Runs a script statement by statement, and spells each step as a line of the response."""
+
+from collections.abc import Generator, Sequence
+
+from tailrace.client.protocol import Column, End, Failure, Rows, SessionState, SqlRequest, Start
+from tailrace.engine.core import Engine
+from tailrace.engine.results import Result
+from tailrace.engine.session import Session
+from tailrace.errors import TailraceError
+from tailrace.query.cursor import Tombstone
+from tailrace.schema import Row
+from tailrace.server.asgi import encode
+from tailrace.server.users import User
+from tailrace.server.values import row_speller
+
+
+class Script:
+    """`advance` and `close` block. Whoever makes one must close it."""
+
+    def __init__(self, engine: Engine, request: SqlRequest, user: User) -> None:
+        state = request.session
+        self.session = Session(
+            properties=dict(state.properties),
+            variables=dict(state.variables),
+            database=state.database,
+            clickhouse_settings=dict(state.settings),
+            user=user.name,
+            read_only=user.read_only,
+        )
+        self._results = self._run(engine, request.sql)
+
+    def advance(self) -> Result | None:
+        """Closes the last statement's cursor and runs the next statement, if there is one."""
+        return next(self._results, None)
+
+    def close(self) -> None:
+        self._results.close()
+
+    def end_line(self, result: Result) -> bytes:
+        session = self.session
+        state = SessionState(
+            session.properties, session.variables, session.database, session.clickhouse_settings
+        )
+        message = result.message or (result.cursor.final_message if result.cursor else None)
+        return _line(End(message, state))
+
+    def _run(self, engine: Engine, sql: str) -> Generator[Result, None, None]:
+        for result in engine.execute(sql, self.session):
+            try:
+                yield result
+            finally:
+                if result.cursor:
+                    result.cursor.close()
+
+
+def start_line(result: Result) -> bytes:
+    start = Start(result.statement, result.dialect)
+    if cursor := result.cursor:
+        types = result.type_names or [str(column.type) for column in cursor.columns]
+        pairs = zip(cursor.columns, types, strict=True)
+        start.columns = [Column(column.name, type_name) for column, type_name in pairs]
+        start.query_id, start.endless = cursor.query_id, cursor.endless
+    return _line(start)
+
+
+def rows_line(result: Result, rows: Sequence[Row]) -> bytes:
+    if result.type_names is not None or result.cursor is None:
+        return _line(Rows(list(rows)))
+    deleted = [index for index, row in enumerate(rows) if type(row) is Tombstone]
+    return _line(Rows(list(row_speller(result.cursor.columns)(rows)), deleted))
+
+
+def failure_line(error: TailraceError) -> bytes:
+    return _line(Failure.of(error))
+
+
+def _line(frame: object) -> bytes:
+    return encode(frame) + b"\n"

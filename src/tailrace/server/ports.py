@@ -1,0 +1,123 @@
+"""Claims a port, and serves an application on it with Granian."""
+
+import asyncio
+import errno
+import socket
+import ssl
+
+from granian.constants import Interfaces, SSLProtocols
+from granian.http import HTTP1Settings, HTTP2Settings
+from granian.log import LogLevels
+from granian.server.embed import Server
+from starlette.types import ASGIApp
+
+from tailrace.config.server import ServerSettings
+from tailrace.errors import ConfigError
+
+_LOGGING = {"handlers": {}, "loggers": {"_granian": {"propagate": True}}}
+_MAX_HEADER_BYTES = 1 << 20
+_MAX_STREAMS = 2048
+
+
+class Port:
+    """Holds its address from the start, because Granian would silently share a taken one."""
+
+    def __init__(self, settings: ServerSettings, number: int, flag: str) -> None:
+        self._settings = settings
+        self._claim = _claim(settings.host, number, flag)
+        self._address, self.number = self._claim.getsockname()[:2]
+
+    @property
+    def url(self) -> str:
+        scheme = "https" if self._settings.tls_certificate else "http"
+        host = self._settings.host
+        return f"{scheme}://{f'[{host}]' if ':' in host else host}:{self.number}"
+
+    async def serve(self, app: ASGIApp) -> None:
+        """Returns once connections are accepted."""
+        self._server = self._granian(app)
+        self.close()
+        self._serving = asyncio.create_task(self._server.serve())
+        while not await self._accepts():
+            if self._serving.done():
+                raise ConfigError(f"cannot listen at {self.url}: {self._serving.exception()}")
+            await asyncio.sleep(0.005)
+
+    async def stop(self) -> None:
+        """Stops accepting connections. Requests under way go on."""
+        self._server.stop()
+        await self._serving
+
+    def close(self) -> None:
+        self._claim.close()
+
+    async def _accepts(self) -> bool:
+        try:
+            _, writer = await asyncio.open_connection(self._address, self.number)
+        except OSError:
+            return False
+        writer.close()
+        return True
+
+    def _granian(self, app: ASGIApp) -> Server:
+        settings = self._settings
+        return Server(
+            app,
+            address=self._address,
+            port=self.number,
+            interface=Interfaces.ASGINL,
+            backlog=4096,
+            backpressure=settings.max_connections,
+            http1_settings=HTTP1Settings(
+                # Granian also applies this one to a connection between two requests.
+                header_read_timeout=settings.idle_timeout_seconds * 1000,
+                max_buffer_size=_MAX_HEADER_BYTES,
+            ),
+            http2_settings=HTTP2Settings(
+                max_concurrent_streams=_MAX_STREAMS, max_headers_size=_MAX_HEADER_BYTES
+            ),
+            log_level=LogLevels.error,
+            log_dictconfig={**_LOGGING},
+            ssl_cert=settings.tls_certificate,
+            ssl_key=settings.tls_key,
+            ssl_key_password=settings.tls_key_password or None,
+            ssl_protocol_min=SSLProtocols.tls12,
+        )
+
+
+def check_tls(settings: ServerSettings) -> None:
+    certificate, key = settings.tls_certificate, settings.tls_key
+    if certificate is None and key is None:
+        return
+    if certificate is None or key is None:
+        raise ConfigError("TLS needs both tls.certificate and tls.key")
+    try:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate, key, lambda: settings.tls_key_password)
+    except ssl.SSLError as error:
+        cause = error.reason or "they are not PEM files, or tls.key_password is wrong"
+        raise ConfigError(f"cannot use {certificate} with {key} for TLS: {cause}") from None
+    except OSError as error:
+        raise ConfigError(f"cannot read {certificate} or {key}: {error.strerror}") from None
+
+
+def _claim(host: str, number: int, flag: str) -> socket.socket:
+    claim = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    try:
+        # Reuse lets a restart past its old connections. Turning it off again keeps others out.
+        claim.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, number != 0)
+        claim.bind((host, number))
+        claim.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, False)
+    except (OSError, OverflowError) as error:
+        claim.close()
+        if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
+            raise PortTaken(
+                f"port {number} is already in use; choose another with {flag}"
+            ) from None
+        cause = error.strerror if isinstance(error, OSError) else "a port is at most 65535"
+        raise ConfigError(f"cannot listen on {host} port {number}: {cause}") from None
+    return claim
+
+
+class PortTaken(ConfigError):
+    """Something else is listening there."""

@@ -1,0 +1,103 @@
+"""Spells rows as ksqlDB's JSON does: times as text, decimals with their scale, bytes as base64."""
+
+import math
+from collections.abc import Callable, Sequence
+from datetime import date, time
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+from msgspec import Raw
+
+from tailrace.schema import ArrayType, Column, DecimalType, MapType, Row, SqlType, StructType
+
+Spell = Callable[[Any], Any]
+SpellRows = Callable[[Sequence[Row]], Sequence[Sequence[Any]]]
+
+_DAY_MS = 86_400_000
+_EPOCH = date(1970, 1, 1).toordinal()
+_DAYS_IN_400_YEARS = 146_097
+
+
+@lru_cache(maxsize=1024)
+def row_speller(columns: tuple[Column, ...]) -> SpellRows:
+    """A function that makes rows of these columns ready for `asgi.encode`."""
+    spellers = [(i, spell) for i, column in enumerate(columns) if (spell := _speller(column.type))]
+
+    def spell_row(row: Row) -> list[Any]:
+        values = list(row)
+        for index, spell in spellers:
+            if values[index] is not None:
+                values[index] = spell(values[index])
+        return values
+
+    if not spellers:
+        return lambda rows: rows
+    return lambda rows: list(map(spell_row, rows))
+
+
+def _speller(kind: SqlType) -> Spell | None:
+    """None where the encoder's own spelling is right."""
+    match kind:
+        case DecimalType():
+            return _decimal
+        case ArrayType():
+            item = _nullable(kind.item)
+            return lambda items: list(map(item, items))
+        case MapType():
+            value = _nullable(kind.value)
+            key = _nullable(kind.key)
+            return lambda pairs: {_name(key(k)): value(v) for k, v in pairs.items()}
+        case StructType():
+            fields = {field.name: _nullable(field.type) for field in kind.fields}
+            return lambda struct: {name: spell(struct[name]) for name, spell in fields.items()}
+    return _PRIMITIVES.get(kind.name)
+
+
+def _nullable(kind: SqlType) -> Spell:
+    spell = _speller(kind)
+    return lambda value: value if value is None or spell is None else spell(value)
+
+
+def _name(key: object) -> object:
+    match key:
+        case Raw():
+            return bytes(key).decode()
+        case None:
+            return "null"
+        case bool():
+            return str(key).lower()
+    return key if isinstance(key, str | bytes) else str(key)
+
+
+def _decimal(value: Decimal) -> Raw:
+    return Raw(format(value, "f"))
+
+
+def _double(value: float) -> float | str:
+    if math.isfinite(value):
+        return value
+    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+
+
+def _date(days: int) -> str:
+    # The calendar repeats every 400 years, which reaches the years that `date` cannot hold.
+    cycles, day = divmod(days, _DAYS_IN_400_YEARS)
+    near = date.fromordinal(_EPOCH + day)
+    year = near.year + 400 * cycles
+    sign = "-" if year < 0 else "+" if year > 9999 else ""
+    return f"{sign}{abs(year):04}-{near.month:02}-{near.day:02}"
+
+
+def _clock(ms: int) -> str:
+    seconds, ms = divmod(ms % _DAY_MS, 1000)
+    clock = time(seconds // 3600, seconds // 60 % 60, seconds % 60, ms * 1000)
+    return clock.isoformat("milliseconds")
+
+
+_PRIMITIVES: dict[str, Spell] = {
+    "DOUBLE": _double,
+    "DATE": _date,
+    "TIME": lambda ms: _clock(ms).removesuffix(".000"),
+    "TIMESTAMP": lambda ms: f"{_date(ms // _DAY_MS)}T{_clock(ms)}",
+}
