@@ -1,18 +1,19 @@
 """The rows of a running query, as every front end reads them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
 from threading import Event
 
 from tailrace.schema import Column, Row
-
-FETCH_ROWS = 1024
 
 
 class Tombstone(Row):
     """A row of a push query that stands for the deletion of its key."""
 
     __slots__ = ()
+
+
+def _ignore() -> None:
+    pass
 
 
 class Cursor:
@@ -24,32 +25,53 @@ class Cursor:
     """Whether it is a push query, whose `fetch` may have nothing yet."""
     final_message: str | None = None
     """Once it has ended: "Limit Reached", "Query Completed" or None, as ksqlDB reports it."""
+    completed_message: str | None = None
+    limit_message: str | None = None
 
-    def __init__(self, query_id: str, columns: Sequence[Column]) -> None:
+    def __init__(self, query_id: str, columns: Sequence[Column], limit: int | None = None) -> None:
         self.query_id = query_id
         self.columns = tuple(columns)
+        self.stopped = False
+        self.wake: Callable[[], None] = _ignore
+        self._remaining = limit
         self._closers: list[Callable[[BaseException | None], None]] = []
         self._error: BaseException | None = None
 
     def fetch(self) -> list[Row] | None:
-        """The next rows, [] if there are none yet, or None at the end."""
+        """The next rows, [] if a push query has none yet, or None at the end."""
+        if self._remaining == 0:
+            self.final_message = self.limit_message
+            return None
         try:
-            return self._fetch()
+            rows = None if self.stopped else self._fetch()
         except Exception as error:
             self._error = error
             raise
+        if rows is None:
+            self.final_message = self.completed_message
+        elif self._remaining is not None:
+            rows = rows[: self._remaining]
+            self._remaining -= len(rows)
+        return rows
 
     def _fetch(self) -> list[Row] | None:
         raise NotImplementedError
 
     def watch(self, wake: Callable[[], None]) -> None:
         """Has `wake` called, from any thread, when a `fetch` that gave [] is worth repeating."""
+        self.wake = wake
+
+    def stop(self) -> None:
+        """Ends the query from any thread. Its reader still closes it."""
+        self.stopped = True
+        self.wake()
 
     def on_close(self, closer: Callable[[BaseException | None], None]) -> None:
         """Has `closer` called once, with the error that ended the query if there was one."""
         self._closers.append(closer)
 
     def close(self) -> None:
+        self.stopped, self.wake = True, _ignore
         while self._closers:
             self._closers.pop()(self._error)
 
@@ -67,13 +89,45 @@ class Cursor:
             self.close()
 
 
-class Scan(Cursor):
-    """The rows of an iterable. It is inline when they are already in a list."""
+class Listed(Cursor):
+    """Rows that are already known."""
 
-    def __init__(self, query_id: str, columns: Sequence[Column], rows: Iterable[Row]) -> None:
-        super().__init__(query_id, columns)
-        self.inline = isinstance(rows, list)
-        self._rows = iter(rows)
+    inline = True
+
+    def __init__(
+        self, query_id: str, columns: Sequence[Column], rows: list[Row], limit: int | None = None
+    ) -> None:
+        super().__init__(query_id, columns, limit)
+        self._rows = rows
 
     def _fetch(self) -> list[Row] | None:
-        return list(islice(self._rows, FETCH_ROWS)) or None
+        rows, self._rows = self._rows, []
+        return rows or None
+
+
+class Scan(Cursor):
+    """Rows that are read as they are asked for. An empty batch gives a chance to stop."""
+
+    def __init__(
+        self,
+        query_id: str,
+        columns: Sequence[Column],
+        batches: Iterable[list[Row]],
+        limit: int | None = None,
+    ) -> None:
+        super().__init__(query_id, columns, limit)
+        self._batches = iter(batches)
+
+    def _fetch(self) -> list[Row] | None:
+        for rows in self._batches:
+            if rows or self.stopped:
+                return rows or None
+        return None
+
+
+class Push(Cursor):
+    """A query that goes on until its limit, or until it is stopped."""
+
+    inline = True
+    endless = True
+    limit_message = "Limit Reached"

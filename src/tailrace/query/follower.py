@@ -7,7 +7,7 @@ from contextlib import closing
 from threading import Event, Thread, current_thread
 
 from tailrace.errors import NotFound, TailraceError, Unavailable
-from tailrace.log import Batch, Log, OffsetOutOfRange, Offsets, Partition, Topic
+from tailrace.log import Batch, Log, OffsetOutOfRange, Offsets, Partition, Topic, partitions_of
 
 BATCH_RECORDS = 1024
 POLL_SECONDS = 0.25
@@ -23,8 +23,8 @@ def existing_topic(log: Log, name: str) -> Topic:
     return topic
 
 
-def partitions_of(topics: Iterable[Topic]) -> list[Partition]:
-    return [Partition(topic.name, n) for topic in topics for n in range(topic.partitions)]
+def all_partitions(topics: Iterable[Topic]) -> list[Partition]:
+    return [partition for topic in topics for partition in partitions_of(topic)]
 
 
 def reached(positions: Offsets, ends: Offsets) -> bool:
@@ -32,12 +32,12 @@ def reached(positions: Offsets, ends: Offsets) -> bool:
 
 
 class Reader:
-    """One consumer outside any group. It takes up new partitions, and steps over expired records."""
+    """One consumer outside any group. It takes up new partitions, and skips expired records."""
 
     def __init__(self, log: Log, topics: Iterable[Topic], offsets: Offsets) -> None:
         self._log = log
         self._topics = list(topics)
-        self.positions = {p: offsets.get(p, 0) for p in partitions_of(self._topics)}
+        self.positions = {p: offsets.get(p, 0) for p in all_partitions(self._topics)}
         self._checked = time.monotonic()
         self.consumer = log.consumer()
         self.consumer.assign(self.positions)
@@ -71,7 +71,7 @@ class Reader:
                 )
         if current != self._topics:
             self._topics = current
-            self.positions = dict.fromkeys(partitions_of(current), 0) | self.positions
+            self.positions = dict.fromkeys(all_partitions(current), 0) | self.positions
             self.consumer.assign(self.positions)
 
 

@@ -1,0 +1,95 @@
+"""Answers a repeated lookup by key without parsing or planning it again.
+
+Applications send one statement over and over with another key at its end. The text before that
+key names what was planned the first time.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from tailrace.plan.transient import Pull
+from tailrace.query.cursor import Cursor, Listed
+from tailrace.query.queries import Queries
+from tailrace.query.selector import Selector, selector_for
+from tailrace.query.table_view import TableView
+from tailrace.schema import BIGINT, INTEGER, STRING, Column, SqlType
+from tailrace.sql import tree
+
+T = TypeVar("T")
+
+_MAX_SHAPES = 1024
+_MAX_TEXT = 2048
+# With no quote, variable or comment before it, the last literal is certain to be the key.
+_LOOKUP = re.compile(r"([^'$/=-]*+=)\s*+(-?[0-9]{1,18}|'[^'$]*+')\s*+;?\s*+")
+
+
+@dataclass(frozen=True)
+class _Lookup(Generic[T]):
+    view: TableView
+    selector: Selector
+    columns: tuple[Column, ...]
+    read_key: Callable[[str], Any]
+    note: T
+
+
+class Lookups(Generic[T]):
+    """Each remembered shape carries a note of the caller's."""
+
+    def __init__(self, queries: Queries) -> None:
+        self._queries = queries
+        self._shapes: dict[str, _Lookup[T]] = {}
+
+    def answer(self, text: str) -> tuple[Cursor, T] | None:
+        """Never blocks. None unless the shape is known and its view is following its topic."""
+        if not (match := _LOOKUP.fullmatch(text)) or not (known := self._shapes.get(match[1])):
+            return None
+        if known.view.error or (key := known.read_key(match[2])) is None:
+            return None
+        rows = [known.selector.project(change.row) for change in known.view.get((key,))]
+        return Listed(self._queries.pull_id(), known.columns, rows), known.note
+
+    def remember(self, text: str, select: tree.Select, pull: Pull, note: T) -> None:
+        source = pull.selection.source
+        match = len(text) <= _MAX_TEXT and _LOOKUP.fullmatch(text)
+        if not match or source.kind != "TABLE" or not pull.keys or len(source.key_fields) != 1:
+            return
+        read_key = _KEY_READERS.get(source.key_fields[0].type)
+        if not read_key or not _compares_a_column_to_a_literal(select.where):
+            return
+        if len(self._shapes) >= _MAX_SHAPES:
+            self._shapes.clear()
+        selector = selector_for(pull.selection, self._queries.functions)
+        view = self._queries.view(source)
+        self._shapes[match[1]] = _Lookup(view, selector, pull.columns, read_key, note)
+
+    def forget(self) -> None:
+        self._shapes = {}
+
+
+def _compares_a_column_to_a_literal(where: tree.Expression | None) -> bool:
+    match where:
+        case tree.Comparison(operator="=", left=tree.ColumnRef(), right=tree.Constant()):
+            return True
+    return False
+
+
+def _string_key(literal: str) -> str | None:
+    return literal[1:-1] if literal[0] == "'" else None
+
+
+def _integer_key(literal: str) -> int | None:
+    key = _bigint_key(literal)
+    return key if key is not None and abs(key) < 1 << 31 else None
+
+
+def _bigint_key(literal: str) -> int | None:
+    return None if literal[0] == "'" else int(literal)
+
+
+_KEY_READERS: dict[SqlType, Callable[[str], Any]] = {
+    STRING: _string_key,
+    INTEGER: _integer_key,
+    BIGINT: _bigint_key,
+}

@@ -1,0 +1,43 @@
+"""Pull queries: by key or by scan on a table's view, and up to the present end of a stream."""
+
+import time
+from collections.abc import Generator, Iterable, Iterator
+
+from tailrace.errors import LimitExceeded
+from tailrace.log import Log, partitions_of
+from tailrace.query.changes import Change, ChangeDecoder
+from tailrace.query.cursor import Scan
+from tailrace.query.follower import Reader, existing_topic, reached
+from tailrace.query.selector import Selector
+from tailrace.schema import Row
+
+
+class StreamScan(Scan):
+    completed_message = "Query Completed"
+    limit_message = "Limit Reached"
+
+
+def stream_history(log: Log, decoder: ChangeDecoder) -> Iterator[list[Change]]:
+    """Everything that the stream holds when the first batch is asked for."""
+    topic = existing_topic(log, decoder.source.topic)
+    ends = log.ends(partitions_of(topic))
+    reader = Reader(log, [topic], log.starts(ends))
+    try:
+        while not reached(reader.positions, ends):
+            records = reader.poll().records()
+            yield decoder.decode([r for r in records if r.offset < ends.get(r[:2], 0)])
+    finally:
+        reader.close()
+
+
+def selected(
+    batches: Iterable[list[Change]], selector: Selector, timeout: float
+) -> Generator[list[Row], None, None]:
+    deadline = time.monotonic() + timeout
+    for changes in batches:
+        if time.monotonic() > deadline:
+            raise LimitExceeded(
+                f"the pull query ran for more than {timeout:g} s",
+                hint="narrow it, or raise ksql.query.pull.timeout.seconds",
+            )
+        yield selector.rows(changes)

@@ -1,0 +1,83 @@
+"""The latest record of each key of a table, in RocksDB, with the offsets that it has reached."""
+
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+from rocksdict import Options, Rdict, WriteBatch
+
+from tailrace.errors import UnknownVersion
+
+VERSION = 1
+_WRITE_BUFFER_BYTES = 16 * 1024 * 1024
+# Row keys start with a partition number, which is never this large.
+_PROGRESS_KEY = b"\xff\xff\xff\xff"
+
+
+class Progress(msgspec.Struct):
+    definition: bytes
+    """What the rows were read from and how. Any other definition starts again."""
+    offsets: dict[int, int] = {}
+    stream_time: int = 0
+    version: int = VERSION
+
+
+class TableStore:
+    """Safe to share between threads. The topic is the truth, so writes need no sync."""
+
+    def __init__(self, path: Path, definition: bytes) -> None:
+        self._path = path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._db = self._open()
+        self.progress = self._stored_progress() or Progress(definition)
+        if self.progress.definition != definition:
+            self._db.close()
+            shutil.rmtree(path)
+            self._db = self._open()
+            self.progress = Progress(definition)
+
+    def get(self, key: bytes) -> bytes | None:
+        value: bytes | None = self._db.get(key)
+        return value
+
+    def scan(self, start: bytes = b"", stop: bytes | None = None) -> Iterator[tuple[bytes, bytes]]:
+        """The entries from `start` up to `stop`, as they are at the time of this call."""
+        stop = stop or _PROGRESS_KEY
+        entries = self._db.iter()
+        entries.seek(start)
+
+        def walk() -> Iterator[tuple[bytes, bytes]]:
+            while entries.valid() and (key := entries.key()) < stop:
+                yield key, entries.value()
+                entries.next()
+
+        return walk()
+
+    def write(self, entries: Iterable[tuple[bytes, bytes | None]], progress: Progress) -> None:
+        batch = WriteBatch(raw_mode=True)
+        for key, value in entries:
+            if value is None:
+                batch.delete(key)
+            else:
+                batch.put(key, value)
+        batch.put(_PROGRESS_KEY, msgspec.msgpack.encode(progress))
+        self._db.write(batch)
+        self.progress = progress
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _open(self) -> Rdict:
+        options = Options(raw_mode=True)
+        options.create_if_missing(True)
+        options.set_write_buffer_size(_WRITE_BUFFER_BYTES)
+        options.set_keep_log_file_num(1)
+        return Rdict(str(self._path), options)
+
+    def _stored_progress(self) -> Progress | None:
+        if (data := self._db.get(_PROGRESS_KEY)) is None:
+            return None
+        if (version := msgspec.msgpack.decode(data).get("version")) != VERSION:
+            raise UnknownVersion(f"the table in {self._path}", version, VERSION)
+        return msgspec.msgpack.decode(data, type=Progress)

@@ -1,0 +1,162 @@
+"""A table's current rows, kept from its topic so that a lookup by key reads one entry."""
+
+import time
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from threading import Condition, local
+
+import msgspec
+
+from tailrace.errors import BadRecord, LimitExceeded, Unavailable
+from tailrace.formats import Registry, features
+from tailrace.log import Batch, Log, Partition, Record, partition_for, partitions_of
+from tailrace.query.changes import Change, ChangeDecoder
+from tailrace.query.follower import BATCH_RECORDS, Follower, Reader, existing_topic, reached
+from tailrace.query.table_store import Progress, TableStore
+from tailrace.runtime import values
+from tailrace.schema import Row, Source
+
+_SWEEP_SECONDS = 60
+_DAY_MS = 24 * 60 * 60 * 1000
+
+_encode_record = msgspec.msgpack.Encoder().encode
+_decode_record = msgspec.msgpack.Decoder(Record).decode
+
+
+class TableView:
+    """Entries are in the order of ksqlDB's own scans: by partition, key and window."""
+
+    def __init__(self, source: Source, log: Log, registry: Registry, path: Path) -> None:
+        self.source = source
+        self.error: Exception | None = None
+        """Why it has stopped following its topic."""
+        self.loaded = False
+        """Whether it has caught up since it was opened."""
+        self._log = log
+        self._registry = registry
+        self._decoders = local()
+        self._keys_have_schema = features(source.key_format.name).infers
+        self._retention_ms = _retention(source)
+        self._progressed = Condition()
+        self._topic = topic = existing_topic(log, source.topic)
+        self._store = TableStore(path, msgspec.json.encode((source, topic.identity)))
+        offsets = {Partition(topic.name, n): at for n, at in self._store.progress.offsets.items()}
+        self.positions = offsets
+        reader = Reader(log, [topic], offsets)
+        self._follower = Follower(f"view {source.name}", reader, self._follow, self._end)
+        self._follower.start()
+
+    def catch_up(self, timeout: float) -> None:
+        """Waits until it holds everything that was committed before this call."""
+        ends = self._log.ends(partitions_of(self._topic))
+        with self._progressed:
+            if not self._progressed.wait_for(
+                lambda: self.error or reached(self.positions, ends), timeout
+            ):
+                raise LimitExceeded(
+                    f"{self.source.name} did not load within {timeout:g} s",
+                    hint="it goes on loading, so run the query again",
+                )
+        if self.error:
+            raise self.error
+        self.loaded = True
+
+    def get(self, key: Row) -> list[Change]:
+        """The key's row, or its rows in every window."""
+        try:
+            prefix = self._prefix(key)
+        except BadRecord:
+            return []
+        if self.source.window:
+            return self._changes(self._store.scan(prefix, values.after_prefix(prefix)))
+        data = self._store.get(prefix)
+        return self._changes([(prefix, data)]) if data else []
+
+    def snapshot(self) -> tuple[dict[Partition, int], Iterator[list[Change]]]:
+        """All its rows in batches, and the offsets from which later changes follow."""
+        with self._progressed:
+            positions, entries = self.positions, self._store.scan()
+        batches = iter(lambda: list(islice(entries, BATCH_RECORDS)), [])
+        return positions, map(self._changes, batches)
+
+    def close(self) -> None:
+        self._follower.stop()
+        self._follower.join()
+        self._store.close()
+
+    @property
+    def _decoder(self) -> ChangeDecoder:
+        try:
+            decoder: ChangeDecoder = self._decoders.decoder
+        except AttributeError:
+            decoder = self._decoders.decoder = ChangeDecoder(self.source, self._registry)
+        return decoder
+
+    def _prefix(self, key: Row) -> bytes:
+        # Equal keys can be spelled in several ways and sit in several partitions, so they are
+        # written again. Writing in a format with a schema would register one.
+        written = values.encode(key) if self._keys_have_schema else self._decoder.keys.encode(key)
+        written = written or b""
+        prefix = partition_for(written, self.source.partitions).to_bytes(4) + written
+        if self.source.window:
+            return prefix[:4] + written.replace(b"\0", b"\0\1") + b"\0\0"
+        return prefix
+
+    def _entry_key(self, key: Row) -> bytes:
+        if not self.source.window:
+            return self._prefix(key)
+        return self._prefix(key[:-2]) + values.sortable(key[-2]) + values.sortable(key[-1])
+
+    def _changes(self, entries: Iterable[tuple[bytes, bytes]]) -> list[Change]:
+        records = [_decode_record(data) for key, data in entries if not self._has_expired(key)]
+        return self._decoder.decode(records)
+
+    def _has_expired(self, entry_key: bytes) -> bool:
+        if self._retention_ms is None:
+            return False
+        is_session = self.source.window and self.source.window.kind == "SESSION"
+        bound = values.from_sortable(entry_key[-8:] if is_session else entry_key[-16:])
+        return bound <= self._store.progress.stream_time - self._retention_ms
+
+    def _follow(self, batches: Iterator[Batch]) -> None:
+        swept = time.monotonic()
+        for batch in batches:
+            if self._follower.reader.positions != self.positions:
+                self._store_batch(batch)
+                if self._retention_ms is not None and time.monotonic() - swept > _SWEEP_SECONDS:
+                    self._sweep()
+                    swept = time.monotonic()
+
+    def _store_batch(self, batch: Batch) -> None:
+        entries: dict[bytes, bytes | None] = {}
+        stream_time = self._store.progress.stream_time
+        for record in batch.records():
+            if change := self._decoder.decode_one(record):
+                stored = None if change.deleted else _encode_record(record._replace(topic=""))
+                entries[self._entry_key(change.key)] = stored
+                stream_time = max(stream_time, record.timestamp)
+        positions = self._follower.reader.positions
+        offsets = {partition.number: offset for partition, offset in positions.items()}
+        with self._progressed:
+            definition = self._store.progress.definition
+            self._store.write(entries.items(), Progress(definition, offsets, stream_time))
+            self.positions = positions
+            self._progressed.notify_all()
+
+    def _sweep(self) -> None:
+        expired = ((key, None) for key, _ in self._store.scan() if self._has_expired(key))
+        while entries := list(islice(expired, BATCH_RECORDS)):
+            self._store.write(entries, self._store.progress)
+
+    def _end(self, error: Exception | None) -> None:
+        with self._progressed:
+            self.error = error or Unavailable(f"{self.source.name} was changed or dropped")
+            self._progressed.notify_all()
+
+
+def _retention(source: Source) -> int | None:
+    """How long a query's windows can be read. A declared table keeps what its topic keeps."""
+    if not (window := source.window) or not source.derived:
+        return None
+    return window.retention_ms or _DAY_MS + (window.size_ms or 0)
