@@ -11,6 +11,9 @@ from tailrace.server.values import SpellRows, row_speller
 DELIMITED = b"application/vnd.ksqlapi.delimited.v1"
 KSQL_V1 = b"application/vnd.ksql.v1+json"
 
+_ROW = b'{"row":{"columns":%b}}'
+_DELETED_ROW = b'{"row":{"columns":%b,"tombstone":true}}'
+
 
 @lru_cache(maxsize=1024)
 def _described(columns: tuple[Column, ...]) -> tuple[bytes, bytes, SpellRows]:
@@ -110,7 +113,6 @@ class Printed(Delimited):
 
 def streamed_rows(rows: Sequence[Row], spell: SpellRows) -> list[bytes]:
     return [
-        b'{"row":{"columns":%b%b}}'
-        % (encode(values), b',"tombstone":true' * (type(row) is Tombstone))
+        (_DELETED_ROW if type(row) is Tombstone else _ROW) % encode(values)
         for row, values in zip(rows, spell(rows), strict=True)
     ]

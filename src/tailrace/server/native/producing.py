@@ -1,4 +1,4 @@
-"""Writes text messages to a topic, with keys spelled as the topic's streams and tables read them."""
+"""Writes text messages to a topic, with keys spelled as its streams and tables read them."""
 
 import struct
 from collections.abc import Callable
