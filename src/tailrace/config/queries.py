@@ -1,6 +1,7 @@
 """Settings of pull and push queries, and of the query log."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from tailrace.config.setting import setting
 
@@ -9,6 +10,11 @@ _MIB = 1024 * 1024
 
 @dataclass(frozen=True)
 class QuerySettings:
+    offset_reset: Literal["", "earliest", "latest"] = setting(
+        "ksql.streams.auto.offset.reset",
+        "",
+        "Where new queries start. Empty reads tables from the beginning and streams from the end.",
+    )
     max_push_queries: int = setting(
         "ksql.max.concurrent.push.queries",
         100,

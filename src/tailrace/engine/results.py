@@ -1,11 +1,12 @@
 """What a statement gives back."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tailrace.errors import TailraceError
-from tailrace.query.cursor import Cursor
+from tailrace.query.cursor import Cursor, Listed
+from tailrace.schema import STRING, Column
 
 Entity = dict[str, Any]
 """One item of the response of ksqlDB's `/ksql`, ready for JSON."""
@@ -23,7 +24,29 @@ class Result:
     type_names: Sequence[str] | None = None
     """In the ClickHouse dialect: each column's own type. Values are then ready for JSON, and the
     types in the cursor's columns mean nothing."""
+    format: str | None = None
+    """What a FORMAT clause named. Each row of the cursor is then one piece of bytes."""
     entity: Entity | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a ksqlDB statement other than a query says, to a program and to a person."""
+
+    type: str | None = None
+    """The entity's `@type`. None where ksqlDB answers nothing."""
+    fields: Entity = field(default_factory=dict)
+    message: str | None = None
+    headings: Sequence[str] = ()
+    rows: Iterable[Sequence[object]] = ()
+
+    def result(self, statement: str) -> Result:
+        entity = {"@type": self.type, "statementText": statement, **self.fields, "warnings": []}
+        cursor = None
+        if self.headings:
+            rows = [tuple("" if cell is None else str(cell) for cell in row) for row in self.rows]
+            cursor = Listed("", [Column(heading, STRING) for heading in self.headings], rows)
+        return Result(statement, "ksql", self.message, cursor, entity=entity if self.type else None)
 
 
 class StatementFailed(TailraceError):

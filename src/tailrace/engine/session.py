@@ -1,5 +1,6 @@
 """What a client carries from one statement to the next."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,8 @@ class Session:
     clickhouse_settings: dict[str, str] = field(default_factory=dict)
     user: str = ""
     read_only: bool = False
+    cancel: Callable[[], None] = field(default=lambda: None, repr=False, compare=False)
+    """Kills the ClickHouse statement that is running, if any. It is safe from any thread."""
 
     def require_admin(self, action: str) -> None:
         if self.read_only:

@@ -64,8 +64,10 @@ class Lookups(Generic[T]):
         view = self._queries.view(source)
         self._shapes[match[1]] = _Lookup(view, selector, pull.columns, read_key, note)
 
-    def forget(self) -> None:
-        self._shapes = {}
+    def forget(self, topic: str | None = None) -> None:
+        """Sends the next lookups on a topic, or on all, the long way: it waits for the view."""
+        shapes = self._shapes.copy().items() if topic else ()
+        self._shapes = {text: known for text, known in shapes if known.view.source.topic != topic}
 
 
 def _compares_a_column_to_a_literal(where: tree.Expression | None) -> bool:

@@ -9,7 +9,7 @@ from threading import Lock
 
 from tailrace import formats, functions
 from tailrace.config.queries import QuerySettings
-from tailrace.errors import LimitExceeded, Rejected
+from tailrace.errors import LimitExceeded, Rejected, Unavailable
 from tailrace.log import Log, partitions_of
 from tailrace.plan.transient import Pull, Push, Selection
 from tailrace.query.changes import Change, ChangeDecoder
@@ -79,7 +79,12 @@ class Queries:
     def view(self, table: Source) -> TableView:
         """The table's view, with all that was committed before this call."""
         view = self._shared.view(table)
-        view.catch_up(self._settings.pull_timeout_seconds)
+        try:
+            view.catch_up(self._settings.pull_timeout_seconds)
+        except Unavailable:
+            # With the brokers down, nothing newer can have been committed.
+            if view.error or not view.loaded:
+                raise
         return view
 
     def contents(self, source: Source) -> Iterator[list[Change]]:

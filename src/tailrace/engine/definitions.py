@@ -1,0 +1,170 @@
+"""The streaming catalog, as the command log makes it, and the persistent queries that it holds."""
+
+import logging
+from collections.abc import Callable, Mapping
+
+import msgspec
+
+from tailrace import formats, functions
+from tailrace.cluster.commands import CommandLog
+from tailrace.config import Config
+from tailrace.errors import Rejected, TailraceError
+from tailrace.log import Log
+from tailrace.plan import changes
+from tailrace.plan.catalog import Catalog
+from tailrace.plan.context import Context
+from tailrace.plan.definitions import plan_definition
+from tailrace.plan.outcome import Outcome
+from tailrace.query.offsets import offset_reset
+from tailrace.runtime.queries import Query, Start, starting_points
+from tailrace.runtime.stages import check_replaceable
+from tailrace.runtime.supervisor import Supervisor
+from tailrace.schema import Source
+from tailrace.sql.statements import Definition
+
+logger = logging.getLogger(__name__)
+
+
+class StreamingCommand(msgspec.Struct, frozen=True, tag="streaming"):
+    id: str
+    """As ksqlDB names it, such as stream/`ORDERS`/create."""
+    change: msgspec.Raw
+    starts: dict[str, tuple[Start, ...]] = {}
+    """Where each new query begins. It is fixed here, so that a slow start skips nothing."""
+
+
+class Definitions:
+    """`readers` names what else reads a source, and `changed` hears of each new catalog."""
+
+    def __init__(
+        self,
+        config: Config,
+        log: Log,
+        schemas: formats.Registry,
+        functions: functions.Registry,
+        supervisor: Supervisor,
+    ) -> None:
+        self.catalog = Catalog()
+        self.command_ids: dict[str, None] = {}
+        self.readers: Callable[[str], list[str]] = lambda name: []
+        self.changed: Callable[[Catalog], None] = lambda catalog: None
+        self._config = config
+        self._log = log
+        self._schemas = schemas
+        self._functions = functions
+        self._supervisor = supervisor
+        self._starts: dict[str, tuple[Start, ...]] = {}
+        self._running: dict[str, changes.Query] = {}
+        self._ended: list[str] = []
+        self.commands = CommandLog(log, config.node.internal("commands"), self._apply, self._settle)
+
+    def context(self, properties: Mapping[str, object]) -> Context:
+        return Context(
+            self.catalog,
+            self._log,
+            self._schemas,
+            self._functions,
+            self._config.language,
+            properties,
+        )
+
+    def define(
+        self, statement: Definition, properties: Mapping[str, object]
+    ) -> tuple[Outcome, int | None]:
+        """Runs a statement, and gives its outcome with its number in the command log."""
+        outcomes: list[Outcome] = []
+
+        def check() -> bytes | None:
+            outcomes.append(outcome := plan_definition(statement, self.context(properties)))
+            if outcome.change is None:
+                return None
+            self._refuse_breakage(outcome.change)
+            self._provide(outcome)
+            change = msgspec.Raw(changes.encode_change(outcome.change))
+            starts = self._new_starts(outcome.change, offset_reset(properties))
+            return msgspec.json.encode(StreamingCommand(outcome.command_id, change, starts))
+
+        number = self.commands.submit(check)
+        if deleted := outcomes[-1].deleted:
+            self._delete_topic(deleted)
+        return outcomes[-1], number
+
+    def _refuse_breakage(self, change: changes.Change) -> None:
+        for edit in change.edits:
+            match edit:
+                case changes.PutQuery(query) if query.id in self.catalog.queries:
+                    check_replaceable(self.catalog.queries[query.id].plan, query.plan)
+                case changes.RemoveSource(name) if views := self.readers(name):
+                    raise Rejected(
+                        f"cannot drop {name}, since {', '.join(views)} reads it",
+                        hint=f"run DROP VIEW {views[0]} first",
+                    )
+
+    def _provide(self, outcome: Outcome) -> None:
+        for topic in outcome.topics:
+            self._log.create_topic(
+                topic.name, topic.partitions, replicas=topic.replicas, config=topic.config
+            )
+        for schema in outcome.schemas:
+            formats.register_schema(schema.side, self._schemas, if_absent=schema.if_absent)
+
+    def _new_starts(
+        self, change: changes.Change, reset: str | None
+    ) -> dict[str, tuple[Start, ...]]:
+        from_beginning = reset == "earliest" if reset else None
+        return {
+            edit.query.id: starting_points(self._log, edit.query.plan, from_beginning)
+            for edit in change.edits
+            if isinstance(edit, changes.PutQuery) and edit.query.id not in self.catalog.queries
+        }
+
+    def _delete_topic(self, source: Source) -> None:
+        if self._log.topic(source.topic):
+            self._log.delete_topic(source.topic)
+        for is_key, format in ((True, source.key_format), (False, source.value_format)):
+            if formats.features(format.name).infers:
+                self._schemas.delete_subject(formats.subject_of(source.topic, is_key))
+
+    def _apply(self, number: int, data: bytes) -> None:
+        command = msgspec.json.decode(data, type=StreamingCommand)
+        before, self.catalog = (
+            self.catalog,
+            self.catalog.apply(changes.decode_change(command.change)),
+        )
+        self.command_ids[command.id] = None
+        self._starts |= command.starts
+        for query_id in before.queries.keys() - self.catalog.queries.keys():
+            del self._starts[query_id]
+            self._ended.append(query_id)
+
+    def _settle(self) -> None:
+        """Makes what runs on this node match the catalog."""
+        while self._ended:
+            self._drop(self._ended.pop())
+        for query in self.catalog.queries.values():
+            if self._running.get(query.id) != query:
+                self._run(query)
+        self.changed(self.catalog)
+
+    def _run(self, query: changes.Query) -> None:
+        was_running = query.id in self._running and not self._running[query.id].paused
+        if query.paused and was_running:
+            self._supervisor.pause(query.id)
+        else:
+            self._supervisor.run(
+                Query(
+                    id=query.id,
+                    plan=query.plan,
+                    starts=self._starts[query.id],
+                    properties=query.properties,
+                    paused=query.paused,
+                )
+            )
+        self._running[query.id] = query
+
+    def _drop(self, query_id: str) -> None:
+        self._running.pop(query_id, None)
+        try:
+            self._supervisor.drop(query_id)
+        except TailraceError as error:
+            logger.warning("%s left topics behind until the next start: %s", query_id, error)

@@ -1,0 +1,59 @@
+"""SET, UNSET, DEFINE and UNDEFINE: what a session remembers."""
+
+from tailrace.config import Config
+from tailrace.engine.results import Answer
+from tailrace.engine.session import Session
+from tailrace.errors import LimitExceeded, Rejected, did_you_mean
+from tailrace.query.offsets import RESET_PROPERTIES, offset_reset
+from tailrace.sql.statements import Define, SetProperty
+
+_MAX_ENTRIES = 1000
+# Scripts written for ksqlDB set these to tune its JVM runtime, and must still run.
+_TUNING_PREFIXES = ("ksql.", "consumer.", "producer.")
+_TUNING = (
+    "cache.max.bytes.buffering",
+    "commit.interval.ms",
+    "max.task.idle.ms",
+    "num.stream.threads",
+    "processing.guarantee",
+    "statestore.cache.max.bytes",
+)
+
+
+def effective_properties(config: Config, session: Session) -> dict[str, object]:
+    """The session's properties over the node's defaults."""
+    default = config.queries.offset_reset
+    return {**({RESET_PROPERTIES[-1]: default} if default else {}), **session.properties}
+
+
+def set_property(statement: SetProperty, config: Config, session: Session) -> Answer:
+    name, value = statement.name, statement.value
+    known = [*RESET_PROPERTIES, *config.language.session_defaults(), *_TUNING]
+    if name not in known and not name.startswith(_TUNING_PREFIXES):
+        raise Rejected(
+            f"there is no property '{name}'",
+            hint=did_you_mean(name, known),
+            position=statement.position,
+        )
+    if value is None:
+        session.properties.pop(name, None)
+        return Answer(message=f"Unset '{name}'.")
+    offset_reset({name: value})
+    _check_room(len(session.properties), "properties")
+    session.properties[name] = value
+    return Answer(message=f"Set '{name}' to '{value}'.")
+
+
+def define(statement: Define, session: Session) -> Answer:
+    for name in [n for n in session.variables if n.upper() == statement.name.upper()]:
+        del session.variables[name]
+    if statement.value is None:
+        return Answer(message=f"Undefined {statement.name}.")
+    _check_room(len(session.variables), "variables")
+    session.variables[statement.name] = statement.value
+    return Answer(message=f"Defined {statement.name}.")
+
+
+def _check_room(size: int, what: str) -> None:
+    if size >= _MAX_ENTRIES:
+        raise LimitExceeded(f"a session may hold {_MAX_ENTRIES} {what}")

@@ -1,0 +1,174 @@
+"""Runs one statement of the ksqlDB dialect."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tailrace.engine import assertions, descriptions, listings, properties
+from tailrace.engine.parts import Parts
+from tailrace.engine.query_log import QueryLog, Shape
+from tailrace.engine.results import Answer, Result
+from tailrace.engine.session import Session
+from tailrace.engine.writing import encode_insert
+from tailrace.errors import NotFound, Rejected, TailraceError, Unsupported
+from tailrace.plan.context import Context
+from tailrace.plan.inserts import plan_insert
+from tailrace.plan.transient import Pull, plan_select
+from tailrace.query.cursor import Cursor
+from tailrace.query.lookups import Lookups
+from tailrace.query.offsets import offset_reset
+from tailrace.sql import statements as st
+from tailrace.sql.anonymize import anonymize
+from tailrace.sql.parser import parse
+from tailrace.sql.script import Piece
+from tailrace.sql.tree import Select
+
+_QUERIES = (Select, st.PrintTopic)
+
+
+class Streaming:
+    def __init__(self, parts: Parts, query_log: QueryLog, lookups: Lookups[Shape]) -> None:
+        self._parts = parts
+        self._query_log = query_log
+        self._lookups = lookups
+
+    def run(self, piece: Piece, script: str, session: Session, query: bool | None = None) -> Result:
+        """`query` says whether the statement must be one, must not be one, or may be either."""
+        shape = self._query_log.shape("ksql", anonymize(piece.text, session.variables))
+        finish = self._query_log.start(piece.text, shape)
+        try:
+            with _pointing_into(script):
+                statement = parse(piece.text, session.variables, piece.origin)
+                _check_endpoint(statement, query)
+                if not isinstance(statement, _QUERIES):
+                    result = self._answer(statement, session).result(piece.text)
+                    finish(None)
+                    return result
+                cursor = self._open(statement, piece.text, session, shape)
+        except BaseException as error:
+            finish(error)
+            raise
+        cursor.on_close(finish)
+        return Result(piece.text, "ksql", cursor=cursor)
+
+    def lookup(self, text: str) -> Cursor | None:
+        if (answer := self._lookups.answer(text)) is None:
+            return None
+        cursor, shape = answer
+        self._query_log.start(text, shape)(None)
+        return cursor
+
+    def close_query(self, query_id: str, session: Session) -> None:
+        push = self._parts.queries.running().get(query_id)
+        if push is None or push.cursor is None:
+            raise NotFound(f"there is no push query {query_id}")
+        if push.user != session.user:
+            session.require_admin("end another user's query")
+        push.cursor.stop()
+
+    def _context(self, session: Session) -> Context:
+        given = properties.effective_properties(self._parts.config, session)
+        return self._parts.definitions.context(given)
+
+    def _open(
+        self, statement: Select | st.PrintTopic, text: str, session: Session, shape: Shape
+    ) -> Cursor:
+        queries = self._parts.queries
+        if isinstance(statement, st.PrintTopic):
+            if statement.topic.startswith("_tailrace"):
+                session.require_admin("print an internal topic")
+            return queries.print(statement, text, session.user)
+        names = [statement.source.name, *(join.right.name for join in statement.joins)]
+        self._know(*names)
+        context = self._context(session)
+        planned = plan_select(statement, context)
+        if not isinstance(planned, Pull):
+            return queries.push(planned, offset_reset(context.overrides), text, session.user)
+        self._lookups.remember(text, statement, planned, shape)
+        if context.catalog is not self._parts.catalog:
+            self._lookups.forget()
+        return queries.pull(planned)
+
+    def _know(self, *names: str) -> None:
+        """Looks for newer definitions if a name is unknown: another node may just have made it."""
+        if any(name not in self._parts.catalog.sources for name in names):
+            self._parts.definitions.commands.catch_up()
+
+    def _answer(self, statement: st.Statement, session: Session) -> Answer:
+        parts = self._parts
+        match statement:
+            case st.ControlQuery("TERMINATE", str(id)) if id in parts.queries.running():
+                self.close_query(id, session)
+                return Answer("terminateQuery", {"queryId": id, "wasTerminated": True}, "Ended.")
+            case _ if isinstance(statement, st.Definition):
+                return self._define(statement, session)
+            case st.InsertValues():
+                return self._insert(statement, session)
+            case st.SetProperty():
+                return properties.set_property(statement, parts.config, session)
+            case st.Define():
+                return properties.define(statement, session)
+            case st.Show():
+                return listings.show(parts, statement, session)
+            case st.DescribeSource(name, extended):
+                self._know(name)
+                source = parts.catalog.source(name, statement.position)
+                return descriptions.describe_source(parts, source, extended)
+            case st.DescribeAll(kind, extended):
+                sources = listings.sources_of_kind(parts.catalog, kind)
+                return descriptions.describe_sources(parts, sources, extended)
+            case st.DescribeFunction(name):
+                return descriptions.describe_function(parts.functions.get(name))
+            case st.Explain():
+                return descriptions.explain_statement(parts, statement, self._context(session))
+            case st.AssertTopic():
+                return assertions.assert_topic(statement, parts.log)
+            case st.AssertSchema():
+                return assertions.assert_schema(statement, parts.schemas)
+            case st.RunScript():
+                raise Unsupported("a node reads no scripts", hint="run `tailrace sql -f FILE`")
+        raise Unsupported(
+            "a running node's settings do not change",
+            hint="use SET for a session, or restart the node with --set",
+        )
+
+    def _define(self, statement: st.Definition, session: Session) -> Answer:
+        session.require_admin("change definitions")
+        given = properties.effective_properties(self._parts.config, session)
+        outcome, number = self._parts.definitions.define(statement, given)
+        if statement == st.ControlQuery("TERMINATE", None):
+            self._parts.queries.stop_pushes()
+        if outcome.warning:
+            return Answer("warning_entity", {"message": outcome.message}, outcome.message)
+        status = {"status": "SUCCESS", "message": outcome.message, "queryId": outcome.query_id}
+        fields = {
+            "commandId": outcome.command_id,
+            "commandStatus": status,
+            "commandSequenceNumber": -1 if number is None else number,
+        }
+        return Answer("currentStatus", fields, outcome.message)
+
+    def _insert(self, statement: st.InsertValues, session: Session) -> Answer:
+        session.require_admin("insert")
+        self._know(statement.target)
+        parts = self._parts
+        insert = plan_insert(statement, self._context(session))
+        key, value, timestamp = encode_insert(insert, parts.schemas, parts.functions)
+        parts.writer.write(insert.target.topic, [value], [key], [timestamp])
+        return Answer(message="Inserted 1 row.")
+
+
+def _check_endpoint(statement: st.Statement, query: bool | None) -> None:
+    if query is None or query == isinstance(statement, _QUERIES):
+        return
+    if query:
+        raise Rejected("this endpoint runs only SELECT and PRINT", hint="send the rest to /ksql")
+    raise Rejected("/ksql does not run SELECT or PRINT", hint="send it to /query or /query-stream")
+
+
+@contextmanager
+def _pointing_into(script: str) -> Iterator[None]:
+    try:
+        yield
+    except TailraceError as error:
+        error.sql = script
+        raise
