@@ -31,8 +31,8 @@ class Disk(Protocol):
 class Store:
     """The entries of one operator. None is the value of a key that is absent.
 
-    A loop that must be fast calls `load`, reads `cache`, and writes to both `cache` and `dirty`.
-    Both stay the same objects, and nothing leaves them between two commits.
+    A loop that must be fast calls `load`, reads with `cache.get`, and writes to both `cache` and
+    `dirty`. Both stay the same objects, and nothing leaves them between two commits.
     """
 
     def __init__(self, disk: Disk, number: int) -> None:
@@ -43,9 +43,13 @@ class Store:
         self._stop = bytes([number + 1])
         self._sorted_dirty: list[bytes] = []
         self._value_bytes = 0.0
+        # A store that began empty has every entry in its cache, until the first eviction.
+        self._complete = not disk.scan(self._prefix, self._stop, 1)
 
     def load(self, keys: Iterable[bytes]) -> None:
         """Brings keys into `cache` with one read."""
+        if self._complete:
+            return
         cache, prefix = self.cache, self._prefix
         missing = [key for key in keys if key not in cache]
         if not missing:
@@ -58,7 +62,7 @@ class Store:
     def get(self, key: bytes) -> Any:
         if key not in self.cache:
             self.load([key])
-        return self.cache[key]
+        return self.cache.get(key)
 
     def put(self, key: bytes, value: Any) -> None:
         """A value that was changed in place must be put again."""
@@ -72,7 +76,7 @@ class Store:
         entries: list[tuple[bytes, Any]] = []
         cursor: bytes | None = start
         while cursor is not None and len(entries) < limit:
-            page, cursor = self._page(cursor, stop, max(limit, 64))
+            page, cursor = self._page(cursor, stop, max(limit, 16))
             entries += page
         return entries[:limit]
 
@@ -124,12 +128,17 @@ class Store:
         keys = [prefix + key for key in self.dirty]
         values = [None if value is None else encode(value) for value in self.dirty.values()]
         self._weigh(values)
+        if None in values:
+            for key, value in self.dirty.items():
+                if value is None:
+                    del self.cache[key]
         self.dirty.clear()
         self._sorted_dirty.clear()
         return keys, values
 
     def evict(self, share: float) -> None:
         """Forgets the entries that were cached first."""
+        self._complete = False
         cache = self.cache
         kept = dict(islice(cache.items(), int(len(cache) * share), None))
         cache.clear()
@@ -163,7 +172,7 @@ class State:
         return sum(store.cached_bytes for store in self._stores)
 
     def take_changes(self) -> tuple[list[bytes], list[bytes | None]]:
-        """Distinct keys and their values. They must be on the disk before the state is next used."""
+        """Distinct keys and their values, which must reach the disk before the next record."""
         keys: list[bytes] = []
         values: list[bytes | None] = []
         for store in self._stores:
@@ -188,6 +197,8 @@ class MemoryDisk:
 
     def __init__(self) -> None:
         self.entries: dict[bytes, bytes] = {}
+        self.size = 0
+        """An estimate of its memory, in bytes."""
         self._sorted: list[bytes] = []
         self._unsorted: set[bytes] = set()
 
@@ -210,11 +221,15 @@ class MemoryDisk:
     def write(self, keys: Sequence[bytes], values: Sequence[bytes | None]) -> None:
         entries = self.entries
         for key, value in zip(keys, values, strict=True):
+            old = entries.pop(key, None)
+            if old is not None:
+                self.size -= _ENTRY_BYTES + len(key) + len(old)
             if value is not None:
-                if key not in entries:
-                    self._unsorted.add(key)
+                self.size += _ENTRY_BYTES + len(key) + len(value)
                 entries[key] = value
-            elif entries.pop(key, None) is not None:
+                if old is None:
+                    self._unsorted.add(key)
+            elif old is not None:
                 if key in self._unsorted:
                     self._unsorted.remove(key)
                 else:

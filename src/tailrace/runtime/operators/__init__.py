@@ -1,0 +1,1 @@
+"""The steps of a running query, one a file. They see records and state, and nothing else."""

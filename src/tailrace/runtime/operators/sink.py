@@ -1,0 +1,85 @@
+"""The ends of a query: records written for a topic, or rows handed to a client."""
+
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any
+
+from tailrace.formats import Side, open_codec
+from tailrace.formats.codec import Failures, one_by_one
+from tailrace.formats.registry.interface import Registry as Schemas
+from tailrace.formats.windowed import join_window
+from tailrace.plan import nodes
+from tailrace.runtime.operators.base import Record
+from tailrace.runtime.operators.causes import Causes, headers_of
+from tailrace.runtime.operators.timestamps import time_place, time_reader
+from tailrace.runtime.outbox import Outbox, Written
+from tailrace.runtime.shapes import key_window, width
+from tailrace.schema import Row, Source
+
+
+class TopicWriter:
+    def __init__(self, target: Source, schemas: Schemas, causes: Causes, outbox: Outbox) -> None:
+        self._target = target
+        self._causes = causes
+        self._outbox = outbox
+        self._key_width = len(target.key_fields)
+        self._key_codec = open_codec(Side.key_of(target), schemas)
+        self._value_codec = open_codec(Side.value_of(target), schemas)
+        self._read_time = time_reader(target) if target.timestamp else None
+
+    def __call__(self, records: list[Record]) -> None:
+        if not records:
+            return
+        keys, rows, own_times, causes = zip(*records, strict=True)
+        times, bad = self._times(keys, rows, own_times)
+        key_bytes, bad_keys = self._keys(keys)
+        values, bad_values = self._value_codec.encode_batch(rows)
+        written = Written(key_bytes, values, times, headers_of(causes))
+        if bad := bad_values | bad_keys | bad:
+            for index in sorted(bad):
+                self._causes.refuse(causes[index], own_times[index], bad[index].message)
+            good = [index not in bad for index in range(len(records))]
+            written = Written._make(column and list(compress(column, good)) for column in written)
+        if written.values:
+            self._outbox.written.append(written)
+
+    def _keys(self, keys: Sequence[Any]) -> tuple[list[bytes | None], Failures]:
+        count, window = self._key_width, self._target.window
+        if window is None:
+            return self._key_codec.encode_batch(keys) if count else ([None] * len(keys), {})
+        inner, bad = self._key_codec.encode_batch([key and key[:count] for key in keys])
+        session = window.kind == "SESSION"
+        pairs = zip(inner, keys, strict=True)
+        return [key and join_window(data, key[count], key[-1], session) for data, key in pairs], bad
+
+    def _times(
+        self, keys: Sequence[Any], rows: Sequence[Any], times: Sequence[int]
+    ) -> tuple[Sequence[int], Failures]:
+        if self._read_time is None:
+            return times, {}
+        in_key, place = time_place(self._target)
+        holders = keys if in_key else rows
+        read, bad = one_by_one(self._read_time, [holder and holder[place] for holder in holders])
+        # A tombstone has no column to read, so it keeps the time that it has.
+        bad = {index: error for index, error in bad.items() if holders[index] is not None}
+        return [old if new is None else new for old, new in zip(times, read, strict=True)], bad
+
+
+class RowWriter:
+    def __init__(self, output: nodes.Output, outbox: Outbox) -> None:
+        self._outbox = outbox
+        self._is_table = nodes.is_table(output.input)
+        self._positions = output.key_positions or (None,) * width(output.input)
+        self._window = key_window(output.input)
+
+    def __call__(self, records: list[Record]) -> None:
+        self._outbox.rows += [
+            (self._tombstone(key), True) if row is None else (row, False)
+            for key, row, _, _ in records
+            if row is not None or self._is_table
+        ]
+
+    def _tombstone(self, key: Row) -> Row:
+        if self._window and self._window.kind != "SESSION":
+            key = (*key, key[-1] + self._window.size_ms)
+        return tuple(None if place is None else key[place] for place in self._positions)

@@ -1,0 +1,61 @@
+"""The records of internal topics. Each packs many rows, from one task for one partition."""
+
+from collections.abc import Iterator
+from struct import Struct
+from typing import Any, NamedTuple
+
+from tailrace.errors import UnknownVersion
+from tailrace.runtime.values import decode, encode
+
+PACK_VERSION = 1
+MAX_ROWS = 4096
+MAX_BYTES = 512 * 1024
+
+_LABEL = Struct(">BHIqq?")
+_NO_ROWS = encode(((), ()))
+
+
+class Pack(NamedTuple):
+    stage: str
+    partition: int
+    data: bytes
+
+
+class Label(NamedTuple):
+    """Who sent a pack and, for a stage that merges by time, how far the sender has come."""
+
+    channel: int
+    sender: int
+    clock: int = -1
+    """No later row from this sender sorts before this time."""
+    position: int = -1
+    """Every source record before this offset has been sent."""
+    idle: bool = False
+    """The sender had nothing more to read."""
+
+
+def pack(label: Label, rows: list[Any], clocks: list[int]) -> Iterator[bytes]:
+    """One record, or as many as the size needs. `clocks` is empty or has a time for each row."""
+    body = encode((rows, clocks)) if len(rows) <= MAX_ROWS else None
+    if body is not None and (len(body) <= MAX_BYTES or len(rows) == 1):
+        yield _LABEL.pack(PACK_VERSION, *label) + body
+        return
+    half = len(rows) // 2
+    early = Label(label.channel, label.sender, clocks[half - 1] if clocks else -1)
+    yield from pack(early, rows[:half], clocks[:half])
+    yield from pack(label, rows[half:], clocks[half:])
+
+
+def read_label(data: bytes) -> Label:
+    if data[0] != PACK_VERSION:
+        raise UnknownVersion("a record of an internal topic", data[0], PACK_VERSION)
+    return Label(*_LABEL.unpack_from(data)[1:])
+
+
+def has_rows(data: bytes) -> bool:
+    return len(data) > _LABEL.size + len(_NO_ROWS)
+
+
+def read_rows(data: bytes) -> tuple[list[Any], list[int]]:
+    rows, clocks = decode(memoryview(data)[_LABEL.size :])
+    return rows, clocks

@@ -1,0 +1,70 @@
+"""Decides whether a new plan can take over the offsets and the state of a running one."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from tailrace.errors import Rejected
+from tailrace.plan import nodes
+from tailrace.plan.expressions import Expression, constant, replace_columns
+from tailrace.runtime.pruning import prune
+from tailrace.runtime.shapes import key_types
+from tailrace.schema import STRING
+
+_HINT = "only filters and projections can change in place; drop it and create it again"
+
+
+def check_replaceable(old: nodes.Plan, new: nodes.Plan) -> None:
+    before, after = _facts(prune(old.root).input), _facts(prune(new.root).input)
+    if [name for name, _ in before] != [name for name, _ in after]:
+        raise Rejected("cannot replace the query: its sources or its stages change", hint=_HINT)
+    for (name, was), (_, now) in zip(before, after, strict=True):
+        if was != now:
+            raise Rejected(f"cannot replace the query: its {name} would change", hint=_HINT)
+
+
+def _facts(step: nodes.Step) -> list[tuple[str, object]]:
+    """All that gives stored data and records in flight their meaning."""
+    facts = [fact for child in nodes.inputs(step) for fact in _facts(child)]
+    match step:
+        case nodes.Scan(source):
+            facts.append(("source", (source.name, source.kind, source.topic, source.partitions)))
+        case nodes.Rekey():
+            facts.append(("key", _traced(step.key, step.input)))
+        case nodes.Aggregate():
+            window = step.window and replace(step.window, grace_ms=None, retention_ms=None)
+            facts += [
+                ("GROUP BY", _traced(step.key, step.input)),
+                ("window", window),
+                ("aggregate functions", (step.calls, step.carried, _columns(step.input))),
+            ]
+        case nodes.Join() | nodes.ForeignKeyJoin():
+            within = step.within if isinstance(step, nodes.Join) else None
+            facts += [
+                ("join", (type(step), step.kind, within)),
+                ("joined columns", (_columns(step.left), _columns(step.right))),
+            ]
+    return facts
+
+
+def _columns(step: nodes.Step) -> list[Expression]:
+    """Each column as an expression over names, which stay the same when a source gains columns."""
+    match step:
+        case nodes.Scan(source):
+            pseudo = ("ROWTIME", "ROWPARTITION", "ROWOFFSET", "WINDOWSTART", "WINDOWEND")
+            names = (*(str(column) for column in source.columns), *pseudo)
+            return [constant(f"{source.name}.{name}", STRING) for name in names]
+        case nodes.Project():
+            return _traced(step.columns, step.input)
+        case nodes.Rekey(input, added) | nodes.FlatMap(input, added):
+            return _columns(input) + _traced(added, input)
+        case nodes.Join():
+            keys = [constant(f"key {place}", STRING) for place in range(len(key_types(step)))]
+            return _columns(step.left) + _columns(step.right) + keys
+        case _:
+            return [column for child in nodes.inputs(step) for column in _columns(child)]
+
+
+def _traced(expressions: Iterable[Expression], step: nodes.Step) -> list[Expression]:
+    columns = _columns(step)
+    return [replace_columns(each, lambda column: columns[column.index]) for each in expressions]
