@@ -1,10 +1,16 @@
-"""Bytes to rows and back."""
+"""Bytes to rows and back.
+
+`open_codec` gives the `Codec` for one `Side` of a topic. Before that, a statement's format is
+built by `make_format`, and its columns are found by `infer_fields` and vetted by `check_columns`
+and `check_schema`.
+"""
 
 from tailrace.formats.codec import Codec, Failures, Side
-from tailrace.formats.opening import open_codec
+from tailrace.formats.opening import open_codec, open_registry
 from tailrace.formats.properties import check_columns, features, make_format
 from tailrace.formats.registry.interface import Registry, Schema, split_frame, subject_of
 from tailrace.formats.registry.memory import MemoryRegistry
+from tailrace.formats.subjects import check_schema, infer_fields, register_schema
 from tailrace.formats.windowed import join_window, split_window
 
 __all__ = [
@@ -15,10 +21,14 @@ __all__ = [
     "Schema",
     "Side",
     "check_columns",
+    "check_schema",
     "features",
+    "infer_fields",
     "join_window",
     "make_format",
     "open_codec",
+    "open_registry",
+    "register_schema",
     "split_frame",
     "split_window",
     "subject_of",

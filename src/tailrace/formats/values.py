@@ -10,9 +10,6 @@ from typing import Any
 from tailrace.formats.codec import Convert, Misfit
 from tailrace.schema import ArrayType, DecimalType, MapType, Primitive, SqlType, StructType
 
-MAX_DEPTH = 64
-"""How deeply the types of a schema may nest."""
-
 DEFAULT_PRECISION = 64
 MAX_PRECISION = 1000
 MILLIS_PER_DAY = 86_400_000
@@ -133,7 +130,8 @@ def _parser(wanted: Primitive | DecimalType) -> Callable[[str], Any]:
         return lambda text: fit(Decimal(text))
     if allowed := RANGES.get(wanted.name):
         return lambda text: _integer(text, allowed)
-    return {"BOOLEAN": _boolean, "DOUBLE": _double, "BYTES": _base64, "STRING": str}[wanted.name]
+    parsers: dict[str, Convert] = {"BOOLEAN": _boolean, "DOUBLE": _double, "BYTES": _base64}
+    return parsers.get(wanted.name, str)
 
 
 def _integer(text: str, allowed: range) -> int:
@@ -158,7 +156,7 @@ def _base64(text: str) -> bytes:
 
 
 def spelling_of(name: str, offered: Iterable[str]) -> str | None:
-    """Which of the offered names a column reads: its own, or else one that it is the capitals of."""
+    """Which offered name a column reads: its own, or else one that it is the capitals of."""
     found = None
     for candidate in offered:
         if candidate == name:

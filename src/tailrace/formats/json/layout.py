@@ -103,7 +103,7 @@ class Layout:
                 return Decimal, decimal_fitter(self._type)
             case ArrayType():
                 item, finish = self._inner[0]._compile_nullable()
-                return _generic(list, item), finish and (lambda items: list(map(finish, items)))
+                return _generic(list, item), finish and (lambda items: [finish(i) for i in items])
             case MapType():
                 item, finish = self._inner[0]._compile_nullable()
                 return _generic(dict, str, item), finish and (

@@ -119,11 +119,22 @@ def _array(wanted: SqlType, fit_item: Convert) -> Convert:
 
 def _map(wanted: SqlType, fit_value: Convert) -> Convert:
     def fit(value: Any) -> dict[str, Any]:
+        if isinstance(value, list) and all(map(_is_entry, value)):
+            value = {entry["key"]: entry.get("value") for entry in value}
         if not isinstance(value, dict):
             raise misfit(value, wanted)
         return {key: fit_value(item) for key, item in value.items()}
 
     return fit
+
+
+def _is_entry(item: Any) -> bool:
+    """Kafka Connect writes a map as an array of these, if its keys may be null."""
+    return (
+        isinstance(item, dict)
+        and isinstance(item.get("key"), str)
+        and item.keys() <= {"key", "value"}
+    )
 
 
 def _struct(wanted: StructType) -> Convert:

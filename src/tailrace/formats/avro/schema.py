@@ -1,0 +1,184 @@
+"""Reads an Avro schema into a tree, and gives the SQL type that it stands for."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tailrace import schema as sql
+from tailrace.errors import Rejected
+from tailrace.formats.json.text import loads
+from tailrace.formats.registry.interface import Registry, Schema
+from tailrace.formats.schemas import Walk, with_references
+from tailrace.formats.values import declared_decimal
+
+NO_DEFAULT: Any = object()
+
+_SCALARS: dict[str, sql.SqlType] = {
+    "boolean": sql.BOOLEAN,
+    "int": sql.INTEGER,
+    "long": sql.BIGINT,
+    "float": sql.DOUBLE,
+    "double": sql.DOUBLE,
+    "string": sql.STRING,
+    "enum": sql.STRING,
+    "bytes": sql.BYTES,
+    "fixed": sql.BYTES,
+}
+_LOGICAL: dict[tuple[str, str], sql.SqlType] = {
+    ("int", "date"): sql.DATE,
+    ("int", "time-millis"): sql.TIME,
+    ("long", "timestamp-millis"): sql.TIMESTAMP,
+}
+_FINE_TIMES: dict[str, tuple[sql.SqlType, int]] = {
+    "time-micros": (sql.TIME, 1000),
+    "timestamp-micros": (sql.TIMESTAMP, 1000),
+    "timestamp-nanos": (sql.TIMESTAMP, 1_000_000),
+    "local-timestamp-micros": (sql.TIMESTAMP, 1000),
+    "local-timestamp-nanos": (sql.TIMESTAMP, 1_000_000),
+}
+
+
+@dataclass(eq=False)
+class Member:
+    name: str
+    node: "Node"
+    default: Any = NO_DEFAULT
+    aliases: tuple[str, ...] = ()
+
+
+@dataclass(eq=False)
+class Node:
+    kind: str
+    name: str = ""
+    """The full name of a record, an enum or a fixed."""
+    scalar: sql.SqlType | None = None
+    logical: str = ""
+    size: int = 0
+    symbols: tuple[str, ...] = ()
+    children: list["Node"] = field(default_factory=list)
+    """The branches of a union, or the one type in an array or a map."""
+    members: list[Member] = field(default_factory=list)
+    marked_as_entry: bool = False
+    takes_no_bytes: bool = False
+
+    @property
+    def label(self) -> str:
+        """Also the name of its field, in the STRUCT that a union becomes."""
+        return self.name.rpartition(".")[2] or self.kind
+
+    @property
+    def branches(self) -> list["Node"]:
+        """What a value other than null may be."""
+        options = self.children if self.kind == "union" else [self]
+        return [option for option in options if option.kind != "null"]
+
+    @property
+    def holds_entries(self) -> bool:
+        """Whether it is an array of keys and values, which is how ksqlDB writes a MAP."""
+        members = self.children[0].members if self.kind == "array" else []
+        return [member.name for member in members] == ["key", "value"]
+
+    def ticks_per_milli(self, column: sql.SqlType) -> int | None:
+        """For a time finer than milliseconds, against a column of that kind of time."""
+        kind, ticks = _FINE_TIMES.get(self.logical, (None, None))
+        return ticks if self.kind == "long" and kind == column else None
+
+
+def parse(schema: Schema, registry: Registry) -> Node:
+    parser = _Parser()
+    try:
+        return [parser.node(loads(part.text), "") for _, part in with_references(schema, registry)][
+            -1
+        ]
+    except KeyError as error:
+        raise Rejected(f"the Avro schema is invalid: it lacks {error}") from None
+    except (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise Rejected(f"the Avro schema is invalid: {error}") from None
+
+
+def message_type(root: Node, full_name: str | None = None) -> sql.SqlType:
+    return _sql_type(root, Walk())
+
+
+class _Parser:
+    def __init__(self) -> None:
+        self._named: dict[str, Node] = {}
+        self._walk = Walk()
+
+    def node(self, spec: Any, namespace: str) -> Node:
+        with self._walk.into():
+            if isinstance(spec, list):
+                return Node("union", children=[self.node(branch, namespace) for branch in spec])
+            return self._object({"type": spec} if isinstance(spec, str) else spec, namespace)
+
+    def _object(self, spec: dict[str, Any], namespace: str) -> Node:
+        match kind := spec["type"]:
+            case dict() | list():
+                return self.node(kind, namespace)
+            case "null":
+                return Node(kind, takes_no_bytes=True)
+            case "array" | "map":
+                inner = spec["items" if kind == "array" else "values"]
+                return Node(kind, children=[self.node(inner, namespace)])
+            case "record" | "error":
+                return self._record(spec, self._define(Node("record"), spec, namespace))
+            case "enum" | "fixed":
+                return self._define(_scalar(spec), spec, namespace)
+            case _ if kind in _SCALARS:
+                return _scalar(spec)
+        if known := self._named.get(f"{namespace}.{kind}") or self._named.get(kind):
+            return known
+        raise ValueError(f"the type {kind} is not defined")
+
+    def _define(self, node: Node, spec: dict[str, Any], namespace: str) -> Node:
+        name, namespace = spec["name"], spec.get("namespace", namespace)
+        node.name = name if "." in name or not namespace else f"{namespace}.{name}"
+        self._named[node.name] = node
+        return node
+
+    def _record(self, spec: dict[str, Any], record: Node) -> Node:
+        for member in spec["fields"]:
+            node = self.node(member["type"], record.name.rpartition(".")[0])
+            default, aliases = member.get("default", NO_DEFAULT), tuple(member.get("aliases", ()))
+            record.members.append(Member(str(member["name"]), node, default, aliases))
+        record.takes_no_bytes = all(member.node.takes_no_bytes for member in record.members)
+        record.marked_as_entry = "MapEntry" in (spec.get("connect.internal.type"), record.label)
+        return record
+
+
+def _scalar(spec: dict[str, Any]) -> Node:
+    kind, logical = spec["type"], str(spec.get("logicalType", ""))
+    node = Node(kind, scalar=_LOGICAL.get((kind, logical), _SCALARS[kind]), logical=logical)
+    if kind == "enum":
+        node.symbols = tuple(map(str, spec["symbols"]))
+    if kind == "fixed":
+        node.size = max(0, int(spec["size"]))
+        node.takes_no_bytes = node.size == 0
+    if logical == "decimal" and node.scalar == sql.BYTES:
+        node.scalar = declared_decimal(spec.get("precision"), spec.get("scale"))
+    return node
+
+
+def _sql_type(node: Node, walk: Walk) -> sql.SqlType:
+    if node.scalar:
+        return node.scalar
+    if node.kind == "union" and len(node.branches) == 1:
+        return _sql_type(node.branches[0], walk)
+    with walk.into(node.name):
+        match node.kind:
+            case "record":
+                return _struct([(member.name, member.node) for member in node.members], walk)
+            case "union":
+                return _struct([(branch.label, branch) for branch in node.branches], walk)
+            case "map":
+                return sql.MapType(sql.STRING, _sql_type(node.children[0], walk))
+            case "array" if node.holds_entries and node.children[0].marked_as_entry:
+                return sql.MapType(*(_sql_type(m.node, walk) for m in node.children[0].members))
+            case "array":
+                return sql.ArrayType(_sql_type(node.children[0], walk))
+    return sql.STRING  # Only ever NULL, which any type can hold.
+
+
+def _struct(members: list[tuple[str, Node]], walk: Walk) -> sql.StructType:
+    return sql.StructType(
+        tuple(sql.Field(name, _sql_type(node, walk)) for name, node in members if node.branches)
+    )

@@ -1,0 +1,32 @@
+"""The PROTOBUF_NOSR format: unframed messages whose field numbers are the columns' positions."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tailrace.formats.codec import Codec, Side
+from tailrace.formats.protobuf.describe import describe
+from tailrace.formats.protobuf.reader import message_reader
+from tailrace.formats.protobuf.schema import load
+from tailrace.formats.protobuf.writer import message_writer
+from tailrace.schema import Row
+
+
+class UnframedProtobufCodec(Codec):
+    def __init__(self, side: Side, columns: Sequence[int] | None = None) -> None:
+        super().__init__(side, columns)
+        file = load([("", describe(side))])
+        _, message = file.find(None)
+        self._reader = message_reader(file, message, side.fields)
+        self._writer = message_writer(file, message, side.fields)
+
+    def _read(self, data: bytes) -> Row:
+        return self._reader(data)
+
+    def _write(self, row: Row) -> bytes:
+        return self._writer(row)
+
+    def _read_many(self, messages: Iterator[Any]) -> Iterator[Row]:
+        return self._narrowed(map(self._reader, messages))
+
+    def _write_many(self, rows: Iterator[Any]) -> Iterator[bytes]:
+        return map(self._writer, rows)

@@ -1,0 +1,168 @@
+"""Reads Protobuf messages into rows."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import repeat
+from operator import attrgetter
+from typing import Any
+
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import DecodeError
+from google.protobuf.message_factory import GetMessageClass
+
+from tailrace.formats.codec import Convert, Misfit, Side, each
+from tailrace.formats.protobuf.schema import (
+    Indexes,
+    ProtoFile,
+    is_entry,
+    is_wrapper,
+    oneofs,
+    scalar_type,
+)
+from tailrace.formats.registry.interface import FRAME_SIZE
+from tailrace.formats.schemas import Reader, clash, coercion, then, unchanged
+from tailrace.formats.values import RANGES, misfit, refuse, spelling_of
+from tailrace.schema import STRING, ArrayType, Field, MapType, Row, SqlType, StructType
+
+_FIRST_MESSAGE = b"\0"
+
+
+def reader(file: ProtoFile, side: Side) -> Reader:
+    """Reads framed records, which say which of the file's messages they hold."""
+    readers: dict[Indexes, Reader] = {}
+    first = message_reader(file, file.find(None)[1], side.fields, FRAME_SIZE + 1)
+
+    def read(data: bytes) -> Row:
+        if data.startswith(_FIRST_MESSAGE, FRAME_SIZE):
+            return first(data)
+        indexes, start = split_indexes(data)
+        if indexes not in readers:
+            if indexes not in file.messages:
+                raise Misfit(f"its schema has no message at {list(indexes)}")
+            readers[indexes] = message_reader(file, file.messages[indexes], side.fields)
+        return readers[indexes](data[start:])
+
+    return read
+
+
+def message_reader(
+    file: ProtoFile, message: Any, fields: Sequence[Field], start: int = 0
+) -> Reader:
+    parse = GetMessageClass(message).FromString
+    to_row = _row(file, message, fields)
+
+    def read(data: bytes) -> Row:
+        try:
+            return to_row(parse(data[start:]))
+        except DecodeError:
+            raise Misfit(f"it is not a valid {message.name} message") from None
+
+    return read
+
+
+def split_indexes(data: bytes) -> tuple[Indexes, int]:
+    """Which message a framed record holds, and where it starts."""
+    numbers: list[int] = []
+    number = shift = 0
+    for at, byte in enumerate(data[FRAME_SIZE : FRAME_SIZE + 256], FRAME_SIZE + 1):
+        number |= (byte & 127) << shift
+        shift += 7
+        if byte < 128:
+            numbers.append(number >> 1)
+            number = shift = 0
+            if len(numbers) > numbers[0]:
+                return tuple(numbers[1:]) or (0,), at
+    raise Misfit("it does not say which message it holds")
+
+
+def _row(file: ProtoFile, message: Any, fields: Sequence[Field]) -> Callable[[Any], Row]:
+    """A member of a oneof may be read by its own name, as well as through the oneof's STRUCT."""
+    members, groups = dict(message.fields_by_name), oneofs(message)
+    getters: list[Convert] = []
+    plain: list[str] = []
+    for field in fields:
+        name = spelling_of(field.name, [*members, *groups]) or ""
+        if name in members:
+            getter = _getter(file, members[name], field.type)
+            plain += [name] if getter is None else []
+            getters.append(getter or attrgetter(name))
+        else:
+            getters.append(_oneof(file, groups[name], field.type) if name else lambda _: None)
+    if len(plain) == len(fields) > 1:
+        return attrgetter(*plain)
+    names = [field.name for field in fields]
+    return lambda value: each(names, getters, repeat(value))
+
+
+def _oneof(file: ProtoFile, oneof: Any, wanted: SqlType) -> Convert:
+    if not isinstance(wanted, StructType):
+        return refuse(clash("a oneof", wanted).reason)
+    convert, name = _struct(file, oneof.containing_type, wanted), oneof.name
+    return lambda message: convert(message) if message.WhichOneof(name) else None
+
+
+def _getter(file: ProtoFile, field: Any, wanted: SqlType) -> Convert | None:
+    """Takes a field from its message. None if the attribute is already the value."""
+    try:
+        convert = (_repeated if field.is_repeated else _single)(file, field, wanted)
+    except Misfit as mismatch:
+        convert = refuse(mismatch.reason)
+    name = field.name
+    get = then(attrgetter(name), convert) or unchanged
+    if field.has_presence and not field.has_default_value:
+        return lambda message: get(message) if message.HasField(name) else None
+    return convert and get
+
+
+def _repeated(file: ProtoFile, field: Any, wanted: SqlType) -> Convert:
+    entry = field.message_type
+    if isinstance(wanted, MapType) and is_entry(entry):
+        if not entry.GetOptions().map_entry:
+            pair = _row(file, entry, (Field("key", STRING), Field("value", wanted.value)))
+            return lambda entries: dict(map(pair, entries))
+        key = _single(file, entry.fields[0], STRING) or unchanged
+        value = _single(file, entry.fields[1], wanted.value) or unchanged
+        # A map's own order changes from run to run.
+        return lambda pairs: {key(name): value(pairs[name]) for name in sorted(pairs)}
+    if not isinstance(wanted, ArrayType) or (entry and entry.GetOptions().map_entry):
+        raise clash("a map" if is_entry(entry) else "a repeated field", wanted)
+    convert = _single(file, field, wanted.item)
+    return (lambda items: list(map(convert, items))) if convert else list
+
+
+def _single(file: ProtoFile, field: Any, wanted: SqlType) -> Convert | None:
+    message = field.message_type
+    if message is None:
+        return then(_scalar(field), coercion(scalar_type(field), wanted))
+    if isinstance(wanted, StructType):
+        return _struct(file, message, wanted)
+    if is_wrapper(message):
+        return then(attrgetter("value"), _single(file, message.fields[0], wanted))
+    if special := file.known(field):
+        return then(special.read, coercion(special.type, wanted))
+    raise clash(f"the message {message.name}", wanted)
+
+
+def _struct(file: ProtoFile, message: Any, wanted: StructType) -> Convert:
+    names = [field.name for field in wanted.fields]
+    to_row = _row(file, message, wanted.fields)
+    return lambda value: dict(zip(names, to_row(value), strict=True))
+
+
+def _scalar(field: Any) -> Convert | None:
+    if field.enum_type:
+        names = {value.number: value.name for value in reversed(list(field.enum_type.values))}
+        unknown = f"UNKNOWN_ENUM_VALUE_{field.enum_type.name}_"
+        return lambda number: names.get(number) or f"{unknown}{number}"
+    if field.cpp_type == FieldDescriptor.CPPTYPE_UINT64:
+        return partial(_checked, lambda number: number in RANGES["BIGINT"], "BIGINT")
+    if field.type == FieldDescriptor.TYPE_STRING and field.has_presence:
+        # proto2 hands over bytes where the text is not UTF-8.
+        return partial(_checked, lambda text: isinstance(text, str), "STRING")
+    return None
+
+
+def _checked(fits: Callable[[Any], bool], wanted: str, value: Any) -> Any:
+    if not fits(value):
+        raise misfit(value, wanted)
+    return value

@@ -1,0 +1,191 @@
+"""Turns a registered Protobuf schema into descriptors, and gives the SQL types of its messages."""
+
+from base64 import b64decode
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message import DecodeError
+
+from tailrace import schema as sql
+from tailrace.errors import Rejected, did_you_mean
+from tailrace.formats.protobuf import known
+from tailrace.formats.protobuf.parser import Parameters, parse_file
+from tailrace.formats.registry.interface import Registry, Schema
+from tailrace.formats.schemas import Walk, with_references
+from tailrace.formats.values import declared_decimal
+
+Indexes = tuple[int, ...]
+"""The path to a message among a file's nested messages, as a framed record gives it."""
+
+_SCALARS: dict[int, sql.SqlType] = {
+    FieldDescriptor.CPPTYPE_BOOL: sql.BOOLEAN,
+    FieldDescriptor.CPPTYPE_INT32: sql.INTEGER,
+    FieldDescriptor.CPPTYPE_UINT32: sql.BIGINT,
+    FieldDescriptor.CPPTYPE_INT64: sql.BIGINT,
+    FieldDescriptor.CPPTYPE_UINT64: sql.BIGINT,
+    FieldDescriptor.CPPTYPE_FLOAT: sql.DOUBLE,
+    FieldDescriptor.CPPTYPE_DOUBLE: sql.DOUBLE,
+    FieldDescriptor.CPPTYPE_ENUM: sql.STRING,
+    FieldDescriptor.CPPTYPE_STRING: sql.STRING,
+}
+
+
+@dataclass(frozen=True)
+class ProtoFile:
+    messages: dict[Indexes, Any]
+    parameters: Parameters
+
+    def find(self, full_name: str | None) -> tuple[Indexes, Any]:
+        """The message with a name, or else the file's first."""
+        for indexes, message in self.messages.items():
+            if full_name in (None, message.full_name):
+                return indexes, message
+        names = [message.full_name for message in self.messages.values()]
+        raise Rejected(
+            f"the Protobuf schema has no message {full_name or ''}".rstrip(),
+            hint=did_you_mean(full_name or "", names),
+        )
+
+    def known(self, field: Any) -> known.Known | None:
+        """How to read and write a field whose message stands for a time or a decimal."""
+        name = field.message_type.full_name
+        if name != known.DECIMAL:
+            return known.TIMES.get(name)
+        given = self.parameters.get(field.full_name, {})
+        try:
+            return known.decimal(declared_decimal(given.get("precision"), given.get("scale")))
+        except ValueError as error:
+            raise Rejected(f"the Protobuf field {field.full_name} is invalid: {error}") from None
+
+
+def parse(schema: Schema, registry: Registry) -> ProtoFile:
+    return load(with_references(schema, registry))
+
+
+def load(parts: list[tuple[str, Schema]]) -> ProtoFile:
+    """The last of the files, given after those that it imports."""
+    pool, added = DescriptorPool(), set[str]()
+    parameters: Parameters = {}
+    try:
+        for name, part in parts:
+            file, found = _file(name or "the schema", part.text)
+            parameters |= found
+            _add(pool, file, added)
+    except (TypeError, ValueError) as error:
+        raise Rejected(f"the Protobuf schema is invalid: {error}") from None
+    top = pool.FindFileByName(file.name).message_types_by_name
+    return ProtoFile(dict(_indexed([top[m.name] for m in file.message_type], ())), parameters)
+
+
+def message_type(file: ProtoFile, full_name: str | None = None) -> sql.SqlType:
+    return _struct(file, file.find(full_name)[1], Walk())
+
+
+def scalar_type(field: Any) -> sql.SqlType:
+    return sql.BYTES if field.type == FieldDescriptor.TYPE_BYTES else _SCALARS[field.cpp_type]
+
+
+def is_wrapper(message: Any) -> bool:
+    return bool(message.file.name == known.WRAPPERS_FILE)
+
+
+def is_entry(message: Any) -> bool:
+    """A real map's entry, or the look-alike that ksqlDB and Kafka Connect write."""
+    names = [field.name for field in message.fields] if message else []
+    return names == ["key", "value"] and message.name.endswith("Entry")
+
+
+def oneofs(message: Any) -> dict[str, Any]:
+    """Each is one STRUCT column, named as ksqlDB names it. `optional` makes some that are not."""
+    return {
+        f"{oneof.name}_{index}": oneof
+        for index, oneof in enumerate(message.oneofs)
+        if not (oneof.name.startswith("_") and len(oneof.fields) == 1)
+    }
+
+
+def conflicts(new: ProtoFile, old: ProtoFile) -> list[str]:
+    now = {message.full_name: message for message in new.messages.values()}
+    first = old.find(None)[1].full_name
+    found = [] if first in now else [f"the message {first} is gone"]
+    for message in old.messages.values():
+        current = now[message.full_name].fields_by_number if message.full_name in now else {}
+        found += [
+            f"field {field.number} of {message.name} ({field.name}) has another type"
+            for field in message.fields
+            if field.number in current and _encoding(field) != _encoding(current[field.number])
+        ]
+    return found
+
+
+def _encoding(field: Any) -> object:
+    """Equal for types that can read each other's bytes."""
+    if field.message_type:
+        return field.message_type.full_name
+    groups = {
+        FieldDescriptor.TYPE_BYTES: FieldDescriptor.TYPE_STRING,
+        FieldDescriptor.TYPE_SINT32: FieldDescriptor.TYPE_SINT64,
+        FieldDescriptor.TYPE_SFIXED32: FieldDescriptor.TYPE_FIXED32,
+        FieldDescriptor.TYPE_SFIXED64: FieldDescriptor.TYPE_FIXED64,
+    }
+    for name in ("INT32", "UINT32", "UINT64", "BOOL", "ENUM"):
+        groups[getattr(FieldDescriptor, f"TYPE_{name}")] = FieldDescriptor.TYPE_INT64
+    return groups.get(field.type, field.type)
+
+
+def _file(name: str, text: str) -> tuple[Any, Parameters]:
+    try:
+        # Some clients register a descriptor in base64, which no .proto text can be.
+        file = FileDescriptorProto.FromString(b64decode(text, validate=True))
+    except (ValueError, DecodeError):
+        return parse_file(name, text)
+    file.name = name
+    return file, {}
+
+
+def _add(pool: Any, file: Any, added: set[str]) -> None:
+    if file.name in added:
+        return
+    for name in file.dependency:
+        if name not in added:
+            if (imported := known.built_in(name)) is None:
+                raise ValueError(f"it imports {name}, which is not among its references")
+            _add(pool, imported, added)
+    pool.AddSerializedFile(file.SerializeToString())
+    added.add(file.name)
+
+
+def _indexed(messages: Any, outer: Indexes) -> Iterator[tuple[Indexes, Any]]:
+    for index, message in enumerate(messages):
+        yield (*outer, index), message
+        yield from _indexed(message.nested_types, (*outer, index))
+
+
+def _struct(file: ProtoFile, message: Any, walk: Walk) -> sql.StructType:
+    def fields(members: Any) -> tuple[sql.Field, ...]:
+        return tuple(sql.Field(member.name, _field_type(file, member, walk)) for member in members)
+
+    groups = oneofs(message)
+    grouped = {member.name for oneof in groups.values() for member in oneof.fields}
+    with walk.into(message.full_name):
+        choices = [sql.Field(name, sql.StructType(fields(o.fields))) for name, o in groups.items()]
+        return sql.StructType(
+            (*choices, *fields(f for f in message.fields if f.name not in grouped))
+        )
+
+
+def _field_type(file: ProtoFile, field: Any, walk: Walk) -> sql.SqlType:
+    message = field.message_type
+    if field.is_repeated and is_entry(message):
+        with walk.into(message.full_name):
+            # SQL maps have text keys, and every kind of Protobuf key has a text.
+            return sql.MapType(sql.STRING, _field_type(file, message.fields[1], walk))
+    if message is None or is_wrapper(message):
+        item = scalar_type(message.fields[0] if message else field)
+    else:
+        item = special.type if (special := file.known(field)) else _struct(file, message, walk)
+    return sql.ArrayType(item) if field.is_repeated else item
