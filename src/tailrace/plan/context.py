@@ -40,5 +40,9 @@ class Context:
             raise Rejected(f"{key} must be true or false, not '{text}'")
         return text == "true" if text else None
 
+    @property
+    def stops_on_bad_timestamp(self) -> bool:
+        return bool(self.flag("ksql.timestamp.throw.on.invalid"))
+
     def binder(self, scope: Scope) -> Binder:
         return Binder(self.functions, scope, self.properties, self.catalog.types)

@@ -5,5 +5,7 @@ MAX_STATEMENT_LENGTH = 1 << 20
 MAX_NESTING = 50
 """Levels of expressions or types. A chain of AND, OR or arithmetic is one level."""
 MAX_TYPE_PARTS = 10_000
+MAX_COLUMNS = 2000
 MAX_JOINS = 32
+MAX_WINDOWS_PER_RECORD = 100_000
 MAX_DECIMAL_PRECISION = 1000

@@ -135,7 +135,7 @@ class Printer(ExpressionPrinter):
             f"SELECT {', '.join(map(self._item, query.items))}",
             f"FROM {self._relation(query.source)}",
             *map(self._join, query.joins),
-            self._window(query.window) if query.window else None,
+            self.window(query.window) if query.window else None,
             self._clause("WHERE", [query.where] if query.where else []),
             self._clause("GROUP BY", query.group_by),
             self._clause("PARTITION BY", query.partition_by),
@@ -159,16 +159,16 @@ class Printer(ExpressionPrinter):
 
     def _join(self, join: tree.Join) -> str:
         start = f"{_JOINS[join.kind]} JOIN {self._relation(join.right)}"
-        within = self._within(join.within) if join.within else None
+        within = self.within(join.within) if join.within else None
         return _words(start, within, f"ON {self.expression(join.on)}")
 
-    def _within(self, within: tree.Within) -> str:
+    def within(self, within: tree.Within) -> str:
         span = self.duration(within.before_ms)
         if within.before_ms != within.after_ms:
             span = f"({span}, {self.duration(within.after_ms)})"
         return _words("WITHIN", span, self._lasting("GRACE PERIOD", within.grace_ms))
 
-    def _window(self, window: tree.Window) -> str:
+    def window(self, window: tree.Window) -> str:
         options = (
             self._lasting("" if window.kind == "SESSION" else "SIZE", window.size_ms),
             self._lasting("ADVANCE BY", window.advance_ms),

@@ -343,6 +343,13 @@ def rewrite(node: N, replacement: Callable[[Node], Node | None]) -> N:
     return rewritten
 
 
+def conjuncts(condition: Expression) -> list[Expression]:
+    """The conditions that AND joins, whatever their brackets."""
+    if isinstance(condition, Logical) and condition.operator == "AND":
+        return [part for operand in condition.operands for part in conjuncts(operand)]
+    return [condition]
+
+
 def _nodes_in(value: object) -> Iterator[Node]:
     if isinstance(value, Node):
         yield value

@@ -17,7 +17,7 @@ def refuse_connectors(cursor: Cursor) -> None:
         raise Rejected(
             "Tailrace has no connectors",
             hint="to land a topic in a table, create a HaKafka table or a materialized view over "
-            "streams.<name>; to fill a topic, use `tailrace produce` or run Kafka Connect beside it",
+            "streams.<name>; to fill a topic, use `tailrace produce` or a separate Kafka Connect",
             position=cursor.peek(skip).position,
         )
 

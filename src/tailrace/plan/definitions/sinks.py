@@ -1,0 +1,172 @@
+"""Plans persistent queries: CREATE ... AS SELECT and INSERT INTO ... SELECT."""
+
+import re
+
+from msgspec.structs import replace
+
+from tailrace.errors import Rejected
+from tailrace.plan import nodes
+from tailrace.plan.changes import PutQuery, PutSource, Query
+from tailrace.plan.context import Context
+from tailrace.plan.definitions.commands import change, command_id
+from tailrace.plan.definitions.encoding import checked_schemas, format_of, timestamp_column
+from tailrace.plan.definitions.options import OF_SINKS, Options
+from tailrace.plan.definitions.replacing import already_there, check_upgrade
+from tailrace.plan.definitions.results import Result, fitted, result_of
+from tailrace.plan.definitions.topics import topic_for
+from tailrace.plan.outcome import NewTopic, Outcome
+from tailrace.schema import Format, Source
+from tailrace.sql import statements as st
+from tailrace.sql.printer import to_sql
+
+# A query's id becomes part of the names of topics, groups and directories.
+_UNSAFE = re.compile(r"[^A-Za-z0-9_]")
+_MAX_ID_LENGTH = 100
+_OWN_PREFIXES = ("CSAS_", "CTAS_", "CST_", "INSERTQUERY_", "TRANSIENT_")
+
+
+def create_as_select(statement: st.CreateAsSelect, context: Context) -> Outcome:
+    if outcome := already_there(statement, context.catalog):
+        return outcome
+    result = result_of(statement.query, statement.kind, context)
+    sink, new_topics = _sink(statement, result, context)
+    stem = f"C{sink.kind[0]}AS_{_UNSAFE.sub('_', sink.name)[:_MAX_ID_LENGTH]}"
+    replaced = _replaced_query(sink, context)
+    query_id = replaced.id if replaced else f"{stem}_{context.catalog.sequence}"
+    query = _query(query_id, statement, result, sink, context)
+    if replaced:
+        query = replace(query, paused=replaced.paused)
+    return Outcome(
+        command_id(sink.kind, sink.name, "create"),
+        f"Created query with ID {query.id}",
+        change(statement, context, PutSource(sink), PutQuery(query)),
+        query_id=query.id,
+        topics=new_topics,
+        schemas=checked_schemas(sink, context, if_absent=False),
+    )
+
+
+def insert_select(statement: st.InsertSelect, context: Context) -> Outcome:
+    target = context.catalog.source(statement.target)
+    if target.kind == "TABLE":
+        raise Rejected(f"a query can insert only into a stream, and {target.name} is a table")
+    if target.read_only:
+        raise Rejected(f"{target.name} is a read-only SOURCE STREAM")
+    if any(column.role == "headers" for column in target.columns):
+        raise Rejected(f"{target.name} has header columns, which a query cannot write")
+    if context.topics.topic(target.topic) is None:
+        raise Rejected(f"{target.name} writes the topic {target.topic}, which no longer exists")
+    query_id = _insert_id(Options(statement.properties, ["QUERY_ID"]), context)
+    result = fitted(result_of(statement.query, "STREAM", context), target)
+    # The TIMESTAMP column is for the target's readers: inserted records keep their own time.
+    query = _query(query_id, statement, result, replace(target, timestamp=None), context)
+    return Outcome(
+        command_id("stream", target.name, "create"),
+        f"Created query with ID {query.id}",
+        change(statement, context, PutQuery(query)),
+        query_id=query.id,
+    )
+
+
+def _query(
+    query_id: str,
+    statement: st.CreateAsSelect | st.InsertSelect,
+    result: Result,
+    sink: Source,
+    context: Context,
+) -> Query:
+    root = nodes.Sink(nodes.Project(result.step, tuple(i.expression for i in result.values)), sink)
+    return Query(
+        id=query_id,
+        statement=to_sql(statement),
+        plan=nodes.Plan(root=root, stop_on_bad_timestamp=context.stops_on_bad_timestamp),
+        inserts=isinstance(statement, st.InsertSelect),
+        properties={key: str(value) for key, value in context.overrides.items()},
+    )
+
+
+def _sink(
+    statement: st.CreateAsSelect, result: Result, context: Context
+) -> tuple[Source, tuple[NewTopic, ...]]:
+    options = Options(statement.properties, OF_SINKS)
+    first = result.sources[0]
+    topic = _topic_name(statement, options, result, context)
+    partitions, new_topics = topic_for(
+        topic,
+        options,
+        context,
+        is_table=statement.kind == "TABLE",
+        window=result.window,
+        like=context.topics.topic(first.topic),
+    )
+    value_format = format_of(
+        options, context, is_key=False, columns=len(result.values), inherited=first.value_format
+    )
+    sink = Source(
+        name=statement.name,
+        kind=statement.kind,
+        columns=result.columns,
+        topic=topic,
+        partitions=partitions,
+        key_format=_key_format(options, result, context),
+        value_format=value_format,
+        window=result.window,
+        timestamp=timestamp_column(options, result.columns),
+        derived=True,
+        statement=to_sql(statement),
+    )
+    return sink, new_topics
+
+
+def _topic_name(
+    statement: st.CreateAsSelect, options: Options, result: Result, context: Context
+) -> str:
+    topic = options.text("KAFKA_TOPIC")
+    if topic is None:
+        old = context.catalog.sources.get(statement.name)
+        topic = old.topic if old else context.text("ksql.output.topic.name.prefix") + statement.name
+    if any(source.topic == topic for source in result.sources):
+        raise options.error(
+            "KAFKA_TOPIC",
+            f"the query would read its own output from the topic {topic}, without end",
+            "name another topic with KAFKA_TOPIC",
+        )
+    return topic
+
+
+def _key_format(options: Options, result: Result, context: Context) -> Format:
+    inherited: Format | None = result.sources[0].key_format
+    if result.keys and inherited and inherited.name == "NONE":
+        inherited = None
+    chosen = format_of(options, context, is_key=True, columns=len(result.keys), inherited=inherited)
+    if not result.keys and "KEY_FORMAT" in options and chosen.name != "NONE":
+        raise options.error("KEY_FORMAT", "the result has no key columns, so it has no KEY_FORMAT")
+    return chosen
+
+
+def _replaced_query(sink: Source, context: Context) -> Query | None:
+    if (old := context.catalog.sources.get(sink.name)) is None:
+        return None
+    check_upgrade(old, sink)
+    writers = context.catalog.writers(sink.name)
+    if inserters := [query.id for query in writers if query.inserts]:
+        raise Rejected(
+            f"{sink.name} is also written by {', '.join(inserters)}",
+            hint="TERMINATE each of those queries first",
+        )
+    return writers[0] if writers else None
+
+
+def _insert_id(options: Options, context: Context) -> str:
+    if (given := options.text("QUERY_ID")) is None:
+        return f"INSERTQUERY_{context.catalog.sequence}"
+    query_id = given.upper()
+    if _UNSAFE.search(given) or not 0 < len(given) <= _MAX_ID_LENGTH:
+        problem = f"a query's id has at most {_MAX_ID_LENGTH} letters, digits and underscores"
+    elif query_id.startswith(_OWN_PREFIXES):
+        problem = f"ids that start with {', '.join(_OWN_PREFIXES)} are reserved"
+    elif query_id in context.catalog.queries:
+        problem = f"the query {query_id} already exists"
+    else:
+        return query_id
+    raise options.error("QUERY_ID", problem)

@@ -1,0 +1,197 @@
+"""Plans CREATE STREAM and CREATE TABLE over a topic, and ALTER."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from tailrace import formats
+from tailrace.errors import LimitExceeded, Rejected
+from tailrace.plan.changes import PutSource
+from tailrace.plan.context import Context
+from tailrace.plan.definitions.commands import change, command_id
+from tailrace.plan.definitions.encoding import checked_schemas, format_of, timestamp_column
+from tailrace.plan.definitions.options import OF_SOURCES, Options
+from tailrace.plan.definitions.replacing import already_there, check_upgrade
+from tailrace.plan.definitions.topics import topic_for
+from tailrace.plan.outcome import Outcome
+from tailrace.plan.select.frame import SYSTEM_COLUMNS
+from tailrace.schema import BYTES, STRING, ArrayType, Column, Field, KeyWindow, Source, StructType
+from tailrace.sql import statements as st
+from tailrace.sql.limits import MAX_COLUMNS
+from tailrace.sql.parser import parse_duration
+from tailrace.sql.printer import to_sql
+from tailrace.sql.types import resolve
+
+_ALL_HEADERS = ArrayType(StructType((Field("KEY", STRING), Field("VALUE", BYTES))))
+
+
+def create(statement: st.CreateSource, context: Context) -> Outcome:
+    if statement.or_replace and statement.read_only:
+        raise Rejected(f"a SOURCE {statement.kind} cannot be made by CREATE OR REPLACE")
+    if outcome := already_there(statement, context.catalog):
+        return outcome
+    options = Options(statement.properties, OF_SOURCES)
+    if (topic := options.text("KAFKA_TOPIC")) is None:
+        raise Rejected("the statement names no topic", hint="add WITH (KAFKA_TOPIC='...')")
+    window, is_table = _window(options), statement.kind == "TABLE"
+    partitions, new_topics = topic_for(topic, options, context, is_table=is_table, window=window)
+    columns = _columns(statement, topic, options, context)
+    keys, values = (sum(column.role == role for column in columns) for role in ("key", "value"))
+    source = Source(
+        name=statement.name,
+        kind=statement.kind,
+        columns=columns,
+        topic=topic,
+        partitions=partitions,
+        key_format=format_of(options, context, is_key=True, columns=keys),
+        value_format=format_of(options, context, is_key=False, columns=values),
+        window=window,
+        timestamp=timestamp_column(options, columns),
+        read_only=statement.read_only,
+        statement=to_sql(statement),
+    )
+    if old := context.catalog.sources.get(source.name):
+        if old.derived:
+            raise Rejected(f"{old.name} was made by a query", hint="replace it with AS SELECT")
+        check_upgrade(old, source)
+    return Outcome(
+        command_id(source.kind, source.name, "create"),
+        f"{source.kind.capitalize()} created",
+        change(statement, context, PutSource(source)),
+        topics=new_topics,
+        schemas=checked_schemas(source, context, if_absent=True),
+    )
+
+
+def alter(statement: st.AlterSource, context: Context) -> Outcome:
+    old = context.catalog.source(statement.name)
+    if old.kind != statement.kind:
+        raise Rejected(f"{old.name} is a {old.kind}", hint=f"use ALTER {old.kind}")
+    if old.read_only:
+        raise Rejected(f"{old.name} is read-only, and cannot be altered")
+    if old.derived:
+        raise Rejected(
+            f"{old.name} was made by a query", hint="use CREATE OR REPLACE ... AS SELECT"
+        )
+    if not old.value_format.wrapped and formats.features(old.value_format.name).wraps:
+        raise Rejected(f"the values of {old.name} are not wrapped, so they hold only one column")
+    columns = _declared(statement.added, old.kind, context, old.columns)
+    source = replace(old, columns=columns, value_format=replace(old.value_format, wrapped=True))
+    return Outcome(
+        command_id(source.kind, source.name, "alter"),
+        f"{source.kind.capitalize()} {source.name} altered.",
+        change(statement, context, PutSource(source)),
+        schemas=checked_schemas(source, context, if_absent=True),
+    )
+
+
+def _columns(
+    statement: st.CreateSource, topic: str, options: Options, context: Context
+) -> tuple[Column, ...]:
+    declared = _declared(statement.columns, statement.kind, context)
+    keys = _inferred(declared, topic, options, context, is_key=True)
+    values = _inferred(declared, topic, options, context, is_key=False)
+    columns: list[Column] = []
+    for column in (*keys, *declared, *values):
+        _check_new(column, columns)
+        columns.append(column)
+    if not columns:
+        raise Rejected(
+            f"{statement.name} has no columns",
+            hint="list them after its name; only AVRO, PROTOBUF and JSON_SR can supply their own",
+        )
+    if statement.kind == "TABLE" and all(column.role != "key" for column in columns):
+        raise Rejected(
+            "a table needs a PRIMARY KEY", hint="declare one, as in (id INT PRIMARY KEY)"
+        )
+    return tuple(columns)
+
+
+def _inferred(
+    declared: Sequence[Column], topic: str, options: Options, context: Context, *, is_key: bool
+) -> list[Column]:
+    """The columns that the registry supplies for a side that declares none."""
+    schema_id = "KEY_SCHEMA_ID" if is_key else "VALUE_SCHEMA_ID"
+    if any(column.role == ("key" if is_key else "value") for column in declared):
+        if schema_id in options:
+            raise options.error(schema_id, f"{schema_id} supplies the columns, so declare none")
+        return []
+    of = format_of(options, context, is_key=is_key, columns=1)
+    if not formats.features(of.name).infers:
+        return []
+    if (
+        is_key
+        and of.schema_id is None
+        and not context.schemas.latest(formats.subject_of(topic, True))
+    ):
+        return []
+    fields = formats.infer_fields(topic, of, context.schemas, is_key=is_key)
+    return [Column(field.name, field.type, "key" if is_key else "value") for field in fields]
+
+
+def _declared(
+    definitions: Sequence[st.ColumnDefinition],
+    kind: st.SourceKind,
+    context: Context,
+    existing: Sequence[Column] = (),
+) -> tuple[Column, ...]:
+    columns = list(existing)
+    for definition in definitions:
+        try:
+            column = _column(definition, kind, context)
+            _check_new(column, columns)
+        except Rejected as error:
+            error.position = error.position or definition.position
+            raise
+        columns.append(column)
+    return tuple(columns)
+
+
+def _column(definition: st.ColumnDefinition, kind: st.SourceKind, context: Context) -> Column:
+    name, of = definition.name, resolve(definition.type, context.catalog.types)
+    match definition.constraint:
+        case "KEY" | "PRIMARY KEY" as written:
+            wanted = "KEY" if kind == "STREAM" else "PRIMARY KEY"
+            if written != wanted:
+                raise Rejected(f"a {kind.lower()} has no {written}", hint=f"write {wanted}")
+            return Column(name, of, "key")
+        case "HEADERS" | "HEADER" as written:
+            needed = _ALL_HEADERS if written == "HEADERS" else BYTES
+            if of != needed:
+                raise Rejected(f"a {written} column is {needed}, and {name} is {of}")
+            return Column(name, of, "headers", definition.header)
+    return Column(name, of)
+
+
+def _check_new(column: Column, earlier: Sequence[Column]) -> None:
+    if len(earlier) == MAX_COLUMNS:
+        raise LimitExceeded(f"a stream or table may have at most {MAX_COLUMNS} columns")
+    if column.name in SYSTEM_COLUMNS:
+        raise Rejected(f"{column.name} is the name of a system column")
+    for other in earlier:
+        if other.name == column.name:
+            raise Rejected(f"there are two columns named {column.name}")
+        both_headers = other.role == column.role == "headers"
+        if both_headers and (
+            other.header == column.header or None in (other.header, column.header)
+        ):
+            raise Rejected(f"{other.name} and {column.name} read the same header")
+
+
+def _window(options: Options) -> KeyWindow | None:
+    kind, size = options.text("WINDOW_TYPE"), options.text("WINDOW_SIZE")
+    match kind and kind.upper(), size:
+        case None, None:
+            return None
+        case "SESSION", None:
+            return KeyWindow("SESSION")
+        case "TUMBLING" | "HOPPING" as name, str(text):
+            with options.blaming("WINDOW_SIZE"):
+                return KeyWindow(
+                    "TUMBLING" if name == "TUMBLING" else "HOPPING", parse_duration(text)
+                )
+        case "TUMBLING" | "HOPPING", None:
+            raise options.error("WINDOW_TYPE", "this window needs a WINDOW_SIZE, such as '1 HOUR'")
+        case None | "SESSION", _:
+            raise options.error("WINDOW_SIZE", "only a TUMBLING or HOPPING WINDOW_TYPE has a size")
+    raise options.error("WINDOW_TYPE", "WINDOW_TYPE is TUMBLING, HOPPING or SESSION")

@@ -1,0 +1,63 @@
+"""Decides whether a source's topic must be created, and how."""
+
+import re
+
+from tailrace.log.interface import Topic
+from tailrace.plan.context import Context
+from tailrace.plan.definitions.options import Options
+from tailrace.plan.outcome import NewTopic
+from tailrace.schema import KeyWindow
+
+MAX_PARTITIONS = 10_000
+_LEGAL_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
+
+
+def topic_for(
+    name: str,
+    options: Options,
+    context: Context,
+    *,
+    is_table: bool,
+    window: KeyWindow | None,
+    like: Topic | None = None,
+) -> tuple[int, tuple[NewTopic, ...]]:
+    """Its number of partitions, and itself if it is new. `like` gives the defaults."""
+    if not _LEGAL_NAME.fullmatch(name):
+        raise options.error(
+            "KAFKA_TOPIC",
+            f"'{name}' cannot be a topic's name",
+            "set KAFKA_TOPIC to at most 249 letters, digits, dots, dashes and underscores",
+        )
+    partitions = options.number("PARTITIONS", 1, MAX_PARTITIONS)
+    replicas = options.number("REPLICAS", -1, 2**15 - 1)
+    config = _config(options, is_table, window)
+    if existing := context.topics.topic(name):
+        if partitions not in (None, existing.partitions):
+            raise options.error(
+                "PARTITIONS",
+                f"the topic {name} exists, with {existing.partitions} partitions",
+                "leave PARTITIONS out",
+            )
+        return existing.partitions, ()
+    if like:
+        partitions, replicas = partitions or like.partitions, replicas or like.replicas
+    if partitions is None:
+        raise options.error(
+            "KAFKA_TOPIC", f"there is no topic {name}", "to create it, add PARTITIONS=1 to WITH"
+        )
+    wanted = replicas if replicas and replicas > 0 else None
+    return partitions, (NewTopic(name, partitions, wanted, config),)
+
+
+def _config(options: Options, is_table: bool, window: KeyWindow | None) -> dict[str, str]:
+    policy = ("compact,delete" if window else "compact") if is_table else "delete"
+    # ksqlDB writes the policy into the statements that it shows, and people run those again.
+    if (options.text("CLEANUP_POLICY") or policy).lower().replace(" ", "") != policy:
+        raise options.error("CLEANUP_POLICY", f"this topic's cleanup policy is always {policy}")
+    retention = options.number("RETENTION_MS", -1, 2**63 - 1)
+    if retention is not None and policy == "compact":
+        raise options.error("RETENTION_MS", "a table that is not windowed keeps every key")
+    if window and window.retention_ms and retention != -1:
+        retention = max(retention or 0, window.retention_ms)
+    kept = {} if retention is None else {"retention.ms": str(retention)}
+    return {"cleanup.policy": policy, **kept}
