@@ -9,5 +9,51 @@ from tailrace.config.setting import setting
 class StreamingSettings:
     workers: int = setting("workers", 0, "Worker processes. 0 means one a core.", minimum=0)
     commit_interval_ms: int = setting(
-        "ksql.streams.commit.interval.ms", 100, "How often a query commits.", minimum=1
+        "ksql.streams.commit.interval.ms",
+        100,
+        "The longest that a query holds results back before it commits them. SET overrides it.",
+        minimum=0,
+    )
+    buffering_bytes: int = setting(
+        "ksql.streams.cache.max.bytes.buffering",
+        10_000_000,
+        "0 makes a table emit every update. With any other value, a key's updates are merged "
+        "until the next commit. SET overrides it.",
+        minimum=0,
+    )
+    state_cache_bytes: int = setting(
+        "state.cache.bytes",
+        256 << 20,
+        "Decoded state that each worker keeps in memory, for all its queries together.",
+        minimum=0,
+    )
+    rocksdb_bytes: int = setting(
+        "state.rocksdb.bytes",
+        128 << 20,
+        "Memory for RocksDB's blocks and write buffers in each worker.",
+        minimum=8 << 20,
+    )
+    replication_factor: int = setting(
+        "ksql.streams.replication.factor",
+        0,
+        "Replicas of a query's internal topics. 0 leaves it to the brokers.",
+        minimum=0,
+    )
+    session_timeout_ms: int = setting(
+        "ksql.streams.session.timeout.ms",
+        10_000,
+        "How long a silent node keeps its share of each query before the others take it.",
+        minimum=1000,
+    )
+    max_record_bytes: int = setting(
+        "ksql.streams.producer.max.request.size",
+        1_000_000,
+        "The largest result that a query writes. A larger one becomes a dead letter.",
+        minimum=1000,
+    )
+    retry_max_ms: int = setting(
+        "ksql.query.retry.backoff.max.ms",
+        30_000,
+        "The longest wait before a failed query is tried again.",
+        minimum=1,
     )

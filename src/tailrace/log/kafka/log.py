@@ -57,7 +57,8 @@ class KafkaLog:
                 error = failure.args[0]
             finally:
                 self._admin.poll(0)
-            if kind_of(error) is not Unavailable or time.monotonic() > deadline:
+            final = kind_of(error) is not Unavailable or error.code() == KafkaError.NON_EMPTY_GROUP
+            if final or time.monotonic() > deadline:
                 hint = f"check the brokers at {self._servers}. {self._last_error[0]}".strip()
                 raise translate(error, doing, hint)
             time.sleep(0.05)

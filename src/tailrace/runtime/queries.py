@@ -1,0 +1,141 @@
+"""A persistent query as the engine hands it over, and what comes back about it."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Literal
+
+from msgspec import Struct
+
+from tailrace.config import Config
+from tailrace.config.node import NodeSettings
+from tailrace.config.streaming import StreamingSettings
+from tailrace.errors import NotFound, Rejected
+from tailrace.log import Log, Topic, partitions_of
+from tailrace.plan.nodes import Plan, scans
+
+INTERNAL_RECORD_BYTES = 8 << 20
+"""The largest record in an internal topic, which is the most that hosted Kafka commonly allows."""
+
+_OVERRIDES = {
+    "commit.interval.ms": "commit_interval_ms",
+    "cache.max.bytes.buffering": "buffering_bytes",
+    "statestore.cache.max.bytes": "buffering_bytes",
+}
+_PLAIN_ID = re.compile(r"[A-Z0-9_]{1,100}")
+
+
+class Start(Struct, frozen=True):
+    """Where a query begins in one topic. It is fixed when the query is created."""
+
+    topic: str
+    identity: str
+    offsets: tuple[int, ...]
+    """By partition. One that is left out is read from its beginning."""
+
+
+class Query(Struct, frozen=True, kw_only=True):
+    id: str
+    plan: Plan
+    starts: tuple[Start, ...] = ()
+    properties: dict[str, str] = {}
+    paused: bool = False
+
+
+QueryState = Literal["RUNNING", "PAUSED", "RESTORING", "STARTING", "ERROR"]
+_WORST_LAST: tuple[QueryState, ...] = ("PAUSED", "RUNNING", "RESTORING", "STARTING", "ERROR")
+
+
+class QueryStatus(Struct, kw_only=True):
+    """One node's share of a query. Counts are of committed work, since its workers started."""
+
+    state: QueryState = "STARTING"
+    error: str | None = None
+    """The last one, even if the query has recovered."""
+    error_time_ms: int = 0
+    failures: int = 0
+    tasks: int = 0
+    records_in: int = 0
+    records_out: int = 0
+    dead_letters: int = 0
+    lag_messages: int = 0
+    lag_seconds: float = 0.0
+    """While there is lag, the age of the last record read."""
+    commits: int = 0
+    commit_seconds: float = 0.0
+    last_commit_ms: int = 0
+    state_bytes: int = 0
+
+
+def combine(parts: Sequence[QueryStatus]) -> QueryStatus:
+    latest = max(parts, key=lambda part: part.error_time_ms)
+    return QueryStatus(
+        state=max((part.state for part in parts), key=_WORST_LAST.index),
+        error=latest.error,
+        error_time_ms=latest.error_time_ms,
+        failures=sum(part.failures for part in parts),
+        tasks=sum(part.tasks for part in parts),
+        records_in=sum(part.records_in for part in parts),
+        records_out=sum(part.records_out for part in parts),
+        dead_letters=sum(part.dead_letters for part in parts),
+        lag_messages=sum(part.lag_messages for part in parts),
+        lag_seconds=max(part.lag_seconds for part in parts),
+        commits=sum(part.commits for part in parts),
+        commit_seconds=sum(part.commit_seconds for part in parts),
+        last_commit_ms=max(part.last_commit_ms for part in parts),
+        state_bytes=sum(part.state_bytes for part in parts),
+    )
+
+
+def starting_points(log: Log, plan: Plan, from_beginning: bool | None) -> tuple[Start, ...]:
+    """With None, tables are read from the beginning and streams from the end, as in ksqlDB."""
+    sources = [scan.source for scan in scans(plan.root)]
+    tables = {source.topic for source in sources if source.kind == "TABLE"}
+    starts = []
+    for name in dict.fromkeys(source.topic for source in sources):
+        topic = source_topic(log, name)
+        whole = name in tables if from_beginning is None else from_beginning
+        # A commit's markers trail it, so the stable end could lie before committed records.
+        ends = {} if whole else log.ends(partitions_of(topic), uncommitted=True)
+        starts.append(Start(name, topic.identity, tuple(ends[p] for p in sorted(ends))))
+    return tuple(starts)
+
+
+def source_topic(log: Log, name: str) -> Topic:
+    if topic := log.topic(name):
+        return topic
+    raise NotFound(f"topic {name} does not exist", hint="create it again, or drop its readers")
+
+
+def settings_for(defaults: StreamingSettings, properties: Mapping[str, str]) -> StreamingSettings:
+    """The node's settings, with what SET changed for one query. Refuses a value it cannot use."""
+    changed = {}
+    for key, text in properties.items():
+        if field := _OVERRIDES.get(key.lower().removeprefix("ksql.streams.")):
+            if not re.fullmatch(r"[0-9]{1,18}", text.strip()):
+                raise Rejected(f"{key} must be a whole number, not {text!r}")
+            changed[field] = int(text)
+    return replace(defaults, **changed)
+
+
+def safe_name(query_id: str) -> str:
+    """The id as it stands in the names of topics and folders. It never holds a '-'."""
+    if _PLAIN_ID.fullmatch(query_id):
+        return query_id
+    digest = hashlib.sha256(query_id.encode(errors="replace")).hexdigest()[:16]
+    return f"{re.sub(r'[^A-Za-z0-9]', '_', query_id)[:80]}_h{digest}"
+
+
+def group_of(node: NodeSettings, query_id: str) -> str:
+    """The query's consumer group. Its internal topics have this name and a '-' before theirs."""
+    return node.internal(f"query-{safe_name(query_id)}")
+
+
+def create_dead_letter_topic(log: Log, config: Config) -> Topic:
+    return log.create_topic(
+        config.node.internal("dead-letters"),
+        1,
+        replicas=config.streaming.replication_factor or None,
+        config={"max.message.bytes": str(INTERNAL_RECORD_BYTES)},
+    )
