@@ -68,7 +68,6 @@ class CommandLog:
         self._consumer.assign({self._partition: 0})
 
     def start(self) -> None:
-        self.catch_up()
         self._thread.start()
 
     def catch_up(self) -> None:
@@ -105,10 +104,14 @@ class CommandLog:
                     return entry.after
         raise Unavailable("other nodes kept changing the definitions", hint="run it again")
 
-    def close(self) -> None:
+    def stop(self) -> None:
+        """Applies no more commands of other nodes."""
         self._stop.set()
         if self._thread.is_alive():
             self._thread.join()
+
+    def close(self) -> None:
+        self.stop()
         self._consumer.close()
         self._producer.close()
 

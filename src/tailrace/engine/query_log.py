@@ -55,7 +55,7 @@ class QueryLog:
         self._current = directory / "current.jsonl"
         self._previous = directory / "previous.jsonl"
         self._namespace = blake2b(namespace.encode() + b"\0", digest_size=16)
-        self._anonymize = anonymize
+        self.anonymizes = anonymize
         self._waiting: deque[Entry] = deque(maxlen=_MAX_WAITING)
         self._lock = Lock()
         self._stop = Event()
@@ -67,7 +67,7 @@ class QueryLog:
 
     def start(self, text: str, shape: Shape, plain: str | None = None) -> Finish:
         """Logs a statement's start. `plain` stands for it when anonymizing is off."""
-        shown = shape.anonymized if self._anonymize else (plain or text)[:_MAX_TEXT]
+        shown = shape.anonymized if self.anonymizes else (plain or text)[:_MAX_TEXT]
         about = self._id(text), shape.id, shape.dialect, shown
         began = time.time() * 1000
         self._waiting.append(Entry(int(began), "start", *about, 0, ""))

@@ -1,0 +1,123 @@
+"""Chooses a statement's dialect, by its shape and by the names in it."""
+
+import re
+from collections.abc import Callable, Iterator
+from itertools import islice, takewhile
+from typing import Literal
+
+from tailrace.errors import Rejected, TailraceError
+from tailrace.sql.lexer import Token, tokenize
+from tailrace.sql.script import Piece
+
+Dialect = Literal["ksql", "clickhouse"]
+
+# A statement that starts in any other way is ksqlDB's, whose parser also explains typing mistakes.
+_CLICKHOUSE_STARTS = re.compile(
+    r"""(?: \( | WITH | FROM | USE | SYSTEM | TRUNCATE | RENAME | OPTIMIZE | DELETE | UPDATE | EXISTS
+      | KILL | CHECK | ATTACH | DETACH | EXCHANGE | REPLACE | GRANT | REVOKE | BACKUP | RESTORE
+      | UNDROP | DESC | WATCH | SET\ [^'\ ]+
+      | (?:CREATE(?:\ OR\ REPLACE)? | DROP | ALTER)
+        \ (?:DATABASE|MATERIALIZED|VIEW|TEMPORARY|DICTIONARY|FUNCTION|INDEX|USER|ROLE|NAMED)
+      | SHOW\ (?:CREATE|DATABASES|COLUMNS|FULL|INDEX|INDEXES|PROCESSLIST|SETTINGS?|CHANGED|CLUSTERS?
+        |DICTIONARIES|ENGINES|MERGES|TABLE|TEMPORARY|TABLES\ (?:FROM|IN|NOT|I?LIKE|WHERE|FORMAT|LIMIT))
+      | DESCRIBE\ (?:TABLE|SELECT|\()
+      | EXPLAIN\ (?:AST|SYNTAX|PLAN|PIPELINE|ESTIMATE|QUERY|WITH|[^\ ]+\ =)
+    )\ """,
+    re.VERBOSE,
+)
+_SHARED_STARTS = re.compile(
+    r"""(?:EXPLAIN\ )?(?: (?=SELECT\ )
+      | (?P<create>CREATE\ (?:OR\ REPLACE\ )?TABLE\ )
+      | (?P<named>INSERT\ INTO\ | (?:DROP|ALTER)\ TABLE\ (?:IF\ EXISTS\ )?
+        | DESCRIBE\ (?!(?:FUNCTION|STREAMS|TABLES|CONNECTOR|EXTENDED)\ ))
+    )""",
+    re.VERBOSE,
+)
+_STREAMING_CLAUSES = re.compile(
+    r" (?:EMIT (?:CHANGES|FINAL)|WINDOW (?:TUMBLING|HOPPING|SESSION) \(|DELETE TOPIC) "
+)
+_MAX_TOKENS = 100_000
+
+
+class Chooser:
+    """Takes tests for a name in ksqlDB's catalog, and among ClickHouse's tables."""
+
+    def __init__(
+        self, is_streaming: Callable[[str], bool], is_columnar: Callable[[str], bool]
+    ) -> None:
+        self._is_streaming = is_streaming
+        self._is_columnar = is_columnar
+
+    def choose(self, piece: Piece) -> Dialect | None:
+        """None where the statement could be either, and names a table that neither has."""
+        start = _outline(list(islice(_tokens(piece), 8)))
+        if _CLICKHOUSE_STARTS.match(start):
+            return "clickhouse"
+        if not (shared := _SHARED_STARTS.match(start)):
+            return "ksql"
+        named = shared.group().count(" ")
+        tokens = list(islice(_tokens(piece), named + 2 if shared["named"] else _MAX_TOKENS))
+        if shared["named"]:
+            return self._by_name(tokens[named:])
+        outer = list(_outside_parentheses(tokens))
+        if _STREAMING_CLAUSES.search(_outline(outer)):
+            return "ksql"
+        if shared["create"] and (dialect := _by_definition(outer)):
+            return dialect
+        sources = [i for i, token in enumerate(outer) if token[:2] == ("word", "FROM")]
+        # IS DISTINCT FROM compares two values.
+        sources = [i for i in sources if outer[i - 1][:2] != ("word", "DISTINCT")]
+        return self._by_name(outer[sources[0] + 1 :]) if sources else "clickhouse"
+
+    def _by_name(self, tokens: list[Token]) -> Dialect | None:
+        if tokens and tokens[0].kind == "variable":
+            return "ksql"
+        if not tokens or tokens[0].kind not in ("word", "quoted"):
+            return "clickhouse"
+        name = tokens[0]
+        if name[:2] in (("word", "TABLE"), ("word", "FUNCTION")) or _outline(tokens[1:2]) == ". ":
+            return "clickhouse"
+        written = name.text if name.kind == "word" else name.value
+        streaming, columnar = self._is_streaming(name.value), self._is_columnar(written)
+        if streaming and columnar:
+            raise Rejected(
+                f"{written} names both a columnar table and the stream or table {name.value}",
+                hint=f"write default.{written} (or its database) for the one, "
+                f"and {name.value} in that letter case for the other",
+                position=name.position,
+            )
+        return "ksql" if streaming else "clickhouse" if columnar else None
+
+
+def _tokens(piece: Piece) -> Iterator[Token]:
+    """As many tokens as ksqlDB's lexer can read. The rest is ClickHouse's, or a mistake."""
+    try:
+        yield from tokenize(piece.text, piece.origin)
+    except TailraceError:
+        return
+
+
+def _outline(tokens: list[Token]) -> str:
+    """Words and symbols, with a mark in place of whatever holds the user's text."""
+    marks = {"string": "'", "quoted": "`", "variable": "$"}
+    return "".join(marks.get(token.kind, token.value) + " " for token in tokens)
+
+
+def _outside_parentheses(tokens: list[Token]) -> Iterator[Token]:
+    depth = 0
+    for token in tokens:
+        if depth == 0:
+            yield token
+        if token.kind == "symbol":
+            depth += (token.value == "(") - (token.value == ")")
+
+
+def _by_definition(outer: list[Token]) -> Dialect | None:
+    head = _outline(list(takewhile(lambda token: token[:2] != ("word", "AS"), outer)))
+    if " WITH ( " in head:
+        return "ksql"
+    if re.search(r" (?:ENGINE|ON CLUSTER|ORDER BY|\.) ", head) or " AS SELECT " not in _outline(
+        outer
+    ):
+        return "clickhouse"
+    return None

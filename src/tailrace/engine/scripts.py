@@ -1,0 +1,98 @@
+"""Runs a script in which each statement may be of either dialect."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tailrace.engine.columnar import run_columnar
+from tailrace.engine.dialects import Chooser, Dialect
+from tailrace.engine.parts import Parts
+from tailrace.engine.results import Answer, Result
+from tailrace.engine.session import Session
+from tailrace.engine.streaming import Streaming
+from tailrace.errors import NotFound, Position, Rejected, TailraceError, did_you_mean
+from tailrace.sql.parser import parse
+from tailrace.sql.script import Piece, split
+from tailrace.warehouse.lexer import statement_end
+from tailrace.warehouse.warehouse import Warehouse
+
+_READS = re.compile(r"SELECT\b(?!.*\bEMIT\b).*\b(?:(?:GROUP|ORDER)\s+BY|JOIN)\b", re.I | re.S)
+
+
+class Scripts:
+    def __init__(self, parts: Parts, streaming: Streaming, warehouse: Warehouse) -> None:
+        self._parts = parts
+        self._streaming = streaming
+        self._warehouse = warehouse
+
+    def run(self, script: str, session: Session) -> Iterator[Result]:
+        line_starts = [0, *(found.end() for found in re.finditer("\n", script))]
+        pieces = split(script)
+        while piece := next(pieces, None):
+            if self._dialect(piece, script, session) == "ksql":
+                yield self._run_streaming(piece, script, session)
+                continue
+            # The dialects quote differently, so they may not agree on where a statement ends.
+            start = line_starts[piece.origin.line - 1] + piece.origin.column - 1
+            end = statement_end(script, start)
+            if end != start + len(piece.text):
+                piece, pieces = Piece(script[start:end], piece.origin), _split_from(script, end)
+            yield run_columnar(self._warehouse, piece, script, session)
+
+    def _dialect(self, piece: Piece, script: str, session: Session) -> Dialect:
+        chooser = Chooser(
+            lambda name: name in self._parts.catalog.sources,
+            lambda name: self._warehouse.exists(name, session.database),
+        )
+        try:
+            if dialect := chooser.choose(piece):
+                return dialect
+            self._parts.definitions.commands.catch_up()
+            return chooser.choose(piece) or ("ksql" if _parses(piece, session) else "clickhouse")
+        except TailraceError as error:
+            error.sql = script
+            raise
+
+    def _run_streaming(self, piece: Piece, script: str, session: Session) -> Result:
+        try:
+            result = self._streaming.run(piece, script, session)
+        except NotFound as error:
+            if not error.hint and (at := error.position):
+                name = script.split("\n")[at.line - 1][at.column - 1 :][: at.length]
+                error.hint = did_you_mean(name, [row[0] for row in self._columnar_tables(session)])
+            raise
+        except Rejected as error:
+            if not error.hint and _READS.match(piece.text):
+                error.hint = "to group, join or sort current rows, select from streams.<name>"
+            raise
+        if result.entity and result.entity["@type"] == "tables":
+            return self._with_columnar_tables(result, session)
+        return result
+
+    def _with_columnar_tables(self, result: Result, session: Session) -> Result:
+        """SHOW TABLES belongs to both dialects, so it lists the tables of both."""
+        rows = [(row[0], "streaming table", row[1]) for row in result.cursor or ()]
+        rows += [(name, engine, "") for name, engine in self._columnar_tables(session)]
+        listed = Answer(headings=("Name", "Kind", "Topic"), rows=rows).result(result.statement)
+        return replace(result, cursor=listed.cursor)
+
+    def _columnar_tables(self, session: Session) -> list[tuple[str, str]]:
+        text = (
+            "SELECT name, engine FROM system.tables WHERE database = currentDatabase() ORDER BY 1"
+        )
+        result = run_columnar(self._warehouse, Piece(text, Position(1, 1)), text, session)
+        return [(name, engine) for name, engine in result.cursor or ()]
+
+
+def _parses(piece: Piece, session: Session) -> bool:
+    try:
+        parse(piece.text, session.variables)
+    except TailraceError:
+        return False
+    return True
+
+
+def _split_from(script: str, offset: int) -> Iterator[Piece]:
+    """The statements from an offset on. Blanks stand for what came before, to keep positions."""
+    column = offset - script.rfind("\n", 0, offset) - 1
+    return split("\n" * script.count("\n", 0, offset) + " " * column + script[offset:])
