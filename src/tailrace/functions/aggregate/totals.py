@@ -7,7 +7,7 @@ from typing import Any
 from tailrace.functions.aggregator import Aggregator, Setup
 from tailrace.functions.casts import BITS
 from tailrace.functions.family import Family
-from tailrace.functions.java.numbers import EXACT, fit_decimal, wrap, wrap_source
+from tailrace.functions.java.numbers import EXACT, at_scale, wrap, wrap_source
 from tailrace.functions.signatures import ANY, DECIMAL, SCALAR, ArrayOf
 from tailrace.functions.values import sort_key
 from tailrace.schema import BIGINT, BYTES, DOUBLE, INTEGER, ArrayType, DecimalType
@@ -68,10 +68,12 @@ class Sum(Aggregator):
 
 @family.aggregate("SUM", [DECIMAL], DECIMAL)
 class DecimalSum(Aggregator):
-    """A total of decimals keeps their type, and is NULL while it does not fit."""
+    """A total of decimals keeps their type, so CAST them to one that is wide enough for it."""
 
     def initial(self) -> Decimal:
-        return Decimal()
+        type = self.setup.types[0]
+        assert isinstance(type, DecimalType)
+        return at_scale(Decimal(), type.scale)
 
     def add(self, state: Decimal, value: Decimal | None) -> Decimal:
         return state if value is None else EXACT.add(state, value)
@@ -81,14 +83,6 @@ class DecimalSum(Aggregator):
 
     def merge(self, earlier: Decimal, later: Decimal) -> Decimal:
         return EXACT.add(earlier, later)
-
-    def result(self, state: Decimal) -> Decimal | None:
-        type = self.setup.types[0]
-        assert isinstance(type, DecimalType)
-        try:
-            return fit_decimal(state, type)
-        except ValueError:
-            return None
 
 
 @family.aggregate("SUM_LIST", [ArrayOf(DOUBLE)], DOUBLE)

@@ -1,0 +1,46 @@
+"""Functions of maps."""
+
+from typing import Any
+
+from tailrace.functions.family import Family
+from tailrace.functions.signatures import ArrayOf, Derived, K, MapOf, V
+from tailrace.schema import BOOLEAN, ArrayType, Field, StructType
+
+family = Family("MAP")
+
+Map = dict[Any, Any]
+_MAP = MapOf(K, V)
+_ENTRIES = Derived(
+    "ARRAY<STRUCT<K K, V V>>",
+    lambda types: ArrayType(StructType((Field("K", types[0].key), Field("V", types[0].value)))),
+)
+
+
+@family.function([_MAP], ArrayOf(K), inline="[*{0}]")
+def map_keys(map: Map) -> list[Any]:
+    """The keys."""
+    return list(map)
+
+
+@family.function([_MAP], ArrayOf(V), inline="[*{0}.values()]")
+def map_values(map: Map) -> list[Any]:
+    """The values, in the order of MAP_KEYS."""
+    return list(map.values())
+
+
+@family.function([_MAP, _MAP], _MAP, takes_nulls=True)
+def map_union(left: Map | None, right: Map | None) -> Map | None:
+    """The entries of both maps. For a key in both, the second wins. NULL only if both are."""
+    return None if left is None and right is None else (left or {}) | (right or {})
+
+
+@family.function([ArrayOf(K), ArrayOf(V)], _MAP)
+def as_map(keys: list[Any], values: list[Any]) -> Map:
+    """A map of each key to the value at its position, as far as the shorter array goes."""
+    return {key: value for key, value in zip(keys, values, strict=False) if key is not None}
+
+
+@family.function([_MAP, BOOLEAN], _ENTRIES)
+def entries(map: Map, sorted_: bool) -> list[Map]:
+    """The entries as structs with the fields K and V, in the order of their keys if `sorted`."""
+    return [{"K": key, "V": map[key]} for key in (sorted(map) if sorted_ else map)]

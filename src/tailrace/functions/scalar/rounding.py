@@ -1,0 +1,131 @@
+"""Signs and rounding, which keep a number's type where they can."""
+
+import math
+from collections.abc import Sequence
+from decimal import ROUND_CEILING, ROUND_DOWN, ROUND_FLOOR, ROUND_HALF_DOWN, ROUND_HALF_UP, Decimal
+
+from tailrace.functions.casts import BITS
+from tailrace.functions.family import Family
+from tailrace.functions.java.numbers import at_scale, saturate, wrap
+from tailrace.functions.signatures import DECIMAL, Derived
+from tailrace.schema import BIGINT, DOUBLE, INTEGER, DecimalType, SqlType
+
+family = Family("MATHEMATICAL")
+
+_WHOLE_DECIMAL = Derived(
+    "DECIMAL", lambda types: DecimalType(max(1, types[0].precision - types[0].scale), 0)
+)
+
+
+def _scale(value: Decimal) -> int:
+    return -int(value.as_tuple().exponent)
+
+
+def _to_places(value: Decimal, places: int, rounding: str) -> Decimal:
+    """Rounds, and keeps the scale. Any number of places is quick."""
+    if places >= _scale(value):
+        return value
+    rounded = at_scale(value, max(places, min(0, -value.adjusted() - 2)), rounding)
+    return at_scale(rounded, _scale(value))
+
+
+def _half_to_the_greater(value: Decimal) -> str:
+    return ROUND_HALF_UP if value > 0 else ROUND_HALF_DOWN
+
+
+@family.function([BIGINT], BIGINT, name="ABS", inline="-{0} if -(2**63) < {0} < 0 else {0}")
+@family.function([INTEGER], INTEGER, name="ABS", inline="-{0} if -(2**31) < {0} < 0 else {0}")
+def abs_integer(value: int, *, types: Sequence[SqlType]) -> int:
+    """The number without its sign."""
+    return wrap(abs(value), BITS[types[0]])
+
+
+@family.function([DECIMAL], DECIMAL, name="ABS", inline="{0}.copy_abs()")
+def abs_decimal(value: Decimal) -> Decimal:
+    return value.copy_abs()
+
+
+@family.function([DOUBLE], DOUBLE, name="ABS", inline="abs({0})")
+def abs_double(value: float) -> float:
+    return abs(value)
+
+
+@family.function([DOUBLE], INTEGER, inline="({0} > 0) - ({0} < 0)")
+def sign(value: float) -> int:
+    """-1, 0 or 1, as the number is negative, zero or positive."""
+    return (value > 0) - (value < 0)
+
+
+def whole(value: int) -> int:
+    return value
+
+
+for _type in (INTEGER, BIGINT):
+    for _name, _gives in (("CEIL", _type), ("FLOOR", _type), ("ROUND", BIGINT), ("TRUNC", BIGINT)):
+        family.function([_type], _gives, name=_name, inline="{0}")(whole)
+
+
+@family.function([DOUBLE], DOUBLE)
+def ceil(value: float) -> float:
+    """The least whole number that is not below the value."""
+    return math.copysign(math.ceil(value), value) if math.isfinite(value) else value
+
+
+@family.function([DECIMAL], DECIMAL, name="CEIL")
+def ceil_decimal(value: Decimal) -> Decimal:
+    return at_scale(at_scale(value, 0, ROUND_CEILING), _scale(value))
+
+
+@family.function([DOUBLE], DOUBLE)
+def floor(value: float) -> float:
+    """The greatest whole number that is not above the value."""
+    return math.copysign(math.floor(value), value) if math.isfinite(value) else value
+
+
+@family.function([DECIMAL], DECIMAL, name="FLOOR")
+def floor_decimal(value: Decimal) -> Decimal:
+    return at_scale(at_scale(value, 0, ROUND_FLOOR), _scale(value))
+
+
+@family.function([DOUBLE], BIGINT)
+def round_(value: float) -> int:
+    """The nearest number that is whole, or that has so many decimal places. A half goes up, so
+    -1.5 gives -1. Negative places round to tens, hundreds and so on."""
+    below = floor(value)
+    return saturate(below + (value - below >= 0.5), 64)
+
+
+@family.function([DOUBLE, INTEGER], DOUBLE, name="ROUND")
+def round_double_to(value: float, places: int) -> float:
+    return float(round_decimal_to(Decimal(repr(value)), places))
+
+
+@family.function([DECIMAL], _WHOLE_DECIMAL, name="ROUND")
+def round_decimal(value: Decimal) -> Decimal:
+    return at_scale(value, 0, _half_to_the_greater(value))
+
+
+@family.function([DECIMAL, INTEGER], DECIMAL, name="ROUND")
+def round_decimal_to(value: Decimal, places: int) -> Decimal:
+    return _to_places(value, places, _half_to_the_greater(value))
+
+
+@family.function([DOUBLE], BIGINT)
+def trunc(value: float) -> int:
+    """The number cut towards zero, to a whole number or to so many decimal places."""
+    return saturate(value, 64)
+
+
+@family.function([DOUBLE, INTEGER], DOUBLE, name="TRUNC")
+def trunc_double_to(value: float, places: int) -> float:
+    return float(trunc_decimal_to(Decimal(repr(value)), places))
+
+
+@family.function([DECIMAL], _WHOLE_DECIMAL, name="TRUNC")
+def trunc_decimal(value: Decimal) -> Decimal:
+    return at_scale(value, 0, ROUND_DOWN)
+
+
+@family.function([DECIMAL, INTEGER], DECIMAL, name="TRUNC")
+def trunc_decimal_to(value: Decimal, places: int) -> Decimal:
+    return _to_places(value, places, ROUND_DOWN)
