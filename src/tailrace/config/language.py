@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 
 from tailrace.config.setting import setting
 
-_NODE_ONLY = ("schema_registry_url", "functions_module")
+_NODE_ONLY = ("schema_registry_url", "schema_registry_user_info", "functions_module")
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,12 @@ class LanguageSettings:
         "ksql.schema.registry.url",
         "",
         "Schema Registry. Empty keeps schemas in the node's own topics.",
+        secret=True,
+    )
+    schema_registry_user_info: str = setting(
+        "ksql.schema.registry.basic.auth.user.info",
+        "",
+        "`user:password` for Schema Registry.",
         secret=True,
     )
     functions_module: str = setting(

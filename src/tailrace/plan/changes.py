@@ -42,7 +42,7 @@ class RemoveSource(Struct, frozen=True, tag="remove_source"):
 
 class PutType(Struct, frozen=True, tag="put_type"):
     name: str
-    type: SqlType
+    definition: SqlType
 
 
 class RemoveType(Struct, frozen=True, tag="remove_type"):

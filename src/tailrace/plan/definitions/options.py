@@ -6,21 +6,6 @@ from contextlib import contextmanager
 from tailrace.errors import Position, Rejected, did_you_mean
 from tailrace.sql.statements import Property
 
-_SIDED = (
-    "FORMAT",
-    "DELIMITER",
-    "SCHEMA_ID",
-    "SCHEMA_FULL_NAME",
-    "PROTOBUF_NULLABLE_REPRESENTATION",
-)
-OF_SINKS = (
-    *("KAFKA_TOPIC", "PARTITIONS", "REPLICAS", "RETENTION_MS", "CLEANUP_POLICY"),
-    *("FORMAT", "WRAP_SINGLE_VALUE", "TIMESTAMP", "TIMESTAMP_FORMAT"),
-    "VALUE_AVRO_SCHEMA_FULL_NAME",
-    *(f"{side}_{name}" for side in ("KEY", "VALUE") for name in _SIDED),
-)
-OF_SOURCES = (*OF_SINKS, "WINDOW_TYPE", "WINDOW_SIZE", "SOURCED_BY_CONNECTOR")
-
 
 class Options:
     def __init__(self, given: Iterable[Property], known: Collection[str]) -> None:

@@ -10,7 +10,7 @@ from tailrace.plan.changes import PutQuery, PutSource, Query
 from tailrace.plan.context import Context
 from tailrace.plan.definitions.commands import change, command_id
 from tailrace.plan.definitions.encoding import checked_schemas, format_of, timestamp_column
-from tailrace.plan.definitions.options import OF_SINKS, Options
+from tailrace.plan.definitions.options import Options
 from tailrace.plan.definitions.replacing import already_there, check_upgrade
 from tailrace.plan.definitions.results import Result, fitted, result_of
 from tailrace.plan.definitions.topics import topic_for
@@ -18,6 +18,7 @@ from tailrace.plan.outcome import NewTopic, Outcome
 from tailrace.schema import Format, Source
 from tailrace.sql import statements as st
 from tailrace.sql.printer import to_sql
+from tailrace.sql.properties import OF_INSERTS, OF_SINKS
 
 # A query's id becomes part of the names of topics, groups and directories.
 _UNSAFE = re.compile(r"[^A-Za-z0-9_]")
@@ -56,7 +57,7 @@ def insert_select(statement: st.InsertSelect, context: Context) -> Outcome:
         raise Rejected(f"{target.name} has header columns, which a query cannot write")
     if context.topics.topic(target.topic) is None:
         raise Rejected(f"{target.name} writes the topic {target.topic}, which no longer exists")
-    query_id = _insert_id(Options(statement.properties, ["QUERY_ID"]), context)
+    query_id = _insert_id(Options(statement.properties, OF_INSERTS), context)
     result = fitted(result_of(statement.query, "STREAM", context), target)
     # The TIMESTAMP column is for the target's readers: inserted records keep their own time.
     query = _query(query_id, statement, result, replace(target, timestamp=None), context)

@@ -10,7 +10,7 @@ from tailrace.plan.changes import PutSource
 from tailrace.plan.context import Context
 from tailrace.plan.definitions.commands import change, command_id
 from tailrace.plan.definitions.encoding import checked_schemas, format_of, timestamp_column
-from tailrace.plan.definitions.options import OF_SOURCES, Options
+from tailrace.plan.definitions.options import Options
 from tailrace.plan.definitions.replacing import already_there, check_upgrade
 from tailrace.plan.definitions.topics import topic_for
 from tailrace.plan.outcome import Outcome
@@ -20,6 +20,7 @@ from tailrace.sql import statements as st
 from tailrace.sql.limits import MAX_COLUMNS
 from tailrace.sql.parser import parse_duration
 from tailrace.sql.printer import to_sql
+from tailrace.sql.properties import OF_SOURCES
 from tailrace.sql.types import resolve
 
 _ALL_HEADERS = ArrayType(StructType((Field("KEY", STRING), Field("VALUE", BYTES))))

@@ -1,15 +1,11 @@
 """Decides whether a source's topic must be created, and how."""
 
-import re
-
 from tailrace.log.interface import Topic
+from tailrace.log.names import MAX_PARTITIONS, is_legal
 from tailrace.plan.context import Context
 from tailrace.plan.definitions.options import Options
 from tailrace.plan.outcome import NewTopic
 from tailrace.schema import KeyWindow
-
-MAX_PARTITIONS = 10_000
-_LEGAL_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 
 
 def topic_for(
@@ -22,7 +18,7 @@ def topic_for(
     like: Topic | None = None,
 ) -> tuple[int, tuple[NewTopic, ...]]:
     """Its number of partitions, and itself if it is new. `like` gives the defaults."""
-    if not _LEGAL_NAME.fullmatch(name):
+    if not is_legal(name):
         raise options.error(
             "KAFKA_TOPIC",
             f"'{name}' cannot be a topic's name",
