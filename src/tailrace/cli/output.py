@@ -4,6 +4,7 @@ import re
 import shutil
 import sys
 import time
+from base64 import b64decode
 from collections.abc import Iterable
 from contextlib import closing
 from decimal import Decimal
@@ -30,7 +31,7 @@ def run_script(connection: Connection, sql: str, output: str, *, timed: bool = F
             for frame in frames:
                 match frame:
                     case Start():
-                        shown = _OUTPUTS[output](frame)
+                        shown = (_Formatted if frame.format else _OUTPUTS[output])(frame)
                         status.write(shown.head())
                     case Rows() if shown:
                         shown.count += len(frame.rows)
@@ -100,6 +101,30 @@ class _Csv(_Shown):
 
     def rows(self, frame: Rows) -> Iterable[str]:
         return (",".join(map(_csv_field, row)) for row in frame.rows)
+
+
+class _Formatted(_Shown):
+    """What a FORMAT clause asked for: byte for byte, except on a terminal."""
+
+    def __init__(self, start: Start) -> None:
+        super().__init__(start)
+        self.names = []
+        self._unfinished = b""
+
+    def rows(self, frame: Rows) -> Iterable[str]:
+        data = b"".join(b64decode(piece) for (piece,) in frame.rows)
+        if not sys.stdout.isatty():
+            sys.stdout.buffer.write(data)
+            return []
+        *lines, self._unfinished = (self._unfinished + data).split(b"\n")
+        return map(_tabbed, lines)
+
+    def tail(self) -> Iterable[str]:
+        return [_tabbed(self._unfinished)] if self._unfinished else []
+
+
+def _tabbed(line: bytes) -> str:
+    return "\t".join(map(visible, line.decode(errors="replace").split("\t")))
 
 
 class _Table(_Shown):

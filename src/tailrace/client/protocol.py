@@ -59,6 +59,8 @@ class Start(Struct, tag="start", omit_defaults=True):
     columns: list[Column] = []
     query_id: str | None = None
     endless: bool = False
+    format: str | None = None
+    """The statement's FORMAT clause. Each row is then one piece of ClickHouse's output."""
 
 
 class Rows(Struct, tag="rows", omit_defaults=True):

@@ -78,6 +78,7 @@ class Subscription:
                 if isinstance(frame, Rows):
                     self._changes.extend(self._read(frame))
                 else:
+                    self._query_id = None
                     self._frames.close()
             return self._changes.popleft()
 

@@ -99,7 +99,10 @@ async def attended(
         finally:
             departure.cancel()
         deadline.reschedule(0)
-        interrupt()
+        # The first try may come just before the statement can be interrupted.
+        while True:
+            interrupt()
+            await asyncio.sleep(0.5)
 
     deadline = asyncio.timeout(None)
     try:

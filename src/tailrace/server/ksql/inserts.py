@@ -9,7 +9,7 @@ from msgspec import Struct
 from starlette.types import Receive, Scope, Send
 
 from tailrace.engine.core import Engine
-from tailrace.engine.inserting import Inserter
+from tailrace.engine.writing import Inserter
 from tailrace.errors import Rejected, TailraceError
 from tailrace.server.asgi import (
     JSON,

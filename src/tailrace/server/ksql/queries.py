@@ -55,7 +55,7 @@ class Queries:
 
         try:
             try:
-                async with attended(receive, self._idle_seconds) as active:
+                async with attended(receive, self._idle_seconds, cursor.stop) as active:
                     await body.write(framing.head())
                     await pump(cursor, deliver)
             finally:

@@ -8,7 +8,7 @@ from starlette.datastructures import QueryParams
 from starlette.types import Receive, Scope, Send
 
 from tailrace.engine.core import Engine
-from tailrace.engine.descriptions import field_entities
+from tailrace.engine.entities import column_entity
 from tailrace.errors import Rejected
 from tailrace.query.cursor import Cursor
 from tailrace.query.printing import Print
@@ -64,9 +64,10 @@ class WebSocketQueries:
                 await _say(text, send)
                 active()
 
-        async with attended(receive, self._engine.config.server.idle_timeout_seconds) as active:
+        idle_seconds = self._engine.config.server.idle_timeout_seconds
+        async with attended(receive, idle_seconds, cursor.stop) as active:
             if not printing:
-                await _say(encode(field_entities(cursor.columns)), send)
+                await _say(encode(list(map(column_entity, cursor.columns))), send)
             await pump(cursor, deliver)
 
 

@@ -67,7 +67,7 @@ class _Sql(_Endpoint):
             active()
 
         try:
-            async with attended(receive, idle_seconds, script.session.cancel) as active:
+            async with attended(receive, idle_seconds, script.interrupt) as active:
                 while result := await in_thread(script.advance):
                     await body.write(start_line(result))
                     active()

@@ -7,7 +7,7 @@ from tailrace.engine.core import Engine
 from tailrace.engine.results import Result
 from tailrace.engine.session import Session
 from tailrace.errors import TailraceError
-from tailrace.query.cursor import Tombstone
+from tailrace.query.cursor import Cursor, Tombstone
 from tailrace.schema import Row
 from tailrace.server.asgi import encode
 from tailrace.server.users import User
@@ -28,10 +28,17 @@ class Script:
             read_only=user.read_only,
         )
         self._results = self._run(engine, request.sql)
+        self._cursor: Cursor | None = None
 
     def advance(self) -> Result | None:
         """Closes the last statement's cursor and runs the next statement, if there is one."""
         return next(self._results, None)
+
+    def interrupt(self) -> None:
+        """Releases a thread that waits for the current statement. It does not block."""
+        self.session.cancel()
+        if cursor := self._cursor:
+            cursor.stop()
 
     def close(self) -> None:
         self._results.close()
@@ -46,6 +53,7 @@ class Script:
 
     def _run(self, engine: Engine, sql: str) -> Generator[Result, None, None]:
         for result in engine.execute(sql, self.session):
+            self._cursor = result.cursor
             try:
                 yield result
             finally:
@@ -54,8 +62,10 @@ class Script:
 
 
 def start_line(result: Result) -> bytes:
-    start = Start(result.statement, result.dialect)
-    if cursor := result.cursor:
+    start = Start(result.statement, result.dialect, format=result.format)
+    if result.format:
+        start.columns = [Column(result.format, "BYTES")]
+    elif cursor := result.cursor:
         types = result.type_names or [str(column.type) for column in cursor.columns]
         pairs = zip(cursor.columns, types, strict=True)
         start.columns = [Column(column.name, type_name) for column, type_name in pairs]
@@ -64,7 +74,7 @@ def start_line(result: Result) -> bytes:
 
 
 def rows_line(result: Result, rows: Sequence[Row]) -> bytes:
-    if result.type_names is not None or result.cursor is None:
+    if result.dialect == "clickhouse" or result.cursor is None:
         return _line(Rows(list(rows)))
     deleted = [index for index, row in enumerate(rows) if type(row) is Tombstone]
     return _line(Rows(list(row_speller(result.cursor.columns)(rows)), deleted))
