@@ -1,0 +1,130 @@
+"""Runs a node's persistent queries in worker processes. This is the runtime's door for the engine.
+
+It only says which workers take part in a query. The consumer group shares the partitions out among
+them, and among the workers of other nodes.
+"""
+
+import logging
+import os
+import shutil
+import threading
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from tailrace.config import Config
+from tailrace.errors import NotFound, Unavailable
+from tailrace.log import Log
+from tailrace.runtime.queries import Query, QueryStatus, combine, group_of
+from tailrace.runtime.stages import cut
+from tailrace.runtime.tasks.layout import state_folder
+from tailrace.runtime.workers.handle import WorkerHandle
+from tailrace.runtime.workers.messages import Run
+
+logger = logging.getLogger(__name__)
+
+_ANSWER_SECONDS = 6
+
+
+class Supervisor:
+    """It is safe to share between threads, and starts a worker only when a query needs it."""
+
+    def __init__(self, config: Config, log: Log) -> None:
+        self._config = config
+        self._log = log
+        count = config.streaming.workers or _cores()
+        self._workers = [WorkerHandle(config) for _ in range(count)]
+        self._queries: dict[str, tuple[Query, list[WorkerHandle]]] = {}
+        self._lock = threading.RLock()
+
+    def run(self, query: Query) -> None:
+        """Starts a query, or replaces the one with its id. It does not wait."""
+        with self._lock:
+            known = self._queries.get(query.id)
+            workers = known[1] if known else self._choose_workers(query)
+            self._queries[query.id] = query, workers
+            for slot, worker in enumerate(workers):
+                worker.run(Run(query, slot))
+
+    def _choose_workers(self, query: Query) -> list[WorkerHandle]:
+        widest = max(stage.partitions for stage in cut(query.plan))
+        return sorted(self._workers, key=lambda worker: len(worker.wanted))[:widest]
+
+    def pause(self, query_id: str) -> None:
+        """Returns once this node has committed and stopped reading, or after a few seconds."""
+        workers = self._set_paused(query_id, True)
+        _wait(workers, query_id, lambda status: not status or status.state != "RUNNING")
+
+    def resume(self, query_id: str) -> None:
+        workers = self._set_paused(query_id, False)
+        _wait(workers, query_id, lambda status: not status or status.state != "PAUSED")
+
+    def _set_paused(self, query_id: str, paused: bool) -> list[WorkerHandle]:
+        with self._lock:
+            if query_id not in self._queries:
+                raise NotFound(f"query {query_id} is not running")
+            query, workers = self._queries[query_id]
+            self.run(replace(query, paused=paused))
+            return workers
+
+    def stop(self, query_id: str) -> None:
+        """Commits and stops, keeping the state. It waits a few seconds at most."""
+        with self._lock:
+            _, workers = self._queries.pop(query_id, (None, []))
+            for worker in workers:
+                worker.stop(query_id)
+        _wait(workers, query_id, lambda status: status is None)
+
+    def drop(self, query_id: str) -> None:
+        """Stops a query, and deletes its state, internal topics and group. Safe to repeat."""
+        known = query_id in self._queries
+        self.stop(query_id)
+        # The folder goes last, so without it there is nothing left to do.
+        folder = state_folder(self._config, query_id)
+        if not known and not folder.exists():
+            return
+        group = group_of(self._config.node, query_id)
+        for topic in self._log.topics():
+            if topic.name.startswith(f"{group}-"):
+                self._log.delete_topic(topic.name)
+        try:
+            self._log.delete_group(group)
+        except Unavailable as error:
+            # Another node is still in it, and the last one to leave will succeed.
+            logger.info("%s", error)
+        shutil.rmtree(folder, ignore_errors=True)
+
+    def status(self, query_id: str) -> QueryStatus | None:
+        if not (known := self._queries.get(query_id)):
+            return None
+        query, workers = known
+        status = combine([worker.status(query_id) for worker in workers])
+        if query.paused and status.state != "RUNNING":
+            status.state = "PAUSED"
+        return status
+
+    def statuses(self) -> dict[str, QueryStatus]:
+        found = {query_id: self.status(query_id) for query_id in list(self._queries)}
+        return {query_id: status for query_id, status in found.items() if status}
+
+    def close(self) -> None:
+        """Lets every query commit, and ends the workers."""
+        for worker in self._workers:
+            worker.begin_closing()
+        for worker in self._workers:
+            worker.close()
+
+
+def _wait(
+    workers: list[WorkerHandle], query_id: str, reached: Callable[[QueryStatus | None], bool]
+) -> None:
+    deadline = time.monotonic() + _ANSWER_SECONDS
+    for worker in workers:
+        worker.wait_until(query_id, reached, deadline)
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

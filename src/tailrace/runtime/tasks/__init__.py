@@ -1,0 +1,1 @@
+"""Runs a query's stages against topics, exactly once. `session` has the loop."""

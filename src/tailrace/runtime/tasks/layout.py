@@ -1,0 +1,140 @@
+"""The topics and folders of one query, and where its reading begins."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tailrace.config import Config
+from tailrace.errors import NotFound, UnknownVersion
+from tailrace.log import Committed, Log, Partition, Topic
+from tailrace.plan.nodes import Sink
+from tailrace.runtime.queries import (
+    INTERNAL_RECORD_BYTES,
+    Query,
+    create_dead_letter_topic,
+    group_of,
+    safe_name,
+    source_topic,
+)
+from tailrace.runtime.stages import Stage, cut
+
+TOMBSTONE_SECONDS = 86_400
+
+_SEGMENTS = {"segment.bytes": str(64 << 20), "max.message.bytes": str(INTERNAL_RECORD_BYTES)}
+# Nothing leaves an inbox by age or size. It is purged up to the committed offsets.
+_INBOX = _SEGMENTS | {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+_CHANGELOG = _SEGMENTS | {
+    "cleanup.policy": "compact",
+    "delete.retention.ms": str(TOMBSTONE_SECONDS * 1000),
+}
+_NOTE_PREFIX = "tailrace/"
+_NOTE_VERSION = "1"
+
+
+def state_folder(config: Config, query_id: str) -> Path:
+    return config.node.data_dir / "state" / safe_name(query_id)
+
+
+class Layout:
+    """Making one creates whichever internal topics are missing."""
+
+    def __init__(self, log: Log, config: Config, query: Query) -> None:
+        assert isinstance(query.plan.root, Sink), "a persistent query writes to a topic"
+        self._log = log
+        self._config = config
+        self._starts = {start.topic: start for start in query.starts}
+        self.folder = state_folder(config, query.id)
+        # The folder also shows that the query may have left topics behind.
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.group = group_of(config.node, query.id)
+        self.stages = cut(query.plan)
+        self.sink = source_topic(log, query.plan.root.target.topic).name
+        self.sources = self._describe_sources()
+        self.dead_letters = create_dead_letter_topic(log, config).name
+        self.inboxes = {
+            stage.name: self._internal(stage, "inbox", _INBOX)
+            for stage in self.stages
+            if stage.has_inbox
+        }
+        self.changelogs = {
+            stage.name: self._internal(stage, "changelog", _CHANGELOG)
+            for stage in self.stages
+            if stage.stateful
+        }
+        self.inputs = self.sources | {topic.name: topic for topic in self.inboxes.values()}
+        # Offsets mean nothing without the internal topics that they were committed with.
+        internal = [*self.inboxes.values(), *self.changelogs.values()]
+        self._fingerprint = _digest(*sorted(topic.identity for topic in internal))
+        self.note = f"{_NOTE_PREFIX}{_NOTE_VERSION}/{self._fingerprint}"
+
+    def _describe_sources(self) -> dict[str, Topic]:
+        names = {stage.source.topic for stage in self.stages if stage.source}
+        return {name: source_topic(self._log, name) for name in names}
+
+    def is_current(self) -> bool:
+        """False once a source has grown, or been deleted and created again."""
+        return self._describe_sources() == self.sources
+
+    def width(self, stage: Stage) -> int:
+        """How many tasks the stage has."""
+        read = self.sources[stage.source.topic].partitions if stage.source else 0
+        return max(read, stage.partitions)
+
+    def _internal(self, stage: Stage, role: str, config: dict[str, str]) -> Topic:
+        name, width = f"{self.group}-{stage.name}-{role}", self.width(stage)
+        replicas = self._config.streaming.replication_factor or None
+        topic = self._log.create_topic(name, width, replicas=replicas, config=config)
+        if topic.partitions < width:
+            self._log.add_partitions(name, width)
+            return source_topic(self._log, name)
+        return topic
+
+    def resume_from(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
+        """The committed offsets, and the query's starting points where there are none."""
+        committed = self._log.committed(self.group, partitions)
+        for each in committed.values():
+            self._check_note(each)
+        fresh = self._log.starts(p for p in partitions if p not in committed)
+        offsets = {p: self._first_offset(p, oldest) for p, oldest in fresh.items()}
+        return offsets | {partition: each.offset for partition, each in committed.items()}
+
+    def _check_note(self, committed: Committed) -> None:
+        # Offsets that an operator set by hand have no note.
+        if not committed.note.startswith(_NOTE_PREFIX):
+            return
+        version, _, fingerprint = committed.note.removeprefix(_NOTE_PREFIX).partition("/")
+        if version != _NOTE_VERSION:
+            raise UnknownVersion(f"an offset of group {self.group}", version, _NOTE_VERSION)
+        if fingerprint != self._fingerprint:
+            raise NotFound(
+                f"an internal topic {self.group}-... was deleted, and the query's state with it",
+                hint="drop the query and create it again",
+            )
+
+    def _first_offset(self, partition: Partition, oldest: int) -> int:
+        if self._mark(partition).exists():
+            raise NotFound(
+                f"group {self.group} has lost its offset in {partition.topic}, so going on would "
+                "repeat records",
+                hint="Kafka forgets a group that is away for offsets.retention.minutes; set its "
+                "offsets with kafka-consumer-groups, or drop the query and create it again",
+            )
+        start = self._starts.get(partition.topic)
+        if not start or start.identity != self.inputs[partition.topic].identity:
+            return oldest
+        return start.offsets[partition.number] if partition.number < len(start.offsets) else oldest
+
+    def remember_committed(self, partitions: Iterable[Partition]) -> None:
+        """Leaves a trace, by which an offset that was lost is told from one that never was."""
+        for partition in partitions:
+            mark = self._mark(partition)
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            mark.touch()
+
+    def _mark(self, partition: Partition) -> Path:
+        topic = _digest(self.group, self.inputs[partition.topic].identity)
+        return self.folder / "committed" / f"{topic}-{partition.number}"
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]

@@ -1,0 +1,51 @@
+"""Keeps the status of a query in one worker."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from tailrace.log import Offsets
+from tailrace.runtime.queries import QueryState, QueryStatus
+from tailrace.runtime.tasks.share import Share
+
+
+class Report:
+    def __init__(self, announce: Callable[[], None]) -> None:
+        self.status = QueryStatus()
+        self._announce = announce
+
+    def enter(self, state: QueryState) -> None:
+        """A query that failed stays in error until it makes progress, not just a new attempt."""
+        if state != self.status.state and (self.status.state != "ERROR" or state == "PAUSED"):
+            self._become(state)
+
+    def _become(self, state: QueryState) -> None:
+        self.status.state = state
+        self._announce()
+
+    def failed(self, message: str) -> None:
+        self.status.error, self.status.error_time_ms = message, _now_ms()
+        self.status.failures += 1
+        self._become("ERROR")
+
+    def committed(self, records_in: int, counts: Counter[str], seconds: float) -> None:
+        status = self.status
+        status.records_in += records_in
+        status.records_out += counts["results"]
+        status.dead_letters += counts["dead_letters"]
+        status.commits += 1
+        status.commit_seconds += seconds
+        status.last_commit_ms = _now_ms()
+        if status.state == "ERROR" and records_in:
+            self._become("RUNNING")
+
+    def measure(self, share: Share, ends: Offsets) -> None:
+        status = self.status
+        status.lag_messages, status.lag_seconds = share.lag(ends)
+        status.tasks, status.state_bytes = len(share.tasks), share.state_bytes
+        if status.state == "ERROR" and len(ends) == len(share.offsets) and not status.lag_messages:
+            self._become("RUNNING")
+
+
+def _now_ms() -> int:
+    return time.time_ns() // 1_000_000

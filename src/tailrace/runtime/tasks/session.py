@@ -1,0 +1,256 @@
+"""A query's loop in one worker: read, process, commit. Any failure ends the session.
+
+All the query's stages share one consumer and one transaction. The range assignor keeps equal
+partition numbers together, so a task always gets both of its inputs.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+
+from tailrace.errors import Fenced, NotFound, TailraceError
+from tailrace.log import Batch, OffsetOutOfRange, Offsets, Partition
+from tailrace.runtime.queries import INTERNAL_RECORD_BYTES, Query, settings_for
+from tailrace.runtime.tasks.layout import Layout
+from tailrace.runtime.tasks.pace import Pace, Timer
+from tailrace.runtime.tasks.report import Report
+from tailrace.runtime.tasks.resources import Resources
+from tailrace.runtime.tasks.share import Share
+from tailrace.runtime.tasks.transaction import Transaction
+from tailrace.schema import DeadLetter
+
+logger = logging.getLogger(__name__)
+
+_MAX_CHANGED_KEYS = 250_000
+_MIN_TRANSACTION_MS = 10_000
+
+
+class Session:
+    def __init__(self, resources: Resources, query: Query, slot: int, report: Report) -> None:
+        node, log = resources.config.node, resources.log
+        settings = settings_for(resources.config.streaming, query.properties)
+        self._resources = resources
+        self._query_id = query.id
+        self._report = report
+        self._layout = layout = Layout(log, resources.config, query)
+        self._environment = resources.environment(query.id, settings.buffering_bytes > 0)
+        self._pace = Pace(settings.commit_interval_ms / 1000, has_hops=bool(layout.inboxes))
+        self._observing, self._reporting, self._purging = Timer(0.02), Timer(1), Timer(30)
+        self._share: Share | None = None
+        self._held = False
+        # The same names after a restart take the old ones' places at once.
+        member = f"{slot}-{node.shard}-{node.replica}"
+        producing = {
+            "transaction.timeout.ms": str(_MIN_TRANSACTION_MS + int(self._pace.interval * 1000)),
+            "message.max.bytes": str(max(INTERNAL_RECORD_BYTES, settings.max_record_bytes + 1000)),
+        }
+        consuming = {
+            "session.timeout.ms": str(settings.session_timeout_ms),
+            "heartbeat.interval.ms": str(min(1000, settings.session_timeout_ms // 4)),
+        }
+        with ExitStack() as opened:
+            self._consumer = log.consumer(layout.group, member=member, options=consuming)
+            opened.enter_context(closing(self._consumer))
+            opened.callback(self._release)
+            connect = partial(log.producer, f"{layout.group}-{member}", options=producing)
+            self._transaction = Transaction(connect, layout, query.id, settings.max_record_bytes)
+            opened.enter_context(closing(self._transaction))
+            self._consumer.subscribe(list(layout.inputs), self._assigned, self._revoked, self._lost)
+            self._opened = opened.pop_all()
+
+    def run(self, stopping: Callable[[], bool], paused: Callable[[], bool]) -> None:
+        while not stopping():
+            share = self._share
+            if share is None:
+                self._poll(self._pace.idle_wait)
+            elif share.restoring:
+                self._restore(share)
+            elif paused():
+                self._rest(share)
+            else:
+                self._step(share)
+        self._settle()
+
+    def _assigned(self, partitions: Sequence[Partition]) -> Offsets:
+        if not self._layout.is_current():
+            raise Fenced("a source topic has changed")
+        self._release()
+        self._share, self._held = Share(self._resources, self._layout, partitions), False
+        return dict(self._share.offsets)
+
+    def _revoked(self, partitions: Sequence[Partition]) -> None:
+        try:
+            self._settle()
+        finally:
+            self._release()
+
+    def _lost(self, partitions: Sequence[Partition]) -> None:
+        self._release()
+        raise Fenced("the group has given this worker's partitions to another")
+
+    def _release(self) -> None:
+        share, self._share = self._share, None
+        if share:
+            share.close()
+
+    def _hold(self, share: Share, held: bool) -> None:
+        if held != self._held:
+            (self._consumer.pause if held else self._consumer.resume)(share.offsets)
+            self._held = held
+
+    def _restore(self, share: Share) -> None:
+        share.restore(self._environment)
+        if share.restoring:
+            self._report.enter("RESTORING")
+            self._hold(share, True)
+            # The group drops a member that stops polling.
+            self._poll(0)
+
+    def _rest(self, share: Share) -> None:
+        """A paused query stays in its group, which keeps its offsets from expiring."""
+        if not self._held:
+            self._settle()
+            self._hold(share, True)
+        if self._reporting.due():
+            self._report.measure(share, self._resources.log.ends(share.offsets))
+        self._report.enter("PAUSED")
+        self._transaction.rest()
+        self._poll(self._pace.idle_wait)
+
+    def _step(self, share: Share) -> None:
+        self._hold(share, False)
+        self._report.enter("RUNNING")
+        processors = [task.processor for task in share.tasks]
+        if any(processor.pending for processor in processors):
+            wait = 0.0
+        elif any(processor.awaited for processor in processors):
+            wait = min(self._observing.left(), self._pace.wait())
+        else:
+            wait = self._pace.wait()
+        batch = self._poll(wait)
+        if share is not self._share:
+            return
+        self._pace.polled()
+        if batch:
+            self._feed(share, batch)
+        self._observe(share)
+        self._work(share)
+        if self._pace.commit_is_due() or self._is_full(share):
+            self._checkpoint(share)
+
+    def _poll(self, wait: float) -> Batch | None:
+        try:
+            batch = self._consumer.poll(self._pace.records, wait)
+        except OffsetOutOfRange as gap:
+            self._skip(gap.partition, gap.offset)
+            return None
+        assert not batch or not self._held, "a paused consumer returns nothing"
+        return batch
+
+    def _skip(self, partition: Partition, offset: int) -> None:
+        """Goes on from the nearest offset, and leaves a dead letter for what was missed."""
+        assert self._share is not None
+        log = self._resources.log
+        if not self._layout.is_current():
+            raise Fenced("a source topic has changed")
+        if partition.topic not in self._layout.sources:
+            raise NotFound(f"records are missing from the internal topic {partition.topic}")
+        nearest = min(
+            max(offset, log.starts([partition])[partition]), log.ends([partition])[partition]
+        )
+        reason = f"offset {offset} was deleted before it was read; going on from {nearest}"
+        logger.warning("%s: in %s[%d], %s", self._query_id, *partition, reason)
+        letter = DeadLetter(
+            source=self._query_id,
+            topic=partition.topic,
+            partition=partition.number,
+            offset=offset,
+            timestamp=time.time_ns() // 1_000_000,
+            key=None,
+            raw=None,
+            reason=reason,
+        )
+        self._transaction.write_dead_letters([letter])
+        self._consumer.seek(partition, nearest)
+        self._share.offsets[partition] = nearest
+        self._pace.worked()
+
+    def _feed(self, share: Share, batch: Batch) -> None:
+        parts = batch.by_partition()
+        began = time.monotonic()
+        for partition, records in parts.items():
+            if partition.topic in self._layout.sources:
+                for task in share.feed_source(partition, records):
+                    self._transaction.write_outputs(task)
+        self._pace.fed(len(batch), time.monotonic() - began)
+        for partition, records in parts.items():
+            if partition.topic not in self._layout.sources:
+                for task in share.feed_inbox(partition, records):
+                    self._transaction.write_outputs(task)
+                    self._pace.worked()
+                    self._work(share)
+                    if self._pace.commit_is_overdue() or self._is_full(share):
+                        self._settle()
+
+    def _observe(self, share: Share) -> None:
+        """Tells joins where their other side ends now, so that no row overtakes an earlier one."""
+        waiting = [(task, awaited) for task in share.tasks if (awaited := task.processor.awaited)]
+        if waiting and self._observing.due():
+            ends = self._resources.log.ends({p for _, awaited in waiting for p in awaited})
+            for task, awaited in waiting:
+                task.observe({partition: ends[partition] for partition in awaited})
+                self._transaction.write_outputs(task)
+            self._pace.worked()
+
+    def _work(self, share: Share) -> None:
+        """Does stored work, such as a fan-out, until it is finished or a commit is due."""
+        while pending := [task for task in share.tasks if task.processor.pending]:
+            for task in pending:
+                task.work()
+                self._transaction.write_outputs(task)
+            self._pace.worked()
+            if self._pace.commit_is_due() or self._is_full(share):
+                return
+
+    def _is_full(self, share: Share) -> bool:
+        changed = sum(task.state.changed for task in share.tasks)
+        return changed > _MAX_CHANGED_KEYS or (changed > 0 and share.cache_is_full())
+
+    def _checkpoint(self, share: Share) -> None:
+        share.offsets |= self._consumer.positions()
+        ends = self._consumer.known_ends()
+        self._commit(share, ends, self._pace.has_work or self._reporting.left() == 0)
+        if self._reporting.due():
+            self._report.measure(share, ends)
+            self._transaction.rest()
+        if self._purging.due():
+            try:
+                share.purge_inboxes()
+            except TailraceError as error:
+                logger.warning("%s: %s", self._query_id, error)
+
+    def _settle(self) -> None:
+        """Commits what has been fed, which in the middle of a poll is less than was read."""
+        if self._share and not self._share.restoring:
+            self._commit(self._share, {}, offsets_alone=True)
+
+    def _commit(self, share: Share, ends: Offsets, offsets_alone: bool) -> None:
+        self._pace.committing()
+        for task in share.tasks:
+            task.flush(share.offsets, ends)
+            self._transaction.write_outputs(task)
+        offsets = share.uncommitted()
+        changed = self._transaction.is_open or any(task.state.changed for task in share.tasks)
+        if changed or (offsets and offsets_alone):
+            began = time.monotonic()
+            offsets = offsets or dict(share.offsets)
+            counts = self._transaction.commit(share.tasks, offsets, self._consumer)
+            self._pace.committed(began)
+            self._report.committed(share.records_read, counts, time.monotonic() - began)
+            share.committed(offsets)
+        share.trim_caches()
+
+    def close(self) -> None:
+        self._opened.close()

@@ -1,0 +1,161 @@
+"""The transaction that makes a query exactly-once.
+
+It holds results, rows for other stages, dead letters, state changes and input offsets. RocksDB is
+written only after it has committed, so a disk is never ahead of its changelog.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from tailrace.log import Consumer, Headers, Offsets, Producer
+from tailrace.runtime.outbox import Written
+from tailrace.runtime.queries import INTERNAL_RECORD_BYTES
+from tailrace.runtime.tasks.changelog import Changelog
+from tailrace.runtime.tasks.layout import Layout
+from tailrace.runtime.tasks.task import Task
+from tailrace.schema import DeadLetter
+
+# A key and a value of this size still fit an internal record once they are base64.
+_LETTER_BYTES = INTERNAL_RECORD_BYTES // 4
+_REASON_CHARACTERS = 10_000
+_IDLE_SECONDS = 20
+
+
+class _Changes(NamedTuple):
+    changelog: Changelog
+    keys: list[bytes]
+    values: list[bytes | None]
+
+
+class Transaction:
+    """One after another, for all of a query's tasks in one worker. A failure ends its use."""
+
+    def __init__(
+        self, connect: Callable[[], Producer], layout: Layout, query_id: str, max_record_bytes: int
+    ) -> None:
+        self._connect = connect
+        self._layout = layout
+        self._query_id = query_id
+        self._max_record_bytes = max_record_bytes
+        # Taking the id now ends whatever a killed predecessor left open.
+        self._producer: Producer | None = connect()
+        self._last_used = time.monotonic()
+        self.is_open = False
+        self.counts: Counter[str] = Counter()
+        """The `results` and `dead_letters` in the open transaction."""
+
+    def _writer(self) -> Producer:
+        if self._producer is None:
+            self._producer = self._connect()
+        if not self.is_open:
+            self._producer.begin()
+            self.is_open = True
+        return self._producer
+
+    def write_outputs(self, task: Task) -> None:
+        outputs = task.processor.take()
+        if not outputs:
+            return
+        for written in outputs.written:
+            self._write_results(written)
+        for pack in outputs.packs:
+            inbox = self._layout.inboxes[pack.stage].name
+            self._writer().send(inbox, [pack.data], partition=pack.partition)
+        self.write_dead_letters(outputs.dead_letters)
+
+    def _write_results(self, written: Written) -> None:
+        keys, values, times = written.keys, written.values, written.timestamps
+        headers: Sequence[Headers] | None = written.headers
+        if headers or _longest(keys) + _longest(values) > self._max_record_bytes:
+            fit = [row for row in range(len(values)) if self._fits(written, row)]
+            keys, values = [keys[row] for row in fit], [values[row] for row in fit]
+            times, headers = [times[row] for row in fit], headers and [headers[row] for row in fit]
+        if values:
+            self._writer().send(self._layout.sink, values, keys, timestamps=times, headers=headers)
+            self.counts["results"] += len(values)
+
+    def _fits(self, written: Written, row: int) -> bool:
+        """Makes a dead letter of a result that the broker would refuse for ever."""
+        key, value = written.keys[row], written.values[row]
+        size = len(key or b"") + len(value or b"")
+        if written.headers:
+            size += sum(len(name) + len(data or b"") for name, data in written.headers[row])
+        if size <= self._max_record_bytes:
+            return True
+        letter = DeadLetter(
+            source=self._query_id,
+            topic=self._layout.sink,
+            partition=-1,
+            offset=-1,
+            timestamp=written.timestamps[row],
+            key=key,
+            raw=value,
+            reason=f"a result of {size} bytes is past the limit of {self._max_record_bytes} "
+            "(ksql.streams.producer.max.request.size)",
+        )
+        self.write_dead_letters([letter])
+        return False
+
+    def write_dead_letters(self, letters: Sequence[DeadLetter]) -> None:
+        if letters:
+            encoded = [msgspec.json.encode(_shortened(letter)) for letter in letters]
+            self._writer().send(self._layout.dead_letters, encoded, partition=0)
+            self.counts["dead_letters"] += len(letters)
+
+    def commit(self, tasks: Sequence[Task], offsets: Offsets, consumer: Consumer) -> Counter[str]:
+        """The steps, in order. A crash between any two loses nothing and doubles nothing."""
+        changes = self.write_changelogs(tasks)
+        self.commit_offsets(offsets, consumer)
+        self.write_disks(changes)
+        counts, self.counts = self.counts, Counter()
+        return counts
+
+    def write_changelogs(self, tasks: Sequence[Task]) -> list[_Changes]:
+        changes = []
+        for task in tasks:
+            if task.changelog and task.state.changed:
+                keys, values = task.state.take_changes()
+                topic, number = task.changelog.partition
+                self._writer().send(topic, values, keys, partition=number)
+                changes.append(_Changes(task.changelog, keys, values))
+        return changes
+
+    def commit_offsets(self, offsets: Offsets, consumer: Consumer) -> None:
+        # The group's check of the offsets is what stops a worker that has lost its partitions.
+        assert offsets, "every transaction carries offsets"
+        self._writer().commit(offsets, consumer, dict.fromkeys(offsets, self._layout.note))
+        self.is_open, self._last_used = False, time.monotonic()
+
+    def write_disks(self, changes: Sequence[_Changes]) -> None:
+        assert self._producer is not None
+        written = self._producer.flush()
+        for changelog, keys, values in changes:
+            changelog.apply(keys, values, written.get(changelog.partition, 0))
+
+    def rest(self) -> None:
+        """Lets go of a producer that has been idle, with its threads and connections."""
+        if not self.is_open and time.monotonic() - self._last_used > _IDLE_SECONDS:
+            self.close()
+
+    def close(self) -> None:
+        """Aborts whatever is open."""
+        producer, self._producer = self._producer, None
+        if producer:
+            producer.close()
+
+
+def _longest(column: Sequence[bytes | None]) -> int:
+    return max(map(len, filter(None, column)), default=0)
+
+
+def _shortened(letter: DeadLetter) -> DeadLetter:
+    key, raw, reason = letter.key, letter.raw, letter.reason[:_REASON_CHARACTERS]
+    if _longest([key, raw]) > _LETTER_BYTES:
+        key, raw = key and key[:_LETTER_BYTES], raw and raw[:_LETTER_BYTES]
+        reason += f" (only its first {_LETTER_BYTES} bytes are kept here)"
+    reason = reason.encode(errors="backslashreplace").decode()
+    return msgspec.structs.replace(letter, key=key, raw=raw, reason=reason)

@@ -1,0 +1,1 @@
+"""Worker processes, and the node's hold on them."""
