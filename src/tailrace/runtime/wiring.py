@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tailrace.formats.registry.interface import Registry as Schemas
+from tailrace.formats import Registry as Schemas
 from tailrace.functions import Registry
 from tailrace.log.interface import Batch
 from tailrace.plan import nodes

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
-from tailrace.formats import Side, open_codec
-from tailrace.formats.codec import Failures, one_by_one
-from tailrace.formats.registry.interface import Registry as Schemas
-from tailrace.formats.windowed import join_window
+from tailrace.formats import Failures, Side, join_window, open_codec
+from tailrace.formats import Registry as Schemas
 from tailrace.plan import nodes
 from tailrace.runtime.operators.base import Record
 from tailrace.runtime.operators.causes import Causes, headers_of
+from tailrace.runtime.operators.failures import one_by_one
 from tailrace.runtime.operators.timestamps import time_place, time_reader
 from tailrace.runtime.outbox import Outbox, Written
 from tailrace.runtime.shapes import key_window, width
