@@ -1,0 +1,100 @@
+"""Plans from SQL, and records for them, with no engine or broker."""
+
+from dataclasses import dataclass
+
+from tailrace.formats import MemoryRegistry, Side, join_window, open_codec, split_window
+from tailrace.functions import load_registry
+from tailrace.log.interface import Record, Topic
+from tailrace.plan.catalog import Catalog
+from tailrace.plan.context import Context
+from tailrace.plan.definitions import plan_definition
+from tailrace.runtime.processor import Environment
+from tailrace.sql.parser import parse
+
+
+@dataclass(frozen=True)
+class In:
+    """A key of a windowed source, or of a windowed result."""
+
+    key: object
+    start: int
+    end: int
+
+
+class _Topics:
+    def __init__(self):
+        self.known = {}
+
+    def topic(self, name):
+        return self.known.get(name)
+
+
+def declare(what, partitions=1, extra=""):
+    """Completes `STREAM s (...)` to a statement, on a topic of the source's name."""
+    name = what.split()[1]
+    return (
+        f"CREATE {what} WITH (kafka_topic='{name}', key_format='JSON', value_format='JSON', "
+        f"partitions={partitions}{extra});"
+    )
+
+
+class Planned:
+    """The last persistent query of some statements.
+
+    A change is (key, row or None, timestamp). A key of one column is written bare.
+    """
+
+    def __init__(self, *statements, properties=None):
+        self.schemas, self.catalog, topics = MemoryRegistry(), Catalog(), _Topics()
+        for text in statements:
+            context = Context(
+                self.catalog, topics, self.schemas, load_registry(), overrides=properties or {}
+            )
+            outcome = plan_definition(parse(text), context)
+            for new in outcome.topics:
+                topics.known[new.name] = Topic(new.name, new.partitions, 1, new.name)
+            self.catalog = self.catalog.apply(outcome.change)
+        self.plan = list(self.catalog.queries.values())[-1].plan
+        self.sink = self.plan.root.target
+        self._codecs = {}
+
+    def environment(self, coalesce=False):
+        return Environment(
+            query_id="Q", functions=load_registry(), schemas=self.schemas, coalesce=coalesce
+        )
+
+    def record(self, name, key, row, time, offset=0, partition=0, headers=()):
+        source = self.catalog.sources[name.upper()]
+        keys, values = self._codecs_of(source)
+        bare = key.key if isinstance(key, In) else key
+        data = keys.encode(bare if bare is None or isinstance(bare, tuple) else (bare,))
+        if isinstance(key, In):
+            data = join_window(data, key.start, key.end, source.window.kind == "SESSION")
+        return Record(source.topic, partition, offset, time, data, values.encode(row), headers)
+
+    def records(self, inputs):
+        return [self.record(*each, offset=offset) for offset, each in enumerate(inputs)]
+
+    def changes(self, records):
+        keys, values = self._codecs_of(self.sink)
+        changes = []
+        for record in records:
+            data, bounds = record.key, None
+            if self.sink.window:
+                data, *bounds = split_window(data, self.sink.window)
+            key = keys.decode(data) or None
+            key = key[0] if key and len(key) == 1 else key
+            changes.append(
+                (In(key, *bounds) if bounds else key, values.decode(record.value), record.timestamp)
+            )
+        return changes
+
+    def _codecs_of(self, source):
+        if source.name not in self._codecs:
+            sides = Side.key_of(source), Side.value_of(source)
+            self._codecs[source.name] = [open_codec(side, self.schemas) for side in sides]
+        return self._codecs[source.name]
+
+
+def final_table(changes):
+    return {key: row for key, row in {key: row for key, row, _ in changes}.items() if row}

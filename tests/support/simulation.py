@@ -1,0 +1,112 @@
+"""Runs a query's tasks in a seeded random order, with commits, crashes and delayed delivery.
+
+It promises only what Kafka does: a task's output shows at its commit, and what one task sends to
+one partition stays in order.
+"""
+
+from collections import defaultdict
+from random import Random
+from zlib import crc32
+
+from tailrace.log.interface import Partition
+from tailrace.runtime.local import RecordBatch
+from tailrace.runtime.processor import Processor
+from tailrace.runtime.stages import cut
+from tailrace.runtime.state import MemoryDisk, State
+
+
+class Task:
+    def __init__(self, simulation, stage, partition):
+        self.simulation, self.stage, self.partition = simulation, stage, partition
+        self.source = stage.source and Partition(stage.source.topic, partition)
+        self.inbox = defaultdict(list)
+        self.changelog = []
+        self.committed = {}
+        self.restart()
+
+    def restart(self):
+        self.disk = MemoryDisk()
+        for changes in self.changelog:
+            self.disk.write(*changes)
+        self.state = State(self.disk)
+        self.processor = Processor(self.stage, self.partition, self.state, self.simulation.env)
+        self.positions = defaultdict(int, self.committed)
+
+    def unread(self):
+        logs = dict(self.inbox)
+        if self.source:
+            logs["source"] = self.simulation.topics[self.source]
+        return {name: log for name, log in logs.items() if self.positions[name] < len(log)}
+
+    def read(self, name, count):
+        items = self.unread()[name][self.positions[name] :][:count]
+        self.positions[name] += len(items)
+        if name == "source":
+            self.processor.feed_source(RecordBatch(items))
+        else:
+            self.processor.feed_inbox(items)
+
+    def observe(self):
+        topics = self.simulation.topics
+        self.processor.observe({each: len(topics[each]) for each in self.processor.awaited})
+
+    def commit(self, cache_bytes=1 << 20):
+        self.processor.flush(not self.unread(), self.positions["source"] if self.source else None)
+        out = self.processor.take()
+        self.changelog.append(self.state.take_changes())
+        self.disk.write(*self.changelog[-1])
+        self.state.trim(cache_bytes)
+        self.committed = dict(self.positions)
+        for stage, partition, data in out.packs:
+            self.simulation.tasks[stage, partition].inbox[self].append(data)
+        self.simulation.output += out.records(self.simulation.planned.sink.topic)
+        return out
+
+    def finish(self):
+        """Does all that it can, and says whether other tasks have anything new."""
+        for name, log in self.unread().items():
+            self.read(name, len(log))
+        self.observe()
+        while self.processor.pending:
+            self.processor.work()
+            self.observe()
+        return bool(self.commit().packs)
+
+
+class Simulation:
+    def __init__(self, planned, seed=0, coalesce=False):
+        self.planned, self.random = planned, Random(seed)
+        self.env = planned.environment(coalesce)
+        self.topics = defaultdict(list)
+        self.output = []
+        self.tasks = {
+            (stage.name, partition): Task(self, stage, partition)
+            for stage in cut(planned.plan)
+            for partition in range(stage.partitions)
+        }
+
+    def send(self, name, key, row, time):
+        """Each topic is partitioned in a way of its own."""
+        source = self.planned.catalog.sources[name.upper()]
+        number = crc32(f"{name}{key}".encode()) % source.partitions
+        log = self.topics[Partition(source.topic, number)]
+        log.append(self.planned.record(name, key, row, time, len(log), number))
+
+    def stumble(self, steps):
+        random, tasks = self.random, list(self.tasks.values())
+        for _ in range(steps):
+            task, luck = random.choice(tasks), random.random()
+            if luck < 0.5 and (unread := task.unread()):
+                task.read(random.choice(list(unread)), random.choice((1, 1, 2, 7)))
+            elif luck < 0.7:
+                task.observe()
+                task.processor.work()
+            elif luck < 0.98:
+                task.commit(random.choice((0, 1 << 20)))
+            else:
+                task.restart()
+
+    def settle(self):
+        while sum(task.finish() for task in self.tasks.values()):
+            pass
+        return self.planned.changes(self.output)
