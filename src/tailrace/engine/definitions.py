@@ -17,7 +17,7 @@ from tailrace.plan.definitions import plan_definition
 from tailrace.plan.outcome import Outcome
 from tailrace.query.offsets import offset_reset
 from tailrace.runtime.queries import Query, Start, starting_points
-from tailrace.runtime.stages import check_replaceable
+from tailrace.runtime.replacing import check_replaceable
 from tailrace.runtime.supervisor import Supervisor
 from tailrace.schema import Source
 from tailrace.sql.statements import Definition

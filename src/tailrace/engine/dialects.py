@@ -13,13 +13,14 @@ Dialect = Literal["ksql", "clickhouse"]
 
 # A statement that starts in any other way is ksqlDB's, whose parser also explains typing mistakes.
 _CLICKHOUSE_STARTS = re.compile(
-    r"""(?: \( | WITH | FROM | USE | SYSTEM | TRUNCATE | RENAME | OPTIMIZE | DELETE | UPDATE | EXISTS
-      | KILL | CHECK | ATTACH | DETACH | EXCHANGE | REPLACE | GRANT | REVOKE | BACKUP | RESTORE
-      | UNDROP | DESC | WATCH | SET\ [^'\ ]+
+    r"""(?: \( | WITH | FROM | USE | SYSTEM | TRUNCATE | RENAME | OPTIMIZE | DELETE | UPDATE
+      | EXISTS | KILL | CHECK | ATTACH | DETACH | EXCHANGE | REPLACE | GRANT | REVOKE
+      | BACKUP | RESTORE | UNDROP | DESC | WATCH | SET\ [^'\ ]+
       | (?:CREATE(?:\ OR\ REPLACE)? | DROP | ALTER)
         \ (?:DATABASE|MATERIALIZED|VIEW|TEMPORARY|DICTIONARY|FUNCTION|INDEX|USER|ROLE|NAMED)
       | SHOW\ (?:CREATE|DATABASES|COLUMNS|FULL|INDEX|INDEXES|PROCESSLIST|SETTINGS?|CHANGED|CLUSTERS?
-        |DICTIONARIES|ENGINES|MERGES|TABLE|TEMPORARY|TABLES\ (?:FROM|IN|NOT|I?LIKE|WHERE|FORMAT|LIMIT))
+        |DICTIONARIES|ENGINES|MERGES|TABLE|TEMPORARY
+        |TABLES\ (?:FROM|IN|NOT|I?LIKE|WHERE|FORMAT|LIMIT))
       | DESCRIBE\ (?:TABLE|SELECT|\()
       | EXPLAIN\ (?:AST|SYNTAX|PLAN|PIPELINE|ESTIMATE|QUERY|WITH|[^\ ]+\ =)
     )\ """,
@@ -116,8 +117,6 @@ def _by_definition(outer: list[Token]) -> Dialect | None:
     head = _outline(list(takewhile(lambda token: token[:2] != ("word", "AS"), outer)))
     if " WITH ( " in head:
         return "ksql"
-    if re.search(r" (?:ENGINE|ON CLUSTER|ORDER BY|\.) ", head) or " AS SELECT " not in _outline(
-        outer
-    ):
+    if re.search(r" (?:ENGINE|ON CLUSTER|ORDER BY|\.) ", head):
         return "clickhouse"
-    return None
+    return None if " AS SELECT " in _outline(outer) else "clickhouse"

@@ -14,14 +14,14 @@ _KEYWORDS = r"""
     | (?:PRIMARY|UNIQUE)\s+KEY | ON\s+CLUSTER | IF(?:\s+NOT)?\s+EXISTS | INSERT\s+INTO
     | (?:ADD|DROP|MODIFY)\s+(?:COLUMN|SETTING|PARTITION) | UNION\s+ALL | DELETE\s+FROM
     | (?:(?:LEFT|RIGHT|FULL|INNER|CROSS|ARRAY)\s+)?(?:OUTER\s+)?JOIN | ENGINE(?=\s*=)
-    | SELECT | DISTINCT | FROM | PREWHERE | WHERE | HAVING | LIMIT | WITH | AS | ON | USING | AND | OR
-    | NOT | IN | IS | I?LIKE | BETWEEN | CASE | WHEN | THEN | ELSE | CAST | ASC | DESC | SETTINGS
-    | EXPLAIN | DESCRIBE | SET | USE | TO | MATERIALIZED
+    | SELECT | DISTINCT | FROM | PREWHERE | WHERE | HAVING | LIMIT | WITH | AS | ON | USING | AND
+    | OR | NOT | IN | IS | I?LIKE | BETWEEN | CASE | WHEN | THEN | ELSE | CAST | ASC | DESC
+    | SETTINGS | EXPLAIN | DESCRIBE | SET | USE | TO | MATERIALIZED
 """
 _TYPES = r"""
-    U?Int(?:8|16|32|64|128|256) | Float(?:32|64) | Decimal(?:32|64|128|256)? | (?:Fixed)?String | Bool
-    | Date(?:32|Time|Time64)? | UUID | IPv[46] | Enum(?:8|16)? | Array | Map | Tuple | Nullable
-    | LowCardinality | (?:Ha)?(?:Kafka|(?:Unique|Summing|Aggregating|Replacing)?MergeTree)
+    U?Int(?:8|16|32|64|128|256) | Float(?:32|64) | Decimal(?:32|64|128|256)? | (?:Fixed)?String
+    | Bool | Date(?:32|Time|Time64)? | UUID | IPv[46] | Enum(?:8|16)? | Array | Map | Tuple
+    | Nullable | LowCardinality | (?:Ha)?(?:Kafka|(?:Unique|Summing|Aggregating|Replacing)?MergeTree)
 """
 _STRING = r"'(?:[^'\\]|\\.)*+'? | \$(?P<tag>\w*)\$.*?(?:\$(?P=tag)\$|\Z)"
 _TOKEN = re.compile(
