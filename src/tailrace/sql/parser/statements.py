@@ -52,8 +52,10 @@ def _describe(cursor: Cursor, start: Position) -> st.Statement:
 
 def _explain(cursor: Cursor, start: Position) -> st.Statement:
     at = cursor.token.position
-    if cursor.at_name():
+    if cursor.at_name() and (cursor.peek(1).kind == "end" or cursor.at(";", skip=1)):
         return st.Explain(cursor.name(), position=at)
+    if not any(map(cursor.at, ("SELECT", "CREATE", "INSERT"))):
+        raise cursor.unexpected("a query's id, or a statement with a SELECT")
     subject = statement(cursor)
     if not isinstance(subject, Select | st.CreateAsSelect | st.InsertSelect):
         raise Rejected("EXPLAIN takes a query's id, or a statement with a SELECT", position=at)
