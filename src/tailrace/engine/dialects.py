@@ -68,7 +68,9 @@ class Chooser:
         sources = [i for i, token in enumerate(outer) if token[:2] == ("word", "FROM")]
         # IS DISTINCT FROM compares two values.
         sources = [i for i in sources if outer[i - 1][:2] != ("word", "DISTINCT")]
-        return self._by_name(outer[sources[0] + 1 :]) if sources else "clickhouse"
+        source = outer[sources[0] + 1 :] if sources else []
+        is_table_function = _outline(source[1:2]) == "( "
+        return "clickhouse" if is_table_function else self._by_name(source)
 
     def _by_name(self, tokens: list[Token]) -> Dialect | None:
         if tokens and tokens[0].kind == "variable":

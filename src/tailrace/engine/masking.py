@@ -21,7 +21,8 @@ _KEYWORDS = r"""
 _TYPES = r"""
     U?Int(?:8|16|32|64|128|256) | Float(?:32|64) | Decimal(?:32|64|128|256)? | (?:Fixed)?String
     | Bool | Date(?:32|Time|Time64)? | UUID | IPv[46] | Enum(?:8|16)? | Array | Map | Tuple
-    | Nullable | LowCardinality | (?:Ha)?(?:Kafka|(?:Unique|Summing|Aggregating|Replacing)?MergeTree)
+    | Nullable | LowCardinality
+    | (?:Ha)?(?:Kafka|(?:Unique|Summing|Aggregating|Replacing)?MergeTree)
 """
 _STRING = r"'(?:[^'\\]|\\.)*+'? | \$(?P<tag>\w*)\$.*?(?:\$(?P=tag)\$|\Z)"
 _TOKEN = re.compile(

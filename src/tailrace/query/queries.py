@@ -67,8 +67,9 @@ class Queries:
         source, timeout = pull.selection.source, self._settings.pull_timeout_seconds
         selector = selector_for(pull.selection, self.functions)
         if pull.keys is not None and source.kind == "TABLE":
-            view = self.view(source)
-            changes = [change for key in self._keys(pull) for change in view.get(key)]
+            view, starts = self.view(source), pull.window_start
+            found = (view.get(key, starts.low, starts.high) for key in self._keys(pull))
+            changes = [change for rows in found for change in rows]
             return Listed(self.pull_id(), pull.columns, selector.rows(changes), pull.limit)
         batches = selected(self.contents(source), selector, timeout)
         scan = Scan if source.kind == "TABLE" else StreamScan

@@ -62,14 +62,16 @@ class TableView:
             raise self.error
         self.loaded = True
 
-    def get(self, key: Row) -> list[Change]:
-        """The key's row, or its rows in every window."""
+    def get(self, key: Row, low: int | None = None, high: int | None = None) -> list[Change]:
+        """The key's row, or its rows in the windows that start from `low` to `high`."""
         try:
             prefix = self._prefix(key)
         except BadRecord:
             return []
         if self.source.window:
-            return self._changes(self._store.scan(prefix, values.after_prefix(prefix)))
+            first = prefix if low is None else prefix + values.sortable(low)
+            last = prefix if high is None else prefix + values.sortable(high)
+            return self._changes(self._store.scan(first, values.after_prefix(last)))
         data = self._store.get(prefix)
         return self._changes([(prefix, data)]) if data else []
 
