@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from decimal import Decimal
 
 from tailrace.formats.codec import Codec, Convert, Misfit, Side, each
-from tailrace.formats.values import as_text, text_parser
-from tailrace.schema import DecimalType, Primitive, Row, SqlType
+from tailrace.formats.values import as_text, double_text, text_parser
+from tailrace.schema import BOOLEAN, BYTES, DOUBLE, DecimalType, Primitive, Row, SqlType
 
 
 class DelimitedCodec(Codec):
@@ -15,6 +14,7 @@ class DelimitedCodec(Codec):
         self._delimiter = side.format.delimiter or ","
         self._names = [field.name for field in side.fields]
         self._parsers = [_cell_parser(field.type) for field in side.fields]
+        self._printers = [_cell_printer(field.type) for field in side.fields]
         mark = re.escape(self._delimiter)
         self._cell = re.compile(
             rf'(?:"((?:[^"]++|"")*+)"(?:(?!{mark})[ \t])*+|(?!")([^{mark}\r\n]*+))({mark}|\Z)'
@@ -23,6 +23,7 @@ class DelimitedCodec(Codec):
         awkward = rf'["\r\n{mark}]|\A[\0-#]|[\0- ]\Z'
         self._needs_quotes = re.compile(awkward).search
         self._first_needs_quotes = re.compile(rf"{awkward}|\A(?![0-9A-Za-z])").search
+        self._may_need_quotes = re.compile(rf"\A(?![0-9A-Za-z])|[\0-#](?<!{mark})").search
 
     def _read(self, data: bytes) -> Row:
         line = data.decode().removeprefix("\ufeff").rstrip("\r\n")
@@ -45,14 +46,17 @@ class DelimitedCodec(Codec):
         )
 
     def _write(self, row: Row) -> bytes:
-        cells = []
-        needs_quotes = self._first_needs_quotes
-        for value in row:
-            text = "" if value is None else _cell_text(value)
-            if value is not None and needs_quotes(text):
-                text = '"' + text.replace('"', '""') + '"'
-            cells.append(text)
-            needs_quotes = self._needs_quotes
+        cells = [
+            "" if value is None else text(value)
+            for text, value in zip(self._printers, row, strict=True)
+        ]
+        line = self._delimiter.join(cells)
+        if line.count(self._delimiter) < len(cells) and not self._may_need_quotes(line):
+            return line.encode()
+        for index, value in enumerate(row):
+            needs_quotes = self._needs_quotes if index else self._first_needs_quotes
+            if value is not None and needs_quotes(cells[index]):
+                cells[index] = '"' + cells[index].replace('"', '""') + '"'
         return self._delimiter.join(cells).encode()
 
 
@@ -62,5 +66,7 @@ def _cell_parser(wanted: SqlType) -> Convert:
     return lambda text: parse(text) if text else None
 
 
-def _cell_text(value: object) -> str:
-    return f"{value:f}" if isinstance(value, Decimal) else as_text(value)
+def _cell_printer(given: SqlType) -> Convert:
+    if isinstance(given, DecimalType):
+        return "{:f}".format
+    return double_text if given == DOUBLE else as_text if given in (BOOLEAN, BYTES) else str

@@ -36,5 +36,5 @@ def open_codec(side: Side, registry: Registry, columns: Sequence[int] | None = N
 def open_registry(config: Config, log: Log) -> Registry:
     """Nothing is contacted or created until a schema is needed."""
     if url := config.language.schema_registry_url:
-        return HttpRegistry(url)
+        return HttpRegistry(url, config.language.schema_registry_user_info)
     return TopicRegistry(log, config.node.internal("schemas"))

@@ -13,7 +13,12 @@ from tailrace.formats.values import decimal_to_bytes, misfit
 from tailrace.schema import ArrayType, DecimalType, Field, MapType, Row, SqlType, StructType
 
 _END = b"\0"
-_ONE_BYTE = [bytes([number]) for number in range(128)]
+_PAIR = 1 << 14
+"""Numbers are written fourteen bits at a time, from tables of the bytes that those bits give."""
+_MORE = [bytes((low, high)) for high in range(128, 256) for low in range(128, 256)]
+_LAST = [bytes((low,)) for low in range(128)] + [
+    bytes((low, high)) for high in range(1, 128) for low in range(128, 256)
+]
 _double = struct.Struct("<d").pack
 
 
@@ -33,14 +38,12 @@ def writer(root: Node, side: Side) -> Writer:
 
 def _long(number: int) -> bytes:
     rest = (number << 1) ^ (number >> 63)
-    if rest < 128:
-        return _ONE_BYTE[rest]
-    groups = []
-    while rest > 127:
-        groups.append(rest & 127 | 128)
-        rest >>= 7
-    groups.append(rest)
-    return bytes(groups)
+    if rest < _PAIR:
+        return _LAST[rest]
+    data = _MORE[rest & 16383]
+    while (rest := rest >> 14) >= _PAIR:
+        data += _MORE[rest & 16383]
+    return data + _LAST[rest]
 
 
 def _bytes(data: bytes) -> bytes:
@@ -48,9 +51,7 @@ def _bytes(data: bytes) -> bytes:
 
 
 def _string(text: str) -> bytes:
-    data = text.encode()
-    size = len(data)
-    return (_ONE_BYTE[2 * size] if size < 64 else _long(size)) + data
+    return _bytes(text.encode())
 
 
 def _float(number: float) -> bytes:
@@ -74,7 +75,7 @@ def _fixed(node: Node, data: bytes) -> bytes:
 
 _PRIMITIVES: dict[str, Convert] = {
     "null": lambda _: b"",
-    "boolean": lambda flag: _ONE_BYTE[flag],
+    "boolean": lambda flag: _LAST[flag],
     "int": _long,
     "long": _long,
     "float": _float,
@@ -103,6 +104,9 @@ def _value(node: Node, given: SqlType, default: bytes | None = None) -> Convert:
     else:
         tag, write = b"", _one_of(node, given)
 
+    if null is not None and (quick := _quick(write, tag, null)):
+        return quick
+
     def write_or_null(value: Any) -> bytes:
         if value is not None:
             written: bytes = tag + write(value)
@@ -112,6 +116,23 @@ def _value(node: Node, given: SqlType, default: bytes | None = None) -> Convert:
         return null
 
     return write_or_null
+
+
+def _quick(write: Convert, tag: bytes, null: bytes) -> Convert | None:
+    """For the commonest columns, one call where there would be two."""
+
+    def text(value: str | None) -> bytes:
+        if value is None:
+            return null
+        size = len(data := value.encode())
+        return tag + (_LAST[2 * size] if size < 8192 else _long(size)) + data
+
+    def number(value: int | None) -> bytes:
+        if value is None:
+            return null
+        return tag + (_LAST[2 * value] if 0 <= value < 8192 else _long(value))
+
+    return text if write is _string else number if write is _long else None
 
 
 def _null(node: Node) -> bytes | None:

@@ -1,5 +1,6 @@
 """The messages that stand for one SQL value, and the files that need no registering."""
 
+import re
 from collections.abc import Callable
 from datetime import date
 from decimal import Decimal
@@ -19,15 +20,9 @@ DECIMAL_FILE = "confluent/type/decimal.proto"
 META_FILE = "confluent/meta.proto"
 
 _EPOCH = date(1970, 1, 1).toordinal()
-_GOOGLE_FILES = (
-    "any",
-    "descriptor",
-    "duration",
-    "empty",
-    "field_mask",
-    "struct",
-    "timestamp",
-    "wrappers",
+_GOOGLE_FILE = re.compile(
+    r"google/protobuf/(any|api|descriptor|duration|empty|field_mask|source_context|struct"
+    r"|timestamp|type|wrappers)\.proto"
 )
 _FILES = {
     META_FILE: "package confluent;",
@@ -57,10 +52,9 @@ def built_in(name: str) -> Any:
     """The descriptor of a file that any schema may import, or None."""
     if name in _FILES:
         return parse_file(name, f'syntax = "proto3"; {_FILES[name]}')[0]
-    for stem in _GOOGLE_FILES:
-        if name == f"google/protobuf/{stem}.proto":
-            module = import_module(f"google.protobuf.{stem}_pb2")
-            return FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
+    if found := _GOOGLE_FILE.fullmatch(name):
+        module = import_module(f"google.protobuf.{found[1]}_pb2")
+        return FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
     return None
 
 

@@ -32,17 +32,34 @@ def writer(file: ProtoFile, side: Side) -> Writer:
 def message_writer(
     file: ProtoFile, message: Any, fields: Sequence[Field], prefix: bytes = b""
 ) -> Writer:
-    build = GetMessageClass(message)
-    arguments = _arguments(file, message, fields)
+    build = _builder(file, message, fields)
 
     def write(row: Row) -> bytes:
         try:
-            data: bytes = build(**arguments(row)).SerializeToString()
+            data: bytes = build(row).SerializeToString()
         except (ValueError, TypeError, EncodeError) as error:
             raise Misfit(str(error)) from None
         return prefix + data
 
     return write
+
+
+def _builder(file: ProtoFile, message: Any, fields: Sequence[Field]) -> Callable[[Row], Any]:
+    new = GetMessageClass(message)
+    names, converters = _plan(file, message, fields)
+    if converters:
+        arguments = _arguments(file, message, fields)
+        return lambda row: new(**arguments(row))
+
+    def assign(row: Row) -> Any:
+        """For plain scalars, this is quicker than keyword arguments."""
+        built = new()
+        for name, value in zip(names, row):  # noqa: B905 (a keyword would slow the call)
+            if value is not None:
+                setattr(built, name, value)
+        return built
+
+    return assign
 
 
 def _index_bytes(indexes: Indexes) -> bytes:
@@ -56,7 +73,10 @@ def _index_bytes(indexes: Indexes) -> bytes:
     return bytes(data)
 
 
-def _arguments(file: ProtoFile, message: Any, fields: Sequence[Field]) -> Arguments:
+def _plan(
+    file: ProtoFile, message: Any, fields: Sequence[Field]
+) -> tuple[list[str], list[tuple[str, Convert, bool]]]:
+    """Each column's field; and for those that need it, a converter and whether it is a oneof."""
     members, groups = dict(message.fields_by_name), oneofs(message)
     filled = places(fields, [*members, *groups])
     names = list(filled)
@@ -70,6 +90,11 @@ def _arguments(file: ProtoFile, message: Any, fields: Sequence[Field]) -> Argume
             else:
                 convert = _oneof(file, message, field.type)
         converters += [(name, convert, name not in members)] if convert else []
+    return names, converters
+
+
+def _arguments(file: ProtoFile, message: Any, fields: Sequence[Field]) -> Arguments:
+    names, converters = _plan(file, message, fields)
 
     def arguments(row: Row) -> dict[str, Any]:
         given = dict(zip(names, row, strict=False))

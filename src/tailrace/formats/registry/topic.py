@@ -15,6 +15,7 @@ from tailrace.errors import LimitExceeded, Rejected, Unavailable, UnknownVersion
 from tailrace.formats.languages import LANGUAGES
 from tailrace.formats.registry.interface import MAX_SCHEMA_BYTES, Registered, Schema
 from tailrace.formats.registry.memory import MemoryRegistry
+from tailrace.log import read_to
 from tailrace.log.interface import Log, Partition
 
 _VERSION = 1
@@ -107,12 +108,12 @@ class TopicRegistry:
         deadline = monotonic() + _READ_SECONDS
         with closing(self._log.consumer()) as consumer:
             consumer.assign({self._partition: self._next_offset})
-            while self._next_offset < end:
-                if monotonic() > deadline:
-                    raise Unavailable(f"timed out reading schemas from {self._partition.topic}")
-                for record in consumer.poll(500, 0.5).records():
+            for batch in read_to(consumer, {self._partition: end}):
+                for record in batch.records():
                     self._apply(record.value or b"")
                     self._next_offset = record.offset + 1
+                if monotonic() > deadline:
+                    raise Unavailable(f"timed out reading schemas from {self._partition.topic}")
 
     def _apply(self, data: bytes) -> None:
         version = msgspec.json.decode(data, type=_Versioned).version
