@@ -78,12 +78,11 @@ def _both(first: Choices, second: Choices) -> Choices:
     return [{**other, **one} for one in first for other in second] if any(second) else first
 
 
-def window_bounds(predicate: ir.Expression | None, source: Source) -> tuple[Bounds, Bounds]:
-    """Those of WINDOWSTART, and those of WINDOWEND."""
+def window_starts(predicate: ir.Expression | None, source: Source) -> Bounds:
+    """What the predicate allows WINDOWSTART to be."""
     if predicate is None or source.window is None:
-        return Bounds(), Bounds()
-    start = len(source.columns) + len(PSEUDOCOLUMNS)
-    return _bounds(predicate, start), _bounds(predicate, start + 1)
+        return Bounds()
+    return _bounds(predicate, len(source.columns) + len(PSEUDOCOLUMNS))
 
 
 def _bounds(predicate: ir.Expression, column: int) -> Bounds:

@@ -6,7 +6,7 @@ from tailrace.errors import Rejected
 from tailrace.plan import nodes
 from tailrace.plan.context import Context
 from tailrace.plan.expressions import Expression
-from tailrace.plan.lookup import Bounds, pinned_keys, window_bounds
+from tailrace.plan.lookup import Bounds, pinned_keys, window_starts
 from tailrace.plan.select import Item, Planned, plan_clauses
 from tailrace.plan.select.frame import WINDOW_BOUNDS
 from tailrace.plan.select.grouping import calls_in
@@ -44,7 +44,6 @@ class Pull:
     keys: tuple[tuple[Expression, ...], ...] | None
     """The only keys whose rows can pass the predicate, or None if any can."""
     window_start: Bounds
-    window_end: Bounds
 
 
 def plan_select(query: tree.Select, context: Context) -> Push | Pull:
@@ -76,7 +75,7 @@ def _plan_pull(query: tree.Select, context: Context) -> Pull:
         query.limit,
         selection,
         pinned_keys(query.where, source, context) if query.where and is_table else None,
-        *window_bounds(selection.predicate, source),
+        window_starts(selection.predicate, source),
     )
 
 

@@ -12,7 +12,6 @@ from tailrace.engine.writing import encode_insert
 from tailrace.errors import BadRecord, Rejected
 from tailrace.formats.logical import register_topic_schemas
 from tailrace.log.interface import Record, Topic
-from tailrace.log.names import MAX_PARTITIONS
 from tailrace.log.partitioning import partition_for
 from tailrace.plan import changes
 from tailrace.plan.catalog import Catalog
@@ -132,10 +131,10 @@ class Sandbox:
                     self._declared[source.topic] = source
 
     def _assume_topic(self, options: Options) -> None:
-        if (name := options.text("KAFKA_TOPIC")) and name not in self.topics:
-            self._create(
-                name, options.number("PARTITIONS", 1, MAX_PARTITIONS) or DEFAULT_PARTITIONS
-            )
+        """A topic exists as the first statement about it says."""
+        name, partitions = options.text("KAFKA_TOPIC"), options.number("PARTITIONS", 1)
+        if name and name not in self._declared and (partitions or name not in self.topics):
+            self._create(name, partitions or DEFAULT_PARTITIONS)
 
     def _create(self, name: str, partitions: int) -> None:
         self.topics[name] = Topic(name, partitions, replicas=1, identity=name)

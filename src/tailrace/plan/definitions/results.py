@@ -45,7 +45,9 @@ def result_of(query: tree.Select, kind: SourceKind, context: Context) -> Result:
         item for item in planned.items if item not in keys and not _is_window_bound(item, planned)
     )
     check_distinct(keys + values)
-    for item in keys + values:
+    # `SELECT * ... PARTITION BY ROWTIME` has no way to rename its key, and ksqlDB lets it be.
+    named_keys = tuple(item for item in keys if isinstance(item.written, tree.Selected))
+    for item in named_keys + values:
         if item.name in SYSTEM_COLUMNS:
             raise Rejected(
                 f"{item.name} is the name of a system column",
@@ -82,6 +84,7 @@ def _is_window_bound(item: Item, planned: Planned) -> bool:
     """The bounds are part of the key already, so only one with an alias becomes a column."""
     return (
         planned.window is not None
+        and len(planned.sources) == 1
         and item.name in WINDOW_BOUNDS
         and isinstance(item.node, tree.ColumnRef)
         and item.node.name == item.name

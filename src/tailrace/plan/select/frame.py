@@ -137,7 +137,8 @@ class Frame:
 def scan(source: Source, alias: str) -> Frame:
     slots = [Slot(column.type, column.name, alias, column.role) for column in source.columns]
     for name, of in zip(PSEUDOCOLUMNS, nodes.PSEUDOCOLUMN_TYPES, strict=True):
-        slots.append(Slot(of, name, alias, "pseudo"))
+        hidden = any(column.name == name for column in source.columns)
+        slots.append(Slot(of, None if hidden else name, alias, "pseudo"))
     if source.window:
         slots += [Slot(BIGINT, name, alias, "window") for name in WINDOW_BOUNDS]
     key = [KeyPart.of(i, slot.reference) for i, slot in enumerate(slots) if slot.role == "key"]

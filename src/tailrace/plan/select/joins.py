@@ -179,6 +179,5 @@ def _joined_key(index: int, left: KeyPart, pair: Equality, kind: tree.JoinKind) 
     if kind == "OUTER":
         # Either side may be missing, so neither side's column is the key.
         return KeyPart(index, (), frozenset())
-    earlier = left.names if pair.left in left.names else ()
-    names = [node for node in (*earlier, *pair) if isinstance(node, tree.ColumnRef)]
+    names = [node for node in (*left.names, *pair) if isinstance(node, tree.ColumnRef)]
     return KeyPart(index, tuple(dict.fromkeys(names)), left.equals | set(pair))

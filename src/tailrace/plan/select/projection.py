@@ -25,7 +25,11 @@ class Item:
     """As written, but qualified."""
     expression: Expression
     type: SqlType
-    position: Position | None
+    written: tree.SelectItem
+
+    @property
+    def position(self) -> Position | None:
+        return self.written.position
 
 
 def project(query: tree.Select, frame: Frame, binder: Binder) -> tuple[Item, ...]:
@@ -39,7 +43,7 @@ def project(query: tree.Select, frame: Frame, binder: Binder) -> tuple[Item, ...
             except Rejected as error:
                 error.position = error.position or selected.position
                 raise
-            items.append(Item(name, frame.qualified(node), expression, of, selected.position))
+            items.append(Item(name, frame.qualified(node), expression, of, selected))
     return tuple(items)
 
 
