@@ -79,6 +79,8 @@ class Table:
     inlet: TableName | None = None
     """Of a unique table with a version: the hidden Null table that takes its writes. A view from
     there reads the table, so one write must have landed before the next is staged."""
+    merges: tuple[str, str] | None = None
+    """Of a Merge table: the database, and the pattern of the tables that it reads."""
 
     @property
     def columns(self) -> tuple[TableColumn, ...]:
@@ -137,6 +139,8 @@ class Catalog:
     tables: Mapping[TableName, Table] = field(default_factory=dict)
     """With the hidden tables that views read or write."""
     views: Mapping[TableName, View] = field(default_factory=dict)
+    functions: frozenset[str] = frozenset()
+    """Made by CREATE FUNCTION."""
 
     @property
     def kafka_tables(self) -> list[KafkaTable]:
@@ -148,6 +152,15 @@ class Catalog:
 
     def views_from(self, source: TableName) -> list[View]:
         return [view for view in self.views.values() if view.source == source]
+
+    def downstream(self, source: TableName) -> set[TableName]:
+        """Every table that an insert into `source` writes, itself included."""
+        reached, pending = set(), [source]
+        while pending:
+            if (name := pending.pop()) not in reached:
+                reached.add(name)
+                pending += (view.target for view in self.views_from(name))
+        return reached
 
     def table(self, name: TableName) -> Table:
         if table := self.tables.get(name):

@@ -81,7 +81,7 @@ _KNOWN: dict[str, tuple[int, type[ClickHouseError]]] = {
     "CLUSTER_DOESNT_EXIST": (701, _NotFound),
     "UNKNOWN_EXCEPTION": (1002, _Rejected),
 }
-_BY_CODE = {code: kind for code, kind in _KNOWN.values()}
+_BY_CODE = dict(_KNOWN.values())
 _OF_KIND = (
     (Denied, "ACCESS_DENIED"),
     (NotFound, "UNKNOWN_TABLE"),
@@ -104,8 +104,9 @@ def failure(name: str, message: str, *, hint: str | None = None) -> ClickHouseEr
 
 def translate(raised: Exception) -> ClickHouseError:
     # chDB cannot make a str of a message that quotes bytes which are not UTF-8.
-    undecoded = isinstance(raised, UnicodeDecodeError)
-    text = raised.object.decode(errors="replace") if undecoded else str(raised)  # type: ignore[attr-defined]
+    text = str(raised)
+    if isinstance(raised, UnicodeDecodeError):
+        text = raised.object.decode(errors="replace")
     prefix, suffix = _PREFIX.search(text), _SUFFIX.search(text)
     code = int(prefix[1]) if prefix else 1002
     message = text[prefix.end() if prefix else 0 : suffix.start() if suffix else None]

@@ -1,7 +1,7 @@
 """How the warehouse calls up to the packages above it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -81,6 +81,8 @@ class Hooks:
     """Finds a stream or table by its name in any letter case."""
     system_tables: dict[str, LiveTable | TableName] = field(default_factory=dict)
     """By name in `system`: live rows, or the hidden table that stores them."""
+    observe: Callable[[str, str, str], AbstractContextManager[object]] = lambda *_: nullcontext()
+    """Given a statement from the HTTP API, its query id and its user. Held while it runs."""
 
     def consumer(self) -> Consumption:
         if self.consumption is None:

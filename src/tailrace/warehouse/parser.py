@@ -8,13 +8,14 @@ from tailrace.errors import Position
 from tailrace.warehouse.failures import ClickHouseError, failure
 from tailrace.warehouse.names import decode, encode, literal
 from tailrace.warehouse.store import Store
-from tailrace.warehouse.trees import Tree, arguments, call, children, find, walk
+from tailrace.warehouse.trees import Tree, call, children, find, walk
 
 MAX_DEPTH = 500
 """Levels of a tree. A call or an operator takes two, and a subquery about seven."""
 
 _CACHED_LENGTH = 4096
-_SETTINGS = {"max_query_size": 1 << 30, "max_ast_depth": MAX_DEPTH, "max_threads": 1}
+SIZES = {"max_query_size": 1 << 30, "max_ast_elements": 1_000_000}
+"""ClickHouse's limits on size are lifted: ours apply, to the text that the user sent."""
 _FAILED_AT = re.compile(r"Syntax error[^:]*: failed at position (\d+)")
 _UNSERIALIZABLE = re.compile(r"AST node of type '([A-Za-z]+)")
 
@@ -23,8 +24,7 @@ class Parser:
     """Thread-safe. Each call returns a tree of its own, which the caller may change."""
 
     def __init__(self, store: Store) -> None:
-        self._store = store
-        self._connection = store.connect(_SETTINGS)
+        self._connection = store.connect(SIZES | {"max_ast_depth": MAX_DEPTH, "max_threads": 1})
         self._cached = lru_cache(maxsize=2048)(self._ask)
 
     def parse(self, sql: str) -> Tree:
@@ -49,8 +49,7 @@ class Parser:
 
     def format_expression(self, expression: Tree) -> str:
         tree = self.parse("SELECT f()")
-        node = find(tree, "Function")[0]
-        node.update(call("f", *arguments(node), expression))
+        find(tree, "Function")[0].update(call("f", expression))
         return self.format(tree).removeprefix("SELECT f(").removesuffix(")")
 
     def _call(self, function: str, text: str) -> str:

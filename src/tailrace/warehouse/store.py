@@ -16,6 +16,18 @@ from tailrace.warehouse.names import HIDDEN, decode, encode, literal, quote
 
 SettingValue = str | int | float | bool
 
+# A part must be on disk before its offsets count as stored, and before its sources are removed.
+_ENGINE_CONFIG = """\
+<clickhouse>
+  <merge_tree>
+    <fsync_after_insert>1</fsync_after_insert>
+    <fsync_part_directory>1</fsync_part_directory>
+    <min_rows_to_fsync_after_merge>1</min_rows_to_fsync_after_merge>
+  </merge_tree>
+  <database_atomic_delay_before_drop_table_sec>0</database_atomic_delay_before_drop_table_sec>
+</clickhouse>
+"""
+
 
 class Summary(NamedTuple):
     read_rows: int = 0
@@ -39,9 +51,9 @@ class Connection:
     Nothing here passes the SQL guard. Errors are `ClickHouseError`s.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, address: str) -> None:
         with _translated():
-            self._handle = _chdb.connect(str(path))
+            self._handle = _chdb.connect(address)
         self._busy = threading.RLock()
 
     def execute(self, sql: str) -> Summary:
@@ -105,9 +117,11 @@ class Store:
 
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
-        if "?" in str(self.path):
-            raise ConfigError(f"the path of the data directory cannot contain '?': {self.path}")
+        if set("?&") & set(str(self.path)):
+            raise ConfigError(f"the data directory's path cannot contain ? or &: {self.path}")
         self.path.mkdir(parents=True, exist_ok=True)
+        config = self.path / "engine.xml"
+        config.write_text(_ENGINE_CONFIG)
         # chDB's own handlers would take SIGINT and SIGTERM from the process.
         _chdb.set_signal_handlers_enabled(False)
         self._connections: weakref.WeakSet[Connection] = weakref.WeakSet()
@@ -115,7 +129,7 @@ class Store:
         self._closed = False
         try:
             # The engine stops when its last connection closes.
-            self._anchor = Connection(self.path)
+            self._anchor = Connection(f"{self.path}?config-file={config}")
         except Exception as error:
             raise ConfigError(f"cannot open the tables in {self.path}: {error}") from error
         self._seal_default_database()
@@ -126,7 +140,7 @@ class Store:
         with self._lock:
             if self._closed:
                 raise Unavailable("the columnar store is closed")
-            connection = Connection(self.path)
+            connection = Connection(str(self.path))
             self._connections.add(connection)
         connection.set(settings or {})
         return connection

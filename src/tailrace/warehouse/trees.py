@@ -122,12 +122,30 @@ def put_settings(node: Tree, key: str, settings: dict[str, Any]) -> None:
     clause["changes"] = kept + [{"name": n, "value": field(v)} for n, v in settings.items()]
 
 
+def changes(node: Tree, key: str) -> list[Tree]:
+    """The entries of the SETTINGS clause at `node[key]`."""
+    return list(node.get(key, {}).get("changes", []))
+
+
+def members(expression: Tree | None) -> list[Tree]:
+    """The expressions of a key, which is one of them or a tuple."""
+    if expression is None:
+        return []
+    is_tuple = expression["type"] == "Function" and expression["name"] == "tuple"
+    return arguments(expression) if is_tuple else [expression]
+
+
+def drop_qualifier(tree: Tree, table: TableName) -> None:
+    """Turns each `database.table.column` into `table.column`, which an alias can answer to."""
+    for node in find(tree, "Identifier"):
+        if len(path := parts(node)) > 2 and path[:2] == list(table):
+            node.update(identifier(*path[1:]))
+
+
 def redirect(tree: Tree, source: TableName, table: TableName) -> None:
     """Makes a tree read `table` wherever it reads `source`, which it names with its database."""
     for node in find(tree, "TableIdentifier"):
         if parts(node) == list(source):
             node.update(identifier(*table, type="TableIdentifier"))
             node.setdefault("alias", source.name)
-    for node in find(tree, "Identifier"):
-        if len(path := parts(node)) > 2 and path[:2] == list(source):
-            node.update(identifier(*path[1:]))
+    drop_qualifier(tree, source)

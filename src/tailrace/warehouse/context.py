@@ -1,0 +1,73 @@
+"""Everything that running one statement needs."""
+
+from dataclasses import dataclass
+
+from tailrace.config import Config
+from tailrace.warehouse.catalog import Catalog, Table
+from tailrace.warehouse.definitions import Definitions
+from tailrace.warehouse.guard.check import Guard
+from tailrace.warehouse.hooks import Hooks
+from tailrace.warehouse.names import TableName
+from tailrace.warehouse.parser import Parser
+from tailrace.warehouse.results import Result
+from tailrace.warehouse.running import Run
+from tailrace.warehouse.statements import Statement
+from tailrace.warehouse.system_tables import SystemTables
+from tailrace.warehouse.trees import Tree
+from tailrace.warehouse.written import Written
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    statement: Statement
+    run: Run
+    temporary: frozenset[str]
+    """The session's temporary tables, which hide real ones of the same bare name."""
+    config: Config
+    parser: Parser
+    guard: Guard
+    hooks: Hooks
+    definitions: Definitions
+    written: Written
+    system: SystemTables
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.definitions.catalog
+
+    @property
+    def database(self) -> str:
+        return self.statement.database
+
+    @property
+    def format(self) -> str:
+        return self.statement.format or self.run.request.default_format
+
+    @property
+    def name(self) -> TableName:
+        """Of what the statement is about."""
+        return self.statement.tables[0]
+
+    @property
+    def is_about_temporary(self) -> bool:
+        tree = self.statement.tree
+        named = any(name.name in self.temporary for name in self.statement.tables[:1])
+        is_new = tree["type"] == "CreateQuery"
+        return bool(tree.get("is_temporary")) or (named and not is_new and not tree.get("database"))
+
+    @property
+    def table(self) -> Table | None:
+        """What the statement is about, if the catalog has it."""
+        if not self.statement.tables or self.is_about_temporary:
+            return None
+        return self.catalog.tables.get(self.name)
+
+    def execute(self, tree: Tree) -> Result:
+        sql = self.parser.format(tree)
+        self.run.check()
+        return Result(summary=self.run.connection.execute(sql))
+
+    def answer(self, sql: str) -> Result:
+        """For a result that is small enough to hold."""
+        self.run.check()
+        return Result(self.format, self.run.connection.query(sql, self.format))

@@ -1,0 +1,152 @@
+"""ALTER, RENAME, TRUNCATE and DROP, and what they may not do to our engines."""
+
+from dataclasses import replace
+
+import msgspec
+
+from tailrace.errors import Rejected, Unsupported
+from tailrace.warehouse import reading, trees, unique
+from tailrace.warehouse.catalog import VIRTUAL_COLUMNS, KafkaTable, Table, Unique
+from tailrace.warehouse.context import Context
+from tailrace.warehouse.ddl import tables, views
+from tailrace.warehouse.ddl.change import Change, check_shapes
+from tailrace.warehouse.definitions import DRAFT
+from tailrace.warehouse.entries import KafkaEntry
+from tailrace.warehouse.names import TableName
+from tailrace.warehouse.statements import rename_subject
+from tailrace.warehouse.trees import Tree
+
+_OF_SETTINGS = ("MODIFY_SETTING", "RESET_SETTING")
+_OF_KAFKA_COLUMNS = (
+    "ADD_COLUMN",
+    "DROP_COLUMN",
+    "MODIFY_COLUMN",
+    "COMMENT_COLUMN",
+    "RENAME_COLUMN",
+)
+_MOVING_PARTS = ("ATTACH_PARTITION", "REPLACE_PARTITION", "MOVE_PARTITION")
+
+
+def alter(context: Context, tree: Tree) -> Change:
+    table, commands = context.table, trees.children(tree["command_list"])
+    for command in commands:
+        if table:
+            _check_own_columns(table, command)
+        if table and table.unique:
+            _check_unique(table, table.unique, command)
+        for side in ("from", "to"):
+            database = command.get(f"{side}_database") or context.database
+            other = context.catalog.tables.get(
+                TableName(database, command.get(f"{side}_table", ""))
+            )
+            if other and other.unique:
+                raise Unsupported(
+                    f"parts cannot be moved into or out of the unique table {other.name}"
+                )
+    if isinstance(table, KafkaTable):
+        return _alter_kafka(context, tree, table)
+    modified = [command for command in commands if command["command_type"] == "MODIFY_QUERY"]
+    if table and modified and (view := context.catalog.views.get(table.name)):
+        if len(commands) > 1:
+            raise Rejected("MODIFY QUERY must be the only command of its ALTER")
+        return Change(tree=tree, after=(view.id, views.modify_query(context, modified[0], view)))
+    reading.resolve_lasting(context, tree, reading.find_references(context, tree))
+    return Change(tree=tree)
+
+
+def _columns_changed(command: Tree) -> set[str]:
+    if command["command_type"] in ("ADD_COLUMN", "COMMENT_COLUMN"):
+        return set()
+    named = [command[key]["name"] for key in ("column", "col_decl") if key in command]
+    return {*named, *(item["column_name"] for item in trees.find(command, "Assignment"))}
+
+
+def _check_own_columns(table: Table, command: Tree) -> None:
+    ours = {column.name for column in set(table.all_columns) - set(table.columns)}
+    if names := _columns_changed(command) & ours:
+        raise Rejected(f"{min(names)} is not one of the declared columns of {table.name}")
+
+
+def _check_unique(table: Table, keys: Unique, command: Tree) -> None:
+    kind = command["command_type"]
+    if keys.version in _columns_changed(command):
+        raise Rejected(f"{keys.version} is the version column of {table.name}, so it cannot change")
+    if kind == "DELETE":
+        raise Rejected("DELETE must be the only command of an ALTER on a unique table")
+    if kind == "DROP_PARTITION" and (keys.table_wide or command.get("part")):
+        raise Rejected(
+            f"dropping these rows of {table.name} could bring back older rows of the same keys",
+            hint="use DELETE FROM ... WHERE",
+        )
+    if kind == "MODIFY_ORDER_BY" or kind in _MOVING_PARTS:
+        raise Unsupported(f"a unique table takes no {kind.replace('_', ' ')}")
+    if unique.SCOPE_SETTING in trees.settings_of(command.get("settings_changes")):
+        raise Rejected(f"{unique.SCOPE_SETTING} is fixed when a table is created")
+    if kind == "MODIFY_TTL":
+        unique.check_ttl(command["ttl"], keys)
+
+
+def _alter_kafka(context: Context, tree: Tree, table: KafkaTable) -> Change:
+    commands = trees.children(tree["command_list"])
+    settings = dict(table.settings)
+    for command in commands:
+        kind = command["command_type"]
+        if kind not in (*_OF_SETTINGS, *_OF_KAFKA_COLUMNS, "MODIFY_COMMENT"):
+            raise Rejected(f"{table.name} stores nothing, so it takes no {kind.replace('_', ' ')}")
+        if (added := command.get("col_decl", {}).get("name")) in VIRTUAL_COLUMNS:
+            raise Rejected(f"{added} is a virtual column of {table.name}")
+        settings |= tables.kafka_settings(command.get("settings_changes"))
+        for name in trees.children(command.get("settings_resets")):
+            settings.pop(name["name"], None)
+    native = [command for command in commands if command["command_type"] not in _OF_SETTINGS]
+    tree["command_list"] = trees.listing(native)
+    columns = table.all_columns
+    if native:
+        current = context.parser.parse(context.definitions.stored[table.name].statement)
+        with tables.draft(context, current["columns_list"]):
+            trial = trees.copy(tree)
+            rename_subject(trial, DRAFT)
+            context.execute(trial)
+            columns = context.definitions.columns_of(DRAFT)
+    context.hooks.consumer().validate_table(replace(table, all_columns=columns, settings=settings))
+    entry = context.definitions.entries.by_id[table.id]
+    assert isinstance(entry, KafkaEntry)
+    changed = msgspec.structs.replace(entry, settings=settings)
+    return Change(tree=tree if native else None, after=(table.id, changed))
+
+
+def rename(context: Context, tree: Tree) -> Change:
+    names = context.statement.tables
+    moves = list(zip(names[::2], names[1::2], strict=True))
+    tables_now = context.catalog.tables
+    if tree.get("database"):
+        _check_not_default(names[0])
+        old, new = (name.database for name in names[:2])
+        moves = [(name, TableName(new, name.name)) for name in tables_now if name.database == old]
+    after: dict[TableName, Table | None] = dict(tables_now)
+    for source, target in moves:
+        moved = after.get(source)
+        after[source] = after.get(target) if tree.get("exchange") else None
+        after[target] = moved
+    touched = {name for move in moves for name in move}
+    check_shapes(context, {name: after[name] for name in touched if after[name]})
+    for view in context.catalog.views.values():
+        for name in touched & {view.source, view.table} if not view.name.hidden else ():
+            if name in tables_now and after[name] is None:
+                hint = "drop the view, rename the table, and create the view again"
+                raise Rejected(f"the materialized view {view.name} uses {name}", hint=hint)
+    return Change(tree=tree)
+
+
+def drop(context: Context, tree: Tree) -> Change:
+    for name in context.statement.tables:
+        if not name.name and tree["kind"] != "Truncate":
+            _check_not_default(name)
+        if not name.name and tree["kind"] == "Detach":
+            raise Unsupported("a whole database cannot be detached", hint="detach its tables")
+    return Change(tree=tree)
+
+
+def _check_not_default(name: TableName) -> None:
+    if name.database == "default":
+        raise Rejected("the database `default` must stay, since every connection starts in it")

@@ -1,0 +1,103 @@
+"""Takes one definition from its checks to the new catalog."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+from tailrace.errors import Unsupported
+from tailrace.warehouse import reading, writing
+from tailrace.warehouse.context import Context
+from tailrace.warehouse.ddl import altering, tables, views
+from tailrace.warehouse.ddl.change import Change
+from tailrace.warehouse.failures import failure
+from tailrace.warehouse.results import Result
+from tailrace.warehouse.trees import Tree
+
+
+def define(context: Context, tree: Tree) -> Result:
+    """The caller holds the lock that keeps definitions from overlapping."""
+    try:
+        change = _plan(context, tree)
+        if not change.disturbs:
+            _apply(context, change)
+    except BaseException:
+        context.definitions.reconcile()
+        raise
+    with _changing(context):
+        try:
+            if change.disturbs:
+                _apply(context, change)
+        finally:
+            context.definitions.reconcile()
+    if change.fill:
+        _fill(context, change.fill)
+    return Result()
+
+
+def define_temporary(context: Context, tree: Tree) -> Result:
+    if tree["type"] == "CreateQuery":
+        if tables.engine_of(tree) in tables.OUR_ENGINES or not tree.get("table"):
+            raise Unsupported(f"a temporary table cannot have the engine {tables.engine_of(tree)}")
+        context.run.session.connection = context.run.connection
+    reading.resolve(context, tree)
+    return context.execute(tree)
+
+
+def _changing(context: Context) -> AbstractContextManager[None]:
+    consumption = context.hooks.consumption
+    return consumption.changing() if consumption else nullcontext()
+
+
+def _plan(context: Context, tree: Tree) -> Change:
+    match tree["type"]:
+        case "CreateQuery":
+            return _create(context, tree)
+        case "CreateSQLFunctionQuery":
+            return views.create_function(context, tree)
+        case "AlterQuery":
+            return altering.alter(context, tree)
+        case "RenameQuery":
+            return altering.rename(context, tree)
+        case "DropQuery":
+            return altering.drop(context, tree)
+    return Change(tree=tree)
+
+
+def _create(context: Context, tree: Tree) -> Change:
+    if not tree["table"] or tree.get("attach"):
+        return Change(tree=tree)
+    if context.name.database not in context.catalog.databases:
+        context.catalog.table(context.name)
+    if context.table and not (tree.get("replace_table") or tree.get("replace_view")):
+        if tree.get("if_not_exists"):
+            return Change()
+        raise failure("TABLE_ALREADY_EXISTS", f"Table {context.name} already exists")
+    if tree.get("is_materialized_view"):
+        return views.create_materialized_view(context, tree)
+    if tree.get("is_ordinary_view"):
+        return views.create_view(context, tree)
+    if tree.get("is_dictionary"):
+        return views.create_dictionary(context, tree)
+    return tables.create_table(context, tree)
+
+
+def _apply(context: Context, change: Change) -> None:
+    entries = context.definitions.entries
+    if change.before:
+        entries.put(*change.before)
+    if change.tree and change.tree["type"] == "DropFunction":
+        as_table = context.parser.format(change.tree | {"type": "DropQuery"})
+        context.run.connection.execute(as_table.replace("DROP TABLE", "DROP FUNCTION", 1))
+    elif change.tree:
+        context.execute(change.tree)
+    if change.after:
+        entries.put(*change.after)
+
+
+def _fill(context: Context, select: Tree) -> None:
+    insert = context.parser.parse(f"INSERT INTO {context.name.sql} SELECT 1") | {"select": select}
+    try:
+        writing.insert(context, insert, context.table)
+    except BaseException:
+        with _changing(context):
+            context.definitions.connection.execute(f"DROP TABLE {context.name.sql}")
+            context.definitions.reconcile()
+        raise

@@ -1,0 +1,56 @@
+"""A statement that has been checked, and what is left to do."""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tailrace.errors import Rejected
+from tailrace.warehouse.catalog import KafkaTable, Table
+from tailrace.warehouse.context import Context
+from tailrace.warehouse.entries import Entry, ViewEntry
+from tailrace.warehouse.names import TableName
+from tailrace.warehouse.trees import Tree
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    tree: Tree | None = None
+    """What chDB runs."""
+    before: tuple[str, Entry] | None = None
+    """The entry of a new object, which must be on disk before the object is."""
+    after: tuple[str, Entry] | None = None
+    """The new entry of an object that exists, which must wait until chDB has agreed."""
+    fill: Tree | None = None
+    """The SELECT whose rows a new table then gets."""
+    disturbs: bool = True
+    """False if no block in flight can be affected, so that ingestion need not wait for chDB."""
+
+
+def assign_id(create: Tree) -> str:
+    id = str(uuid.uuid4())
+    create.update(uuid=id, has_uuid=True, has_uuid_clause=True)
+    return id
+
+
+def shape_of(table: Table | None) -> str:
+    """What a query over a table, or into it, is rewritten for."""
+    if isinstance(table, KafkaTable):
+        return "a HaKafka table"
+    if table and table.unique:
+        return "a unique table with a version" if table.inlet else "a unique table"
+    return "an ordinary table"
+
+
+def check_shapes(context: Context, arriving: Mapping[TableName, Table | None]) -> None:
+    """Views know tables by name, and were made for the kind of table that had the name then."""
+    for view in context.catalog.tables.values():
+        entry = context.definitions.entries.by_id.get(view.id)
+        if not isinstance(entry, ViewEntry) or view.name in arriving:
+            continue
+        for database, table, shape in entry.shapes:
+            name = TableName(database, table)
+            if name in arriving and (new := shape_of(arriving[name])) != shape:
+                raise Rejected(
+                    f"{view.name} was made when {name} was {shape}, and it would now be {new}",
+                    hint=f"drop {view.name} first, and create it again afterwards",
+                )

@@ -1,0 +1,197 @@
+"""CREATE of whatever keeps a query: views, materialized views, dictionaries and functions."""
+
+from dataclasses import replace
+
+from tailrace.errors import Rejected, Unsupported
+from tailrace.warehouse import bridge, reading, trees, unique
+from tailrace.warehouse.catalog import KafkaTable, StreamInput, Table, View
+from tailrace.warehouse.context import Context
+from tailrace.warehouse.ddl import tables
+from tailrace.warehouse.ddl.change import Change, assign_id, check_shapes, shape_of
+from tailrace.warehouse.definitions import leftmost_table, source_of
+from tailrace.warehouse.entries import ViewEntry
+from tailrace.warehouse.guard.allowed import HA_ENGINES
+from tailrace.warehouse.names import STREAMS, TableName
+from tailrace.warehouse.references import Reference
+from tailrace.warehouse.trees import Tree
+
+
+def create_view(context: Context, tree: Tree) -> Change:
+    check_shapes(context, {context.name: None})
+    found = _qualified(context, tree["select"])
+    written = trees.copy(tree)
+    reading.resolve_lasting(context, tree["select"], found)
+    entry = _entry(context, written, tree, [reference.name for reference in found])
+    return Change(tree=tree, before=(assign_id(tree), entry))
+
+
+def create_dictionary(context: Context, tree: Tree) -> Change:
+    names: list[TableName] = []
+    written = trees.copy(tree)
+    # The guard has left the source as one QUERY, or none.
+    for pair in trees.find(tree["dictionary"].get("source"), "Pair"):
+        select = context.parser.parse(pair["second"]["value"]["value"])
+        found = _qualified(context, select)
+        reading.resolve_lasting(context, select, found)
+        pair["second"] = trees.constant(context.parser.format(select))
+        names += (reference.name for reference in found)
+    entry = _entry(context, written, tree, names)
+    return Change(tree=tree, before=(assign_id(tree), entry))
+
+
+def create_function(context: Context, tree: Tree) -> Change:
+    reading.resolve_lasting(context, tree, _qualified(context, tree))
+    return Change(tree=tree)
+
+
+def create_materialized_view(context: Context, tree: Tree) -> Change:
+    check_shapes(context, {context.name: None})
+    found = _qualified(context, tree["select"])
+    to = tree.get("targets", {}).get("targets", [{}])[0]
+    if to.get("table_name"):
+        to["table_database"] = to.get("table_database") or context.database
+    written = trees.copy(tree)
+    id = assign_id(tree)
+    target = _target(context, to, id)
+    if tree.get("is_populate") and any(_is_unique(context, r.name) for r in found[:1]):
+        raise Unsupported("POPULATE cannot read a unique table", hint="use INSERT ... SELECT")
+    view = rewrite_select(context, tree["select"], found, id, target)
+    used = [target.name, *(reference.name for reference in found)]
+    entry = _entry(context, written, tree, used, view)
+    return Change(tree=tree, before=(id, entry))
+
+
+def modify_query(context: Context, command: Tree, view: View) -> ViewEntry:
+    """Rewrites the SELECT of ALTER ... MODIFY QUERY, and gives the view's new entry."""
+    select = command["select"]
+    found = _qualified(context, select)
+    if view.stream or any(reference.name.database == STREAMS for reference in found):
+        hint = "drop the view and create it again"
+        raise Unsupported("the query of a view over a stream cannot be modified", hint=hint)
+    current = context.written.create(context.catalog.table(view.name))
+    current = current or context.parser.parse(context.definitions.stored[view.name].statement)
+    current.pop("columns_list", None)
+    written = current | {"select": trees.copy(select)}
+    new = rewrite_select(context, select, found, view.id, context.catalog.table(view.table))
+    used = [view.table, *(reference.name for reference in found)]
+    return _entry(context, written, {}, used, new)
+
+
+def rewrite_select(
+    context: Context, select: Tree, found: list[Reference], id: str, target: Table
+) -> View:
+    """Makes the SELECT one that chDB can run on each insert, and has ingestion approve it."""
+    leftmost = leftmost_table(select)
+    first = next((reference for reference in found if reference.identifier is leftmost), None)
+    if first is None:
+        raise Rejected("a materialized view must select FROM a table, whose inserts it then sees")
+    from_source = [reference for reference in found if reference.name == first.name]
+    reading.resolve_lasting(context, select, (r for r in found if r.name != first.name))
+    stream = None
+    if first.name.database == STREAMS:
+        source, stream = _stand_in(context, select, from_source, id, target)
+    else:
+        source = context.catalog.table(first.name)
+    for reference in from_source if source.unique else ():
+        unique.read_inserts(reference.select)
+    if source.name in context.catalog.downstream(target.name):
+        raise Rejected(f"this view would feed {source.name} with its own inserts, without end")
+    view = View(
+        name=context.name,
+        id=id,
+        source=source.name,
+        target=target.inlet or target.name,
+        table=target.name,
+        select=select,
+        stream=stream,
+    )
+    if consumption := context.hooks.consumption:
+        catalog = context.catalog
+        known = {**catalog.tables, source.name: source, target.name: target}
+        views = {**catalog.views, view.name: view}
+        consumption.validate_view(view, replace(catalog, tables=known, views=views))
+    return view
+
+
+def _target(context: Context, to: Tree, id: str) -> Table:
+    if to.get("table_name"):
+        table = context.catalog.table(TableName(to["table_database"], to["table_name"]))
+        if isinstance(table, KafkaTable):
+            raise Unsupported(f"{table.name} reads from Kafka, and a view cannot write to it")
+        if table.engine == "MaterializedView":
+            raise Rejected(f"{table.name} is a view", hint="name the table that it writes to")
+        to["table_database"], to["table_name"] = table.inlet or table.name
+        return table
+    engine = to.get("inner_engine", {}).get("engine", {"name": "MergeTree"})
+    if engine["name"] in HA_ENGINES:
+        tables.make_ordinary(context, engine)
+    elif engine["name"] in tables.OUR_ENGINES:
+        hint = "create the table first, and name it with TO"
+        raise Unsupported(f"a view cannot have {engine['name']} as its own engine", hint=hint)
+    name = TableName(context.name.database, f".inner_id.{id}")
+    return Table(name=name, id="", engine=engine["name"], all_columns=())
+
+
+def _stand_in(
+    context: Context, select: Tree, found: list[Reference], id: str, target: Table
+) -> tuple[Table, StreamInput]:
+    """Makes the hidden table that the view reads in place of a stream."""
+    stream = bridge.find_stream(context.hooks, found[0].name.name)
+    # A view's columns reach the target by name, so they take the target's spelling.
+    wanted = [column.name for column in target.columns]
+    names = [column.name for column in stream.columns]
+    spelled = {name: bridge.match_name(name, wanted) or name for name in names}
+    if len(set(spelled.values())) < len(names):
+        spelled = dict(zip(names, names, strict=True))
+    for reference in found:
+        bridge.unify_qualifiers(select, reference)
+    _respell_outputs(select, wanted)
+    columns = bridge.stand_in_columns(stream, spelled, select)
+    name = source_of(id)
+    columns += tables.virtual_columns({alike for n in names for alike in (n, n.lower())})
+    context.run.connection.execute(f"CREATE TABLE {name.sql} ({', '.join(columns)}) ENGINE = Null")
+    for reference in found:
+        reference.point_at(*name)
+    source = Table(
+        name=name, id="", engine="Null", all_columns=context.definitions.columns_of(name)
+    )
+    return source, StreamInput(stream.name, spelled)
+
+
+def _respell_outputs(select: Tree, wanted: list[str]) -> None:
+    for item in trees.children(trees.find(select, "SelectQuery")[0]["select"]):
+        if item["type"] == "Identifier" and "alias" not in item:
+            last = trees.parts(item)[-1]
+            if (name := bridge.match_name(last, wanted)) and name != item["name"]:
+                item["alias"] = name
+
+
+def _is_unique(context: Context, name: TableName) -> bool:
+    table = context.catalog.tables.get(name)
+    return bool(table and table.unique)
+
+
+def _qualified(context: Context, select: Tree) -> list[Reference]:
+    found = reading.find_references(context, select)
+    for reference in found:
+        reference.qualify()
+    return found
+
+
+def _entry(
+    context: Context, written: Tree, physical: Tree, used: list[TableName], view: View | None = None
+) -> ViewEntry:
+    rewritten = any(
+        physical.get(key) != written.get(key) for key in ("select", "targets", "dictionary")
+    )
+    for clause in ("if_not_exists", "replace_view", "replace_table", "create_or_replace"):
+        written[clause] = False
+    tables = context.catalog.tables
+    return ViewEntry(
+        statement=context.parser.format(written) if rewritten else "",
+        shapes=tuple((*name, shape_of(tables[name])) for name in used if name in tables),
+        target=(view.table.database, view.table.name)
+        if view and view.table != view.target
+        else None,
+        stream=view.stream if view else None,
+    )

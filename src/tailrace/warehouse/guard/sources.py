@@ -1,0 +1,150 @@
+"""Checks whatever produces rows: table functions, engines and the sources of dictionaries."""
+
+from collections.abc import Callable
+from pathlib import PurePath
+
+from tailrace.errors import did_you_mean
+from tailrace.warehouse import trees
+from tailrace.warehouse.failures import failure
+from tailrace.warehouse.guard import allowed
+from tailrace.warehouse.guard.allowed import denied
+from tailrace.warehouse.guard.outside import Outside
+from tailrace.warehouse.names import HIDDEN, STREAMS, quote
+from tailrace.warehouse.trees import Tree
+
+RESERVED_DATABASES = frozenset({"system", "information_schema", "INFORMATION_SCHEMA", STREAMS})
+
+_COMPRESSED = (".gz", ".zst", ".xz", ".bz2", ".lz4", ".br")
+_FORMAT_OF_SUFFIX = {
+    ".csv": "CSV",
+    ".tsv": "TSV",
+    ".json": "JSON",
+    ".jsonl": "JSONEachRow",
+    ".ndjson": "JSONEachRow",
+    ".parquet": "Parquet",
+    ".arrow": "Arrow",
+    ".orc": "ORC",
+    ".avro": "Avro",
+    ".native": "Native",
+}
+_STRUCTURE_AT = {"generaterandom": 0, "null": 0, "input": 0, "file": 2, "url": 2}
+
+
+def check_database(name: str) -> None:
+    """For a database whose tables are written, or are read other than by a FROM."""
+    if name.startswith(HIDDEN) or name in RESERVED_DATABASES:
+        raise denied(f"this use of the database {name}")
+
+
+def check_input_format(name: str) -> None:
+    if not name.lower().startswith(allowed.INPUT_FORMAT_FAMILIES):
+        raise denied(f"reading the format {name} here")
+
+
+def text_argument(node: Tree, what: str) -> str:
+    """The guard cannot know the value of an expression, so it takes only literals."""
+    text = trees.text_of(node)
+    if text is None:
+        raise denied(f"an expression as {what}", "write a string literal")
+    return text
+
+
+def name_argument(node: Tree, what: str) -> str:
+    """A bare word would be read as an alias if there were one, so it becomes a literal."""
+    if node["type"] == "Identifier":
+        trees.become(node, trees.constant(node["name"]))
+    return text_argument(node, what)
+
+
+def check_table_function(call: Tree, outside: Outside, check_sql: Callable[[str], Tree]) -> None:
+    name, operands = call["name"].lower(), trees.arguments(call)
+    if name not in allowed.TABLE_FUNCTIONS:
+        raise denied(f"the table function {call['name']}")
+    if name in ("file", "url") and operands:
+        _check_location(call, outside.path if name == "file" else outside.url)
+    elif name == "merge":
+        check_merged(operands)
+    elif name == "format":
+        if len(operands) < 2:
+            raise denied("format() without the name of a format")
+        check_input_format(name_argument(operands[0], "a format"))
+    if structure := _structure(name, operands):
+        # Columns may have default expressions.
+        check_sql(f"CREATE TABLE t ({structure}\n) ENGINE = Null")
+
+
+def _structure(function: str, operands: list[Tree]) -> str | None:
+    if function in ("values", "sqlstandardvalues"):
+        if not operands or (operands[0]["type"] == "Function" and operands[0]["name"] == "tuple"):
+            return None
+        if operands[0]["type"] != "Literal":
+            raise denied("an expression as the first argument of values()")
+        # A lone word, or anything that is not a list of columns, is a value.
+        text = trees.text_of(operands[0]) or ""
+        return text if "(" in text or "default" in text.lower() else None
+    at = 1 if function == "format" and len(operands) > 2 else _STRUCTURE_AT.get(function)
+    if at is None or at >= len(operands) or operands[at]["type"] == "SetQuery":
+        return None
+    structure = text_argument(operands[at], "a structure")
+    return None if structure == "auto" else structure
+
+
+def _check_location(call: Tree, check: Callable[[str], str]) -> None:
+    operands = trees.arguments(call)
+    location = check(text_argument(operands[0], f"the first argument of {call['name']}()"))
+    operands[0] = trees.constant(location)
+    if len(operands) == 1:
+        operands.append(trees.constant(format_of_file(location)))
+    check_input_format(name_argument(operands[1], "a format"))
+    for operand in operands[3:]:
+        text_argument(operand, "a method of compression")
+
+
+def format_of_file(location: str) -> str:
+    path = PurePath(location)
+    suffix = (path.with_suffix("") if path.suffix in _COMPRESSED else path).suffix
+    if format := _FORMAT_OF_SUFFIX.get(suffix.lower()):
+        return format
+    raise failure("UNKNOWN_FORMAT", f"the name {path.name!r} gives no format, so name one")
+
+
+def check_merged(operands: list[Tree]) -> None:
+    if len(operands) > 1 and operands[0].get("name") != "currentDatabase":
+        check_database(name_argument(operands[0], "the database of a merge"))
+    for operand in operands[-1:]:
+        text_argument(operand, "the pattern of a merge")
+
+
+def check_engine(engine: Tree, *, of_database: bool) -> None:
+    name = engine["name"]
+    if name not in (("Atomic",) if of_database else allowed.ENGINES):
+        hint = None if of_database else did_you_mean(name, allowed.ENGINES)
+        raise denied(f"the engine {name}", hint)
+    if name == "Merge":
+        check_merged(trees.arguments(engine))
+
+
+def dictionary_query(create: Tree, database: str) -> str | None:
+    """The SELECT that fills a dictionary, which is all that a source may be."""
+    dictionary = create["dictionary"]
+    layout = dictionary.get("layout", {}).get("layout_type", "flat")
+    if layout.lower().removeprefix("complex_key_") not in allowed.DICTIONARY_LAYOUTS:
+        raise denied(f"the dictionary layout {layout}")
+    attributes = trees.children(create.get("dictionary_attributes_list"))
+    if any("expression" in attribute for attribute in attributes):
+        raise denied("EXPRESSION in a dictionary", "compute it in the source's QUERY")
+    source = dictionary.get("source", {"name": "null"})
+    if source["name"].lower() == "null":
+        return None
+    if source["name"].lower() != "clickhouse":
+        raise denied(f"the dictionary source {source['name']}")
+    options = {
+        pair["first"].lower(): name_argument(pair["second"], "an option of a source")
+        for pair in trees.children(source["elements"])
+    }
+    if extra := options.keys() - {"db", "table", "where", "query"}:
+        raise denied(f"{min(extra).upper()} in a dictionary's source, which must be local")
+    columns = ", ".join(quote(attribute["name"]) for attribute in attributes)
+    table = f"{quote(options.get('db', database))}.{quote(options.get('table', ''))}"
+    where = f" WHERE {options['where']}" if "where" in options else ""
+    return options.get("query") or f"SELECT {columns} FROM {table}{where}"

@@ -1,0 +1,283 @@
+"""The one door to ClickHouse SQL: `prepare` reads and guards a statement, and `run` runs it."""
+
+import re
+from collections.abc import Mapping
+from typing import Self
+
+from tailrace.config import Config
+from tailrace.errors import Rejected
+from tailrace.warehouse import lexer, queries, reading, spelling, trees, unique, writing
+from tailrace.warehouse.catalog import Catalog
+from tailrace.warehouse.context import Context
+from tailrace.warehouse.ddl.apply import define, define_temporary
+from tailrace.warehouse.definitions import Definitions
+from tailrace.warehouse.failures import failure
+from tailrace.warehouse.guard.allowed import denied
+from tailrace.warehouse.guard.check import Guard
+from tailrace.warehouse.guard.sources import RESERVED_DATABASES
+from tailrace.warehouse.hooks import Control, Hooks
+from tailrace.warehouse.locks import Locks
+from tailrace.warehouse.names import TableName
+from tailrace.warehouse.parser import Parser
+from tailrace.warehouse.results import PipedResult, Result
+from tailrace.warehouse.running import Run, Running
+from tailrace.warehouse.session import Request, Session
+from tailrace.warehouse.statements import Statement, bind_identifiers, effect_of, subjects
+from tailrace.warehouse.store import SettingValue, Store
+from tailrace.warehouse.system_tables import SystemTables
+from tailrace.warehouse.trees import Tree
+from tailrace.warehouse.written import Written
+
+_DEFINITIONS = "definitions"
+_NAME = re.compile(r"\w+", re.ASCII)
+_QUERIES = {
+    "SelectWithUnionQuery": queries.select,
+    "Describe": queries.describe,
+    "Inspect": queries.inspect,
+    "ShowTablesQuery": queries.show_tables,
+    "ShowColumnsQuery": queries.show_columns,
+    "ShowIndexesQuery": queries.plain,
+    "ExplainQuery": queries.plain,
+    "CheckTableQuery": queries.plain,
+}
+_WRITES = {
+    "InsertQuery": writing.insert,
+    "DeleteQuery": writing.delete,
+    "UpdateQuery": writing.update,
+}
+
+
+class Warehouse:
+    """Thread-safe."""
+
+    def __init__(self, config: Config, store: Store) -> None:
+        self.config = config
+        self.store = store
+        self.hooks = Hooks()
+        self.parser = Parser(store)
+        macros = {"cluster": config.cluster.name, **config.node.all_macros}
+        self._definitions = Definitions(store, self.parser, macros)
+        self._guard = Guard(self._definitions.connection, self.parser, config)
+        self._running = Running(store, config.warehouse.max_concurrent_queries)
+        self._written = Written(self._definitions, self.parser, self.hooks)
+        self._system = SystemTables(
+            config, self._definitions, self._written, self.parser, self.hooks, self._running
+        )
+        self._locks = Locks()
+
+    @classmethod
+    def open(cls, config: Config) -> Self:
+        store = Store(config.node.data_dir / "warehouse")
+        try:
+            return cls(config, store)
+        except BaseException:
+            store.close()
+            raise
+
+    def close(self) -> None:
+        for run in self._running.all():
+            self._running.cancel(run.id)
+        self.store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def catalog(self) -> Catalog:
+        return self._definitions.catalog
+
+    def exists(self, name: str, database: str = "default") -> bool:
+        table = TableName(database, name)
+        return table in self.catalog.tables and not table.hidden
+
+    def cancel(self, query_id: str) -> bool:
+        """Ends a running statement, and says whether there was one."""
+        return self._running.cancel(query_id)
+
+    def execute(self, sql: str, session: Session, request: Request | None = None) -> Result:
+        request = request or Request()
+        return self.run(self.prepare(sql, session, request), session, request)
+
+    def prepare(self, sql: str, session: Session, request: Request | None = None) -> Statement:
+        """Raises if the statement is malformed, or the guard or a read-only session forbids it."""
+        request = request or Request()
+        database = self._usable(request.database or session.database)
+        limit = self.config.warehouse.max_query_size
+        start = lexer.data_start(sql[: limit + 64])
+        text, data = (sql, "") if start is None else (sql[:start], sql[start:])
+        if len(text) > limit:
+            message = f"a statement may have at most {limit} characters"
+            raise failure("QUERY_IS_TOO_LARGE", message, hint="see clickhouse.max_query_size")
+        tree = spelling.read(text.rstrip(), self.parser)
+        bind_identifiers(tree, {**session.parameters, **request.parameters})
+        effect = effect_of(tree)
+        if effect not in ("read", "session") and _is_read_only(session, request):
+            hint = "over HTTP, a GET request only reads, so use POST"
+            raise failure("READONLY", "Cannot execute query in readonly mode", hint=hint)
+        on_cluster = self._take_cluster(tree)
+        self._guard.check(tree, database, self.catalog, self._system.names)
+        return Statement(
+            text=text,
+            tree=tree,
+            database=database,
+            effect=effect,
+            tables=subjects(tree, database),
+            on_cluster=on_cluster,
+            data=data,
+        )
+
+    def run(self, statement: Statement, session: Session, request: Request | None = None) -> Result:
+        """Runs a statement on this node. The caller reads the result to its end, or closes it."""
+        request = request or Request()
+        tree = trees.copy(statement.tree)
+        settings = self._settings(session, request)
+        if tree.pop("format_ast", None) or tree["type"] != "InsertQuery":
+            settings |= trees.settings_of(tree.pop("settings_ast", None))
+        # Others can list what runs, and a definition may hold a password.
+        shown = statement.text if statement.effect != "define" else tree["type"]
+        run = self._running.start(shown, session, request)
+        try:
+            result = self._dispatch(self._begin(statement, run, settings), tree)
+        except BaseException:
+            run.abandon()
+            run.cleanup.close()
+            raise
+        if not isinstance(result, PipedResult):
+            run.cleanup.close()
+        return result
+
+    def _usable(self, database: str) -> str:
+        if database not in RESERVED_DATABASES and database not in self.catalog.databases:
+            self.catalog.table(TableName(database, ""))
+        return database
+
+    def _take_cluster(self, tree: Tree) -> bool:
+        cluster = tree.pop("cluster") if isinstance(tree.get("cluster"), str) else ""
+        name = self.config.cluster.name
+        if cluster and self._definitions.expand(cluster) != name:
+            hint = f"this cluster is called {name}, by the setting cluster.name"
+            raise failure(
+                "CLUSTER_DOESNT_EXIST", f"Requested cluster {cluster!r} not found", hint=hint
+            )
+        return bool(cluster)
+
+    def _settings(self, session: Session, request: Request) -> dict[str, SettingValue]:
+        for name in (request.default_format, *session.parameters, *request.parameters):
+            if not _NAME.fullmatch(name):
+                raise denied(f"the name {name!r} for a format or a parameter")
+        chosen = {**session.settings, **request.settings}
+        chosen.pop("readonly", None)
+        checked = {name: self._guard.settings.checked(name, v) for name, v in chosen.items()}
+        return self._guard.settings.defaults | checked
+
+    def _begin(
+        self, statement: Statement, run: Run, settings: Mapping[str, SettingValue]
+    ) -> Context:
+        # Bare names in these databases are spelled out, so that none escapes the guard.
+        reserved = statement.database in RESERVED_DATABASES
+        run.begin("default" if reserved else statement.database, settings)
+        listed = run.connection.rows("SHOW TEMPORARY TABLES") if run.session.connection else []
+        return Context(
+            statement=statement,
+            run=run,
+            temporary=frozenset(name for (name,) in listed),
+            config=self.config,
+            parser=self.parser,
+            guard=self._guard,
+            hooks=self.hooks,
+            definitions=self._definitions,
+            written=self._written,
+            system=self._system,
+        )
+
+    def _dispatch(self, context: Context, tree: Tree) -> Result:
+        tree = _alter_as_delete(context, tree)
+        kind = tree["type"]
+        if query := _QUERIES.get(kind):
+            return query(context, tree)
+        if write := _WRITES.get(kind):
+            table = writing.target_of(context)
+            inlets = writing.inlets_reached(context, table) if table else ()
+            with self._locks.holding(inlets, context.run):
+                return write(context, tree, writing.target_of(context))
+        if context.statement.effect == "define":
+            return self._define(context, tree)
+        if context.statement.effect == "session":
+            return self._change_session(context, tree)
+        return self._control(context, tree)
+
+    def _define(self, context: Context, tree: Tree) -> Result:
+        if context.is_about_temporary:
+            return define_temporary(context, tree)
+        # A write must not find an inlet while its view is being made again.
+        inlets = map(unique.inlet_of, context.statement.tables)
+        with (
+            self._locks.holding(inlets, context.run),
+            self._locks.holding([_DEFINITIONS], context.run),
+        ):
+            return define(context, tree)
+
+    def _change_session(self, context: Context, tree: Tree) -> Result:
+        session = context.run.session
+        if tree["type"] == "UseQuery":
+            session.database = self._usable(tree["database"]["name"])
+            return Result()
+        changes = trees.settings_of(tree)
+        if _is_on(session.settings.get("readonly", 0)) and "readonly" in {
+            *changes,
+            *tree.get("default_settings", ()),
+        }:
+            raise failure("READONLY", "Cannot modify 'readonly' setting in readonly mode")
+        context.run.set(changes)
+        session.settings.update(changes)
+        for name in tree.get("default_settings", ()):
+            session.settings.pop(name, None)
+        session.parameters.update({p["name"]: p["value"] for p in tree.get("query_parameters", ())})
+        return Result()
+
+    def _control(self, context: Context, tree: Tree) -> Result:
+        if tree["type"] == "Control":
+            table = self.catalog.table(context.name)
+            self.hooks.consumer().control(Control(tree["action"], table.name, tree["position"]))
+            return Result()
+        if tree["type"] == "KillQueryQuery" and tree["kill_type"] == "Query":
+            return self._kill(context, tree)
+        if tree["type"] == "KillQueryQuery":
+            return queries.plain(context, tree)
+        return context.execute(tree)
+
+    def _kill(self, context: Context, tree: Tree) -> Result:
+        if "where_expression" not in tree:
+            raise Rejected("KILL QUERY needs a WHERE, over the columns of system.processes")
+        select = self.parser.parse("SELECT query_id, user, query FROM system.processes")
+        trees.add_condition(trees.find(select, "SelectQuery")[0], tree["where_expression"])
+        reading.resolve(context, select)
+        rows = context.run.connection.rows(self.parser.format(select))
+        rows = [row for row in rows if row[0] != context.run.id]
+        for query_id, *_ in [] if tree.get("test") else rows:
+            self.cancel(query_id)
+        columns = dict.fromkeys(("kill_status", "query_id", "user", "query"), "String")
+        status = "unknown_status" if tree.get("test") else "finished"
+        killed = reading.load_rows(context, columns, [(status, *row) for row in rows])
+        return context.answer(f"SELECT * FROM {killed}")
+
+
+def _is_on(value: SettingValue) -> bool:
+    return str(value).lower() not in ("0", "false")
+
+
+def _is_read_only(session: Session, request: Request) -> bool:
+    asked = (settings.get("readonly", 0) for settings in (session.settings, request.settings))
+    return session.read_only or request.read_only or any(map(_is_on, asked))
+
+
+def _alter_as_delete(context: Context, tree: Tree) -> Tree:
+    """Removing a unique table's rows would reveal older ones, so ALTER ... DELETE writes deletes."""
+    commands = trees.children(tree.get("command_list"))
+    if len(commands) == 1 and commands[0]["command_type"] == "DELETE":
+        if context.table and context.table.unique:
+            return commands[0] | {"type": "DeleteQuery"}
+    return tree
