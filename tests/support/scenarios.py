@@ -71,6 +71,13 @@ STATELESS = [
         [(2, ("home",), 1), (6, None, 2)],
     ),
     Scenario(
+        "a null value keeps the parts of its new key that come from the old",
+        (SALES,),
+        "STREAM out AS SELECT item, shop, amount FROM sales PARTITION BY item, shop",
+        [sale("a", 1, 1), ("sales", "b", None, 2)],
+        [(("tea", "a"), (1,), 1), ((None, "b"), None, 2)],
+    ),
+    Scenario(
         "table functions pad the shorter array",
         ("STREAM lists (id INT KEY, a ARRAY<INT>, b ARRAY<STRING>)",),
         "STREAM out AS SELECT id, EXPLODE(a) AS x, EXPLODE(b) AS y FROM lists",

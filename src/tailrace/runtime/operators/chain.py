@@ -17,7 +17,7 @@ from typing import Literal
 
 from tailrace.functions import Registry
 from tailrace.plan import nodes
-from tailrace.plan.expressions import ColumnAt, Expression, columns_used
+from tailrace.plan.expressions import ColumnAt, Expression, columns_used, constant
 from tailrace.runtime.expressions import ExpressionWriter
 from tailrace.runtime.operators.base import Record
 from tailrace.runtime.operators.code import block, define, tuple_of
@@ -27,6 +27,7 @@ from tailrace.runtime.values import NULL_KEY, decode, encode
 Chain = Callable[[Iterable[Record]], list[Record]]
 
 _UNKNOWN = "None"
+_NULL = constant(None, None)
 
 
 @dataclass(frozen=True)
@@ -149,10 +150,9 @@ class _ChainWriter:
                 columns = [_passed_on(column, scope) for column in step.columns]
                 scope = replace(scope, columns=columns)
             elif isinstance(step, nodes.Rekey):
-                if any(scope.columns[index] == _UNKNOWN for index in columns_used(*step.key)):
-                    return [] if self._is_table else ["out.append((None, None, time, cause))"]
                 self._opens_key = True
-                scope = _rekeyed(scope, self._evaluate(step.key, scope, lines))
+                parts = [part if _is_known(part, scope) else _NULL for part in step.key]
+                scope = _rekeyed(scope, self._evaluate(parts, scope, lines))
         return [*lines, f"out.append(({self._key(scope)}, None, time, cause))"]
 
     def _leave(self, scope: _Scope) -> list[str]:
@@ -213,3 +213,7 @@ def _rekeyed(scope: _Scope, key: list[str]) -> _Scope:
 
 def _passed_on(column: Expression, scope: _Scope) -> str:
     return scope.columns[column.index] if isinstance(column, ColumnAt) else _UNKNOWN
+
+
+def _is_known(expression: Expression, scope: _Scope) -> bool:
+    return all(scope.columns[index] != _UNKNOWN for index in columns_used(expression))
