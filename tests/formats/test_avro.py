@@ -199,6 +199,12 @@ def test_a_message_that_names_no_usable_schema_is_refused(registry):
     assert read(subject, frame(3)).endswith("schema 3, which the registry does not have")
 
 
+def test_a_bare_sink_must_have_the_type_of_its_schema_id(registry):
+    format = Format("AVRO", wrapped=False, schema_id=register(registry, "string"))
+    with pytest.raises(Rejected, match="the value is INTEGER, but schema 1 is STRING"):
+        check_schema(side(format, N=INTEGER), registry)
+
+
 def test_a_given_schemas_defaults_fill_nulls_and_further_fields(registry):
     spec = record(id="int", count=("int", 1), tags=({"type": "array", "items": "string"}, ["new"]))
     subject = codec(

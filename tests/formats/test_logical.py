@@ -19,6 +19,12 @@ def test_a_value_is_fitted_to_the_declared_columns(registry, name):
     assert dumps(translator.from_bytes(data)) == b'{"price":5.50,"OK":true,"RATE":"NaN","RAW":null}'
 
 
+@pytest.mark.parametrize("name", ["JSON", "JSON_SR", "AVRO", "PROTOBUF", "PROTOBUF_NOSR"])
+def test_a_value_with_no_columns_is_not_a_tombstone(registry, name):
+    data = Translator(side(name), registry).to_bytes({})
+    assert open_codec(side(name), registry).decode_batch([data, data, None]) == ([(), (), None], {})
+
+
 def test_a_registered_schema_decides_what_is_written(registry):
     schema = {"type": "record", "name": "R", "fields": [{"name": "n", "type": "int"}]}
     topics = [

@@ -47,6 +47,12 @@ class Side:
         return len(self.fields) == 1 and not self.format.wrapped
 
     @property
+    def ignored(self) -> bool:
+        """With no columns a value is still an empty object, where its format has those."""
+        flat = self.format.name in ("NONE", "KAFKA", "DELIMITED")
+        return not self.fields and (self.is_key or flat)
+
+    @property
     def type(self) -> SqlType:
         """The type of a whole message."""
         return self.fields[0].type if self.bare else StructType(self.fields)

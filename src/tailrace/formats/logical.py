@@ -61,7 +61,7 @@ class Translator:
 
     def to_bytes(self, logical: Any) -> bytes | None:
         """Raises `BadRecord` for a value that the topic's schema cannot hold."""
-        if logical is None or not self._side.fields:
+        if logical is None or self._side.ignored:
             return None
         if self._format == "JSON":
             return dumps(logical)
@@ -75,7 +75,7 @@ class Translator:
         return self._producer.encode((value,) if side.bare else tuple(value.values()))
 
     def from_bytes(self, data: bytes | None) -> Any:
-        if data is None or not self._side.fields:
+        if data is None or self._side.ignored:
             return None
         if self._format == "JSON":
             return loads(data)

@@ -26,7 +26,7 @@ _FRAMED = {"AVRO": FramedCodec, "PROTOBUF": FramedCodec, "JSON_SR": FramedJsonCo
 def open_codec(side: Side, registry: Registry, columns: Sequence[int] | None = None) -> Codec:
     """With `columns`, decoded rows hold only the fields at those indexes."""
     name = side.format.name
-    if not side.fields and (side.is_key or name in ("NONE", "KAFKA")):
+    if side.ignored:
         return EmptyCodec(side, columns)
     if name in _FRAMED:
         return _FRAMED[name](side, registry, columns)

@@ -117,8 +117,12 @@ def _writer(side: Side, schema: Schema, registry: Registry) -> Writer:
 def _check_same_columns(side: Side, registered: SqlType) -> None:
     """The schema may have more fields than there are columns, but only after them."""
     if side.bare or not isinstance(registered, StructType):
-        return
-    if registered.fields[: len(side.fields)] != side.fields:
+        if registered != side.type:
+            raise Rejected(
+                f"the {side.noun} is {side.type}, "
+                f"but schema {side.format.schema_id} is {registered}"
+            )
+    elif registered.fields[: len(side.fields)] != side.fields:
         raise Rejected(
             f"the {side.noun} columns ({', '.join(map(str, side.fields))}) are not the first "
             f"fields of schema {side.format.schema_id} ({', '.join(map(str, registered.fields))})",

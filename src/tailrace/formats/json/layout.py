@@ -6,6 +6,7 @@ read as NULL: its record goes to the lenient decoder, and teaches the layout.
 
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
+from functools import partial
 from operator import attrgetter
 from typing import Annotated, Any
 
@@ -103,12 +104,10 @@ class Layout:
                 return Decimal, decimal_fitter(self._type)
             case ArrayType():
                 item, finish = self._inner[0]._compile_nullable()
-                return _generic(list, item), finish and (lambda items: [finish(i) for i in items])
+                return _generic(list, item), finish and partial(_finish_items, finish)
             case MapType():
                 item, finish = self._inner[0]._compile_nullable()
-                return _generic(dict, str, item), finish and (
-                    lambda items: {key: finish(value) for key, value in items.items()}
-                )
+                return _generic(dict, str, item), finish and partial(_finish_values, finish)
             case StructType(fields):
                 struct, finishers = self._compile_struct()
                 getters = [(f.name, _getter(i, finishers[i])) for i, f in enumerate(fields)]
@@ -160,6 +159,14 @@ def _slot(index: int) -> str:
 
 def _generic(container: Any, *arguments: Any) -> Any:
     return container[arguments]
+
+
+def _finish_items(finish: Convert, items: list[Any]) -> list[Any]:
+    return list(map(finish, items))
+
+
+def _finish_values(finish: Convert, pairs: dict[str, Any]) -> dict[str, Any]:
+    return {key: finish(value) for key, value in pairs.items()}
 
 
 def _getter(index: int, finish: Convert | None) -> Convert:
