@@ -1,0 +1,31 @@
+"""What it means for a value to fit a column's type."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from tailrace.formats.codec import Misfit
+from tailrace.ingest.reading.reader import shown
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Which values ClickHouse reads exactly as they are, and what to do about the others."""
+
+    clean_json: Any
+    """A msgspec type that admits only such JSON values."""
+    clean_text: str | None
+    """A pattern that matches only such fields of CSV or TSV. None admits any text."""
+    fit: Callable[[Any], Any]
+    """Gives the clean form of any value but None. Raises `Misfit`."""
+
+
+def matching(pattern: str) -> Any:
+    """The msgspec type of the strings that match a pattern."""
+    return Annotated[str, Meta(pattern=rf"\A(?:{pattern})\Z")]
+
+
+def unfit(value: object, what: object, why: str = "") -> Exception:
+    return Misfit(f"{shown(value)} does not fit {what}" + (f": {why}" if why else ""))

@@ -1,0 +1,141 @@
+"""Step 1: turns a block of rows into parts that nobody can see yet."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tailrace.errors import BadRecord, LimitExceeded, TailraceError, Unavailable
+from tailrace.warehouse.catalog import Table
+from tailrace.warehouse.failures import ClickHouseError
+from tailrace.warehouse.names import literal
+from tailrace.warehouse.parser import Parser
+from tailrace.warehouse.staging.graph import Graph, input_columns
+from tailrace.warehouse.staging.landing import StagedPart, find_targets
+from tailrace.warehouse.staging.loading import Loader, Rows, insert_rows
+from tailrace.warehouse.staging.room import Room
+from tailrace.warehouse.staging.script import STAGING, Copies, Script, used_virtuals
+from tailrace.warehouse.store import SettingValue, Store
+
+_SETTINGS: dict[str, SettingValue] = {
+    # The order of rows is the order of writes, which unique tables go by.
+    "max_threads": 1,
+    "max_insert_threads": 1,
+    "insert_allow_materialized_columns": 1,
+    # The copies remember nothing, and a block may be staged twice before it is committed once.
+    "deduplicate_insert": "disable",
+    "deduplicate_insert_select": "disable",
+    "async_insert": 0,
+    "max_partitions_per_insert_block": 1000,
+    "max_query_size": 1 << 26,
+    "fsync_metadata": 0,
+}
+# What no message can be blamed for.
+_TROUBLE = re.compile(
+    "CANNOT_(OPEN|CLOSE|FSYNC|FSTAT|STAT|SEEK|LINK|UNLINK|RMDIR|CREATE_(FILE|DIR)|ALLOCATE|SCHEDULE"
+    "|(READ_FROM|WRITE_TO)_FILE).*|.*(SPACE|TIMEOUT|CANCELLED|ABORTED|DEADLOCK|CORRUPT|CHECKSUM).*"
+    "|(STD|POCO|UNKNOWN)_EXCEPTION|SYSTEM_ERROR|(FILE|DIRECTORY)_DOESNT_EXIST|TABLE_IS_.*"
+)
+_MAX_REASON = 500
+
+
+class TooLarge(BadRecord):
+    """The block spans too many partitions. Its halves may not."""
+
+
+def reset_staging(store: Store) -> None:
+    """Discards whatever an earlier process staged."""
+    with store.connect({"max_table_size_to_drop": 0}) as connection:
+        connection.execute(f"DROP DATABASE IF EXISTS {STAGING} SYNC")
+        connection.execute(f"CREATE DATABASE {STAGING}")
+
+
+class Stage:
+    """A private copy of a graph and of the table that takes its rejects. One thread uses it.
+
+    A fault that rows may have caused raises `BadRecord`. Any other error is the node's own.
+    """
+
+    def __init__(self, store: Store, parser: Parser, graph: Graph, rejects: Table) -> None:
+        self._connection = store.connect(_SETTINGS)
+        self._copies = Copies(self._connection)
+        self._dirty = False
+        try:
+            self._script = Script(graph, self._copies, self._connection, parser)
+            self._rejects = self._copies.on_disk(rejects.name)
+            self._reject_columns = [name for name, _ in input_columns(rejects)]
+            self._loader = Loader(
+                self._connection, graph.source, self._script.entry.sql, used_virtuals(graph)
+            )
+            real = {target.name: target for target in find_targets(self._connection)}
+            self._targets = {copy.name: real[name] for copy, name in self._copies.staged.items()}
+            self._room = Room(self._connection, list(self._copies.staged.values()))
+        except BaseException:
+            self.close()
+            raise
+        self._written: set[str] = set()
+
+    def write(self, rows: Rows, rejects: Rows | None) -> list[StagedPart]:
+        """The parts stay until the next `write` or `clear`."""
+        self.clear()
+        self._room.check()
+        self._written = set(self._targets)
+        if rows.count:
+            self._run(rows, trial=False)
+        if rejects:
+            insert_rows(self._connection, self._rejects.sql, self._reject_columns, rejects)
+        found = self._connection.rows(
+            f"SELECT table, path FROM system.parts WHERE database = {literal(STAGING)} "
+            f"AND table IN ({', '.join(map(literal, self._targets))}) AND active AND rows > 0 "
+            "ORDER BY table, min_block_number"
+        )
+        self._written = {table for table, _ in found}
+        return [StagedPart(self._targets[table], Path(path)) for table, path in found]
+
+    def attempt(self, rows: Rows) -> None:
+        """Runs rows through the views and stores nothing."""
+        self._run(rows, trial=True)
+
+    def clear(self) -> None:
+        for copy in self._copies.staged:
+            if copy.name in self._written:
+                self._connection.execute(f"TRUNCATE TABLE {copy.sql}")
+        self._written = set()
+
+    def close(self) -> None:
+        # Whatever is left goes at the next start.
+        with suppress(TailraceError):
+            self._copies.drop()
+        self._connection.close()
+
+    def _run(self, rows: Rows, *, trial: bool) -> None:
+        self._forget()
+        self._dirty = True
+        with _blaming(""):
+            self._loader.load(rows)
+        for step in self._script.steps:
+            with _blaming(f"{step.blame}: "):
+                self._connection.execute(step.sql(trial))
+        self._forget()
+
+    def _forget(self) -> None:
+        if self._dirty:
+            for copy in self._copies.memory:
+                self._connection.execute(f"TRUNCATE TABLE {copy.sql}")
+            self._dirty = False
+
+
+@contextmanager
+def _blaming(prefix: str) -> Iterator[None]:
+    try:
+        yield
+    except ClickHouseError as error:
+        cause = re.split(r"[:,]? \(?(?:while executing|While executing|at row)", error.message)[0]
+        reason = prefix + cause[:_MAX_REASON]
+        if "Too many partitions" in cause:
+            raise TooLarge(reason) from None
+        if error.name == "MEMORY_LIMIT_EXCEEDED":
+            raise LimitExceeded(reason) from None
+        if isinstance(error, Unavailable) or _TROUBLE.fullmatch(error.name):
+            raise Unavailable(reason) from None
+        raise BadRecord(reason) from None
