@@ -14,6 +14,7 @@ from tailrace.warehouse.store import Connection, SettingValue, Store
 
 # chDB does not let us choose a query's id, so KILL QUERY finds it by this setting.
 _TAG = "chdb_client_name"
+_CANCEL_SECONDS = 5
 
 
 class Run:
@@ -105,10 +106,12 @@ class Running:
     def all(self) -> list[Run]:
         return list(self._runs.values())
 
-    def cancel(self, query_id: str, patience: float = 5) -> bool:
-        """Says whether there was such a statement, once it has ended or `patience` has."""
+    def cancel(self, query_id: str, only: Request | None = None) -> bool:
+        """Says whether there was such a statement, once it has ended or has had time to."""
         run = self._runs.get(query_id)
-        deadline = time.monotonic() + patience
+        if run and only and run.request is not only:
+            return False
+        deadline = time.monotonic() + _CANCEL_SECONDS
         while run and not run.ended.is_set() and time.monotonic() < deadline:
             run.kill()
             run.abandon()

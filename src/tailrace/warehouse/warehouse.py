@@ -57,7 +57,7 @@ class Warehouse:
         self.parser = Parser(store)
         macros = {"cluster": config.cluster.name, **config.node.all_macros}
         self._definitions = Definitions(store, self.parser, macros)
-        self._guard = Guard(self._definitions.connection, self.parser, config)
+        self.guard = Guard(self._definitions.connection, self.parser, config)
         self._running = Running(store, config.warehouse.max_concurrent_queries)
         self._written = Written(self._definitions, self.parser, self.hooks)
         self._system = SystemTables(
@@ -93,9 +93,12 @@ class Warehouse:
         table = TableName(database, name)
         return table in self.catalog.tables and not table.hidden
 
-    def cancel(self, query_id: str) -> bool:
-        """Ends a running statement, and says whether there was one."""
-        return self._running.cancel(query_id)
+    def cancel(self, query_id: str, *, only: Request | None = None) -> bool:
+        """Ends a running statement, and says whether there was one.
+
+        Clients choose ids, so `only` makes sure that it is not another's with the same id.
+        """
+        return self._running.cancel(query_id, only)
 
     def execute(self, sql: str, session: Session, request: Request | None = None) -> Result:
         request = request or Request()
@@ -118,7 +121,7 @@ class Warehouse:
             hint = "over HTTP, a GET request only reads, so use POST"
             raise failure("READONLY", "Cannot execute query in readonly mode", hint=hint)
         on_cluster = self._take_cluster(tree)
-        self._guard.check(tree, database, self.catalog, self._system.names)
+        self.guard.check(tree, database, self.catalog, self._system.names)
         return Statement(
             text=text,
             tree=tree,
@@ -170,8 +173,8 @@ class Warehouse:
                 raise denied(f"the name {name!r} for a format or a parameter")
         chosen = {**session.settings, **request.settings}
         chosen.pop("readonly", None)
-        checked = {name: self._guard.settings.checked(name, v) for name, v in chosen.items()}
-        return self._guard.settings.defaults | checked
+        checked = {name: self.guard.settings.checked(name, v) for name, v in chosen.items()}
+        return self.guard.settings.defaults | checked
 
     def _begin(
         self, statement: Statement, run: Run, settings: Mapping[str, SettingValue]
@@ -186,7 +189,7 @@ class Warehouse:
             temporary=frozenset(name for (name,) in listed),
             config=self.config,
             parser=self.parser,
-            guard=self._guard,
+            guard=self.guard,
             hooks=self.hooks,
             definitions=self._definitions,
             written=self._written,

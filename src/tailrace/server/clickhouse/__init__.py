@@ -1,0 +1,1 @@
+"""ClickHouse's HTTP API, as its own clients expect it."""

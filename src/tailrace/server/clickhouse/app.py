@@ -1,0 +1,171 @@
+"""Routes a request, and runs its statement on a thread until it ends or the client leaves."""
+
+import asyncio
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+
+from starlette.responses import Response as WholeResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from tailrace.config import Config
+from tailrace.errors import Rejected, TailraceError
+from tailrace.server.clickhouse.compression import chosen_encoding
+from tailrace.server.clickhouse.requests import (
+    Call,
+    ExternalTable,
+    headers_of,
+    options_of,
+    read_call,
+)
+from tailrace.server.clickhouse.responses import (
+    HELD_BYTES,
+    SPOOLED_BYTES,
+    TEXT,
+    Response,
+    error_response,
+)
+from tailrace.server.clickhouse.sessions import Sessions
+from tailrace.server.clickhouse.wire import ClientGone, Wire
+from tailrace.server.users import user_of
+from tailrace.warehouse.failures import failure
+from tailrace.warehouse.names import quote
+from tailrace.warehouse.session import Request, Session
+from tailrace.warehouse.warehouse import Warehouse
+
+_DRAINED_BYTES = 64 << 20
+
+
+def create_app(warehouse: Warehouse, config: Config) -> ASGIApp:
+    return _App(warehouse, config)
+
+
+class _App:
+    def __init__(self, warehouse: Warehouse, config: Config) -> None:
+        self._warehouse = warehouse
+        self._config = config
+        self._sessions = Sessions(config.warehouse.max_sessions)
+        self._limit = config.warehouse.max_concurrent_queries
+        self._places = threading.Semaphore(self._limit)
+        self._threads = ThreadPoolExecutor(self._limit, "clickhouse")
+        with warehouse.store.connect() as connection:
+            [[self._timezone]] = connection.rows("SELECT timezone()")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await send({"type": "websocket.close"})
+            return
+        try:
+            whole = _route(scope)
+            if whole is None:
+                await self._statement(scope, options_of(scope), Wire(receive, send))
+                return
+        except TailraceError as error:
+            status, headers, text = error_response(error)
+            whole = WholeResponse(text, status, headers)
+        await whole(scope, receive, send)
+
+    async def _statement(self, scope: Scope, options: dict[str, str], wire: Wire) -> None:
+        if not self._places.acquire(blocking=False):
+            message = f"Too many simultaneous queries. Maximum: {self._limit}"
+            hint = "an operator can raise clickhouse.max_concurrent_queries"
+            raise failure("TOO_MANY_SIMULTANEOUS_QUERIES", message, hint=hint)
+        started: list[Request] = []
+        job = self._threads.submit(self._answer, scope, options, wire, started)
+        job.add_done_callback(lambda _: self._places.release())
+        answering, listening = asyncio.wrap_future(job), asyncio.create_task(wire.listen())
+        try:
+            await asyncio.wait([answering, listening], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            listening.cancel()
+            wire.gone.set()
+            if not job.done():
+                threading.Thread(target=self._cancel, args=(job, started), daemon=True).start()
+        if answering.done():
+            answering.result()
+
+    def _cancel(self, job: Future[None], started: list[Request]) -> None:
+        while wait([job], timeout=0.05).not_done:
+            for request in started:
+                self._warehouse.cancel(request.query_id, only=request)
+
+    def _answer(
+        self, scope: Scope, options: dict[str, str], wire: Wire, started: list[Request]
+    ) -> None:
+        response = Response(wire, self._timezone)
+        response.headers["X-ClickHouse-Query-Id"] = options["query_id"]
+        with suppress(ClientGone):
+            try:
+                call = read_call(scope, options, wire.body(), self._config)
+                started.append(call.request)
+                self._run(scope, call, response)
+            except ClientGone:
+                raise
+            except Exception as error:
+                _drain(wire)
+                response.fail(error)
+            else:
+                response.finish()
+
+    def _run(self, scope: Scope, call: Call, response: Response) -> None:
+        user, request = user_of(scope), call.request
+        with ExitStack() as stack:
+            stack.enter_context(
+                self._warehouse.hooks.observe(call.sql, request.query_id, user.name)
+            )
+            session = stack.enter_context(self._sessions.using(call, user))
+            if call.external:
+                session = stack.enter_context(self._with_tables(session, call.external))
+            result = stack.enter_context(self._warehouse.execute(call.sql, session, request))
+            asked = _wants_compression(call, session)
+            accepted = headers_of(scope).get("accept-encoding", "") if asked else ""
+            waits = call.flag("wait_end_of_query") or call.flag("http_wait_end_of_query")
+            response.send(result, SPOOLED_BYTES if waits else HELD_BYTES, chosen_encoding(accepted))
+
+    @contextmanager
+    def _with_tables(
+        self, session: Session, tables: tuple[ExternalTable, ...]
+    ) -> Iterator[Session]:
+        """A copy of the session that has the request's files as temporary tables."""
+        with closing(Session()) as loader:
+            for table in tables:
+                create = f"CREATE TEMPORARY TABLE {quote(table.name)} ({table.structure}\n)"
+                insert = f"INSERT INTO {quote(table.name)} FORMAT {table.format}"
+                # The loader may write, so neither text may be anything but what it seems.
+                statement = self._warehouse.prepare(create, loader)
+                if statement.tree.keys() & {"select", "storage"} or not table.format.isalnum():
+                    raise Rejected(f"{table.name} needs a list of columns and a format's name")
+                self._warehouse.run(statement, loader)
+                self._warehouse.execute(insert, loader, Request(data=[table.data]))
+            yield replace(session, connection=loader.connection)
+
+
+def _wants_compression(call: Call, session: Session) -> bool:
+    return call.flag("enable_http_compression") or bool(
+        session.settings.get("enable_http_compression")
+    )
+
+
+def _route(scope: Scope) -> WholeResponse | None:
+    """The answer to a request that runs no statement."""
+    path, method = scope["path"], scope["method"]
+    if path not in ("/", "/query", "/ping"):
+        return WholeResponse(
+            "Use / for statements, and /ping to check health.\n", 404, media_type=TEXT
+        )
+    if method not in ("GET", "HEAD", "POST"):
+        return WholeResponse("Use GET or POST.\n", 405, {"Allow": "GET, HEAD, POST"}, TEXT)
+    if path == "/ping" or (method != "POST" and not scope["query_string"]):
+        return WholeResponse("Ok.\n", media_type=TEXT)
+    return None
+
+
+def _drain(wire: Wire) -> None:
+    """Most clients read no answer until they have sent all of their request."""
+    size = 0
+    with suppress(TailraceError):
+        for chunk in wire.body():
+            if (size := size + len(chunk)) > _DRAINED_BYTES:
+                return
