@@ -49,7 +49,7 @@ class Grid:
         return [min(width, max(cap, _NARROWEST)) for width in widths]
 
     def _rule(self, corners: str) -> str:
-        left, middle, right = corners
+        left, middle, right = list(corners)
         return left + middle.join("─" * (width + 2) for width in self._widths) + right
 
     def _row(self, cells: Sequence[str]) -> list[str]:

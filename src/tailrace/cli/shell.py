@@ -13,7 +13,6 @@ from prompt_toolkit.filters import has_completions, is_searching
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.lexers import PygmentsLexer
-from pygments.lexers.sql import SqlLexer
 
 from tailrace import __version__
 from tailrace.cli.output import run_script
@@ -63,7 +62,7 @@ def run_shell(connection: Connection, output: str) -> None:
         history=_history(),
         completer=ThreadedCompleter(names),
         complete_while_typing=False,
-        lexer=PygmentsLexer(SqlLexer),
+        lexer=PygmentsLexer.from_filename("shell.sql"),
         key_bindings=_keys(),
     )
     while (text := _read(prompts)) is not None:

@@ -41,10 +41,9 @@ def decode(text: bytes, using: msgspec.json.Decoder[T], what: str = "the request
 
 
 def header(scope: Scope, name: bytes) -> bytes:
-    value: bytes
     for key, value in scope["headers"]:
         if key == name:
-            return value
+            return bytes(value)
     return b""
 
 

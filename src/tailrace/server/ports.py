@@ -45,7 +45,7 @@ class Port:
 
     async def stop(self) -> None:
         """Stops accepting connections. Requests under way go on."""
-        self._server.stop()
+        self._server.stop()  # type: ignore[no-untyped-call]
         await self._serving
 
     def close(self) -> None:
