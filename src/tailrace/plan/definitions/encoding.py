@@ -1,6 +1,10 @@
 """Decides how a source's records are written: their formats, and where their time comes from."""
 
+import re
 from collections.abc import Iterable
+from typing import Literal
+
+from msgspec.structs import replace
 
 from tailrace import formats
 from tailrace.errors import Rejected
@@ -12,39 +16,52 @@ from tailrace.plan.outcome import NewSchema
 from tailrace.schema import BIGINT, STRING, TIMESTAMP, Column, Format, Source, TimestampColumn
 from tailrace.sql.parser import parse_name
 
+SideName = Literal["KEY", "VALUE"]
+
+_AVRO_NAMESPACE = "io.confluent.ksql.avro_schemas"
+_DELIMITER_NAMES = {"\t": "TAB", " ": "SPACE"}
+
 
 def format_of(
-    options: Options,
-    context: Context,
-    *,
-    is_key: bool,
-    columns: int,
-    inherited: Format | None = None,
+    options: Options, context: Context, side: SideName, columns: int, like: Format | None = None
 ) -> Format:
-    side = "KEY" if is_key else "VALUE"
-    default = context.text(f"ksql.persistence.default.format.{side.lower()}")
+    """What WITH leaves out is taken from `like`, or else from the settings."""
+    default = like.name if like else context.text(f"ksql.persistence.default.format.{side.lower()}")
     name = options.either(f"{side}_FORMAT", "FORMAT")
-    if name is None and not (name := inherited.name if inherited else default):
+    if name is None and not default:
         raise Rejected(
             f"the statement names no {side}_FORMAT", hint=f"add {side}_FORMAT='JSON' to WITH"
         )
     with options.blaming(f"{side}_FORMAT", "FORMAT"):
-        name = formats.features(name).name
+        name = formats.features(default if name is None else name).name
     delimiter = options.text(f"{side}_DELIMITER")
-    if delimiter is None and inherited and inherited.name == name and inherited.delimiter:
-        delimiter = {"\t": "TAB", " ": "SPACE"}.get(inherited.delimiter, inherited.delimiter)
-    full_name = f"{side}_SCHEMA_FULL_NAME"
+    schema_id = options.number(f"{side}_SCHEMA_ID", 0)
+    full_name = options.either(f"{side}_SCHEMA_FULL_NAME", f"{side}_AVRO_SCHEMA_FULL_NAME")
+    if like and like.name == name:
+        if delimiter is None and like.delimiter:
+            delimiter = _DELIMITER_NAMES.get(like.delimiter, like.delimiter)
+        if full_name is None and schema_id is None and (side, name) != ("KEY", "AVRO"):
+            full_name = like.schema_full_name
     return formats.make_format(
         name,
-        is_key=is_key,
+        is_key=side == "KEY",
         column_count=columns,
-        wrap=None if is_key else options.flag("WRAP_SINGLE_VALUE"),
+        wrap=None if side == "KEY" else options.flag("WRAP_SINGLE_VALUE"),
         default_wrap=context.flag("ksql.persistence.wrap.single.values"),
         delimiter=delimiter,
-        schema_id=options.number(f"{side}_SCHEMA_ID", 0),
-        schema_full_name=options.either(full_name, f"{side}_AVRO_SCHEMA_FULL_NAME"),
+        schema_id=schema_id,
+        schema_full_name=full_name,
         nullable_representation=options.text(f"{side}_PROTOBUF_NULLABLE_REPRESENTATION"),
     )
+
+
+def named_after(source_name: str, key_format: Format) -> Format:
+    """Names an Avro key's record as ksqlDB does, so that it fits a subject that ksqlDB wrote."""
+    if key_format.name != "AVRO" or key_format.schema_full_name or key_format.schema_id is not None:
+        return key_format
+    record = "".join(word.capitalize() for word in re.split("[-_]", source_name)) + "Key"
+    prefix = "_" if record[0].isdigit() else ""
+    return replace(key_format, schema_full_name=f"{_AVRO_NAMESPACE}.{prefix}{record}")
 
 
 def checked_schemas(source: Source, context: Context, *, if_absent: bool) -> tuple[NewSchema, ...]:

@@ -1,4 +1,6 @@
-"""Decides what CREATE does when its name is taken."""
+"""Decides whether CREATE may use a name, and what it does when the name is taken."""
+
+import re
 
 from tailrace.errors import Rejected
 from tailrace.plan.catalog import Catalog
@@ -7,13 +9,18 @@ from tailrace.plan.outcome import Outcome
 from tailrace.schema import Source, quoted
 from tailrace.sql import statements as st
 
+_LEGAL_NAME = re.compile(r"[A-Za-z0-9_-]{1,249}")
 _HINT = "DROP it and create it again"
 
 
 def already_there(
     statement: st.CreateSource | st.CreateAsSelect, catalog: Catalog
 ) -> Outcome | None:
-    """The outcome if IF NOT EXISTS leaves nothing to do. Refuses a name that must be free."""
+    """The outcome if IF NOT EXISTS leaves nothing to do. Refuses a name that cannot be used."""
+    if not _LEGAL_NAME.fullmatch(statement.name):
+        raise Rejected(
+            f"a {statement.kind.lower()}'s name has at most 249 letters, digits, _ and -"
+        )
     existing = catalog.sources.get(statement.name)
     if existing is None:
         return None

@@ -9,7 +9,12 @@ from tailrace.plan import nodes
 from tailrace.plan.changes import PutQuery, PutSource, Query
 from tailrace.plan.context import Context
 from tailrace.plan.definitions.commands import change, command_id
-from tailrace.plan.definitions.encoding import checked_schemas, format_of, timestamp_column
+from tailrace.plan.definitions.encoding import (
+    checked_schemas,
+    format_of,
+    named_after,
+    timestamp_column,
+)
 from tailrace.plan.definitions.options import Options
 from tailrace.plan.definitions.replacing import already_there, check_upgrade
 from tailrace.plan.definitions.results import Result, fitted, result_of
@@ -23,6 +28,7 @@ from tailrace.sql.properties import OF_INSERTS, OF_SINKS
 # A query's id becomes part of the names of topics, groups and directories.
 _UNSAFE = re.compile(r"[^A-Za-z0-9_]")
 _MAX_ID_LENGTH = 100
+_NO_KEY = Format("NONE")
 _OWN_PREFIXES = ("CSAS_", "CTAS_", "CST_", "INSERTQUERY_", "TRANSIENT_")
 
 
@@ -31,7 +37,7 @@ def create_as_select(statement: st.CreateAsSelect, context: Context) -> Outcome:
         return outcome
     result = result_of(statement.query, statement.kind, context)
     sink, new_topics = _sink(statement, result, context)
-    stem = f"C{sink.kind[0]}AS_{_UNSAFE.sub('_', sink.name)[:_MAX_ID_LENGTH]}"
+    stem = f"C{sink.kind[0]}AS_{sink.name[:_MAX_ID_LENGTH]}"
     replaced = _replaced_query(sink, context)
     query_id = replaced.id if replaced else f"{stem}_{context.catalog.sequence}"
     query = _query(query_id, statement, result, sink, context)
@@ -100,17 +106,14 @@ def _sink(
         window=result.window,
         like=context.topics.topic(first.topic),
     )
-    value_format = format_of(
-        options, context, is_key=False, columns=len(result.values), inherited=first.value_format
-    )
     sink = Source(
         name=statement.name,
         kind=statement.kind,
         columns=result.columns,
         topic=topic,
         partitions=partitions,
-        key_format=_key_format(options, result, context),
-        value_format=value_format,
+        key_format=_key_format(statement, options, result, context),
+        value_format=format_of(options, context, "VALUE", len(result.values), first.value_format),
         window=result.window,
         timestamp=timestamp_column(options, result.columns),
         derived=True,
@@ -135,14 +138,16 @@ def _topic_name(
     return topic
 
 
-def _key_format(options: Options, result: Result, context: Context) -> Format:
-    inherited: Format | None = result.sources[0].key_format
-    if result.keys and inherited and inherited.name == "NONE":
-        inherited = None
-    chosen = format_of(options, context, is_key=True, columns=len(result.keys), inherited=inherited)
-    if not result.keys and "KEY_FORMAT" in options and chosen.name != "NONE":
-        raise options.error("KEY_FORMAT", "the result has no key columns, so it has no KEY_FORMAT")
-    return chosen
+def _key_format(
+    statement: st.CreateAsSelect, options: Options, result: Result, context: Context
+) -> Format:
+    inherited = result.sources[0].key_format
+    if statement.query.partition_by and not result.keys:
+        if format_of(options, context, "KEY", 0, _NO_KEY).name != _NO_KEY.name:
+            raise options.error("KEY_FORMAT", "PARTITION BY NULL leaves no key to have a format")
+        return _NO_KEY
+    like = None if result.keys and inherited.name == _NO_KEY.name else inherited
+    return named_after(statement.name, format_of(options, context, "KEY", len(result.keys), like))
 
 
 def _replaced_query(sink: Source, context: Context) -> Query | None:

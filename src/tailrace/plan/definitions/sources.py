@@ -9,7 +9,12 @@ from tailrace.errors import LimitExceeded, Rejected
 from tailrace.plan.changes import PutSource
 from tailrace.plan.context import Context
 from tailrace.plan.definitions.commands import change, command_id
-from tailrace.plan.definitions.encoding import checked_schemas, format_of, timestamp_column
+from tailrace.plan.definitions.encoding import (
+    checked_schemas,
+    format_of,
+    named_after,
+    timestamp_column,
+)
 from tailrace.plan.definitions.options import Options
 from tailrace.plan.definitions.replacing import already_there, check_upgrade
 from tailrace.plan.definitions.topics import topic_for
@@ -44,8 +49,8 @@ def create(statement: st.CreateSource, context: Context) -> Outcome:
         columns=columns,
         topic=topic,
         partitions=partitions,
-        key_format=format_of(options, context, is_key=True, columns=keys),
-        value_format=format_of(options, context, is_key=False, columns=values),
+        key_format=named_after(statement.name, format_of(options, context, "KEY", keys)),
+        value_format=format_of(options, context, "VALUE", values),
         window=window,
         timestamp=timestamp_column(options, columns),
         read_only=statement.read_only,
@@ -117,7 +122,7 @@ def _inferred(
         if schema_id in options:
             raise options.error(schema_id, f"{schema_id} supplies the columns, so declare none")
         return []
-    of = format_of(options, context, is_key=is_key, columns=1)
+    of = format_of(options, context, "KEY" if is_key else "VALUE", 1)
     if not formats.features(of.name).infers:
         return []
     if (

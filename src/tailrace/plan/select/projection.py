@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tailrace.errors import Position, Rejected
+from tailrace.errors import LimitExceeded, Position, Rejected
 from tailrace.plan.binding import Binder
 from tailrace.plan.expressions import Expression
 from tailrace.plan.select.frame import Frame, Slot
 from tailrace.plan.select.naming import Names, prefixed
 from tailrace.schema import SqlType, StructType
 from tailrace.sql import tree
+from tailrace.sql.limits import MAX_COLUMNS
 from tailrace.sql.printer import to_sql
 
 _STAR_ORDER = ("key", "window", "value", "headers")
@@ -38,6 +39,9 @@ def project(query: tree.Select, frame: Frame, binder: Binder) -> tuple[Item, ...
     names = Names(frame)
     for selected in query.items:
         for name, node in _expand(selected, query, frame, binder, names):
+            if len(items) == MAX_COLUMNS:
+                message = f"a query may select at most {MAX_COLUMNS} columns"
+                raise LimitExceeded(message, position=selected.position)
             try:
                 expression, of = binder.typed(node)
             except Rejected as error:
