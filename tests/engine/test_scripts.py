@@ -19,12 +19,14 @@ def test_each_dialect_keeps_its_own_quoting(client):
     assert [list(r.cursor) for r in results if r.cursor] == [[("it's; one string",)], [("a\\",)]]
 
 
-@pytest.mark.parametrize(("mistake", "column"), [("SELECT 1 +* FROM t.t", 14), ("SHOW STRAMS", 8)])
+@pytest.mark.parametrize(
+    ("mistake", "column"), [("SELECT 1 FROM t.t WHERE = 2", 27), ("SHOW STRAMS", 8)]
+)
 def test_an_error_points_into_the_whole_script(client, mistake, column):
     with pytest.raises(Rejected) as failure:
         client.sql(f"SELECT 'a\\';';\n\n  {mistake}")
     assert failure.value.position.line == 3
-    assert abs(failure.value.position.column - column) <= 2
+    assert failure.value.position.column == column
     assert mistake in str(failure.value)
 
 

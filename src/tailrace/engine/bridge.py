@@ -7,9 +7,11 @@ from datetime import UTC, datetime
 from tailrace.engine.masking import anonymize_clickhouse
 from tailrace.engine.parts import Parts
 from tailrace.engine.query_log import QueryLog
-from tailrace.schema import Row, Source
+from tailrace.plan.nodes import PSEUDOCOLUMN_TYPES
+from tailrace.schema import BIGINT, Column, Row, Source
 from tailrace.warehouse.hooks import Hooks, LiveTable, Stream
 
+_WINDOW_BOUNDS = (Column("WINDOWSTART", BIGINT), Column("WINDOWEND", BIGINT))
 _QUERY_LOG_COLUMNS = {
     "event_time": "DateTime64(3)",
     "event": "LowCardinality(String)",
@@ -41,14 +43,17 @@ class Bridge:
     def _stream(self, name: str) -> Stream | None:
         if (source := self.source(name)) is None:
             return None
-        width = len(source.columns)
+        width, bounds = len(source.columns), _WINDOW_BOUNDS if source.window else ()
 
         def rows() -> Iterator[Sequence[Row]]:
             for changes in self._parts.queries.contents(source):
                 if changes:
-                    yield [change.row[:width] for change in changes]
+                    yield [
+                        change.row[:width] + change.row[width + len(PSEUDOCOLUMN_TYPES) :]
+                        for change in changes
+                    ]
 
-        return Stream(source.name, source.columns, rows)
+        return Stream(source.name, source.columns + bounds, rows)
 
     @contextmanager
     def _observe(self, text: str, query_id: str, user: str) -> Iterator[None]:

@@ -23,7 +23,7 @@ from tailrace.schema import BOOLEAN, BYTES, ArrayType, Field, MapType, Row, SqlT
 __all__ = ["Translator", "dumps", "loads", "register_topic_schemas", "to_logical"]
 
 
-def to_logical(value: Any, sql_type: SqlType | None = None) -> Any:
+def to_logical(value: Any) -> Any:
     """A SQL value as JSON holds it. Its Python type says all that is needed."""
     match value:
         case bytes():

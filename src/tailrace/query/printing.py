@@ -31,23 +31,26 @@ class Printer:
         yield [(self._line(record),) for record in shown]
 
     def _line(self, record: Record) -> str:
-        key, value = (self._text(record.topic, data) for data in (record.key, record.value))
+        key = self._text(record.topic, record.key, is_key=True)
+        value = self._text(record.topic, record.value, is_key=False)
         return (
             f"rowtime: {_time(record.timestamp)}, key: {key}, value: {value}, "
             f"partition: {record.partition}"
         )
 
-    def _text(self, topic: str, data: bytes | None) -> str:
+    def _text(self, topic: str, data: bytes | None, is_key: bool) -> str:
         if data is None:
             return "<null>"
         if (text := _readable(data)) is not None:
             return text
-        if len(data) in (4, 8):
-            return str(int.from_bytes(data, signed=True))
+        # Eight bytes can be a BIGINT or a short record. Keys are usually the first.
+        number = str(int.from_bytes(data, signed=True)) if len(data) in (4, 8) else None
+        if number and is_key:
+            return number
         try:
             return self._by_schema(topic, data)
         except (BadRecord, Rejected):
-            return "0x" + data.hex()
+            return number or "0x" + data.hex()
 
     def _by_schema(self, topic: str, data: bytes) -> str:
         schema_id, _ = split_frame(data)
@@ -57,7 +60,7 @@ class Printer:
         format = make_format(name, is_key=False, column_count=1, schema_id=schema_id)
         fields = infer_fields(topic, format, self._registry, is_key=False)
         row = open_codec(Side(topic, format, fields, False), self._registry).decode(data) or ()
-        values = {f.name: to_logical(value, f.type) for f, value in zip(fields, row, strict=False)}
+        values = {f.name: to_logical(value) for f, value in zip(fields, row, strict=False)}
         return dumps(values).decode()
 
 

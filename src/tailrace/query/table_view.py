@@ -18,6 +18,7 @@ from tailrace.runtime import values
 from tailrace.schema import Row, Source
 
 _SWEEP_SECONDS = 60
+_SIGN = 1 << 63
 _DAY_MS = 24 * 60 * 60 * 1000
 
 _encode_record = msgspec.msgpack.Encoder().encode
@@ -69,8 +70,8 @@ class TableView:
         except BadRecord:
             return []
         if self.source.window:
-            first = prefix if low is None else prefix + values.sortable(low)
-            last = prefix if high is None else prefix + values.sortable(high)
+            first = prefix if low is None else prefix + _sortable(low)
+            last = prefix if high is None else prefix + _sortable(high)
             return self._changes(self._store.scan(first, values.after_prefix(last)))
         data = self._store.get(prefix)
         return self._changes([(prefix, data)]) if data else []
@@ -108,7 +109,7 @@ class TableView:
     def _entry_key(self, key: Row) -> bytes:
         if not self.source.window:
             return self._prefix(key)
-        return self._prefix(key[:-2]) + values.sortable(key[-2]) + values.sortable(key[-1])
+        return self._prefix(key[:-2]) + _sortable(key[-2]) + _sortable(key[-1])
 
     def _changes(self, entries: Iterable[tuple[bytes, bytes]]) -> list[Change]:
         records = [_decode_record(data) for key, data in entries if not self._has_expired(key)]
@@ -118,7 +119,7 @@ class TableView:
         if self._retention_ms is None:
             return False
         is_session = self.source.window and self.source.window.kind == "SESSION"
-        bound = values.from_sortable(entry_key[-8:] if is_session else entry_key[-16:])
+        bound = int.from_bytes(entry_key[-8:] if is_session else entry_key[-16:-8]) - _SIGN
         return bound <= self._store.progress.stream_time - self._retention_ms
 
     def _follow(self, batches: Iterator[Batch]) -> None:
@@ -155,6 +156,10 @@ class TableView:
         with self._progressed:
             self.error = error or Unavailable(f"{self.source.name} was changed or dropped")
             self._progressed.notify_all()
+
+
+def _sortable(time_ms: int) -> bytes:
+    return (min(max(time_ms, -_SIGN), _SIGN - 1) + _SIGN).to_bytes(8)
 
 
 def _retention(source: Source) -> int | None:
