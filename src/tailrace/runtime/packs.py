@@ -8,7 +8,7 @@ from tailrace.errors import UnknownVersion
 from tailrace.runtime.values import decode, encode
 
 PACK_VERSION = 1
-MAX_ROWS = 4096
+MAX_ROWS = 1024
 MAX_BYTES = 512 * 1024
 
 _LABEL = Struct(">BHIqq?")

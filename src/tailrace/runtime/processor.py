@@ -5,11 +5,10 @@ Whoever drives it commits those with the input offsets, or throws the processor 
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from tailrace.log.interface import Batch, Partition
 from tailrace.runtime.outbox import Outbox
-from tailrace.runtime.packs import MAX_ROWS, read_label, read_rows
+from tailrace.runtime.packs import read_label, read_rows
 from tailrace.runtime.stages import Stage
 from tailrace.runtime.state import State
 from tailrace.runtime.wiring import Environment, Wiring
@@ -29,20 +28,12 @@ class Processor:
 
     def feed_inbox(self, packs: Iterable[bytes]) -> None:
         merge, channels = self._wiring.merge, self._wiring.channels
-        channel, rows = 0, list[Any]()
         for data in packs:
             label = read_label(data)
             if merge and label.channel not in channels:
                 merge.add(label, data)
-                continue
-            # Small packs are run together, so that their state is fetched in one read.
-            if rows and (label.channel != channel or len(rows) >= MAX_ROWS):
-                channels[channel](rows)
-                rows = []
-            channel = label.channel
-            rows += read_rows(data)[0]
-        if rows:
-            channels[channel](rows)
+            else:
+                channels[label.channel](read_rows(data)[0], label.sender)
 
     @property
     def pending(self) -> bool:

@@ -35,10 +35,11 @@ class Store:
     `dirty`. Both stay the same objects, and nothing leaves them between two commits.
     """
 
-    def __init__(self, disk: Disk, number: int) -> None:
+    def __init__(self, disk: Disk, number: int, raw: bool) -> None:
         self.cache: dict[bytes, Any] = {}
         self.dirty: dict[bytes, Any] = {}
         self._disk = disk
+        self._raw = raw
         self._prefix = bytes([number])
         self._stop = bytes([number + 1])
         self._sorted_dirty: list[bytes] = []
@@ -56,7 +57,8 @@ class Store:
             return
         missing = list(dict.fromkeys(missing))
         found = self._disk.get_many([prefix + key for key in missing])
-        cache.update(zip(missing, [data and decode(data) for data in found], strict=True))
+        values = found if self._raw else [data and decode(data) for data in found]
+        cache.update(zip(missing, values, strict=True))
         self._weigh(found)
 
     def get(self, key: bytes) -> Any:
@@ -96,7 +98,7 @@ class Store:
         for stored_key, data in stored:
             key = stored_key[1:]
             if key not in page and (resume is None or key < resume):
-                page[key] = cache[key] if key in cache else decode(data)
+                page[key] = cache.get(key, data) if self._raw or key in cache else decode(data)
         return [(key, page[key]) for key in sorted(page) if page[key] is not None], resume
 
     def _dirty_between(self, start: bytes, stop: bytes | None, limit: int) -> list[bytes]:
@@ -121,14 +123,17 @@ class Store:
     @property
     def cached_bytes(self) -> int:
         """An estimate."""
-        return int(len(self.cache) * (_ENTRY_BYTES + _EXPANSION * self._value_bytes))
+        expansion = 1 if self._raw else _EXPANSION
+        return int(len(self.cache) * (_ENTRY_BYTES + expansion * self._value_bytes))
 
     def take_changes(self) -> tuple[list[bytes], list[bytes | None]]:
         prefix = self._prefix
         keys = [prefix + key for key in self.dirty]
-        values = [None if value is None else encode(value) for value in self.dirty.values()]
+        values = list(self.dirty.values())
+        if not self._raw:
+            values = [None if value is None else encode(value) for value in values]
         self._weigh(values)
-        if None in values:
+        if not all(values):
             for key, value in self.dirty.items():
                 if value is None:
                     del self.cache[key]
@@ -157,9 +162,13 @@ class State:
             raise UnknownVersion("a query's state", decode(version), STATE_VERSION)
         self._versioned = version is not None
 
-    def new_store(self) -> Store:
-        """Stores are known by the order in which they are made."""
-        self._stores.append(Store(self._disk, len(self._stores) + 1))
+    def new_store(self, *, raw: bool = False) -> Store:
+        """Stores are known by the order in which they are made.
+
+        The values of a `raw` one are bytes, never empty. Where a key seldom repeats in a commit
+        that is faster, since an entry is one object and not many that are spread over memory.
+        """
+        self._stores.append(Store(self._disk, len(self._stores) + 1, raw))
         return self._stores[-1]
 
     @property

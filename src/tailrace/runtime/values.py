@@ -9,8 +9,6 @@ from decimal import Decimal
 from msgspec.msgpack import Decoder, Encoder, Ext
 
 _DECIMAL = 1
-_SIGN = 1 << 63
-_LARGEST = (1 << 64) - 1
 
 
 def _write_decimal(number: Decimal) -> Ext:
@@ -27,16 +25,6 @@ decode = Decoder(ext_hook=_read_decimal).decode
 """A row comes back as a list."""
 
 NULL_KEY = encode((None,))
-
-
-def sortable(number: int) -> bytes:
-    """Eight bytes that sort as the number does. Numbers past 64 bits sort first or last."""
-    return min(max(number + _SIGN, 0), _LARGEST).to_bytes(8)
-
-
-def from_sortable(data: bytes) -> int:
-    """The number in the first eight bytes."""
-    return int.from_bytes(data[:8]) - _SIGN
 
 
 def after_prefix(prefix: bytes) -> bytes | None:

@@ -10,7 +10,7 @@ from tailrace.log.interface import Batch
 from tailrace.plan import nodes
 from tailrace.plan.expressions import columns_used
 from tailrace.runtime.operators.aggregate import Groups, Results
-from tailrace.runtime.operators.base import Emit, Operator
+from tailrace.runtime.operators.base import Emit, Operator, slices
 from tailrace.runtime.operators.causes import Causes
 from tailrace.runtime.operators.chain import Entry, Exit, compile_chain
 from tailrace.runtime.operators.exchange import Exchange, TimedExchange
@@ -64,7 +64,8 @@ class Wiring:
         self.outbox = Outbox()
         self.operators: list[Operator] = []
         """Each is before those that it feeds."""
-        self.channels: dict[int, Callable[[list[Any]], None]] = {}
+        self.channels: dict[int, Callable[[list[Any], int], None]] = {}
+        """What takes the rows of a channel, with the partition that sent them."""
         self.merge: Merge | None = None
         self.marks: TimedExchange | None = None
         self.read: Callable[[Batch], None] | None = None
@@ -132,7 +133,8 @@ class Wiring:
         chain = compile_chain(reader.entry, run.steps, run.exit, self._env.functions)
 
         def read(batch: Batch) -> None:
-            emit(chain(reader.read(batch)))
+            for records in slices(reader.read(batch)):
+                emit(chain(records))
             self._causes.release()
 
         self.read = read
@@ -146,7 +148,7 @@ class Wiring:
         folding = Folding(step, functions, run.filtered)
         operator: Groups | Sessions | TimeWindows
         if window is None:
-            operator = self.channels[LEFT] = Groups(folding, state.new_store(), results)
+            operator = Groups(folding, state.new_store(), results)
         elif window.kind == "SESSION":
             operator = Sessions(window, folding, state, results)
         else:
@@ -154,7 +156,9 @@ class Wiring:
             groups = Groups(folding, store, results)
             operator = TimeWindows(window, groups, Timeline(store), state.new_store())
         self._add(operator)
-        if window is not None:
+        if window is None:
+            self.channels[LEFT] = lambda records, _: operator(records)
+        else:
             self._merge(lambda records, _: operator(records))
 
     def _join(self, join: nodes.Join, run: _Run) -> None:
@@ -167,17 +171,16 @@ class Wiring:
         elif nodes.is_table(join):
             self._merge(TableJoin(sides, state.new_store(), emit))
         else:
-            self._merge(StreamTableJoin(sides, state.new_store(), emit))
+            self._merge(StreamTableJoin(sides, state.new_store(raw=True), emit))
 
     def _foreign_key_left(self, lookup: Stage, run: _Run) -> tuple[Exit, Emit]:
         join = lookup.head
         assert isinstance(join, nodes.ForeignKeyJoin)
         assert lookup.route is not None
-        subscribe = Exchange(Route(lookup, LEFT), self._partition, self.outbox)
-        self._add(subscribe)
-        emit = self._joined(join, run)
-        left = ForeignKeyLeft(join, self._partition, self._state, subscribe, emit)
-        self.channels[lookup.route.channel] = left.answer
+        ask = Exchange(Route(lookup, LEFT), self._partition, self.outbox)
+        self._add(ask)
+        left = ForeignKeyLeft(join, self._state, ask, self._joined(join, run))
+        self.channels[lookup.route.channel] = lambda answers, _: left.answer(answers)
         return Exit("lookup", len(join.foreign_key)), left.change
 
     def _lookup(self) -> None:
@@ -186,7 +189,7 @@ class Wiring:
         right = ForeignKeyRight(self._state, answers)
         self._add(answers)
         self._add(right)
-        self.channels |= {LEFT: right.subscribe, RIGHT: right.change}
+        self.channels |= {LEFT: right.request, RIGHT: lambda records, _: right.change(records)}
 
     def _joined(self, join: nodes.Join | nodes.ForeignKeyJoin, run: _Run) -> Emit:
         emit = self._chained(joined_entry(join), run)
@@ -205,7 +208,7 @@ class Wiring:
         return run.emit
 
     def _merge(self, emit: Merged) -> None:
-        self.merge = Merge(self._stage, self._state.new_store(), emit)
+        self.merge = Merge(self._stage, self._state.new_store(raw=True), emit)
         self._add(self.merge)
 
     def _add(self, operator: Operator) -> None:

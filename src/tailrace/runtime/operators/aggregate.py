@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tailrace.runtime.operators.base import Emit, Operator, Record
+from tailrace.runtime.operators.base import Emit, Operator, Record, slices
 from tailrace.runtime.operators.chain import Chain
 from tailrace.runtime.operators.folding import SHOWN, Folding, Timing
 from tailrace.runtime.state import Store
@@ -37,7 +37,8 @@ class Groups(Operator):
     def flush(self) -> None:
         changed = self._changed
         groups = map(self._store.cache.__getitem__, changed)
-        self._show(self._to_records(zip(changed, groups, changed.values(), strict=True)))
+        for part in slices(zip(changed, groups, changed.values(), strict=True)):
+            self._show(self._to_records(part))
         changed.clear()
 
     def show_final(self, entries: list[tuple[bytes, Any]]) -> None:

@@ -1,7 +1,8 @@
 """What operators share: the form of a record, and the calls that a task makes on them."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any, TypeVar
 
 Record = tuple[Any, Any, int, Any]
 """A key, a row or None, a timestamp and a cause (see `causes`).
@@ -11,8 +12,19 @@ The key is packed as bytes on its way to and from state, and is a tuple at sourc
 
 Emit = Callable[[list[Record]], None]
 
+SLICE = 512
+"""How many records go through the operators together. More would outgrow the CPU's cache."""
+
 STEP = 5000
 """How many entries one step of stored work may take."""
+
+T = TypeVar("T")
+
+
+def slices(items: Iterable[T]) -> Iterator[list[T]]:
+    rest = iter(items)
+    while part := list(islice(rest, SLICE)):
+        yield part
 
 
 class Operator:

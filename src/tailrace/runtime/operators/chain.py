@@ -35,10 +35,10 @@ class Entry:
     """How the loop takes apart the records of the operator before it."""
 
     step: nodes.Step
-    row: str
-    """A target that unpacks `row`."""
     columns: list[str]
     """The source of each of the step's columns."""
+    open_row: list[str]
+    """Lines that bind the names in it, given `row`."""
     key: list[str]
     """The names of the key's parts, the window's included."""
     open_key: list[str]
@@ -53,7 +53,7 @@ class Exit:
     """What the operator after the loop takes.
 
     sink    the key as a tuple, and the row
-    keyed   the packed key, and the row
+    keyed   the packed key, and the packed row
     group   the last `split` columns packed as the key, and the others as the row
     lookup  the packed key, and as the row a pair: those last columns packed, and the others
     """
@@ -98,7 +98,7 @@ class _ChainWriter:
         assert isinstance(first, nodes.Project)
         self._opens_key = not entry.key_bound.isdisjoint(columns_used(*first.columns))
         scope = _Scope(entry.columns, entry.key, len(key_types(entry.step)))
-        present = [f"{entry.row} = row", *self._present(self._steps, scope)]
+        present = [*entry.open_row, *self._present(self._steps, scope)]
         absent = self._absent(scope)
         body = block("if row is not None:", present)
         if absent:
@@ -159,8 +159,10 @@ class _ChainWriter:
         exit = self._exit
         kept = len(scope.columns) - exit.split
         row, split = tuple_of(scope.columns[:kept]), scope.columns[kept:]
-        if row == self._entry.row and self._entry.key_form == "tuple":
+        if [f"{row} = row"] == self._entry.open_row:
             row = "row"
+        if exit.form == "keyed":
+            row = f"encode({row})"
         packed = f"encode({tuple_of(split)})"
         complete = " and ".join(f"{name} is not None" for name in split)
         if exit.form == "group":

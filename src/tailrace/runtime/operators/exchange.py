@@ -3,9 +3,9 @@
 from typing import Any
 from zlib import crc32
 
-from tailrace.runtime.operators.base import Operator, Record
+from tailrace.runtime.operators.base import SLICE, Operator, Record
 from tailrace.runtime.outbox import Outbox
-from tailrace.runtime.packs import MAX_ROWS, Label, Pack, pack
+from tailrace.runtime.packs import Label, Pack, pack
 from tailrace.runtime.stages import Route
 from tailrace.runtime.state import Store
 
@@ -28,14 +28,14 @@ class Exchange(Operator):
         else:
             for row in rows:
                 buffers[crc32(row[0]) % count].append(row)
-        self._send_from(MAX_ROWS // 2)
+        self._send_from(SLICE)
 
     def send_to(self, partition: int, rows: list[Any]) -> None:
         """For rows that go back to the task that asked for them."""
         # A source that has gained partitions has tasks that the plan does not know.
         self._rows += [[] for _ in range(partition + 1 - len(self._rows))]
         self._rows[partition] += rows
-        self._send_from(MAX_ROWS // 2)
+        self._send_from(SLICE)
 
     def flush(self) -> None:
         self._send_from(1)
@@ -76,7 +76,7 @@ class TimedExchange(Operator):
             clocks.append(clock)
         self._clock = clock
         for partition, (rows, _) in enumerate(buffers):
-            if len(rows) >= MAX_ROWS // 2:
+            if len(rows) >= SLICE:
                 self._send(partition, Label(self._route.channel, self._sender, clock))
 
     def mark(self, idle: bool, position: int) -> None:

@@ -37,7 +37,7 @@ def result_entry(step: nodes.Aggregate) -> Entry:
         open_key = [f"start, {target} = decode(key)"]
         key, columns = [*key, "start"], [*columns, "start", f"(start + {step.window.size_ms:d})"]
     bound = frozenset(index for index, column in enumerate(columns) if column not in results)
-    return Entry(step, tuple_of(results), columns, key, open_key, "other", bound)
+    return Entry(step, columns, [f"{tuple_of(results)} = row"], key, open_key, "other", bound)
 
 
 class Folding:

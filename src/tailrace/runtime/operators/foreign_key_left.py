@@ -1,45 +1,58 @@
 """The left side of a foreign-key join: it keeps the left rows, and decides what is emitted.
 
-Each change of a row subscribes to its foreign key with a new ticket. The right side always
-answers, and answers again whenever its own row changes. An answer with an old ticket is stale.
+Each change of a row asks the right side for its match, with a new ticket. A change of its foreign
+key also subscribes it under that ticket. The right side always answers, and sends its subscribers
+news whenever its own row changes. An answer or news that bears an old ticket is dropped.
+
+An entry is one string of bytes, which is checked without being decoded:
+
+    latest ticket | subscription's ticket | whether an answer with no match must delete | [right key or nil, row]
 """
 
 from collections.abc import Callable
 from typing import Any
 
+from msgspec import Raw
+from msgspec.msgpack import Decoder
+
 from tailrace.plan import nodes
 from tailrace.runtime.operators.base import Emit, Record
 from tailrace.runtime.shapes import width
 from tailrace.runtime.state import State
+from tailrace.runtime.values import encode
 
-PARTITIONS = 1 << 16
-"""A ticket is a serial number times this, plus the partition to answer."""
-
-Subscription = tuple[bytes, bytes, int, int, int, Any]
+Request = tuple[bytes, bytes, int, bytes, int, Any]
 """The right key, the left key, the change in subscribers (1, 0 or -1), a ticket, time and cause."""
 
-Answer = tuple[bytes, int, Any, bool, int, Any]
-"""The left key, the ticket, the right row or None, whether that row changed, time and cause."""
+Answer = tuple[bytes, bytes, bool, bytes | None, int, Any]
+"""The left key, a ticket, whether it is news, the right row or None, time and cause."""
 
-_TICKET = b"ticket"
-_OWES = 3
+TICKET_BYTES = 6
+_FLAG_AT = 2 * TICKET_BYTES
+PAIR_AT = _FLAG_AT + 1
+_TARGET_AT = PAIR_AT + 1
+# The flag, then MessagePack's start of a pair.
+_OWING, _SETTLED = b"\x01\x92", b"\x00\x92"
+_NO_TARGET = encode(None)
+_SERIAL = b"serial"
+
+_split_pair = Decoder(tuple[Raw, Raw]).decode
 
 
 class ForeignKeyLeft:
-    """An entry is [right key, row, ticket, whether an answer with no match must delete]."""
+    """It emits a row as the pair of its entry and the packed right row."""
 
     def __init__(
         self,
         join: nodes.ForeignKeyJoin,
-        partition: int,
         state: State,
-        subscribe: Callable[[list[Subscription]], None],
+        ask: Callable[[list[Request]], None],
         emit: Emit,
     ) -> None:
-        self._unmatched = (None,) * width(join.right) if join.kind == "LEFT" else None
-        self._rows, self._progress = state.new_store(), state.new_store()
-        self._ticket: int = self._progress.get(_TICKET) or partition
-        self._subscribe = subscribe
+        self._unmatched = encode([None] * width(join.right)) if join.kind == "LEFT" else None
+        self._rows, self._progress = state.new_store(raw=True), state.new_store()
+        self._serial: int = self._progress.get(_SERIAL) or 0
+        self._ask = ask
         self._emit = emit
 
     def change(self, records: list[Record]) -> None:
@@ -47,54 +60,52 @@ class ForeignKeyLeft:
         if not records:
             return
         self._rows.load(record[0] for record in records)
-        cache, dirty, ticket = self._rows.cache, self._rows.dirty, self._ticket
-        messages: list[Subscription] = []
+        cache, dirty, serial = self._rows.cache, self._rows.dirty, self._serial
+        requests: list[Request] = []
         out: list[Record] = []
         for key, row, time, cause in records:
             old = cache.get(key)
-            target, values = row or (None, None)
-            ticket += PARTITIONS
+            target = row and row[0]
+            pointed = False
+            serial += 1
+            ticket = serial.to_bytes(TICKET_BYTES)
             if old is None:
                 if row is None:
                     continue
-                joins, owes = 1, False
-            elif old[0] == target:
-                joins, owes = 0, old[_OWES]
+                joins, standing = 1, ticket + _SETTLED
+            elif target and old.startswith(target, _TARGET_AT):
+                joins, standing = 0, old[TICKET_BYTES:_TARGET_AT]
             else:
-                joins, owes = 1, True
-                if old[0] is not None:
-                    messages.append((old[0], key, -1, 0, 0, None))
-            cache[key] = dirty[key] = row and [target, values, ticket, owes]
-            if target is not None:
-                messages.append((target, key, joins, ticket, time, cause))
-            elif self._unmatched is not None:
-                out.append((key, row and (values, self._unmatched), time, cause))
-            elif old is not None and old[0] is not None:
+                joins, standing = 1, ticket + _OWING
+                if pointed := not old.startswith(_NO_TARGET, _TARGET_AT):
+                    left_behind = bytes(_split_pair(old[PAIR_AT:])[0])
+                    requests.append((left_behind, key, -1, old[TICKET_BYTES:_FLAG_AT], 0, None))
+            entry = row and b"".join((ticket, standing, target or _NO_TARGET, encode(row[1])))
+            cache[key] = dirty[key] = entry
+            if target:
+                requests.append((target, key, joins, ticket, time, cause))
+            elif self._unmatched:
+                out.append((key, entry and (entry, self._unmatched), time, cause))
+            elif pointed:
                 out.append((key, None, time, cause))
-        self._ticket = ticket
-        self._progress.put(_TICKET, ticket)
-        self._subscribe(messages)
+        self._serial = serial
+        self._progress.put(_SERIAL, serial)
+        self._ask(requests)
         self._emit(out)
 
     def answer(self, answers: list[Answer]) -> None:
         self._rows.load(answer[0] for answer in answers)
-        cache, dirty, unmatched = self._rows.cache, self._rows.dirty, self._unmatched
+        get, unmatched = self._rows.cache.get, self._unmatched
         out: list[Record] = []
-        for key, ticket, match, changed, time, cause in answers:
-            entry = cache.get(key)
-            if entry is None:
+        for key, ticket, is_news, match, time, cause in answers:
+            entry = get(key)
+            if entry is None or not entry.startswith(ticket, TICKET_BYTES if is_news else 0):
                 continue
-            if match is None:
-                match = unmatched
-            if entry[2] != ticket:
-                if match is None and changed:
-                    # The deletion is dropped as stale, so the answer that follows must make it.
-                    entry[_OWES], dirty[key] = True, entry
-            elif match is not None:
-                out.append((key, (entry[1], match), time, cause))
-            elif entry[_OWES]:
-                entry[_OWES], dirty[key] = False, entry
+            if match := match or unmatched:
+                out.append((key, (entry, match), time, cause))
+            elif entry[_FLAG_AT]:
+                self._rows.put(key, entry[:_FLAG_AT] + _SETTLED + entry[_TARGET_AT:])
                 out.append((key, None, time, cause))
-            elif changed:
+            elif is_news:
                 out.append((key, None, time, cause))
         self._emit(out)

@@ -1,83 +1,84 @@
 """The right side of a foreign-key join: it keeps the right rows, and who subscribes to each.
 
-An entry is [row or None, its time, subscribers]. A few subscribers are kept in the entry, as a
-map from left key to ticket, so that one read serves. A crowd is kept in a store of its own under
-(right key, left key), and the entry has its size. A crowd is told of a change in steps, through a
-stored cursor, so that neither memory nor a transaction grows with it.
+An entry is [packed row or None, its time, subscribers], and a subscriber is a left key, its ticket
+and its partition. A few are listed in the entry, so that one read serves. A crowd is kept in a
+store of its own under the right key, and the entry has its size. A crowd is told of a change in
+steps, through a stored cursor, so that neither memory nor a transaction grows with it.
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 from tailrace.runtime.operators.base import STEP, Operator, Record
 from tailrace.runtime.operators.exchange import Exchange
-from tailrace.runtime.operators.foreign_key_left import PARTITIONS, Answer, Subscription
+from tailrace.runtime.operators.foreign_key_left import TICKET_BYTES, Answer, Request
 from tailrace.runtime.state import State
-from tailrace.runtime.values import after_prefix
+from tailrace.runtime.values import after_prefix, decode, encode
 
-CROWD = 64
+CROWD = 32
 
-_SUBSCRIBERS = 2
+_PARTITION_AT = -2
+_TICKET_AT = _PARTITION_AT - TICKET_BYTES
+_NOBODY = encode((None, 0, ()))
 
 
 class ForeignKeyRight(Operator):
     def __init__(self, state: State, answers: Exchange) -> None:
-        self._rows, self._crowds = state.new_store(), state.new_store()
+        self._rows, self._crowds = state.new_store(raw=True), state.new_store()
         self._rounds = state.new_store()
-        """For a right key: [next left key, where to stop, where a second lap stops, cause]."""
+        """For a right key: [next subscriber, where to stop, where a second lap stops, cause]."""
         self._answers = answers
+        self._news: defaultdict[bytes, list[Answer]] = defaultdict(list)
         self._next_round = b"" if self._rounds.scan(b"", None, 1) else None
 
-    def subscribe(self, messages: list[Subscription]) -> None:
-        self._rows.load(message[0] for message in messages)
+    def request(self, requests: list[Request], sender: int) -> None:
+        self._rows.load(request[0] for request in requests)
         cache, dirty = self._rows.cache, self._rows.dirty
-        answers: defaultdict[int, list[Answer]] = defaultdict(list)
-        for key, left, joins, ticket, time, cause in messages:
-            entry = cache.get(key)
-            if entry is None:
-                entry = cache[key] = [None, 0, {}]
-            dirty[key] = entry
-            row, row_time, subscribers = entry
-            if type(subscribers) is int:
-                self._crowds.put(key + left, ticket if joins >= 0 else None)
-                entry[_SUBSCRIBERS] = subscribers + joins or {}
-            elif joins < 0:
-                subscribers.pop(left, None)
-            else:
-                subscribers[left] = ticket
-                if len(subscribers) > CROWD:
-                    self._make_crowd(key, entry)
+        partition = sender.to_bytes(-_PARTITION_AT)
+        answers: list[Answer] = []
+        for key, left, joins, ticket, time, cause in requests:
+            row, row_time, subscribers = decode(cache.get(key) or _NOBODY)
             if joins >= 0:
-                if row is not None and row_time > time:
+                if row and row_time > time:
                     time = row_time
-                answers[ticket % PARTITIONS].append((left, ticket, row, False, time, cause))
-            elif row is None and not entry[_SUBSCRIBERS]:
-                cache[key] = dirty[key] = None
-        self._send(answers)
+                answers.append((left, ticket, False, row, time, cause))
+            if not joins:
+                continue
+            subscriber = left + ticket + partition
+            if type(subscribers) is int:
+                self._crowds.put(key + subscriber, True if joins > 0 else None)
+                subscribers = subscribers + joins or []
+            elif joins < 0:
+                subscribers.remove(subscriber)
+            else:
+                subscribers.append(subscriber)
+                if len(subscribers) > CROWD:
+                    subscribers = self._make_crowd(key, subscribers)
+            entry = encode((row, row_time, subscribers)) if row or subscribers else None
+            cache[key] = dirty[key] = entry
+        self._answers.send_to(sender, answers)
 
-    def _make_crowd(self, key: bytes, entry: list[Any]) -> None:
-        for left, ticket in entry[_SUBSCRIBERS].items():
-            self._crowds.put(key + left, ticket)
-        entry[_SUBSCRIBERS] = len(entry[_SUBSCRIBERS])
+    def _make_crowd(self, key: bytes, subscribers: list[bytes]) -> int:
+        for subscriber in subscribers:
+            self._crowds.put(key + subscriber, True)
+        return len(subscribers)
 
     def change(self, records: list[Record]) -> None:
         self._rows.load(record[0] for record in records)
         cache, dirty = self._rows.cache, self._rows.dirty
-        answers: defaultdict[int, list[Answer]] = defaultdict(list)
         for key, row, time, cause in records:
-            entry = cache.get(key)
-            subscribers = {} if entry is None else entry[_SUBSCRIBERS]
-            if row is not None or subscribers:
-                cache[key] = dirty[key] = [row, time, subscribers]
-            elif entry is not None:
+            old = cache.get(key)
+            subscribers = decode(old)[2] if old else ()
+            if row or subscribers:
+                cache[key] = dirty[key] = encode((row, time, subscribers))
+            elif old:
                 cache[key] = dirty[key] = None
             if type(subscribers) is int:
                 self._start_round(key, cause)
             elif subscribers:
-                for left in sorted(subscribers):
-                    ticket = subscribers[left]
-                    answers[ticket % PARTITIONS].append((left, ticket, row, True, time, cause))
-        self._send(answers)
+                self._tell(sorted(subscribers), row, time, cause)
+        self._send_news()
 
     def _start_round(self, key: bytes, cause: Any) -> None:
         # A round under way goes on and then laps, so a busy row cannot starve its last subscribers.
@@ -98,27 +99,28 @@ class ForeignKeyRight(Operator):
                 self._next_round = key + b"\x00"
             else:
                 self._next_round = b"" if self._next_round else None
+        self._send_news()
 
     def _advance(self, key: bytes, round_: list[Any], limit: int) -> int:
         """Tells some of a crowd what the row now is, and returns how many."""
         cursor, stop, lap, cause = round_
-        row, time, subscribers = self._rows.get(key) or (None, 0, {})
-        if type(subscribers) is int:
-            page = self._crowds.scan(key + cursor, key + stop if stop else after_prefix(key), limit)
-            told = [(slot[len(key) :], ticket) for slot, ticket in page]
-        else:
-            # The crowd has gone, and whoever came since was answered on arrival.
-            told, lap = [], None
-        answers: defaultdict[int, list[Answer]] = defaultdict(list)
-        for left, ticket in told:
-            answers[ticket % PARTITIONS].append((left, ticket, row, True, time, cause))
-        self._send(answers)
+        row, time, _ = decode(self._rows.get(key) or _NOBODY)
+        page = self._crowds.scan(key + cursor, key + stop if stop else after_prefix(key), limit)
+        told = [slot[len(key) :] for slot, _ in page]
+        self._tell(told, row, time, cause)
         if len(told) == limit:
-            self._rounds.put(key, [told[-1][0] + b"\x00", stop, lap, cause])
+            self._rounds.put(key, [told[-1] + b"\x00", stop, lap, cause])
         else:
             self._rounds.put(key, [b"", lap, None, cause] if lap else None)
         return len(told)
 
-    def _send(self, answers: dict[int, list[Answer]]) -> None:
-        for partition, rows in answers.items():
-            self._answers.send_to(partition, rows)
+    def _tell(self, subscribers: Iterable[bytes], row: bytes | None, time: int, cause: Any) -> None:
+        news = self._news
+        for subscriber in subscribers:
+            left, ticket = subscriber[:_TICKET_AT], subscriber[_TICKET_AT:_PARTITION_AT]
+            news[subscriber[_PARTITION_AT:]].append((left, ticket, True, row, time, cause))
+
+    def _send_news(self) -> None:
+        for partition, answers in self._news.items():
+            self._answers.send_to(int.from_bytes(partition), answers)
+        self._news.clear()

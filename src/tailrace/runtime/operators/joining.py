@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from tailrace.plan import nodes
 from tailrace.runtime.operators.chain import Entry
 from tailrace.runtime.operators.code import names, tuple_of
+from tailrace.runtime.operators.foreign_key_left import PAIR_AT
 from tailrace.runtime.shapes import key_types, key_window, width, window_parts
-from tailrace.runtime.values import NULL_KEY, encode
-from tailrace.schema import Row
+from tailrace.runtime.values import encode
 
 
 @dataclass(frozen=True)
@@ -16,27 +16,29 @@ class Sides:
 
     outer: tuple[bool, bool]
     """Whether a side's rows are kept when they have no match."""
-    nulls: tuple[Row, Row]
+    nulls: tuple[bytes, bytes]
     """What stands in for a missing row."""
 
     @classmethod
     def of(cls, join: nodes.Join) -> "Sides":
         outer = join.kind in ("LEFT", "OUTER"), join.kind in ("RIGHT", "OUTER")
-        return cls(outer, ((None,) * width(join.left), (None,) * width(join.right)))
+        return cls(outer, (encode([None] * width(join.left)), encode([None] * width(join.right))))
 
 
 def joined_entry(join: nodes.Join | nodes.ForeignKeyJoin) -> Entry:
+    """A side's row is packed before it is sent to the join, and unpacked only here."""
     left, right = names("l", width(join.left)), names("r", width(join.right))
     key_width = len(key_types(join))
     key = names("k", key_width + window_parts(key_window(join)))
     columns = left + right
     if isinstance(join, nodes.Join):
         columns += key[:key_width]
+        open_left = f"{tuple_of(left)} = decode(row[0])"
     else:
-        left = left[: -len(join.foreign_key)]
-    unpacked = "decode(key)"
+        open_left = f"_, {tuple_of(left[: -len(join.foreign_key)])} = decode(row[0][{PAIR_AT}:])"
+    open_key = f"{tuple_of(key)} = decode(key)"
     if len(key) > 1 and not nodes.is_table(join):
-        unpacked = f"decode({encode([None] * len(key))!r} if key == {NULL_KEY!r} else key)"
+        open_key += f" if key != NULL_KEY else {tuple_of(['None'] * len(key))}"
+    open_row = [open_left, f"{tuple_of(right)} = decode(row[1])"]
     bound = frozenset(index for index, column in enumerate(columns) if column in key)
-    row = f"{tuple_of(left)}, {tuple_of(right)}"
-    return Entry(join, row, columns, key, [f"{tuple_of(key)} = {unpacked}"], "packed", bound)
+    return Entry(join, columns, open_row, key, [open_key], "packed", bound)

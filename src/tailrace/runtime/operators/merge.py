@@ -19,11 +19,13 @@ from tailrace.runtime.operators.base import STEP, Operator, Record
 from tailrace.runtime.packs import Label, has_rows, read_rows
 from tailrace.runtime.stages import Stage
 from tailrace.runtime.state import Store
+from tailrace.runtime.values import decode, encode
 
 Merged = Callable[[list[Record], list[int]], None]
 """Takes records, and the channel of each."""
 
 _LANE = Struct(">HI")
+_NEW_LANE = encode([0, 0, 0, -1, -1, False])
 
 
 class _Lane:
@@ -35,7 +37,7 @@ class _Lane:
         self.source = Partition(upstream.source.topic, sender) if upstream.source else None
         self._store = store
         self._key = _LANE.pack(channel, sender)
-        self._saved = store.get(self._key) or [0, 0, 0, -1, -1, False]
+        self._saved = decode(store.get(self._key) or _NEW_LANE)
         self.first, self.end, self._taken, self.clock, self.position, self.idle = self._saved
         self._unsaved: deque[bytes] = deque()
         self._head: tuple[list[Record], list[int]] | None = None
@@ -89,7 +91,7 @@ class _Lane:
         self._unsaved.clear()
         now = [self.first, self.end, self._taken, self.clock, self.position, self.idle]
         if now != self._saved:
-            self._store.put(self._key, now)
+            self._store.put(self._key, encode(now))
             self._saved = now
 
     def _slot(self, number: int) -> bytes:

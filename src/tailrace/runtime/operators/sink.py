@@ -47,9 +47,11 @@ class TopicWriter:
         if window is None:
             return self._key_codec.encode_batch(keys) if count else ([None] * len(keys), {})
         inner, bad = self._key_codec.encode_batch([key and key[:count] for key in keys])
+        bounds = [key and key[count:] for key in keys]
         session = window.kind == "SESSION"
-        pairs = zip(inner, keys, strict=True)
-        return [key and join_window(data, key[count], key[-1], session) for data, key in pairs], bad
+        ends = {each: join_window(b"", each[0], each[-1], session) for each in set(bounds) if each}
+        pairs = zip(inner, bounds, strict=True)
+        return [each and (data or b"") + ends[each] for data, each in pairs], bad
 
     def _times(
         self, keys: Sequence[Any], rows: Sequence[Any], times: Sequence[int]

@@ -66,7 +66,9 @@ class SourceReader:
             columns[-2:] = start, "end"
             bound |= dict.fromkeys((len(columns) - 2, len(columns) - 1), 0)
         row = tuple_of(f"c{index}" for index in self._row)
-        return Entry(self._scan, row, columns, key, open_key, "tuple", frozenset(bound))
+        return Entry(
+            self._scan, columns, [f"{row} = row"], key, open_key, "tuple", frozenset(bound)
+        )
 
     def read(self, batch: Batch) -> Iterable[Record]:
         keys, bad_keys = self._keys(batch)

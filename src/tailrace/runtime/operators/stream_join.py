@@ -26,7 +26,7 @@ class _Window:
     """The recent rows of one side, found by key and time, and expired by time."""
 
     def __init__(self, state: State, retention: int) -> None:
-        self._rows = state.new_store()
+        self._rows = state.new_store(raw=True)
         self._expiry = Timeline(state.new_store())
         self.unmatched = Timeline(state.new_store())
         self._retention = retention

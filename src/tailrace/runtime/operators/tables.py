@@ -1,6 +1,6 @@
 """Small operators on the changes of a table."""
 
-from tailrace.runtime.operators.base import Emit, Operator, Record
+from tailrace.runtime.operators.base import Emit, Operator, Record, slices
 from tailrace.runtime.state import Store
 from tailrace.runtime.values import encode
 
@@ -18,9 +18,9 @@ class Coalesce(Operator):
             latest[record[0]] = record
 
     def flush(self) -> None:
-        records = list(self._latest.values())
+        for records in slices(self._latest.values()):
+            self._emit(records)
         self._latest.clear()
-        self._emit(records)
 
 
 class Presence:
