@@ -1,6 +1,6 @@
 """Works out each feed's definition from the catalogs, and refuses those that cannot work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -19,6 +19,7 @@ from tailrace.warehouse.catalog import Catalog, KafkaTable, View
 from tailrace.warehouse.names import TableName, literal
 from tailrace.warehouse.staging.graph import Graph, graph_below, input_columns, virtual_columns
 from tailrace.warehouse.staging.loading import computed_from
+from tailrace.warehouse.store import SettingValue
 from tailrace.warehouse.warehouse import Warehouse
 
 Sources = Callable[[str], Source | None]
@@ -67,7 +68,7 @@ class Definitions:
     def check_table(self, table: KafkaTable) -> None:
         settings = TableSettings(table.settings, self._config)
         settings.check_names(self._format_settings)
-        self._warehouse.store.connect(settings.encoding().settings).close()
+        check_with_guard(self._warehouse, settings.encoding().settings)
         spec = self.of_table(table)
         spec.open_reader()
         late = computed_from(table, virtual_columns(table))
@@ -136,6 +137,12 @@ class Definitions:
     def _names(self, sql: str) -> set[str]:
         with self._warehouse.store.connect() as connection:
             return {name for (name,) in connection.rows(sql)}
+
+
+def check_with_guard(warehouse: Warehouse, settings: Mapping[str, SettingValue]) -> None:
+    """Format settings must be ones that a query may set, with values that ClickHouse takes."""
+    checked = {name: warehouse.guard.settings.checked(name, v) for name, v in settings.items()}
+    warehouse.store.connect(checked).close()
 
 
 def _name_of(root: KafkaTable | View) -> FeedName:

@@ -8,6 +8,7 @@ import msgspec
 from tailrace.errors import BadRecord, LimitExceeded
 from tailrace.formats import Registry
 from tailrace.ingest.block import Block
+from tailrace.ingest.definitions import check_with_guard
 from tailrace.ingest.reading.opening import Readers
 from tailrace.ingest.settings import Encoding, check_format_settings
 from tailrace.log import Record
@@ -47,6 +48,7 @@ def preview(
     if len(messages) > MAX_MESSAGES:
         raise LimitExceeded(f"a preview takes at most {MAX_MESSAGES} messages")
     check_format_settings(settings or {})
+    check_with_guard(warehouse, settings or {})
     with warehouse.store.connect(_OUTPUT) as connection:
         declared = [(name, _canonical(connection, kind)) for name, kind in columns]
         encoding = Encoding(format, settings=settings or {})

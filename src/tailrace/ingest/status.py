@@ -64,6 +64,13 @@ class FeedStatus:
     dead_letters: int = 0
 
 
+class Amounts(NamedTuple):
+    messages: int
+    rows: int
+    bytes: int
+    dead_letters: int
+
+
 class Event(NamedTuple):
     """A row of `system.kafka_log`."""
 
@@ -91,14 +98,13 @@ class Report:
         self._errors: dict[Hashable, str] = {}
         self._loss = ""
 
-    def block(self, consumer: int | None, started: float, **amounts: int) -> None:
+    def block(self, consumer: int | None, started: float, amounts: Amounts) -> None:
         with self._lock:
-            self._totals.update(amounts, blocks=1)
+            self._totals.update(amounts._asdict(), blocks=1)
         elapsed = round((time.monotonic() - started) * 1000)
         kind = "REPLAY" if consumer is None else "BLOCK"
-        self._events.append(
-            self._event(kind)._replace(consumer=consumer or 0, duration_ms=elapsed, **amounts)
-        )
+        now, name = datetime.now(UTC), self.feed.name
+        self._events.append(Event(now, *name, kind, consumer or 0, *amounts, elapsed))
 
     def failed(self, who: Hashable, error: Exception) -> None:
         """Shows an error until the same party has `recovered`."""
@@ -130,10 +136,6 @@ class Report:
     def error(self) -> str:
         with self._lock:
             return next(reversed(self._errors.values()), self._loss)
-
-    @property
-    def healthy(self) -> bool:
-        return not self._errors
 
     @property
     def totals(self) -> dict[str, int]:

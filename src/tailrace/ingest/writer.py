@@ -14,7 +14,7 @@ from tailrace.ingest.dead_letters import Letter
 from tailrace.ingest.gate import Gate
 from tailrace.ingest.reading.reader import Reader
 from tailrace.ingest.spec import FeedSpec
-from tailrace.ingest.status import Report
+from tailrace.ingest.status import Amounts, Report
 from tailrace.warehouse.staging.script import used_virtuals, wants_tombstones
 from tailrace.warehouse.staging.stage import Stage, TooLarge
 from tailrace.warehouse.warehouse import Warehouse
@@ -98,14 +98,10 @@ class Writer:
         self._route.committer.commit(Commit(parts, block.before, after, self._consumer))
         block.before = after
         if span:
-            self._route.report.block(
-                self._consumer,
-                started,
-                messages=len(span),
-                rows=rows.count,
-                bytes=block.reading.size * len(span) // len(block),
-                dead_letters=sum(letter.reason is not None for letter in letters),
-            )
+            size = block.reading.size * len(span) // len(block)
+            dead = sum(letter.reason is not None for letter in letters)
+            amounts = Amounts(len(span), rows.count, size, dead)
+            self._route.report.block(self._consumer, started, amounts)
         return []
 
     def _divide(self, block: Block, span: range, error: BadRecord) -> list[range]:

@@ -61,7 +61,7 @@ class DelimitedReader(RecordReader):
 
     def _clean_row(self) -> str:
         dialect, mark = self._dialect, re.escape(self._dialect.delimiter)
-        fields = []
+        fields: list[str] = []
         for name, rule in self._rules.items():
             pattern = dialect.any_text if rule.clean_text is None else rule.clean_text
             if rule.clean_text and dialect.delimiter not in ",;|\t":
@@ -146,7 +146,7 @@ class DelimitedReader(RecordReader):
             row.pop()
         if len(row) != len(names) and not self._ragged:
             raise BadRecord(f"a row has {len(row)} fields, not {len(names)}{self._advice(row)}")
-        record = {}
+        record: dict[str, Any] = {}
         for name, (text, quoted) in zip(names, row, strict=False):
             column = name if name in self._types else self._folded.get(name.casefold())
             if not quoted and text == self._dialect.null:

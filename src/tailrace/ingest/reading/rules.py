@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from datetime import date, time
 from ipaddress import IPv4Address, IPv6Address, ip_address
+from types import GenericAlias
 from typing import Any, Literal
 from uuid import UUID
 
@@ -115,7 +116,7 @@ def _array_rule(kind: ColumnType) -> Rule:
             raise unfit(value, kind, "it is not an array")
         return [fit_inside(at, item, element) for at, element in enumerate(value, 1)]
 
-    return Rule(list[or_null(item.clean_json)], NEVER, fit)  # type: ignore[misc,valid-type]
+    return Rule(GenericAlias(list, or_null(item.clean_json)), NEVER, fit)
 
 
 def _map_rule(kind: ColumnType) -> Rule:
@@ -130,7 +131,7 @@ def _map_rule(kind: ColumnType) -> Rule:
         }
 
     names = str if key.clean_text is None else matching(key.clean_text)
-    return Rule(dict[names, or_null(item.clean_json)], NEVER, fit)  # type: ignore[misc,valid-type]
+    return Rule(GenericAlias(dict, (names, or_null(item.clean_json))), NEVER, fit)
 
 
 def _tuple_rule(kind: ColumnType) -> Rule:
@@ -149,12 +150,12 @@ def _tuple_rule(kind: ColumnType) -> Rule:
 
     types = [or_null(rule.clean_json) for rule in rules]
     if not labels:
-        return Rule(tuple[tuple(types)], NEVER, fit)  # type: ignore[misc]
+        return Rule(GenericAlias(tuple, tuple(types)), NEVER, fit)
     return Rule(object_type(dict(zip(labels, types, strict=True))), NEVER, fit)
 
 
-def object_type(fields: dict[str, Any], *, closed: bool = True) -> Any:
-    """The msgspec type of an object whose fields are optional. A closed one has no others."""
+def object_type(fields: dict[str, Any]) -> Any:
+    """The msgspec type of an object that may have these fields, and no others."""
     # msgspec cannot name a field that needs escaping, so such a field counts as unknown.
     plain = [name for name in fields if not _UNPRINTABLE.search(name.encode(errors="replace"))]
     names = {f"f{at}": name for at, name in enumerate(plain)}
@@ -162,7 +163,7 @@ def object_type(fields: dict[str, Any], *, closed: bool = True) -> Any:
         "Clean",
         [(attribute, fields[name], None) for attribute, name in names.items()],
         rename=names,
-        forbid_unknown_fields=closed,
+        forbid_unknown_fields=True,
         gc=False,
     )
 

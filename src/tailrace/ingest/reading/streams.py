@@ -55,8 +55,8 @@ class StreamReader(Reader):
                 raw[index] = None
                 reading.refuse(index, error.message)
         keys, failures = self._keys.decode_batch(raw)
-        for index, error in failures.items():
-            reading.refuse(index, error.message)
+        for index, failure in failures.items():
+            reading.refuse(index, failure.message)
         if None in keys and self._source.kind == "TABLE":
             # As to any query, a record without a key is no row of a table.
             reading.counts.update((at, 0) for at, key in enumerate(keys) if key is None)

@@ -14,7 +14,7 @@ class Room:
     def __init__(self, connection: Connection, tables: Sequence[TableName]) -> None:
         self._connection = connection
         wanted = f"SELECT name, value FROM system.merge_tree_settings WHERE name IN {_LIMITS}"
-        defaults = {name: value for name, value in connection.rows(wanted)}
+        defaults = {row[0]: row[1] for row in connection.rows(wanted)}
         self._limits = {table: self._limits_of(table, defaults) for table in tables}
         databases, names = (", ".join(map(literal, part)) for part in zip(*tables, strict=True))
         self._census = (
