@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from tailrace.functions.java import iso_times, numbers
+from tailrace.functions.java.hash_order import in_hash_order
 from tailrace.functions.java.iso_times import DAY_MS
 from tailrace.schema import (
     BIGINT,
@@ -64,7 +65,7 @@ _PRIMITIVE: dict[tuple[SqlType, SqlType], Conversion] = {
     (DATE, TIMESTAMP): lambda days: days * DAY_MS,
     (TIME, STRING): iso_times.time_text,
     (TIMESTAMP, STRING): iso_times.timestamp_text,
-    (TIMESTAMP, DATE): lambda millis: millis // DAY_MS,
+    (TIMESTAMP, DATE): iso_times.day_at,
     (TIMESTAMP, TIME): lambda millis: millis % DAY_MS,
 }
 _AS_DECIMAL: dict[SqlType, Conversion] = {
@@ -148,7 +149,7 @@ def _shown(type: SqlType) -> Conversion:
         case MapType():
             key, value = text_of(type.key), text_of(type.value)
             return lambda entries: (
-                "{" + ", ".join(f"{key(k)}={value(v)}" for k, v in entries.items()) + "}"
+                "{" + ", ".join(f"{key(k)}={value(v)}" for k, v in in_hash_order(entries)) + "}"
             )
         case StructType():
             fields = {field.name: text_of(field.type) for field in type.fields}

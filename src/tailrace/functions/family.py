@@ -2,10 +2,12 @@
 
 The Python function gives the name, the parameters' names and the description. A parameter with
 a default is optional, and `*values` is variadic. Stack decorators to declare overloads.
+An overload with no docstring shares the description of the one before it.
 """
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from tailrace.functions.signatures import (
@@ -53,7 +55,7 @@ class Family:
                     volatile=volatile,
                     inline=inline,
                 )
-                for parameters in _arities(list(declared.values()), takes)
+                for parameters in arities(list(declared.values()), takes)
             ]
             self._add(name or code.__name__.strip("_").upper(), variants)
             return code
@@ -76,8 +78,8 @@ class Family:
             settings = list(inspect.signature(aggregator).parameters.values())[1:]
             variants = [
                 Variant(values + literals, returns, summary(aggregator), aggregator)
-                for values in _arities(arguments, takes)
-                for literals in _arities(settings, options, literal=True)
+                for values in arities(arguments, takes)
+                for literals in arities(settings, options, literal=True)
             ]
             self._add(name, variants)
             return aggregator
@@ -86,7 +88,10 @@ class Family:
 
     def _add(self, name: str, variants: list[Variant]) -> None:
         function = self.functions.setdefault(name, Function(name, self.kind, self.category))
-        function.variants += variants
+        for variant in variants:
+            if function.variants and not variant.description:
+                variant = replace(variant, description=function.variants[-1].description)
+            function.variants.append(variant)
 
 
 def summary(code: object) -> str:
@@ -94,7 +99,7 @@ def summary(code: object) -> str:
     return " ".join((code.__doc__ or "").strip().split("\n\n")[0].split())
 
 
-def _arities(
+def arities(
     declared: Sequence[inspect.Parameter], types: Sequence[Pattern], literal: bool = False
 ) -> Iterator[tuple[Parameter, ...]]:
     """The parameters with none of the optional ones, then with one more each time."""

@@ -51,22 +51,22 @@ def number_type(value: int | Decimal) -> SqlType:
     return DecimalType(max(1, value.adjusted() + 1) + scale, scale)
 
 
-def widest(a: SqlType, b: SqlType) -> SqlType | None:
-    """The narrowest type that both widen to, if there is one."""
+def widest(a: SqlType, b: SqlType, pad: bool = False) -> SqlType | None:
+    """The narrowest type that both widen to, if any. With `pad`, a struct may gain fields."""
     match a, b:
         case _ if a == b:
             return a
         case _ if is_number(a) and is_number(b):
             return _widest_number(a, b)
         case ArrayType(left), ArrayType(right):
-            item = widest(left, right)
+            item = widest(left, right, pad)
             return ArrayType(item) if item else None
         case MapType() as left_map, MapType() as right_map:
             key = widest(left_map.key, right_map.key)
-            value = widest(left_map.value, right_map.value)
+            value = widest(left_map.value, right_map.value, pad)
             return MapType(key, value) if key and value else None
         case StructType() as left_struct, StructType() as right_struct:
-            return _widest_struct(left_struct, right_struct)
+            return _widest_struct(left_struct, right_struct, pad)
     return None
 
 
@@ -79,12 +79,17 @@ def _widest_number(a: SqlType, b: SqlType) -> SqlType:
     return DecimalType(max(x.precision - x.scale, y.precision - y.scale) + scale, scale)
 
 
-def _widest_struct(a: StructType, b: StructType) -> StructType | None:
-    others = {field.name: field.type for field in b.fields}
-    if others.keys() != {field.name for field in a.fields}:
+def _widest_struct(a: StructType, b: StructType, pad: bool) -> StructType | None:
+    left, right = ({field.name: field.type for field in each.fields} for each in (a, b))
+    if left.keys() != right.keys() and not pad:
         return None
-    fields = [Field(f.name, type) for f in a.fields if (type := widest(f.type, others[f.name]))]
-    return StructType(tuple(fields)) if len(fields) == len(others) else None
+    every = left | right
+    fields = [
+        Field(name, wider)
+        for name, type in every.items()
+        if (wider := widest(left.get(name, type), type, pad))
+    ]
+    return StructType(tuple(fields)) if len(fields) == len(every) else None
 
 
 def arithmetic_type(operator: str, left: SqlType, right: SqlType) -> SqlType:

@@ -18,7 +18,7 @@ _INDEX_BITS = 14
 _REGISTERS = 1 << _INDEX_BITS
 _MAX_RANK = 48
 _BIAS = 0.7213 / (1 + 1.079 / _REGISTERS)
-_encode = msgspec.msgpack.Encoder(order="deterministic").encode
+_encode = msgspec.msgpack.Encoder().encode
 
 Sketch = list[Any]
 """The registers, how many are zero, and the sum of 2 ** (_MAX_RANK - register) over them."""
@@ -36,7 +36,8 @@ class CountDistinct(Aggregator):
     def add(self, state: State, value: Any) -> State:
         if value is None:
             return state
-        return _with_hash(state, int.from_bytes(blake2b(_encode(value), digest_size=8).digest()))
+        digest = blake2b(_encode(_in_order(value)), digest_size=8).digest()
+        return _with_hash(state, int.from_bytes(digest))
 
     def merge(self, earlier: State, later: State) -> State:
         if isinstance(later, dict):
@@ -57,6 +58,13 @@ class CountDistinct(Aggregator):
         if zeros and estimate <= 2.5 * _REGISTERS:
             estimate = _REGISTERS * math.log(_REGISTERS / zeros)
         return max(EXACT_UP_TO + 1, round(estimate))
+
+
+def _in_order(value: Any) -> Any:
+    """Equal maps must hash alike, in whatever order their entries came."""
+    if isinstance(value, dict):
+        return [[key, _in_order(value[key])] for key in sorted(value, key=str)]
+    return list(map(_in_order, value)) if isinstance(value, list) else value
 
 
 def _with_hash(state: State, hashed: int) -> State:

@@ -31,7 +31,7 @@ _OFFSETS = {
 _GMT_OFFSET = "GMT(?:[+-][0-9]{1,2}(?::[0-9]{2}){0,2})?"
 _ZONE_NAMES = "|".join(map(re.escape, sorted(ZONES_BY_NAME, key=len, reverse=True)))
 _ZONE = rf"(?:UTC|GMT|UT)?{_OFFSETS[5]}|[a-z]+(?:/[\w+-]+)+|{_ZONE_NAMES}|[a-z]+"
-_RANGES = {"H": (0, 24), "k": (1, 24), "K": (0, 11), "h": (1, 12), "m": (0, 59), "s": (0, 59)}
+_RANGES = {"H": (0, 24), "k": (0, 24), "K": (0, 11), "h": (0, 12), "m": (0, 59), "s": (0, 59)}
 
 
 class PatternReader:
@@ -128,7 +128,7 @@ def _recent_year(digits: str) -> int:
 
 def day_in(fields: Fields, clamp: bool = True) -> int:
     """Days since the epoch. With `clamp`, as in Java, February 30 is that month's last day."""
-    year = fields.get("y", fields.get("Y", 1970))
+    year = fields["y"] if "y" in fields else fields.get("Y", 1970)
     if "M" in fields or not ("D" in fields or "w" in fields):
         month, day = fields.get("M", 3 * fields.get("Q", 1) - 2), fields.get("d", 1)
         if clamp and 28 < day <= 31:
@@ -157,7 +157,7 @@ def millis_in(fields: Fields) -> int:
             raise ValueError(f"{value} is out of range for the letter {letter}")
     hour = fields.get("H")
     if hour is None:
-        of_half_day = fields.get("K", fields.get("h", 0)) % 12
+        of_half_day = (fields.get("K") or fields.get("h", 0)) % 12
         hour = fields["k"] % 24 if "k" in fields else of_half_day + 12 * (fields.get("a", 1) - 1)
     seconds = (hour * 60 + fields.get("m", 0)) * 60 + fields.get("s", 0)
     nanos = fields.get("N", seconds * 10**9 + fields.get("n", 0))
@@ -172,6 +172,7 @@ def reader(pattern: str, lenient: bool = False) -> PatternReader:
     return PatternReader(pattern, lenient)
 
 
+@lru_cache(maxsize=256)
 def timestamp_parser(pattern: str, where: tzinfo = UTC) -> Callable[[str], int]:
     """Reads milliseconds since the epoch. `where` is the zone of text that names none."""
     read = reader(pattern).fields

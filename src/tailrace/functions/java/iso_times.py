@@ -24,6 +24,13 @@ def days_of(day: date) -> int:
     return day.toordinal() - _EPOCH_ORDINAL
 
 
+def day_at(millis: int) -> int:
+    days = millis // DAY_MS
+    if not -(2**31) <= days < 2**31:
+        raise ValueError(f"day {days} is outside the range of a DATE")
+    return days
+
+
 def date_text(days: int) -> str:
     return date_of(days).isoformat()
 
@@ -47,7 +54,7 @@ def parse_date(text: str) -> int:
 
 def parse_time(text: str) -> int:
     if (found := _TIME_TEXT.fullmatch(text.strip())) and found[2]:
-        return _millis(*found.groups())
+        return _millis(*found.groups()) % DAY_MS
     raise ValueError(f"{text!r} is not a time like 23:59:59.999")
 
 
@@ -67,6 +74,7 @@ def _days(year: str, month: str | None, day: str | None) -> int:
 
 def _millis(hour: str | None, minute: str | None, second: str | None, fraction: str | None) -> int:
     hours, minutes, seconds = int(hour or 0), int(minute or 0), int(second or 0)
-    if hours > 23 or minutes > 59 or seconds > 59:
+    millis = ((hours * 60 + minutes) * 60 + seconds) * 1000 + int(f"{fraction or ''}000"[:3])
+    if millis > DAY_MS or minutes > 59 or seconds > 59:  # 24:00 is the next midnight.
         raise ValueError(f"{hours:02}:{minutes:02}:{seconds:02} is not a time of day")
-    return ((hours * 60 + minutes) * 60 + seconds) * 1000 + int(f"{fraction or ''}000"[:3])
+    return millis

@@ -40,6 +40,7 @@ _DECODER = json.JSONDecoder(parse_float=Decimal, parse_constant=_refuse)
 _quoted = json.JSONEncoder(ensure_ascii=False).encode
 
 
+@lru_cache(maxsize=1)  # A query often takes several fields from one document.
 def _read(text: str) -> Any:
     """As in ksqlDB, whatever follows a whole object or array is ignored."""
     text = text.lstrip(_BLANKS)

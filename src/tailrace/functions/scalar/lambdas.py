@@ -5,6 +5,7 @@ from functools import reduce
 from typing import Any
 
 from tailrace.functions.family import Family
+from tailrace.functions.java.hash_order import in_hash_order
 from tailrace.functions.signatures import ArrayOf, Generic, K, LambdaOf, MapOf, T, U, V
 from tailrace.schema import BOOLEAN
 
@@ -58,4 +59,4 @@ def reduce_(array: list[Any] | None, initial: Any, function: Function) -> Any:
 
 @family.function([MapOf(K, V), S, LambdaOf((S, K, V), S)], S, name="REDUCE", takes_nulls=True)
 def reduce_map(map: Map | None, initial: Any, function: Function) -> Any:
-    return reduce_(list((map or {}).items()), initial, lambda state, entry: function(state, *entry))
+    return reduce_(in_hash_order(map or {}), initial, lambda state, entry: function(state, *entry))

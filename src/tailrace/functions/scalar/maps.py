@@ -3,6 +3,7 @@
 from typing import Any
 
 from tailrace.functions.family import Family
+from tailrace.functions.java.hash_order import in_hash_order
 from tailrace.functions.signatures import ArrayOf, Derived, K, MapOf, V
 from tailrace.schema import BOOLEAN, ArrayType, Field, StructType
 
@@ -16,16 +17,16 @@ _ENTRIES = Derived(
 )
 
 
-@family.function([_MAP], ArrayOf(K), inline="[*{0}]")
+@family.function([_MAP], ArrayOf(K))
 def map_keys(map: Map) -> list[Any]:
-    """The keys."""
-    return list(map)
+    """The keys, in the order of Java's HashMap."""
+    return [key for key, _ in in_hash_order(map)]
 
 
-@family.function([_MAP], ArrayOf(V), inline="[*{0}.values()]")
+@family.function([_MAP], ArrayOf(V))
 def map_values(map: Map) -> list[Any]:
     """The values, in the order of MAP_KEYS."""
-    return list(map.values())
+    return [value for _, value in in_hash_order(map)]
 
 
 @family.function([_MAP, _MAP], _MAP, takes_nulls=True)
@@ -43,4 +44,5 @@ def as_map(keys: list[Any], values: list[Any]) -> Map:
 @family.function([_MAP, BOOLEAN], _ENTRIES)
 def entries(map: Map, sorted_: bool) -> list[Map]:
     """The entries as structs with the fields K and V, in the order of their keys if `sorted`."""
-    return [{"K": key, "V": map[key]} for key in (sorted(map) if sorted_ else map)]
+    pairs = sorted(map.items()) if sorted_ else in_hash_order(map)
+    return [{"K": key, "V": value} for key, value in pairs]

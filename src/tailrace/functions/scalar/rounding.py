@@ -56,15 +56,6 @@ def sign(value: float) -> int:
     return (value > 0) - (value < 0)
 
 
-def whole(value: int) -> int:
-    return value
-
-
-for _type in (INTEGER, BIGINT):
-    for _name, _gives in (("CEIL", _type), ("FLOOR", _type), ("ROUND", BIGINT), ("TRUNC", BIGINT)):
-        family.function([_type], _gives, name=_name, inline="{0}")(whole)
-
-
 @family.function([DOUBLE], DOUBLE)
 def ceil(value: float) -> float:
     """The least whole number that is not below the value."""
@@ -129,3 +120,12 @@ def trunc_decimal(value: Decimal) -> Decimal:
 @family.function([DECIMAL, INTEGER], DECIMAL, name="TRUNC")
 def trunc_decimal_to(value: Decimal, places: int) -> Decimal:
     return _to_places(value, places, ROUND_DOWN)
+
+
+def whole(value: int) -> int:
+    return value
+
+
+for _type in (INTEGER, BIGINT):
+    for _name, _gives in (("CEIL", _type), ("FLOOR", _type), ("ROUND", BIGINT), ("TRUNC", BIGINT)):
+        family.function([_type], _gives, name=_name, inline="{0}")(whole)

@@ -4,7 +4,7 @@ import time as clock
 
 from tailrace.functions.family import Family
 from tailrace.functions.java import zones
-from tailrace.functions.java.iso_times import DAY_MS
+from tailrace.functions.java.iso_times import DAY_MS, day_at
 from tailrace.functions.java.numbers import wrap
 from tailrace.functions.signatures import UNIT, Checked
 from tailrace.schema import BIGINT, DATE, INTEGER, TIME, TIMESTAMP
@@ -89,7 +89,7 @@ def timesub(unit: str, count: int, time: int) -> int:
 @family.function([UNIT, INTEGER, DATE], DATE)
 def dateadd(unit: str, count: int, date: int) -> int:
     """The date on which falls the moment that is some units after the date's midnight."""
-    return wrap(date + count * UNIT_MILLIS[unit] // DAY_MS, 32)
+    return day_at(date * DAY_MS + count * UNIT_MILLIS[unit])
 
 
 @family.function([UNIT, INTEGER, DATE], DATE)

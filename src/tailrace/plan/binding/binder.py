@@ -13,7 +13,7 @@ from tailrace.plan.binding.calls import bind_call, size_limit
 from tailrace.plan.binding.coercion import assignable, convert, literal
 from tailrace.plan.binding.operators import NULL_HINT, Mistyped, named, require
 from tailrace.plan.expressions import Expression
-from tailrace.schema import BIGINT, BOOLEAN, STRING, TIMESTAMP, ArrayType, SqlType
+from tailrace.schema import BIGINT, BOOLEAN, STRING, TIMESTAMP, ArrayType, SqlType, StructType
 from tailrace.sql import tree
 from tailrace.sql.printer import to_sql
 from tailrace.sql.types import resolve
@@ -69,17 +69,28 @@ class Binder:
 
     def assigned(self, node: tree.Expression, type: SqlType) -> Expression:
         """A value for a column of the type. It may be widened, but is never rounded."""
-        bound = self.bind(node)
+        bound = self._assigned_parts(node, type) or self.bind(node)
         with _errors_at(node):
             if not assignable(bound.type, type):
                 raise Mistyped(f"the column is {type}, and this is {named(bound.type)}")
             return convert(bound, type, exact=True)
 
+    def _assigned_parts(self, node: tree.Expression, type: SqlType) -> Expression | None:
+        """A struct whose fields take their types from the column, so that they may be NULL."""
+        if not (isinstance(node, tree.MakeStruct) and isinstance(type, StructType)):
+            return None
+        wanted = {field.name: field.type for field in type.fields}
+        values = [
+            self.assigned(value, wanted[name]) if name in wanted else self.bind(value)
+            for name, value in node.fields
+        ]
+        with _errors_at(node):
+            return operators.make_struct([name for name, _ in node.fields], values)
+
     def aggregate(self, call: tree.Call, on_table: bool = False) -> ir.AggregateCall:
         with _errors_at(call):
             function = self._registry.get(call.name)
-            counts_rows = function.name == "COUNT" and not call.arguments
-            if counts_rows:
+            if function.name == "COUNT" and not call.arguments:
                 return ir.AggregateCall("COUNT", (literal(1),), (), BIGINT)
             resolved, bound = bind_call(function, call.arguments, self)
             count = sum(not parameter.literal for parameter in resolved.parameters)

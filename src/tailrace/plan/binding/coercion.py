@@ -124,6 +124,8 @@ def _admitting(type: SqlType, expression: Expression) -> SqlType:
                     for name, of in known.items()
                 )
             )
+        case Constant(None, of), _ if of == STRING:
+            return type  # The NULL in ARRAY['3', NULL] bends with its neighbours.
         case Constant(str(text), of), _ if of == STRING and (is_number(type) or type == BOOLEAN):
             return _admitting_text(type, text)
         case Constant(_, of), _ if type == STRING and is_scalar(of) and of != BYTES:
@@ -131,7 +133,7 @@ def _admitting(type: SqlType, expression: Expression) -> SqlType:
     other = expression.type or type
     if STRING in (type, other) and (type in TIMES or other in TIMES):
         return other if type == STRING else type
-    if common := widest(type, other):
+    if common := widest(type, other, pad=True):
         return common
     raise Rejected(f"{other} cannot stand in a list of {type}", hint="CAST them to one type")
 

@@ -1,6 +1,5 @@
 """The typing rules of operators and constructors, over operands that are already bound."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from tailrace.errors import NotFound, Rejected, did_you_mean
@@ -135,9 +134,13 @@ def subscript(base: Expression, index: Expression) -> Expression:
     match base.type:
         case ArrayType(item) if index.type in (INTEGER, BIGINT):
             return ir.Subscript(base, index, item)
-        case MapType(key, value) if index.type == key or 0 <= rank(index.type) <= rank(key):
+        case MapType(key, value) if is_scalar(key) and _finds(index.type, key):
             return ir.Subscript(base, convert(index, key) if key == DOUBLE else index, value)
     raise Mistyped(f"{named(base.type)} cannot be indexed by {named(index.type)}")
+
+
+def _finds(index: SqlType | None, key: SqlType) -> bool:
+    return index == key or 0 <= rank(index) <= rank(key)
 
 
 def field_of(base: Expression, name: str) -> Expression:
@@ -156,6 +159,8 @@ def make_array(items: Sequence[Expression]) -> Expression:
 
 def make_map(keys: Sequence[Expression], values: Sequence[Expression]) -> Expression:
     converted_keys, key = _typed_list(keys, "a MAP needs a key")
+    if not is_scalar(key):
+        raise Mistyped(f"a MAP's key cannot be a {key}")
     converted_values, value = _typed_list(values, "a MAP needs a value")
     return ir.MakeMap(converted_keys, converted_values, MapType(key, value))
 
@@ -168,9 +173,6 @@ def _typed_list(items: Sequence[Expression], needs: str) -> tuple[tuple[Expressi
 
 
 def make_struct(names: Sequence[str], values: Sequence[Expression]) -> Expression:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise Mistyped(f"the field {name} is given twice")
     fields = []
     for name, value in zip(names, values, strict=True):
         if value.type is None:

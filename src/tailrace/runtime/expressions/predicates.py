@@ -57,7 +57,7 @@ def like(names: Names, operand: Code, pattern: Code, escape: str | None) -> Code
             source = f"str.startswith({operand}, {names.bind(start)})"
         case ["", str(end)]:
             source = f"str.endswith({operand}, {names.bind(end)})"
-        case ["", str(middle), ""] if operand.source != "None":
+        case ["", str(middle), ""]:
             source = f"({names.bind(middle)} in {operand})"
         case _:
             source = f"{names.bind(like_matcher(pattern.value, escape))}({operand})"
