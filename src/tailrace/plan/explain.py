@@ -58,10 +58,10 @@ class _Explainer:
             case nodes.Aggregate():
                 return _aggregate(step, row)
             case nodes.Join(left, _, kind, within):
-                key = ["ROWKEY"] * _key_width(left)
-                return f"{_JOINS[kind]} join on the keys{_within(within)}", row + key
-            case nodes.ForeignKeyJoin(_, _, kind, key_columns):
-                return f"{kind} foreign-key join on {', '.join(_texts(key_columns, row))}", row
+                text = f"{_JOINS[kind]} join on the keys{_within(within)}"
+                return text, row + ["ROWKEY"] * _key_width(left)
+            case nodes.ForeignKeyJoin(_, _, kind, key):
+                return f"{kind} foreign-key join on {', '.join(_texts(key, row))}", row
 
 
 def _key_width(step: nodes.Step) -> int:

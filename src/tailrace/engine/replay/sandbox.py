@@ -110,13 +110,20 @@ class Sandbox:
     def _write(self, target: Source, records: Iterable[Record]) -> None:
         messages = Messages(target, self.schemas)
         for record in records:
-            self._append(record, None if self._by_key else 0)
+            key = record.key
+            if key is not None and target.window:
+                key, _, _ = formats.split_window(key, target.window)
+            self._append(record, self._partition_of(target.topic, key) if self._by_key else 0)
             self.outputs.append(messages.output(record))
+
+    def _partition_of(self, topic: str, key: bytes | None) -> int:
+        return 0 if key is None else partition_for(key, self.topics[topic].partitions)
 
     def _append(self, record: Record, partition: int | None) -> None:
         if partition is None:
-            count = self.topics[record.topic].partitions
-            partition = 0 if record.key is None else partition_for(record.key, count)
+            partition = self._partition_of(record.topic, record.key)
+        elif partition >= self.topics[record.topic].partitions:
+            raise BadRecord(f"the topic {record.topic} has no partition {partition}")
         offset = self._ends[record.topic, partition]
         self._ends[record.topic, partition] += 1
         self.records.append(record._replace(partition=partition, offset=offset))
