@@ -1,6 +1,9 @@
 import pytest
+from prompt_toolkit.completion import CompleteEvent
+from prompt_toolkit.document import Document
 
-from tailrace.cli.shell import is_complete
+from tailrace.cli.shell import Names, is_complete
+from tests.support.doors import create_stream
 
 
 @pytest.mark.parametrize(
@@ -21,3 +24,16 @@ from tailrace.cli.shell import is_complete
 )
 def test_a_statement_ends_at_a_semicolon_outside_quotes_and_comments(text, complete):
     assert is_complete(text) == complete
+
+
+def test_completion_knows_keywords_sources_and_their_columns(node, unique):
+    stream = create_stream(node, unique("visits"), "referrer STRING")
+    with node.connect() as connection:
+        names = Names(connection)
+
+        def offered(text):
+            return [each.text for each in names.get_completions(Document(text), CompleteEvent())]
+
+        assert offered("sele") == ["SELECT"]
+        assert offered(f"SELECT * FROM {stream[:-1]}") == [stream.upper()]
+        assert offered(f"SELECT * FROM {stream} WHERE referr") == ["REFERRER"]

@@ -1,5 +1,6 @@
 """`tailrace serve`: runs a node until a signal stops it."""
 
+import gc
 import logging
 import os
 import signal
@@ -19,8 +20,12 @@ def run_node(flags: Mapping[str, object], assigned: Sequence[str], file: Path | 
     logger.setLevel(config.server.log_level.upper())
     stop = stop_on_signals()
 
+    # Modules live for ever, so collecting among them only slows the start and later pauses.
+    gc.disable()
     from tailrace.server.node import running
 
+    gc.freeze()
+    gc.enable()
     with running(config) as node:
         logger.info("ready: ksqlDB at %s, ClickHouse at %s", node.ksql_url, node.clickhouse_url)
         wait(stop)

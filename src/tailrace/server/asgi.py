@@ -18,8 +18,8 @@ JSON = b"application/json"
 encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
-class ClientLeft(Exception):
-    """Nobody is there to answer."""
+class ClientLeft(BaseException):
+    """Nobody is there to answer. Like a cancellation, it passes every handler of errors."""
 
 
 class TooLarge(LimitExceeded):

@@ -84,7 +84,7 @@ async def attended(
     block is waiting for.
     """
     loop = asyncio.get_running_loop()
-    last_active, left = loop.time(), False
+    last_active, left, finished = loop.time(), False, False
 
     def active() -> None:
         nonlocal last_active
@@ -96,6 +96,10 @@ async def attended(
         try:
             while not left and (remaining := last_active + idle_seconds - loop.time()) > 0:
                 left = bool((await asyncio.wait([departure], timeout=remaining))[0])
+        except asyncio.CancelledError:
+            if not finished:  # The node is stopping.
+                interrupt()
+            raise
         finally:
             departure.cancel()
         deadline.reschedule(0)
@@ -111,6 +115,7 @@ async def attended(
             try:
                 yield active
             finally:
+                finished = True
                 watcher.cancel()
     except TimeoutError:
         if not deadline.expired():

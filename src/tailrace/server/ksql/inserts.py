@@ -74,8 +74,6 @@ class Inserts:
             arguments = decode(first[0], _ARGUMENTS, "the first line")
             session = Request(properties=arguments.properties).session(scope)
             inserter = await in_thread(partial(self._engine.inserter, arguments.target, session))
-        except ClientLeft:
-            raise
         except Exception as error:
             return await respond(send, *ksql_refusal(error))
         acks = _Acknowledgements(send, header(scope, b"accept").startswith(JSON))
@@ -99,8 +97,6 @@ class Inserts:
                     await acks.body.write(b"".join(map(acks.item, outcomes)))
                 lines = await anext(batches, None)
             await acks.body.write(acks.tail(), more=False)
-        except ClientLeft:
-            raise
         except Exception as error:
             await acks.body.fail(acks.item(error) + acks.tail())
 

@@ -8,7 +8,7 @@ from tailrace.engine.core import Engine
 from tailrace.query.cursor import Cursor
 from tailrace.query.printing import Print
 from tailrace.schema import Row
-from tailrace.server.asgi import JSON, ClientLeft, header, read_body, respond
+from tailrace.server.asgi import JSON, header, read_body, respond
 from tailrace.server.ksql.framing import DELIMITED, KSQL_V1, Array, Delimited, Printed, Streamed
 from tailrace.server.ksql.requests import read_request
 from tailrace.server.refusals import ksql_error, ksql_refusal
@@ -34,8 +34,6 @@ class Queries:
                 return await respond(send, 200, _whole(cursor, framing), framing.media_type)
             if cursor is None:
                 cursor = await in_thread(partial(self._engine.query, text, session), QUERY_THREADS)
-        except ClientLeft:
-            raise
         except Exception as error:
             return await respond(send, *ksql_refusal(error, text))
         if cursor.endless:
@@ -61,8 +59,6 @@ class Queries:
             finally:
                 await close_cursor(cursor)
             await body.write(framing.tail(), more=False)
-        except ClientLeft:
-            raise
         except Exception as error:
             await body.fail(framing.failure(ksql_error(error)))
 

@@ -38,8 +38,6 @@ class WebSocketQueries:
             finally:
                 await close_cursor(cursor)
             await send({"type": "websocket.close", "code": _NORMAL, "reason": "done"})
-        except ClientLeft:
-            raise
         except Exception as error:
             with suppress(TimeoutError):
                 await asyncio.wait_for(_fail(error, send), 5)

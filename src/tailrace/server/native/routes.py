@@ -9,7 +9,7 @@ from tailrace.client.protocol import PRODUCE_PATH, SQL_PATH, ProduceRequest, Sql
 from tailrace.engine.core import Engine
 from tailrace.engine.results import Result
 from tailrace.schema import Row
-from tailrace.server.asgi import ClientLeft, decode, decoder, encode, read_body, respond
+from tailrace.server.asgi import decode, decoder, encode, read_body, respond
 from tailrace.server.native.producing import produce
 from tailrace.server.native.script import Script, failure_line, rows_line, start_line
 from tailrace.server.refusals import explained, status_of
@@ -37,8 +37,6 @@ class _Endpoint:
         body = Body(send, b"application/x-ndjson")
         try:
             await self._answer(scope, receive, body)
-        except ClientLeft:
-            raise
         except Exception as error:
             cause = explained(error)
             if body.started:

@@ -1,0 +1,3 @@
+from tests.support.doors import node
+
+__all__ = ["node"]

@@ -1,0 +1,59 @@
+import json
+import socket
+from decimal import Decimal
+from urllib.parse import urlsplit
+
+from tests.support.doors import create_stream, http, json_lines
+
+
+def test_a_bad_row_fails_alone_and_keeps_its_number(node, unique):
+    stream = create_stream(node, unique(), "id INT KEY, price DECIMAL(20, 2)")
+    rows = [
+        '{"id": 1, "price": 123456789012345678.10}',
+        '{"id": 2,',
+        "",
+        '{"id": "x"}',
+        '{"ID": 4}',
+    ]
+    with http(node, "2") as client:
+        body = "\r\n".join([json.dumps({"target": stream}), *rows])
+        acks = json_lines(client.post("/inserts-stream", content=body).text)
+    assert [(ack["seq"], ack["status"], ack.get("error_code")) for ack in acks] == [
+        (0, "ok", None),
+        (1, "error", 40000),
+        (2, "error", 40000),
+        (3, "ok", None),
+    ]
+    assert node.sql(f"SELECT * FROM {stream};") == [
+        (1, Decimal("123456789012345678.10")),
+        (4, None),
+    ]
+
+
+def test_each_row_is_acknowledged_while_the_request_is_still_open(node, unique):
+    stream, address = create_stream(node, unique()), urlsplit(node.url)
+    with socket.create_connection((address.hostname, address.port), timeout=60) as client:
+        replies = client.makefile("rb")
+
+        def send(text):
+            client.sendall(b"%x\r\n%b\r\n" % (len(text), text.encode()))
+
+        def next_ack():
+            return json.loads(next(line for line in replies if line.startswith(b"{")))
+
+        client.sendall(
+            b"POST /inserts-stream HTTP/1.1\r\nhost: localhost\r\n"
+            b"transfer-encoding: chunked\r\n\r\n"
+        )
+        send(json.dumps({"target": stream}) + '\n{"id": 1, "name": "Ash"}\n{"id": 2, "na')
+        assert next_ack() == {"status": "ok", "seq": 0}
+        send('me": "Elm"}\n')
+        assert next_ack() == {"status": "ok", "seq": 1}
+    assert node.sql(f"SELECT * FROM {stream};") == [(1, "Ash"), (2, "Elm")]
+
+
+def test_an_unknown_target_is_refused_before_any_row(node):
+    with http(node, "2") as client:
+        response = client.post("/inserts-stream", content='{"target": "nowhere"}\n{"id": 1}\n')
+    assert response.status_code == 400
+    assert "NOWHERE" in response.json()["message"]
