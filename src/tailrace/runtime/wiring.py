@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from tailrace.formats import Registry as Schemas
@@ -10,7 +11,7 @@ from tailrace.log.interface import Batch
 from tailrace.plan import nodes
 from tailrace.plan.expressions import columns_used
 from tailrace.runtime.operators.aggregate import Groups, Results
-from tailrace.runtime.operators.base import Emit, Operator, slices
+from tailrace.runtime.operators.base import SLICE, Emit, Operator
 from tailrace.runtime.operators.causes import Causes
 from tailrace.runtime.operators.chain import Entry, Exit, compile_chain
 from tailrace.runtime.operators.exchange import Exchange, TimedExchange
@@ -133,8 +134,9 @@ class Wiring:
         chain = compile_chain(reader.entry, run.steps, run.exit, self._env.functions)
 
         def read(batch: Batch) -> None:
-            for records in slices(reader.read(batch)):
-                emit(chain(records))
+            records = reader.read(batch)
+            for _ in range(0, len(batch), SLICE):
+                emit(chain(islice(records, SLICE)))
             self._causes.release()
 
         self.read = read

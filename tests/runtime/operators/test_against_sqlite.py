@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from tailrace.runtime.operators import foreign_key_right
+from tailrace.runtime.operators import foreign_key_right, recent_rows
 from tests.support.plans import In, Planned, declare, final_table
 from tests.support.simulation import Simulation
 
@@ -99,19 +99,27 @@ def send_streams(random, simulation, database, names, disorder):
     simulation.stumble(600)
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_stream_join_finds_each_pair_once(seed, database):
+@pytest.mark.parametrize("kind", ["INNER", "LEFT", "RIGHT"])
+@pytest.mark.parametrize("seed", range(4))
+def test_stream_join_finds_each_pair_once(kind, seed, database, monkeypatch):
+    monkeypatch.setattr(recent_rows, "CHUNK_BYTES", 1 if seed % 2 else 2048)
     query = (
-        "SELECT s.x, s.ROWTIME AS early, t.ROWTIME AS late FROM s JOIN t "
+        f"SELECT s.x, s.ROWTIME AS early, t.ROWTIME AS late FROM s {kind} JOIN t "
         "WITHIN (3 MILLISECONDS, 9 MILLISECONDS) GRACE PERIOD 30 MILLISECONDS ON s.x = t.id"
     )
     simulation = Simulation(planned("STREAM", query), seed)
-    send_streams(Random(seed), simulation, database, "st", disorder=10)
+    # Out of order, a row can be given up as unmatched and then find a match.
+    send_streams(Random(seed), simulation, database, "st", disorder=10 if kind == "INNER" else 1)
+    simulation.settle()
+    for key in range(4):
+        simulation.send("s", key, (key,), 999)
+        simulation.send("t", key, (key,), 999)
     expected = database.execute(
-        "SELECT s.x, s.time, t.time FROM s JOIN t ON s.x = t.id "
+        f"SELECT s.time, t.time FROM s {kind} JOIN t ON s.x = t.id "
         "AND t.time BETWEEN s.time - 3 AND s.time + 9"
     )
-    assert Counter((key, *row) for key, row, _ in simulation.settle()) == Counter(expected)
+    found = Counter(row for _, row, time in simulation.settle() if time < 999)
+    assert found == Counter(expected)
 
 
 @pytest.mark.parametrize("seed", range(6))

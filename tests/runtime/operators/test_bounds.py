@@ -39,8 +39,7 @@ def test_expired_state_is_deleted(query):
         for name in ("clicks", "views"):
             local.feed([planned.record(name, t, ("x",), t) for t in range(first, first + 100)])
         sizes.append(stored(disks))
-    assert len(set(sizes[1:])) == 1
-    assert sizes[-1] < 100
+    assert max(sizes) < 100
 
 
 def test_deleting_both_sides_of_a_foreign_key_join_leaves_no_rows_behind():

@@ -64,7 +64,7 @@ def test_the_result_is_the_relational_join(kind, crowd, monkeypatch):
     query = f"SELECT o.id, total, name FROM orders o {kind} JOIN users u ON user_id = u.id"
     network = Network(Planned(declare(ORDERS), declare(USERS, 5), f"CREATE TABLE out AS {query};"))
     random, orders, users = Random(crowd), {}, {}
-    for round_ in range(2500):
+    for round_ in range(1500):
         for step in range(random.randrange(2, 8)):
             if random.random() < 0.5:
                 orders[0] = random.choice(

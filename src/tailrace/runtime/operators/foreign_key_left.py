@@ -6,7 +6,9 @@ news whenever its own row changes. An answer or news that bears an old ticket is
 
 An entry is one string of bytes, which is checked without being decoded:
 
-    latest ticket | subscription's ticket | whether an answer with no match must delete | [right key or nil, row]
+    latest ticket | subscription's ticket | flag | [right key or nil, row]
+
+The flag says that an answer with no match must delete, because the row used to point elsewhere.
 """
 
 from collections.abc import Callable

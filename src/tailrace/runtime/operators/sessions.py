@@ -9,12 +9,15 @@ from typing import Any
 
 from tailrace.plan import nodes
 from tailrace.runtime.operators.aggregate import Results
-from tailrace.runtime.operators.base import STEP, Operator, Record
+from tailrace.runtime.operators.base import STEP, Operator, Record, slices
 from tailrace.runtime.operators.folding import SHOWN, Folding, Group
 from tailrace.runtime.operators.timeline import Timeline, stamp
 from tailrace.runtime.operators.windows import STREAM_TIME, grace_of
 from tailrace.runtime.state import State
 from tailrace.runtime.values import decode, encode
+
+_Update = tuple[bytes, Group, Any]
+"""A slot, its group and a cause."""
 
 
 def _slot(key: bytes, end: int, start: int) -> bytes:
@@ -37,7 +40,7 @@ class Sessions(Operator):
         self._progress = state.new_store()
         self._timeline = Timeline(self._groups)
         self._now: int = self._progress.get(STREAM_TIME) or 0
-        self._changed: dict[bytes, tuple[Group, Any]] = {}
+        self._changed: dict[bytes, _Update] = {}
         self._out: list[Record] = []
 
     def __call__(self, records: list[Record]) -> None:
@@ -68,9 +71,9 @@ class Sessions(Operator):
         self._groups.put(slot, group)
         self._timeline.expect(end)
         if self._results.timing == "each":
-            self._show(slot, group, cause)
+            self._show([(slot, group, cause)])
         elif self._results.timing == "commit":
-            self._changed[slot] = group, cause
+            self._changed[slot] = slot, group, cause
 
     def _near(self, sessions: list[list[int]], time: int) -> list[list[int]]:
         """Those within the gap that have not expired, whether or not they are deleted yet."""
@@ -89,11 +92,12 @@ class Sessions(Operator):
             self._out += self._results.chain([(slot, None, end, cause)])
             group[SHOWN] = False
 
-    def _show(self, slot: bytes, group: Group, cause: Any) -> None:
-        (record,) = self._results.chain(self._to_records([(slot, group, cause)]))
-        if group[SHOWN] or record[1] is not None:
-            self._out.append(record)
-        group[SHOWN] = record[1] is not None
+    def _show(self, updates: list[_Update]) -> None:
+        records = self._results.chain(self._to_records(updates))
+        for (_, group, _), record in zip(updates, records, strict=True):
+            if group[SHOWN] or record[1] is not None:
+                self._out.append(record)
+            group[SHOWN] = record[1] is not None
 
     def _send(self) -> None:
         out, self._out = self._out, []
@@ -111,11 +115,11 @@ class Sessions(Operator):
             sessions.remove([end, start])
             self._bounds.put(key, sessions or None)
             if self._results.timing == "close":
-                self._show(slot, group, None)
+                self._show([(slot, group, None)])
         self._send()
 
     def flush(self) -> None:
-        for slot, (group, cause) in self._changed.items():
-            self._show(slot, group, cause)
+        for updates in slices(self._changed.values()):
+            self._show(updates)
+            self._send()
         self._changed.clear()
-        self._send()

@@ -1,6 +1,6 @@
 """Turns a batch of an outside topic into records. What cannot be read becomes a dead letter."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, repeat
 from typing import Any
 
@@ -70,7 +70,7 @@ class SourceReader:
             self._scan, columns, [f"{row} = row"], key, open_key, "tuple", frozenset(bound)
         )
 
-    def read(self, batch: Batch) -> Iterable[Record]:
+    def read(self, batch: Batch) -> Iterator[Record]:
         keys, bad_keys = self._keys(batch)
         rows, bad = self._value_codec.decode_batch(batch.values())
         bad |= bad_keys
