@@ -1,4 +1,6 @@
+import re
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
@@ -6,6 +8,7 @@ from tailrace.errors import Position, Rejected
 from tailrace.schema import INTEGER, STRING
 from tailrace.sql import statements as st
 from tailrace.sql import tree
+from tailrace.sql.lexer import RESERVED
 from tailrace.sql.parser import parse, parse_expression
 from tailrace.sql.script import Piece, split
 from tailrace.sql.tree import ColumnRef, Constant
@@ -155,3 +158,8 @@ def test_an_error_in_a_script_has_the_scripts_position():
     with pytest.raises(Rejected) as raised:
         parse(piece.text, origin=piece.origin)
     assert raised.value.position == Position(2, 6, 5)
+
+
+def test_the_manual_lists_the_reserved_words():
+    page = (Path(__file__).parents[2] / "docs" / "sql.md").read_text()
+    assert set(re.findall(r"`(\w+)`", page.split("names only in backticks:")[1])) == RESERVED

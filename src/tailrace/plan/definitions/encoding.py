@@ -13,7 +13,16 @@ from tailrace.plan.catalog import nearest_name
 from tailrace.plan.context import Context
 from tailrace.plan.definitions.options import Options
 from tailrace.plan.outcome import NewSchema
-from tailrace.schema import BIGINT, STRING, TIMESTAMP, Column, Format, Source, TimestampColumn
+from tailrace.schema import (
+    BIGINT,
+    STRING,
+    TIMESTAMP,
+    Column,
+    Format,
+    KeyWindow,
+    Source,
+    TimestampColumn,
+)
 from tailrace.sql.parser import parse_name
 
 SideName = Literal["KEY", "VALUE"]
@@ -62,6 +71,11 @@ def named_after(source_name: str, key_format: Format) -> Format:
     record = "".join(word.capitalize() for word in re.split("[-_]", source_name)) + "Key"
     prefix = "_" if record[0].isdigit() else ""
     return replace(key_format, schema_full_name=f"{_AVRO_NAMESPACE}.{prefix}{record}")
+
+
+def key_layout(window: KeyWindow | None) -> tuple[int | None] | None:
+    """Equal for windows whose keys are written and read alike."""
+    return (window.size_ms,) if window else None
 
 
 def checked_schemas(source: Source, context: Context, *, if_absent: bool) -> tuple[NewSchema, ...]:

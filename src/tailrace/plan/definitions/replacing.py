@@ -5,6 +5,7 @@ import re
 from tailrace.errors import Rejected
 from tailrace.plan.catalog import Catalog
 from tailrace.plan.definitions.commands import command_id
+from tailrace.plan.definitions.encoding import key_layout
 from tailrace.plan.outcome import Outcome
 from tailrace.schema import Source, quoted
 from tailrace.sql import statements as st
@@ -48,7 +49,7 @@ def check_upgrade(old: Source, new: Source) -> None:
         "key columns": (old.key_fields, new.key_fields),
         "key format": (old.key_format, new.key_format),
         "value format": _comparable_values(old, new),
-        "window": (old.window, new.window),
+        "window": (key_layout(old.window), key_layout(new.window)),
         "TIMESTAMP column": (old.timestamp, new.timestamp),
     }
     for what, (before, after) in fixed.items():

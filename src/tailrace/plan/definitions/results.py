@@ -6,6 +6,7 @@ from tailrace.errors import Rejected
 from tailrace.plan import nodes
 from tailrace.plan.binding import convert
 from tailrace.plan.context import Context
+from tailrace.plan.definitions.encoding import key_layout
 from tailrace.plan.expressions import Constant
 from tailrace.plan.select import Item, Planned, plan_clauses
 from tailrace.plan.select.frame import SYSTEM_COLUMNS, WINDOW_BOUNDS
@@ -106,7 +107,7 @@ def fitted(result: Result, target: Source) -> Result:
             f"but {target.name} has ({', '.join(map(str, wanted))})",
             hint="names, types and order must match: use AS and CAST",
         )
-    if _key_layout(result.window) != _key_layout(target.window):
+    if key_layout(result.window) != key_layout(target.window):
         raise Rejected(f"the query's keys and those of {target.name} are not windowed alike")
     return result
 
@@ -121,7 +122,3 @@ def _widens(item: Item, to: SqlType) -> bool:
         and item.type.scale <= to.scale
         and item.type.precision - item.type.scale <= to.precision - to.scale
     )
-
-
-def _key_layout(window: KeyWindow | None) -> tuple[int | None] | None:
-    return (window.size_ms,) if window else None
