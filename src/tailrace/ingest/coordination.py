@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from tailrace.ingest.journal import Positions
+from tailrace.ingest.settings import Subscription
 from tailrace.ingest.spec import FeedSpec
+from tailrace.log import Partition
+from tailrace.warehouse.staging.graph import Graph
 from tailrace.warehouse.staging.landing import StagedPart
 
 
@@ -18,6 +21,8 @@ class Commit:
     after: Positions = field(default_factory=dict)
     consumer: int | None = None
     """None for a starting point, a reset or a replay."""
+    resets: bool = False
+    """The user has set the positions, so what they were does not matter."""
 
 
 class Committer(Protocol):
@@ -41,10 +46,22 @@ class Leadership(Protocol):
     def leads(self) -> bool:
         """Whether this node may consume now."""
 
+    def term(self) -> int:
+        """Changes when the lead is won anew. Consumers then start again from what is stored."""
+
+    def check(self, partitions: Sequence[Partition]) -> None:
+        """Raises to report that some of the topics' partitions have no owner."""
+
     def close(self) -> None: ...
 
 
 class Coordination(Protocol):
+    def validate(self, subscription: Subscription, graph: Graph) -> None:
+        """Raises if a HaKafka table cannot feed this graph here. Called before DDL takes effect."""
+
+    def placed(self, spec: FeedSpec) -> FeedSpec:
+        """The feed as this node runs it. Raises if it cannot yet."""
+
     def committer(self, spec: FeedSpec) -> Committer:
         """Must not block. The same feed is asked for again whenever its definition changes."""
 

@@ -52,24 +52,25 @@ class Definitions:
 
         specs = {_LETTERS: self._of_letters}
         for table in catalog.kafka_tables:
-            specs[_name_of(table)] = partial(self.of_table, table, catalog)
+            specs[_name_of(table)] = partial(self._of_table, table, catalog)
         for view in catalog.stream_views:
             specs[_name_of(view)] = partial(self._of_view, view, catalog)
         return {feed: partial(described, spec) for feed, spec in specs.items()}
 
-    def of_table(self, table: KafkaTable, catalog: Catalog | None = None) -> FeedSpec:
-        """Without a catalog, the table has no views."""
+    def _of_table(self, table: KafkaTable, catalog: Catalog) -> FeedSpec:
         settings = TableSettings(table.settings, self._config)
-        graph = graph_below(table.name, catalog) if catalog else Graph({table.name: table})
+        graph = graph_below(table.name, catalog)
         encoding = settings.encoding()
         reader = partial(self._readers.open, encoding, input_columns(table))
         return FeedSpec(_name_of(table), settings.subscription(), graph, reader, encoding)
 
-    def check_table(self, table: KafkaTable) -> None:
+    def check_table(self, table: KafkaTable) -> FeedSpec:
+        """The feed that a new or altered table would have."""
         settings = TableSettings(table.settings, self._config)
         settings.check_names(self._format_settings)
         check_with_guard(self._warehouse, settings.encoding().settings)
-        spec = self.of_table(table)
+        catalog = self._warehouse.catalog
+        spec = self._of_table(table, replace(catalog, tables={**catalog.tables, table.name: table}))
         spec.open_reader()
         late = computed_from(table, virtual_columns(table))
         if early := [name for name, _ in input_columns(table) if name in late]:
@@ -84,14 +85,16 @@ class Definitions:
             log.close()
         except ConfigError as error:
             raise Rejected(error.message) from None
+        return spec
 
-    def check_view(self, view: View, catalog: Catalog) -> None:
-        if view.stream:
-            self._of_view(view, catalog)
-        sources = [table.name for table in catalog.kafka_tables]
-        for source in sources + [other.source for other in catalog.stream_views]:
-            if view.source in catalog.downstream(source):
-                graph_below(source, catalog)
+    def joined_by(self, view: View, catalog: Catalog) -> list[FeedSpec]:
+        """The feeds whose rows would pass through a new or altered view."""
+        tables = [t for t in catalog.kafka_tables if view.source in catalog.downstream(t.name)]
+        views = [v for v in catalog.stream_views if view.source in catalog.downstream(v.source)]
+        return [
+            *(self._of_table(table, catalog) for table in tables),
+            *(self._of_view(root, catalog) for root in views),
+        ]
 
     def _of_view(self, view: View, catalog: Catalog) -> FeedSpec:
         assert view.stream is not None
@@ -122,7 +125,7 @@ class Definitions:
                 "SELECT uuid, create_table_query FROM system.tables "
                 f"WHERE name IN ({', '.join(map(literal, names))})"
             )
-        return {id: statement for id, statement in found}
+        return {row[0]: row[1] for row in found}
 
     @cached_property
     def _format_settings(self) -> set[str]:

@@ -110,10 +110,13 @@ class Ingestion:
                 raise Unavailable(f"{table} changed during the replay; run it again") from None
 
     def validate_table(self, table: KafkaTable) -> None:
-        self._definitions.check_table(table)
+        spec = self._definitions.check_table(table)
+        self.coordination.validate(spec.subscription, spec.graph)
 
     def validate_view(self, view: View, catalog: Catalog) -> None:
-        self._definitions.check_view(view, catalog)
+        for spec in self._definitions.joined_by(view, catalog):
+            if spec.feed.kind == "table":
+                self.coordination.validate(spec.subscription, spec.graph)
 
     def masked(self, settings: Mapping[str, SettingValue]) -> Mapping[str, SettingValue]:
         return connections.masked(settings)
@@ -167,10 +170,9 @@ class Ingestion:
             for each in (feed, *self._siblings(feed)):
                 route = each.working_route()
                 topics = route.spec.subscription.topics
+                own = {p: position for p, position in positions.items() if p.topic in topics}
                 each.halt()
-                route.committer.commit(
-                    Commit(after={p: at for p, at in positions.items() if p.topic in topics})
-                )
+                route.committer.commit(Commit(after=own, resets=True))
 
     def _feed(self, name: TableName, hint: str | None = None) -> Feed:
         feeds = {
@@ -210,7 +212,7 @@ class Ingestion:
     def _define(self, feed: Feed, name: FeedName, describe: Callable[[], FeedSpec]) -> None:
         feed.report.feed = name
         try:
-            spec = describe()
+            spec = self.coordination.placed(describe())
         except TailraceError as error:
             feed.halt()
             feed.report.failed("definition", error)

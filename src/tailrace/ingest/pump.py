@@ -96,9 +96,10 @@ class Pump:
             writer.join()
 
     def _connect(self) -> Consumer:
-        subscription = self._subscription
+        subscription, spec = self._subscription, self._route.spec
         # As a static member, a node that was killed gets its partitions back without a timeout.
-        member = f"{self._route.spec.feed.id}-{self._index}" if subscription.shard is None else None
+        name = f"{spec.member or spec.feed.id}-{self._index}"
+        member = name if subscription.shard is None else None
         return self._log.consumer(subscription.group, member=member, options=subscription.options)
 
     def _consume(self) -> None:

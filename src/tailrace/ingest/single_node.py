@@ -3,13 +3,16 @@
 import logging
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tailrace.errors import TailraceError
 from tailrace.ingest.coordination import Commit
 from tailrace.ingest.journal import Journal, Positions
+from tailrace.ingest.settings import Subscription
 from tailrace.ingest.spec import FeedSpec
+from tailrace.log import Partition
 from tailrace.warehouse.staging import landing
+from tailrace.warehouse.staging.graph import Graph
 from tailrace.warehouse.staging.landing import LinkedPart
 from tailrace.warehouse.store import Store
 
@@ -67,8 +70,14 @@ class _AlwaysLeading:
     def leads(self) -> bool:
         return True
 
+    def term(self) -> int:
+        return 0
+
+    def check(self, partitions: Sequence[Partition]) -> None:
+        """Other shards may be other nodes', which this one knows nothing of."""
+
     def close(self) -> None:
-        pass
+        """There is no election to leave."""
 
 
 class SingleNode:
@@ -88,6 +97,12 @@ class SingleNode:
         self._committers = {
             feed: LocalCommitter(feed, journal, store, linked) for feed, linked in pending.items()
         }
+
+    def validate(self, subscription: Subscription, graph: Graph) -> None:
+        """One node can run any graph."""
+
+    def placed(self, spec: FeedSpec) -> FeedSpec:
+        return spec
 
     def committer(self, spec: FeedSpec) -> LocalCommitter:
         feed = spec.feed.id

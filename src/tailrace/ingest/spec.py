@@ -28,6 +28,8 @@ class FeedSpec:
     open_reader: Callable[[], Reader] = field(compare=False)
     details: object = field(repr=False, default=None)
     """Whatever else decides how a message becomes parts."""
+    member: str = ""
+    """Names its consumers in their group, where the feed's id does not tell nodes apart."""
 
     @property
     def has_targets(self) -> bool:

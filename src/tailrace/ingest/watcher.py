@@ -53,6 +53,7 @@ class Watcher:
         self._after = after
         self._wake = threading.Event()
         self._leadership: Leadership | None = None
+        self._term = 0
         self._topics: Topics = {}
         self._pumps: list[Pump] = []
         self._ends: Offsets = {}
@@ -127,8 +128,10 @@ class Watcher:
     def _tick(self, log: Log) -> None:
         if self._consumes and not self._leadership:
             self._leadership = self._coordination.leadership(self.route.spec, self._wake.set)
-        if not self.leads:
+        term = self._leadership.term() if self._leadership else 0
+        if not self.leads or term != self._term:
             self._stop_pumps()
+        self._term = term
         topics = offsets.look_up(log, self._subscription)
         if topics != self._topics or not all(pump.running for pump in self._pumps):
             self._stop_pumps()
@@ -138,6 +141,8 @@ class Watcher:
                 self._start_pumps(log, topics)
         self._measure(log, topics)
         offsets.require(topics)
+        if self._leadership:
+            self._leadership.check(offsets.all_partitions(topics))
 
     def _anchor(self, log: Log, topics: Topics) -> None:
         committer = self.route.committer
