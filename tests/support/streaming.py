@@ -69,8 +69,11 @@ class Streams:
         self.supervisor.close()
         self.supervisor = self._running(self.config)
 
-    def add_node(self, replica, folder):
-        node = replace(self.config.node, replica=replica, data_dir=folder)
+    def add_node(self, replica):
+        """On Kafka it has a disk of its own. Embedded topics can only be shared in one folder."""
+        node = replace(self.config.node, replica=replica)
+        if node.bootstrap_servers:
+            node = replace(node, data_dir=node.data_dir.with_name(replica))
         self._others.append(self._running(replace(self.config, node=node)))
         return self._others[-1]
 
@@ -118,7 +121,8 @@ class Streams:
 
 def _key(data):
     key = int.from_bytes(data[:4], signed=True)
-    return key if len(data) == 4 else (key, int.from_bytes(data[-8:]))
+    bounds = [int.from_bytes(data[at : at + 8]) for at in range(4, len(data), 8)]
+    return (key, *bounds) if bounds else key
 
 
 def open_streams(node, log, **settings):

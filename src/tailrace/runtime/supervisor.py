@@ -39,13 +39,18 @@ class Supervisor:
         self._lock = threading.RLock()
 
     def run(self, query: Query) -> None:
-        """Starts a query, or replaces the one with its id. It does not wait."""
+        """Starts a query without waiting, or replaces the one with its id.
+
+        After a replacement, the old plan reads no more records on this node.
+        """
         with self._lock:
             known = self._queries.get(query.id)
             workers = known[1] if known else self._choose_workers(query)
             self._queries[query.id] = query, workers
             for slot, worker in enumerate(workers):
                 worker.run(Run(query, slot))
+        if known:
+            _wait(workers, query.id, lambda status: True)
 
     def _choose_workers(self, query: Query) -> list[WorkerHandle]:
         widest = max(stage.partitions for stage in cut(query.plan))

@@ -47,6 +47,7 @@ class KafkaConsumer:
         """Positions from before a seek, which librdkafka reports until it delivers something."""
         self._reached: dict[Partition, int] = {}
         """Where a fetch last came back empty."""
+        self._paused: set[Partition] = set()
         self._problems: list[Exception] = []
         self._rebalances = 0
         self._subscribed = False
@@ -57,7 +58,8 @@ class KafkaConsumer:
         with translating("assign partitions"):
             self._client.assign(topic_partitions(offsets))
             # A pause would outlive the assignment that it was meant for.
-            self._client.resume(_handles(offsets))
+            if paused := self._paused.intersection(offsets):
+                self.resume(paused)
         self._starts = dict(offsets)
         self._stale = self._client_positions(offsets)
         self._reached.clear()
@@ -150,8 +152,10 @@ class KafkaConsumer:
         if _is_end(event):
             self._reached[partition] = event.offset()
         elif error.code() == KafkaError._AUTO_OFFSET_RESET:
-            if partition in self._starts:
-                self._problems.append(OffsetOutOfRange(partition, self.positions()[partition]))
+            # librdkafka keeps this event across a seek, so it may be about an old position.
+            position = self.positions().get(partition)
+            if position is not None and event.offset() >= position:
+                self._problems.append(OffsetOutOfRange(partition, position))
         elif kind_of(error) is NotFound and partition.topic:
             self._problems.append(no_topic(partition.topic))
         elif kind_of(error) is not Unavailable or error.code() in (KafkaError._FATAL, *_UNREADABLE):
@@ -207,10 +211,12 @@ class KafkaConsumer:
         ]
 
     def pause(self, partitions: Iterable[Partition]) -> None:
+        self._paused |= (partitions := set(partitions))
         with translating("pause partitions"):
             self._client.pause(_handles(partitions))
 
     def resume(self, partitions: Iterable[Partition]) -> None:
+        self._paused -= (partitions := set(partitions))
         with translating("resume partitions"):
             self._client.resume(_handles(partitions))
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tailrace.config import Config
-from tailrace.errors import NotFound, UnknownVersion
-from tailrace.log import Committed, Log, Partition, Topic
+from tailrace.errors import Fenced, NotFound, UnknownVersion
+from tailrace.log import Log, Partition, Topic
 from tailrace.plan.nodes import Sink
 from tailrace.runtime.queries import (
     INTERNAL_RECORD_BYTES,
@@ -48,7 +48,8 @@ class Layout:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.group = group_of(config.node, query.id)
         self.stages = cut(query.plan)
-        self.sink = source_topic(log, query.plan.root.target.topic).name
+        self.sink = source_topic(log, query.plan.root.target.topic)
+        self.sink_window = query.plan.root.target.window
         self.sources = self._describe_sources()
         self.dead_letters = create_dead_letter_topic(log, config).name
         self.inboxes = {
@@ -65,15 +66,20 @@ class Layout:
         # Offsets mean nothing without the internal topics that they were committed with.
         internal = [*self.inboxes.values(), *self.changelogs.values()]
         self._fingerprint = _digest(*sorted(topic.identity for topic in internal))
-        self.note = f"{_NOTE_PREFIX}{_NOTE_VERSION}/{self._fingerprint}"
+        self.notes = {
+            name: f"{_NOTE_PREFIX}{_NOTE_VERSION}/{self._fingerprint}/{_digest(topic.identity)}"
+            for name, topic in self.inputs.items()
+        }
+        """What is stored beside the offsets of each input."""
 
     def _describe_sources(self) -> dict[str, Topic]:
         names = {stage.source.topic for stage in self.stages if stage.source}
         return {name: source_topic(self._log, name) for name in names}
 
-    def is_current(self) -> bool:
-        """False once a source has grown, or been deleted and created again."""
-        return self._describe_sources() == self.sources
+    def check_sources(self) -> None:
+        """Raises once a source is gone, has grown, or has been created again."""
+        if self._describe_sources() != self.sources:
+            raise Fenced("a source topic has changed")
 
     def width(self, stage: Stage) -> int:
         """How many tasks the stage has."""
@@ -91,25 +97,26 @@ class Layout:
 
     def resume_from(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
         """The committed offsets, and the query's starting points where there are none."""
-        committed = self._log.committed(self.group, partitions)
-        for each in committed.values():
-            self._check_note(each)
+        stored = self._log.committed(self.group, partitions)
+        committed = {p: each for p, each in stored.items() if self._applies(p.topic, each.note)}
         fresh = self._log.starts(p for p in partitions if p not in committed)
         offsets = {p: self._first_offset(p, oldest) for p, oldest in fresh.items()}
         return offsets | {partition: each.offset for partition, each in committed.items()}
 
-    def _check_note(self, committed: Committed) -> None:
+    def _applies(self, topic: str, note: str) -> bool:
+        """False for an offset in an earlier topic of the same name."""
         # Offsets that an operator set by hand have no note.
-        if not committed.note.startswith(_NOTE_PREFIX):
-            return
-        version, _, fingerprint = committed.note.removeprefix(_NOTE_PREFIX).partition("/")
+        if not note.startswith(_NOTE_PREFIX):
+            return True
+        version, _, rest = note.removeprefix(_NOTE_PREFIX).partition("/")
         if version != _NOTE_VERSION:
             raise UnknownVersion(f"an offset of group {self.group}", version, _NOTE_VERSION)
-        if fingerprint != self._fingerprint:
+        if not rest.startswith(self._fingerprint):
             raise NotFound(
                 f"an internal topic {self.group}-... was deleted, and the query's state with it",
                 hint="drop the query and create it again",
             )
+        return note == self.notes[topic]
 
     def _first_offset(self, partition: Partition, oldest: int) -> int:
         if self._mark(partition).exists():

@@ -37,7 +37,7 @@ class Session:
         self._layout = layout = Layout(log, resources.config, query)
         self._environment = resources.environment(query.id, settings.buffering_bytes > 0)
         self._pace = Pace(settings.commit_interval_ms / 1000, has_hops=bool(layout.inboxes))
-        self._observing, self._reporting, self._purging = Timer(0.02), Timer(1), Timer(30)
+        self._observing, self._reporting, self._tidying = Timer(0.02), Timer(1), Timer(10)
         self._share: Share | None = None
         self._held = False
         # The same names after a restart take the old ones' places at once.
@@ -70,12 +70,11 @@ class Session:
             elif paused():
                 self._rest(share)
             else:
-                self._step(share)
+                self._step(share, stopping)
         self._settle()
 
     def _assigned(self, partitions: Sequence[Partition]) -> Offsets:
-        if not self._layout.is_current():
-            raise Fenced("a source topic has changed")
+        self._layout.check_sources()
         self._release()
         self._share, self._held = Share(self._resources, self._layout, partitions), False
         return dict(self._share.offsets)
@@ -119,7 +118,7 @@ class Session:
         self._transaction.rest()
         self._poll(self._pace.idle_wait)
 
-    def _step(self, share: Share) -> None:
+    def _step(self, share: Share, stopping: Callable[[], bool]) -> None:
         self._hold(share, False)
         self._report.enter("RUNNING")
         processors = [task.processor for task in share.tasks]
@@ -130,7 +129,8 @@ class Session:
         else:
             wait = self._pace.wait()
         batch = self._poll(wait)
-        if share is not self._share:
+        # What arrived after the order to stop belongs to the query's replacement.
+        if share is not self._share or stopping():
             return
         self._pace.polled()
         if batch:
@@ -153,13 +153,11 @@ class Session:
         """Goes on from the nearest offset, and leaves a dead letter for what was missed."""
         assert self._share is not None
         log = self._resources.log
-        if not self._layout.is_current():
-            raise Fenced("a source topic has changed")
+        self._layout.check_sources()
         if partition.topic not in self._layout.sources:
             raise NotFound(f"records are missing from the internal topic {partition.topic}")
-        nearest = min(
-            max(offset, log.starts([partition])[partition]), log.ends([partition])[partition]
-        )
+        first, end = log.starts([partition])[partition], log.ends([partition])[partition]
+        nearest = min(max(offset, first), end)
         reason = f"offset {offset} was deleted before it was read; going on from {nearest}"
         logger.warning("%s: in %s[%d], %s", self._query_id, *partition, reason)
         letter = DeadLetter(
@@ -225,7 +223,8 @@ class Session:
         if self._reporting.due():
             self._report.measure(share, ends)
             self._transaction.rest()
-        if self._purging.due():
+        if self._tidying.due():
+            self._layout.check_sources()
             try:
                 share.purge_inboxes()
             except TailraceError as error:

@@ -5,13 +5,14 @@ written only after it has committed, so a disk is never ahead of its changelog.
 """
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import msgspec
 
-from tailrace.log import Consumer, Headers, Offsets, Producer
+from tailrace.formats import split_window
+from tailrace.log import Consumer, Offsets, Producer, partition_for
 from tailrace.runtime.outbox import Written
 from tailrace.runtime.queries import INTERNAL_RECORD_BYTES
 from tailrace.runtime.tasks.changelog import Changelog
@@ -68,15 +69,26 @@ class Transaction:
         self.write_dead_letters(outputs.dead_letters)
 
     def _write_results(self, written: Written) -> None:
-        keys, values, times = written.keys, written.values, written.timestamps
-        headers: Sequence[Headers] | None = written.headers
-        if headers or _longest(keys) + _longest(values) > self._max_record_bytes:
-            fit = [row for row in range(len(values)) if self._fits(written, row)]
-            keys, values = [keys[row] for row in fit], [values[row] for row in fit]
-            times, headers = [times[row] for row in fit], headers and [headers[row] for row in fit]
-        if values:
-            self._writer().send(self._layout.sink, values, keys, timestamps=times, headers=headers)
+        largest = _longest(written.keys) + _longest(written.values)
+        if written.headers or largest > self._max_record_bytes:
+            rows = range(len(written.values))
+            written = _select(written, [row for row in rows if self._fits(written, row)])
+        topic = self._layout.sink.name
+        for partition, (keys, values, times, headers) in self._placed(written).items():
+            self._writer().send(
+                topic, values, keys, partition=partition, timestamps=times, headers=headers
+            )
             self.counts["results"] += len(values)
+
+    def _placed(self, written: Written) -> dict[int | None, Written]:
+        """All the windows of a key share a partition, as in Kafka Streams. None goes by the key."""
+        window, count = self._layout.sink_window, self._layout.sink.partitions
+        if window is None or count == 1:
+            return {None: written}
+        rows: dict[int | None, list[int]] = defaultdict(list)
+        for row, key in enumerate(written.keys):
+            rows[partition_for(split_window(key, window)[0], count) if key else None].append(row)
+        return {partition: _select(written, chosen) for partition, chosen in rows.items()}
 
     def _fits(self, written: Written, row: int) -> bool:
         """Makes a dead letter of a result that the broker would refuse for ever."""
@@ -88,7 +100,7 @@ class Transaction:
             return True
         letter = DeadLetter(
             source=self._query_id,
-            topic=self._layout.sink,
+            topic=self._layout.sink.name,
             partition=-1,
             offset=-1,
             timestamp=written.timestamps[row],
@@ -127,7 +139,8 @@ class Transaction:
     def commit_offsets(self, offsets: Offsets, consumer: Consumer) -> None:
         # The group's check of the offsets is what stops a worker that has lost its partitions.
         assert offsets, "every transaction carries offsets"
-        self._writer().commit(offsets, consumer, dict.fromkeys(offsets, self._layout.note))
+        notes = {partition: self._layout.notes[partition.topic] for partition in offsets}
+        self._writer().commit(offsets, consumer, notes)
         self.is_open, self._last_used = False, time.monotonic()
 
     def write_disks(self, changes: Sequence[_Changes]) -> None:
@@ -146,6 +159,16 @@ class Transaction:
         producer, self._producer = self._producer, None
         if producer:
             producer.close()
+
+
+def _select(written: Written, rows: list[int]) -> Written:
+    keys, values, times, headers = written
+    return Written(
+        [keys[row] for row in rows],
+        [values[row] for row in rows],
+        [times[row] for row in rows],
+        headers and [headers[row] for row in rows],
+    )
 
 
 def _longest(column: Sequence[bytes | None]) -> int:
