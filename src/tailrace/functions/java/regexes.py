@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from time import thread_time
+from time import monotonic, thread_time
 from typing import Any
 
 import regex
@@ -29,13 +29,22 @@ def compiled(pattern: str) -> Any:
         raise ValueError("its groups are nested too deeply") from None
 
 
+def _budget() -> Iterator[float]:
+    """The seconds that are left. Reading the processor's clock is slow, so quick calls skip it."""
+    quick_until = monotonic() + 0.001
+    while monotonic() < quick_until:
+        yield MAX_SECONDS
+    deadline = thread_time() + MAX_SECONDS
+    while (left := deadline - thread_time()) > 0:
+        yield left
+    raise TimeoutError("the regular expression took too long")
+
+
 def matches(pattern: Any, text: str) -> Iterator[Any]:
     """Each match in turn. After an empty one, Java looks on from the next character."""
-    deadline, at = thread_time() + MAX_SECONDS, 0
+    budget, at = _budget(), 0
     while at <= len(text):
-        left = deadline - thread_time()
-        if left <= 0:
-            raise TimeoutError("the regular expression took too long")
+        left = next(budget)
         if (found := pattern.search(text, at, timeout=left)) is None:
             return
         yield found
