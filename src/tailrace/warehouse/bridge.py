@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from tailrace.errors import NotFound
 from tailrace.schema import SqlType, StructType
 from tailrace.warehouse import trees
+from tailrace.warehouse.failures import failure
 from tailrace.warehouse.hooks import Hooks, Stream
 from tailrace.warehouse.names import quote
 from tailrace.warehouse.references import Reference
@@ -15,7 +15,8 @@ from tailrace.warehouse.values import clickhouse_type
 def find_stream(hooks: Hooks, name: str) -> Stream:
     if stream := hooks.stream(name):
         return stream
-    raise NotFound(f"there is no stream or table called {name}", hint="SHOW STREAMS lists them")
+    message = f"there is no stream or table called {name}"
+    raise failure("UNKNOWN_TABLE", message, hint="SHOW STREAMS and SHOW TABLES list them")
 
 
 def match_name(name: str, names: Iterable[str]) -> str | None:

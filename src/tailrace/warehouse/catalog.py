@@ -162,12 +162,15 @@ class Catalog:
                 pending += (view.target for view in self.views_from(name))
         return reached
 
+    def check_database(self, name: str) -> None:
+        if name not in self.databases:
+            hint = did_you_mean(name, self.databases)
+            raise failure("UNKNOWN_DATABASE", f"Database {name} does not exist", hint=hint)
+
     def table(self, name: TableName) -> Table:
         if table := self.tables.get(name):
             return table
-        if name.database not in self.databases:
-            hint = did_you_mean(name.database, self.databases)
-            raise failure("UNKNOWN_DATABASE", f"Database {name.database} does not exist", hint=hint)
+        self.check_database(name.database)
         known = (str(other) for other in self.tables if not other.hidden)
         hint = did_you_mean(str(name), known)
         raise failure("UNKNOWN_TABLE", f"Table {name} does not exist", hint=hint)

@@ -90,8 +90,8 @@ _OF_KIND = (
     (Unavailable, "NETWORK_ERROR"),
     (Rejected, "BAD_ARGUMENTS"),
 )
-_PREFIX = re.compile(r"Code: (\d+)\. DB::\w*Exception: ")
-_SUFFIX = re.compile(r"\.? \(([A-Z][A-Z0-9_]+)\)(?: \(version [^)]*\)+)?\s*$")
+_PREFIX = re.compile(r"(?:Code: (\d+)\. DB::\w*Exception: )+")
+_SUFFIX = re.compile(r"(?:\.? \(([A-Z][A-Z0-9_]+)\)(?: \(version [^)]*\)+)?){1,4}\s*$")
 
 
 def failure(name: str, message: str, *, hint: str | None = None) -> ClickHouseError:

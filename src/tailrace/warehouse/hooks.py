@@ -3,13 +3,18 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from tailrace.errors import Unsupported
 from tailrace.schema import Column, Row
 from tailrace.warehouse.catalog import Catalog, KafkaTable, View
 from tailrace.warehouse.names import TableName
 from tailrace.warehouse.store import Connection, SettingValue
+from tailrace.warehouse.trees import Tree
+
+if TYPE_CHECKING:
+    from tailrace.warehouse.context import Context
+    from tailrace.warehouse.results import Result
 
 
 @dataclass(frozen=True)
@@ -18,7 +23,7 @@ class Control:
 
     action: Literal["start", "stop", "restart", "reset", "replay"]
     table: TableName
-    """It exists, but may be any kind of table or view."""
+    """Any kind of table or view. Only for `replay` may it not exist."""
     position: Literal["earliest", "latest"] | int | None = None
     """Where a reset goes. A number is milliseconds since the epoch."""
 
@@ -82,7 +87,9 @@ class Hooks:
     system_tables: dict[str, LiveTable | TableName] = field(default_factory=dict)
     """By name in `system`: live rows, or the hidden table that stores them."""
     observe: Callable[[str, str, str], AbstractContextManager[object]] = lambda *_: nullcontext()
-    """Given a statement from the HTTP API, its query id and its user. Held while it runs."""
+    """Given a statement, its query id and its user. Held until its result has ended."""
+    reroute: "Callable[[Context, Tree], Result | None] | None" = None
+    """Offered each write, definition and control, with no lock held. None leaves it to this node."""
 
     def consumer(self) -> Consumption:
         if self.consumption is None:

@@ -4,9 +4,9 @@ import json
 import re
 from functools import lru_cache
 
-from tailrace.errors import Position
 from tailrace.warehouse.failures import ClickHouseError, failure
 from tailrace.warehouse.names import decode, encode, literal
+from tailrace.warehouse.positions import position_at
 from tailrace.warehouse.store import Store
 from tailrace.warehouse.trees import Tree, call, children, find, walk
 
@@ -71,7 +71,6 @@ def _located(error: ClickHouseError, sql: str) -> ClickHouseError:
         return failure("NOT_IMPLEMENTED", f"the SQL guard cannot check {what}, so it is refused")
     error.message = re.split(r": (?:while executing 'FUNCTION|In scope SELECT)", error.message)[0]
     if at := _FAILED_AT.match(error.message):
-        before = decode(encode(sql)[: int(at[1]) - 1])
-        error.position = Position(before.count("\n") + 1, len(before) - before.rfind("\n"))
+        error.position = position_at(sql, len(decode(encode(sql)[: int(at[1]) - 1])))
         error.sql = sql
     return error

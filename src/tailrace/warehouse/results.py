@@ -5,6 +5,7 @@ import os
 import select
 import threading
 from collections.abc import Iterator
+from contextlib import ExitStack
 from decimal import Decimal
 from typing import Any, Self
 
@@ -14,6 +15,8 @@ from tailrace.warehouse.store import Summary
 
 ROWS = "JSONCompactEachRowWithNamesAndTypes"
 """The format that `Rows` reads."""
+ROWS_SETTINGS = {"output_format_json_quote_denormals": 1}
+"""Infinities and NaN arrive as text, where they would be NULL."""
 
 _CHUNK_BYTES = 1 << 18
 
@@ -64,6 +67,8 @@ class PipedResult(Result):
         self._run = run
         self._error: Exception | None = None
         self._reading = threading.Lock()
+        self.until_the_end = ExitStack()
+        """Left, with the error if there was one, when the result has ended or is closed."""
         source, sink = os.pipe()
         self._pipe = open(source, "rb", buffering=0)  # noqa: SIM115
         run.abandon = self.close
@@ -90,14 +95,18 @@ class PipedResult(Result):
             if not self._pipe.closed and (data := self._pipe.read(_CHUNK_BYTES)):
                 return data
             self._pipe.close()
-        self._run.check()
-        if self._error:
-            raise self._error
+        with self.until_the_end:
+            self._run.check()
+            if self._error:
+                raise self._error
         return b""
 
     def close(self) -> None:
-        if self._pipe.closed:
-            return
+        with self.until_the_end:
+            if not self._pipe.closed:
+                self._cancel()
+
+    def _cancel(self) -> None:
         self._run.cancelled = True
         while not self._run.ended.is_set():
             self._run.kill()

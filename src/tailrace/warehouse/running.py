@@ -95,7 +95,7 @@ class Running:
             if request.query_id in self._runs:
                 message = f"Query with id = {request.query_id} is already running"
                 raise failure("QUERY_WITH_SAME_ID_IS_ALREADY_RUNNING", message)
-            if len(self._runs) >= self._limit:
+            if len(self._runs) >= self._limit and not request.local:
                 message = f"Too many simultaneous queries. Maximum: {self._limit}"
                 hint = "an operator can raise clickhouse.max_concurrent_queries"
                 raise failure("TOO_MANY_SIMULTANEOUS_QUERIES", message, hint=hint)

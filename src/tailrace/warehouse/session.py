@@ -7,6 +7,10 @@ from dataclasses import dataclass, field
 from tailrace.warehouse.store import Connection, SettingValue
 
 
+def is_on(value: SettingValue) -> bool:
+    return str(value).lower() not in ("0", "false", "")
+
+
 @dataclass
 class Session:
     """Runs one statement at a time. USE and SET change it."""
@@ -36,5 +40,7 @@ class Request:
     settings: Mapping[str, SettingValue] = field(default_factory=dict)
     parameters: Mapping[str, str] = field(default_factory=dict)
     read_only: bool = False
+    local: bool = False
+    """The cluster has already ordered it: it is not rerouted, nor refused when the node is busy."""
     data: Iterable[bytes] = ()
     """An INSERT's data, which continues any in the statement's own text."""

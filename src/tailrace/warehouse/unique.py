@@ -91,12 +91,14 @@ def inlet_definitions(table: Table, unique: Unique, sorting_key: str) -> tuple[s
     version = next(column for column in table.columns if column.name == unique.version)
     passed = [c for c in table.columns if c.default_kind not in ("MATERIALIZED", "ALIAS")]
     key = f"tuple({sorting_key})"
-    wipes = f"({DELETE_FLAG} != 0 AND {quote(version.name)} = defaultValueOfTypeName({literal(version.type)}))"
+    no_version = f"{quote(version.name)} = defaultValueOfTypeName({literal(version.type)})"
+    wipes = f"({DELETE_FLAG} != 0 AND {no_version})"
+    rank = _rank("_tailrace_since", f"if({wipes}, 0, {ordered(version)})", _SEQUENCE)
     create = f"""CREATE TABLE {inlet.sql} ({", ".join(map(_inlet_column, table.columns))},
         {DELETE_FLAG} Int64 DEFAULT 0, {_SEQUENCE} UInt64 MATERIALIZED {_NEXT}) ENGINE = Null"""
     view = f"""CREATE MATERIALIZED VIEW {view_of(inlet).sql} TO {table.name.sql} AS
         SELECT {", ".join(quote(column.name) for column in passed)}, {DELETE_FLAG},
-            {_rank("_tailrace_since", f"if({wipes}, 0, {ordered(version)})", _SEQUENCE)} AS {NEW_RANK}
+            {rank} AS {NEW_RANK}
         FROM {inlet.sql}
         ASOF LEFT JOIN (
             SELECT {key} AS _tailrace_key, {_SEQUENCE} AS _tailrace_since

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Self
 
 from tailrace.config import Config
-from tailrace.errors import Rejected
-from tailrace.warehouse import lexer, queries, reading, spelling, trees, unique, writing
+from tailrace.errors import TailraceError
+from tailrace.warehouse import controls, lexer, queries, spelling, trees, unique, writing
 from tailrace.warehouse.catalog import Catalog
 from tailrace.warehouse.context import Context
 from tailrace.warehouse.ddl.apply import define, define_temporary
@@ -15,13 +16,14 @@ from tailrace.warehouse.failures import failure
 from tailrace.warehouse.guard.allowed import denied
 from tailrace.warehouse.guard.check import Guard
 from tailrace.warehouse.guard.sources import RESERVED_DATABASES
-from tailrace.warehouse.hooks import Control, Hooks
+from tailrace.warehouse.hooks import Hooks
 from tailrace.warehouse.locks import Locks
 from tailrace.warehouse.names import TableName
 from tailrace.warehouse.parser import Parser
-from tailrace.warehouse.results import PipedResult, Result
+from tailrace.warehouse.positions import point_at_name
+from tailrace.warehouse.results import ROWS, ROWS_SETTINGS, PipedResult, Result
 from tailrace.warehouse.running import Run, Running
-from tailrace.warehouse.session import Request, Session
+from tailrace.warehouse.session import Request, Session, is_on
 from tailrace.warehouse.statements import Statement, bind_identifiers, effect_of, subjects
 from tailrace.warehouse.store import SettingValue, Store
 from tailrace.warehouse.system_tables import SystemTables
@@ -56,12 +58,12 @@ class Warehouse:
         self.hooks = Hooks()
         self.parser = Parser(store)
         macros = {"cluster": config.cluster.name, **config.node.all_macros}
-        self._definitions = Definitions(store, self.parser, macros)
-        self.guard = Guard(self._definitions.connection, self.parser, config)
+        self.definitions = Definitions(store, self.parser, macros)
+        self.guard = Guard(self.definitions.connection, self.parser, config)
         self._running = Running(store, config.warehouse.max_concurrent_queries)
-        self._written = Written(self._definitions, self.parser, self.hooks)
+        self._written = Written(self.definitions, self.parser, self.hooks)
         self._system = SystemTables(
-            config, self._definitions, self._written, self.parser, self.hooks, self._running
+            config, self.definitions, self._written, self.parser, self.hooks, self._running
         )
         self._locks = Locks()
 
@@ -87,7 +89,7 @@ class Warehouse:
 
     @property
     def catalog(self) -> Catalog:
-        return self._definitions.catalog
+        return self.definitions.catalog
 
     def exists(self, name: str, database: str = "default") -> bool:
         table = TableName(database, name)
@@ -101,16 +103,26 @@ class Warehouse:
         return self._running.cancel(query_id, only)
 
     def execute(self, sql: str, session: Session, request: Request | None = None) -> Result:
+        """Prepares and runs one statement, and tells the query log."""
         request = request or Request()
-        return self.run(self.prepare(sql, session, request), session, request)
+        text, _ = self._split(sql)
+        with ExitStack() as observing:
+            observing.enter_context(self.hooks.observe(text, request.query_id, session.user))
+            try:
+                result = self.run(self.prepare(sql, session, request), session, request)
+            except TailraceError as error:
+                point_at_name(error, text)
+                raise
+            if isinstance(result, PipedResult):
+                result.until_the_end.push(observing.pop_all())
+        return result
 
     def prepare(self, sql: str, session: Session, request: Request | None = None) -> Statement:
         """Raises if the statement is malformed, or the guard or a read-only session forbids it."""
         request = request or Request()
-        database = self._usable(request.database or session.database)
+        database = controls.usable(self.catalog, request.database or session.database)
         limit = self.config.warehouse.max_query_size
-        start = lexer.data_start(sql[: limit + 64])
-        text, data = (sql, "") if start is None else (sql[:start], sql[start:])
+        text, data = self._split(sql)
         if len(text) > limit:
             message = f"a statement may have at most {limit} characters"
             raise failure("QUERY_IS_TOO_LARGE", message, hint="see clickhouse.max_query_size")
@@ -139,6 +151,8 @@ class Warehouse:
         settings = self._settings(session, request)
         if tree.pop("format_ast", None) or tree["type"] != "InsertQuery":
             settings |= trees.settings_of(tree.pop("settings_ast", None))
+        if request.default_format == ROWS and not statement.format:
+            settings |= ROWS_SETTINGS
         # Others can list what runs, and a definition may hold a password.
         shown = statement.text if statement.effect != "define" else tree["type"]
         run = self._running.start(shown, session, request)
@@ -152,19 +166,17 @@ class Warehouse:
             run.cleanup.close()
         return result
 
-    def _usable(self, database: str) -> str:
-        if database not in RESERVED_DATABASES and database not in self.catalog.databases:
-            self.catalog.table(TableName(database, ""))
-        return database
+    def _split(self, sql: str) -> tuple[str, str]:
+        start = lexer.data_start(sql[: self.config.warehouse.max_query_size + 64])
+        return (sql, "") if start is None else (sql[:start], sql[start:])
 
     def _take_cluster(self, tree: Tree) -> bool:
         cluster = tree.pop("cluster") if isinstance(tree.get("cluster"), str) else ""
         name = self.config.cluster.name
-        if cluster and self._definitions.expand(cluster) != name:
+        if cluster and self.definitions.expand(cluster) != name:
             hint = f"this cluster is called {name}, by the setting cluster.name"
-            raise failure(
-                "CLUSTER_DOESNT_EXIST", f"Requested cluster {cluster!r} not found", hint=hint
-            )
+            message = f"Requested cluster {cluster!r} not found"
+            raise failure("CLUSTER_DOESNT_EXIST", message, hint=hint)
         return bool(cluster)
 
     def _settings(self, session: Session, request: Request) -> dict[str, SettingValue]:
@@ -191,14 +203,16 @@ class Warehouse:
             parser=self.parser,
             guard=self.guard,
             hooks=self.hooks,
-            definitions=self._definitions,
+            definitions=self.definitions,
             written=self._written,
             system=self._system,
         )
 
     def _dispatch(self, context: Context, tree: Tree) -> Result:
-        tree = _alter_as_delete(context, tree)
+        tree = writing.alter_as_delete(context, tree)
         kind = tree["type"]
+        if rerouted := self._reroute(context, tree):
+            return rerouted
         if query := _QUERIES.get(kind):
             return query(context, tree)
         if write := _WRITES.get(kind):
@@ -209,8 +223,15 @@ class Warehouse:
         if context.statement.effect == "define":
             return self._define(context, tree)
         if context.statement.effect == "session":
-            return self._change_session(context, tree)
-        return self._control(context, tree)
+            return controls.change_session(context, tree)
+        return controls.control(context, tree, self._running)
+
+    def _reroute(self, context: Context, tree: Tree) -> Result | None:
+        is_shared = context.statement.effect in ("write", "define", "control")
+        is_local = context.run.request.local or context.is_about_temporary
+        if self.hooks.reroute and is_shared and not is_local:
+            return self.hooks.reroute(context, tree)
+        return None
 
     def _define(self, context: Context, tree: Tree) -> Result:
         if context.is_about_temporary:
@@ -223,64 +244,7 @@ class Warehouse:
         ):
             return define(context, tree)
 
-    def _change_session(self, context: Context, tree: Tree) -> Result:
-        session = context.run.session
-        if tree["type"] == "UseQuery":
-            session.database = self._usable(tree["database"]["name"])
-            return Result()
-        changes = trees.settings_of(tree)
-        if _is_on(session.settings.get("readonly", 0)) and "readonly" in {
-            *changes,
-            *tree.get("default_settings", ()),
-        }:
-            raise failure("READONLY", "Cannot modify 'readonly' setting in readonly mode")
-        context.run.set(changes)
-        session.settings.update(changes)
-        for name in tree.get("default_settings", ()):
-            session.settings.pop(name, None)
-        session.parameters.update({p["name"]: p["value"] for p in tree.get("query_parameters", ())})
-        return Result()
-
-    def _control(self, context: Context, tree: Tree) -> Result:
-        if tree["type"] == "Control":
-            table = self.catalog.table(context.name)
-            self.hooks.consumer().control(Control(tree["action"], table.name, tree["position"]))
-            return Result()
-        if tree["type"] == "KillQueryQuery" and tree["kill_type"] == "Query":
-            return self._kill(context, tree)
-        if tree["type"] == "KillQueryQuery":
-            return queries.plain(context, tree)
-        return context.execute(tree)
-
-    def _kill(self, context: Context, tree: Tree) -> Result:
-        if "where_expression" not in tree:
-            raise Rejected("KILL QUERY needs a WHERE, over the columns of system.processes")
-        select = self.parser.parse("SELECT query_id, user, query FROM system.processes")
-        trees.add_condition(trees.find(select, "SelectQuery")[0], tree["where_expression"])
-        reading.resolve(context, select)
-        rows = context.run.connection.rows(self.parser.format(select))
-        rows = [row for row in rows if row[0] != context.run.id]
-        for query_id, *_ in [] if tree.get("test") else rows:
-            self.cancel(query_id)
-        columns = dict.fromkeys(("kill_status", "query_id", "user", "query"), "String")
-        status = "unknown_status" if tree.get("test") else "finished"
-        killed = reading.load_rows(context, columns, [(status, *row) for row in rows])
-        return context.answer(f"SELECT * FROM {killed}")
-
-
-def _is_on(value: SettingValue) -> bool:
-    return str(value).lower() not in ("0", "false")
-
 
 def _is_read_only(session: Session, request: Request) -> bool:
     asked = (settings.get("readonly", 0) for settings in (session.settings, request.settings))
-    return session.read_only or request.read_only or any(map(_is_on, asked))
-
-
-def _alter_as_delete(context: Context, tree: Tree) -> Tree:
-    """Removing a unique table's rows would reveal older ones, so ALTER ... DELETE writes deletes."""
-    commands = trees.children(tree.get("command_list"))
-    if len(commands) == 1 and commands[0]["command_type"] == "DELETE":
-        if context.table and context.table.unique:
-            return commands[0] | {"type": "DeleteQuery"}
-    return tree
+    return session.read_only or request.read_only or any(map(is_on, asked))

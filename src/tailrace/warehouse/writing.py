@@ -163,3 +163,11 @@ def update(context: Context, tree: Tree, table: Table | None) -> Result:
         raise Unsupported(f"{table.name} is a unique table, which takes no UPDATE", hint=hint)
     reading.resolve_lasting(context, tree, reading.find_references(context, tree))
     return context.execute(tree)
+
+
+def alter_as_delete(context: Context, tree: Tree) -> Tree:
+    """Removing rows of a unique table would reveal older ones, so ALTER DELETE writes deletes."""
+    match trees.children(tree.get("command_list")):
+        case [{"command_type": "DELETE"} as command] if context.table and context.table.unique:
+            return command | {"type": "DeleteQuery"}
+    return tree

@@ -32,7 +32,7 @@ from tailrace.server.clickhouse.wire import ClientGone, Wire
 from tailrace.server.users import user_of
 from tailrace.warehouse.failures import failure
 from tailrace.warehouse.names import quote
-from tailrace.warehouse.session import Request, Session
+from tailrace.warehouse.session import Request, Session, is_on
 from tailrace.warehouse.warehouse import Warehouse
 
 _DRAINED_BYTES = 64 << 20
@@ -112,9 +112,6 @@ class _App:
     def _run(self, scope: Scope, call: Call, response: Response) -> None:
         user, request = user_of(scope), call.request
         with ExitStack() as stack:
-            stack.enter_context(
-                self._warehouse.hooks.observe(call.sql, request.query_id, user.name)
-            )
             session = stack.enter_context(self._sessions.using(call, user))
             if call.external:
                 session = stack.enter_context(self._with_tables(session, call.external))
@@ -143,9 +140,8 @@ class _App:
 
 
 def _wants_compression(call: Call, session: Session) -> bool:
-    return call.flag("enable_http_compression") or bool(
-        session.settings.get("enable_http_compression")
-    )
+    name = "enable_http_compression"
+    return is_on(call.options.get(name, session.settings.get(name, 0)))
 
 
 def _route(scope: Scope) -> WholeResponse | None:

@@ -17,7 +17,7 @@ from tailrace.errors import LimitExceeded, Rejected, Unsupported
 from tailrace.server.clickhouse.compression import decompressed
 from tailrace.warehouse.lexer import data_start
 from tailrace.warehouse.names import decode, encode
-from tailrace.warehouse.session import Request
+from tailrace.warehouse.session import Request, is_on
 
 _NOT_SETTINGS = frozenset(
     """query database default_format query_id user password quota_key stacktrace session_id
@@ -51,11 +51,7 @@ class Call:
     external: tuple[ExternalTable, ...]
 
     def flag(self, name: str) -> bool:
-        return _is_on(self.options, name)
-
-
-def _is_on(options: Mapping[str, str], name: str) -> bool:
-    return options.get(name, "0").lower() not in ("0", "false", "")
+        return is_on(self.options.get(name, 0))
 
 
 def headers_of(scope: Scope) -> dict[str, str]:
@@ -75,7 +71,7 @@ def options_of(scope: Scope) -> dict[str, str]:
 
 
 def read_call(scope: Scope, options: dict[str, str], raw: Iterator[bytes], config: Config) -> Call:
-    if _is_on(options, "compress") or _is_on(options, "decompress"):
+    if is_on(options.get("compress", 0)) or is_on(options.get("decompress", 0)):
         hint = "use HTTP compression: Content-Encoding, and enable_http_compression=1"
         raise Unsupported("ClickHouse's own block compression is not supported", hint=hint)
     headers = headers_of(scope)

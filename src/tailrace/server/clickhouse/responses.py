@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from tempfile import SpooledTemporaryFile
 
-from tailrace.errors import TailraceError
+from tailrace.errors import NotFound, TailraceError
 from tailrace.server.clickhouse.compression import compressor
 from tailrace.server.clickhouse.wire import Wire
 from tailrace.server.refusals import explained, status_of
@@ -29,7 +29,7 @@ _MEDIA_TYPES = (
     (("tsv", "tabseparated"), "text/tab-separated-values; charset=UTF-8"),
     (("pretty", "vertical", "markdown", "values", "sqlinsert", "tskv", "null", "xml"), TEXT),
 )
-_STATUS_OF_CODE = {159: 408, 229: 413, 241: 500, 394: 500}
+_STATUS_OF_CODE = {48: 501, 159: 408, 229: 413, 241: 500, 394: 500}
 
 
 def error_text(error: TailraceError) -> bytes:
@@ -41,7 +41,8 @@ def error_response(error: Exception) -> tuple[int, dict[str, str], bytes]:
     cause = explained(error)
     code, _ = code_of(cause)
     headers = {"Content-Type": TEXT, "X-ClickHouse-Exception-Code": str(code)}
-    return _STATUS_OF_CODE.get(code) or status_of(cause), headers, error_text(cause)
+    status = 404 if isinstance(cause, NotFound) else _STATUS_OF_CODE.get(code)
+    return status or status_of(cause), headers, error_text(cause)
 
 
 class Response:

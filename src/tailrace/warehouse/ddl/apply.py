@@ -64,8 +64,7 @@ def _plan(context: Context, tree: Tree) -> Change:
 def _create(context: Context, tree: Tree) -> Change:
     if not tree["table"] or tree.get("attach"):
         return Change(tree=tree)
-    if context.name.database not in context.catalog.databases:
-        context.catalog.table(context.name)
+    context.catalog.check_database(context.name.database)
     if context.table and not (tree.get("replace_table") or tree.get("replace_view")):
         if tree.get("if_not_exists"):
             return Change()

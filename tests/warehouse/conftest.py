@@ -1,0 +1,3 @@
+from tests.support.warehouse import sql, warehouse
+
+__all__ = ["sql", "warehouse"]
