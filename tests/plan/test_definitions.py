@@ -49,6 +49,7 @@ def test_a_source_takes_its_properties_in_any_case_and_as_text(shop):
         (f"STREAM s (a INT) {ON_VIEWS}, window_type='TUMBLING')", "needs a WINDOW_SIZE"),
         (f"STREAM s (a INT) {ON_VIEWS}, window_type='TUMBLING', window_size='1 moon')", "SECONDS"),
         (f"STREAM s (a INT) {ON_VIEWS}, value_schema_id=1)", "declare none"),
+        ("STREAM s (a INT) WITH (kafka_topic='views', format='AVRO')", "KEY_FORMAT='NONE'"),
         (f"STREAM s {ON_VIEWS})", "has no columns"),
         (f"STREAM s (a INT, A INT) {ON_VIEWS})", "two columns named A"),
         (f"STREAM s (rowtime BIGINT) {ON_VIEWS})", "system column"),

@@ -117,6 +117,15 @@ def test_an_impossible_window_is_refused(shop, source, window, words):
     assert words in shop.refusal(query)
 
 
+def test_window_bounds_over_a_join_are_qualified(shop):
+    query = (
+        "TABLE out AS SELECT name, {} AS since, COUNT(*) n FROM views v JOIN users u "
+        "ON v.id = u.id WINDOW TUMBLING (SIZE 1 HOUR) GROUP BY name"
+    )
+    assert "write V.WINDOWSTART" in shop.refusal(f"CREATE {query.format('WINDOWSTART')}")
+    assert shop.columns(query.format("v.WINDOWSTART")) == "NAME* SINCE N"
+
+
 def test_an_unknown_column_is_shown_in_its_line(shop):
     assert shop.refusal("SELECT * FROM orders JOIN users u ON user_id = u.uid EMIT CHANGES") == (
         "line 1, column 48: USERS has no column UID\n"

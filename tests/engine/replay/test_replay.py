@@ -108,6 +108,20 @@ def test_windows_and_headers_pass_through():
     assert answer["outputs"] == [{"topic": "OUT", "value": {"N": 4}, **record}]
 
 
+def test_all_windows_of_a_key_are_written_to_one_partition():
+    answer = run(
+        [
+            declare("STREAM s (k INT KEY, n INT)", partitions=8),
+            "CREATE TABLE t AS SELECT k, SUM(n) FROM s WINDOW TUMBLING (SIZE 1 SECOND) GROUP BY k;",
+            "SELECT ROWPARTITION FROM s LIMIT 1;",
+            "SELECT ROWPARTITION FROM t EMIT CHANGES LIMIT 5;",
+        ],
+        [{"topic": "s", "key": 1, "value": {}, "timestamp": n * 1000} for n in range(5)],
+    )
+    (_, of_key, _), (_, *of_windows, _) = (each["query"] for each in answer["responses"][2:])
+    assert of_windows == [of_key] * 5
+
+
 def test_selects_see_all_that_was_written():
     answer = run(
         [

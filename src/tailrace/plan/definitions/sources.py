@@ -125,12 +125,12 @@ def _inferred(
     of = format_of(options, context, "KEY" if is_key else "VALUE", 1)
     if not formats.features(of.name).infers:
         return []
-    if (
-        is_key
-        and of.schema_id is None
-        and not context.schemas.latest(formats.subject_of(topic, True))
-    ):
-        return []
+    subject = formats.subject_of(topic, is_key)
+    if is_key and of.schema_id is None and context.schemas.latest(subject) is None:
+        raise Rejected(
+            f"no key column is declared, and the registry has no subject {subject}",
+            hint="declare the key, or set KEY_FORMAT='NONE' if the records have none",
+        )
     fields = formats.infer_fields(topic, of, context.schemas, is_key=is_key)
     return [Column(field.name, field.type, "key" if is_key else "value") for field in fields]
 

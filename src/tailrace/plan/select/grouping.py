@@ -78,9 +78,12 @@ class Grouping:
     def _is_bound(self, column: tree.ColumnRef) -> bool:
         if column.name not in self._bounds:
             return False
-        # ksqlDB gives the bounds no owner in a join, and refuses them.
-        if self._frame.is_join and not self._frame.window:
-            return False
+        if self._frame.is_join and column.source is None:
+            raise Rejected(
+                f"in a join, {column.name} needs a source's name, as ROWTIME does",
+                hint=f"write {next(iter(self._frame.sources))}.{column.name}",
+                position=column.position,
+            )
         return column.source is None or column.source in self._frame.sources
 
     def _starting_with_key(self, chain: tree.Arithmetic) -> Expression | None:
