@@ -17,7 +17,7 @@ class Session:
     clickhouse_settings: dict[str, str] = field(default_factory=dict)
     user: str = ""
     read_only: bool = False
-    cancel: Callable[[], None] = field(default=lambda: None, repr=False, compare=False)
+    cancel: Callable[[], object] = field(default=lambda: None, repr=False, compare=False)
     """Kills the ClickHouse statement that is running, if any. It is safe from any thread."""
 
     def require_admin(self, action: str) -> None:

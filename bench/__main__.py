@@ -1,0 +1,56 @@
+"""python -m bench [WORKLOAD...] [--json]"""
+
+import argparse
+import gc
+import json
+from collections.abc import Callable
+from functools import partial
+
+from bench import jobs, report
+from bench.broker import running_broker
+from bench.figures import Options
+from bench.workloads.formats import filter_formats
+from bench.workloads.idle import idle
+from bench.workloads.ingestion import ingest, upsert
+from bench.workloads.latency import latency
+from bench.workloads.pull import pull
+from bench.workloads.streaming import run_job
+
+WORKLOADS: dict[str, Callable[[Options], dict[str, object]]] = {
+    "ingest": ingest,
+    "upsert": upsert,
+    "filter": partial(run_job, jobs.FILTER),
+    "window": partial(run_job, jobs.WINDOW),
+    "fk-join": partial(run_job, jobs.FK_JOIN),
+    "latency": latency,
+    "pull": pull,
+    "filter-formats": filter_formats,
+    "idle": idle,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m bench", description="Tailrace beside its peers.")
+    parser.add_argument("workloads", nargs="*", help=f"{', '.join(WORKLOADS)}; all by default")
+    parser.add_argument("--json", action="store_true", help="end with a JSON line a workload")
+    parser.add_argument("--records", type=int, default=2_000_000, help="keys grow with them")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--peers", nargs="*", help="only these; none if no name follows")
+    parser.add_argument("--publish", action="store_true", help="update docs/performance.md")
+    given = parser.parse_args()
+    if unknown := set(given.workloads) - WORKLOADS.keys():
+        parser.error(f"there is no workload {min(unknown)}")
+    # Collecting millions of prepared records would take processor time from the contenders.
+    gc.disable()
+    with running_broker() as brokers:
+        options = Options(brokers, given.records, given.runs, given.peers)
+        for name in given.workloads or WORKLOADS:
+            figures = {"workload": name, **WORKLOADS[name](options)}
+            print(json.dumps(figures) if given.json else report.summary(figures), flush=True)
+            if given.publish:
+                report.publish(figures)
+            gc.collect()
+
+
+if __name__ == "__main__":
+    main()

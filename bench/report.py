@@ -1,0 +1,63 @@
+"""Shows a workload's figures, and keeps the table and the chart in the docs up to date."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from bench.chart import bar_chart
+from bench.figures import TAILRACE
+
+Figures = dict[str, Any]
+
+_DOCS = Path(__file__).parents[1] / "docs"
+_LATEST = Path(__file__).with_name("latest.json")
+_TABLE = re.compile(r"(?<=<!-- figures -->\n).*?(?=<!-- /figures -->)", re.S)
+_HEAD = """| Workload | Contender | Median | Range | Tailrace's lead | Threads | CPU s | Peak MiB |
+| --- | --- | --: | --: | --: | --: | --: | --: |
+"""
+
+
+def leads(figures: Figures) -> dict[str, float]:
+    """How many times better than each peer Tailrace is."""
+    ours, is_rate = figures[TAILRACE], figures["unit"].endswith("/s")
+    return {name: ours / v if is_rate else v / ours for name, v in figures["peers"].items()}
+
+
+def summary(figures: Figures) -> str:
+    ratios = "".join(f", {lead:.2f}x {name}" for name, lead in leads(figures).items())
+    return f"{figures['workload']}: {figures[TAILRACE]:,} {figures['unit']}{ratios}"
+
+
+def publish(figures: Figures) -> None:
+    latest = json.loads(_LATEST.read_text()) if _LATEST.exists() else {}
+    latest[figures["workload"]] = figures
+    _LATEST.write_text(json.dumps(latest, indent=1) + "\n")
+    compared = [each for each in latest.values() if each["peers"]]
+    page = _DOCS / "performance.md"
+    table = _HEAD + "".join(row for each in compared for row in _rows(each))
+    page.write_text(_TABLE.sub(lambda _: table, page.read_text()))
+    bars = [
+        (f"{each['workload']} / {name}", lead)
+        for each in compared
+        for name, lead in leads(each).items()
+        if not name.startswith(TAILRACE)
+    ]
+    (_DOCS / "performance.svg").write_text(bar_chart(bars))
+
+
+def _rows(figures: Figures) -> Iterator[str]:
+    ratios = leads(figures)
+    for name, of in figures["details"].items():
+        cells = (
+            f"`{figures['workload']}`, {figures['unit']}" if name == TAILRACE else "",
+            name,
+            f"{of['median']:,.0f}",
+            f"{of['lowest']:,.0f} to {of['highest']:,.0f}",
+            f"**{ratios[name]:.2f}**" if name in ratios else "",
+            of["threads"],
+            of["cpu_seconds"],
+            of["peak_mib"],
+        )
+        yield f"| {' | '.join(map(str, cells))} |\n"

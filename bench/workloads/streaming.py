@@ -1,0 +1,60 @@
+"""`filter`, `window` and `fk-join`: from topics to a topic."""
+
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+
+from bench import jobs, settling
+from bench.broker import Topics
+from bench.data import Message
+from bench.figures import TAILRACE, Contender, Options, Run, WrongResult, compare
+from bench.jobs import Job, Results
+from bench.processes import Processes
+
+# Quix is slow enough that the whole input would take it many minutes a run.
+_QUIX_SHARE = 10
+
+Start = Callable[[Job, Processes, Topics, int], object]
+
+
+class Input:
+    """A warm-up, the records that are timed, and the result of both."""
+
+    def __init__(self, job: Job, messages: list[Message], timed: int) -> None:
+        self.warm_up, self.timed = messages[:-timed], messages[-timed:]
+        self.expected = job.recompute(messages)
+
+
+def run_job(job: Job, options: Options) -> dict[str, object]:
+    messages = job.messages(options.records)
+    whole = partial(measure, job, options, Input(job, messages, options.records))
+    contenders = {
+        TAILRACE: Contender(partial(whole, jobs.start_tailrace), threads=(2,)),
+        "kafka_streams": Contender(partial(whole, jobs.start_kafka_streams)),
+    }
+    if job is not jobs.FK_JOIN:
+        part = Input(job, messages[: len(messages) // _QUIX_SHARE], options.records // _QUIX_SHARE)
+        contenders["quix"] = Contender(partial(measure, job, options, part, jobs.start_quix))
+    return compare(contenders, options)
+
+
+def measure(job: Job, options: Options, given: Input, start: Start, threads: int) -> Run:
+    with closing(Topics(options.brokers, *job.topics, "out")) as topics, Processes() as processes:
+        start(job, processes, topics, threads)
+        return time_job(job, topics, processes, given)
+
+
+def time_job(job: Job, topics: Topics, processes: Processes, given: Input) -> Run:
+    settling.warm_up(topics, processes, given.warm_up)
+    reveal = topics.stage(given.timed)
+    first = settling.sample(topics, processes)
+    reveal()
+    samples = settling.settle(topics, processes, first)
+    results: Results = {}
+    last = topics.read("out", partial(job.collect, results))
+    if results != given.expected:
+        wrong = len(results.items() ^ given.expected.items())
+        raise WrongResult(f"{wrong:,} rows differ, of {len(given.expected):,} expected")
+    done = next(s for s in samples if all(map(int.__ge__, s.ends, last)))
+    rate = len(given.timed) / (done.time - first.time)
+    return Run(rate, done.cpu_seconds - first.cpu_seconds, processes.peak_bytes, len(given.timed))
