@@ -49,7 +49,7 @@ class _App:
         self._sessions = Sessions(config.warehouse.max_sessions)
         self._limit = config.warehouse.max_concurrent_queries
         self._places = threading.Semaphore(self._limit)
-        self._threads = ThreadPoolExecutor(self._limit, "clickhouse")
+        self._threads = ThreadPoolExecutor(2 * self._limit, "clickhouse")
         with warehouse.store.connect() as connection:
             [[self._timezone]] = connection.rows("SELECT timezone()")
 
@@ -74,7 +74,6 @@ class _App:
             raise failure("TOO_MANY_SIMULTANEOUS_QUERIES", message, hint=hint)
         started: list[Request] = []
         job = self._threads.submit(self._answer, scope, options, wire, started)
-        job.add_done_callback(lambda _: self._places.release())
         answering, listening = asyncio.wrap_future(job), asyncio.create_task(wire.listen())
         try:
             await asyncio.wait([answering, listening], return_when=asyncio.FIRST_COMPLETED)
@@ -83,8 +82,7 @@ class _App:
             wire.gone.set()
             if not job.done():
                 threading.Thread(target=self._cancel, args=(job, started), daemon=True).start()
-        if answering.done():
-            answering.result()
+        await answering
 
     def _cancel(self, job: Future[None], started: list[Request]) -> None:
         while wait([job], timeout=0.05).not_done:
@@ -96,18 +94,24 @@ class _App:
     ) -> None:
         response = Response(wire, self._timezone)
         response.headers["X-ClickHouse-Query-Id"] = options["query_id"]
+        failed: Exception | None = None
+        try:
+            call = read_call(scope, options, wire.body(), self._config)
+            started.append(call.request)
+            self._run(scope, call, response)
+        except ClientGone:
+            return
+        except Exception as error:
+            failed = error
+        finally:
+            # Before the response ends, since the client's next request may follow at once.
+            self._places.release()
         with suppress(ClientGone):
-            try:
-                call = read_call(scope, options, wire.body(), self._config)
-                started.append(call.request)
-                self._run(scope, call, response)
-            except ClientGone:
-                raise
-            except Exception as error:
-                _drain(wire)
-                response.fail(error)
-            else:
+            if failed is None:
                 response.finish()
+            else:
+                _drain(wire)
+                response.fail(failed)
 
     def _run(self, scope: Scope, call: Call, response: Response) -> None:
         user, request = user_of(scope), call.request

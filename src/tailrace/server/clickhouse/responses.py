@@ -32,6 +32,10 @@ _MEDIA_TYPES = (
 _STATUS_OF_CODE = {48: 501, 159: 408, 229: 413, 241: 500, 394: 500}
 
 
+class CutShort(Exception):
+    """Raised to the HTTP server, which breaks the stream: half a result must not look whole."""
+
+
 def error_text(error: TailraceError) -> bytes:
     code, name = code_of(error)
     return f"Code: {code}. DB::Exception: {error}. ({name})\n".encode(errors="replace")
@@ -52,6 +56,8 @@ class Response:
         self._tag = secrets.token_hex(8)
         self._compressor = compressor(None)
         self._ending = b""
+        self._whole: dict[str, str] | None = None
+        """The headers of a small response, all of which is in `_ending`."""
         self.headers = {
             "X-ClickHouse-Timezone": timezone,
             "X-ClickHouse-Server-Display-Name": "tailrace",
@@ -73,13 +79,15 @@ class Response:
             if is_small:
                 self._ending = self._compressor.compress(held.read()) + self._compressor.flush()
                 self._compressor = compressor(None)
-                self._wire.start(200, headers | {"Content-Length": str(len(self._ending))})
+                self._whole = headers | {"Content-Length": str(len(self._ending))}
                 return
             self._wire.start(200, headers)
             self._write(iter(lambda: held.read(HELD_BYTES), b""))
         self._write(iter(result))
 
     def finish(self) -> None:
+        if self._whole:
+            self._wire.start(200, self._whole)
         self._wire.write(self._ending + self._compressor.flush(), last=True)
 
     def fail(self, error: Exception) -> None:
@@ -96,8 +104,8 @@ class Response:
             len(text),
             tag,
         )
-        self._ending = self._compressor.compress(frame)
-        self.finish()
+        self._wire.write(self._compressor.compress(frame) + self._compressor.flush())
+        raise CutShort(f"query {self.headers['X-ClickHouse-Query-Id']} failed after its first rows")
 
     def _write(self, chunks: Iterator[bytes]) -> None:
         for chunk in chunks:
