@@ -126,6 +126,13 @@ def test_window_bounds_over_a_join_are_qualified(shop):
     assert shop.columns(query.format("v.WINDOWSTART")) == "NAME* SINCE N"
 
 
+def test_a_unit_of_time_is_not_the_column_of_that_name(shop):
+    shop.run(declare("STREAM loans (days INT, since DATE)"))
+    due = "DATEADD(DAYS, days, since)"
+    query = f"TABLE out AS SELECT {due} AS due, COUNT(*) n FROM loans GROUP BY {due}"
+    assert shop.columns(query) == "DUE* N"
+
+
 def test_an_unknown_column_is_shown_in_its_line(shop):
     assert shop.refusal("SELECT * FROM orders JOIN users u ON user_id = u.uid EMIT CHANGES") == (
         "line 1, column 48: USERS has no column UID\n"

@@ -1,7 +1,7 @@
 """What the planner knows of the rows at one step: their columns' names, and their key."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -11,6 +11,7 @@ from tailrace.plan.catalog import nearest_name
 from tailrace.plan.expressions import ColumnAt
 from tailrace.schema import BIGINT, KeyWindow, Source, SqlType
 from tailrace.sql import tree
+from tailrace.sql.parser.literals import UNITS
 
 PSEUDOCOLUMNS = ("ROWTIME", "ROWPARTITION", "ROWOFFSET")
 WINDOW_BOUNDS = ("WINDOWSTART", "WINDOWEND")
@@ -107,9 +108,14 @@ class Frame:
         """With each column's source written out, so that equal meanings compare equal."""
 
         def qualify(part: tree.Node) -> tree.Node | None:
-            if isinstance(part, tree.ColumnRef) and len(found := self.matches(part)) == 1:
-                source = self.slots[found[0]].source
-                return tree.ColumnRef(part.name, source, position=part.position)
+            match part:
+                case tree.ColumnRef(name) if len(found := self.matches(part)) == 1:
+                    return tree.ColumnRef(name, self.slots[found[0]].source, position=part.position)
+                # The DAYS in DATEADD(DAYS, n, d) stays bare, though a column may have that name.
+                case tree.Call(_, (tree.ColumnRef(word, None) as unit, count, time)) if (
+                    word.removesuffix("S") in UNITS
+                ):
+                    return replace(part, arguments=(unit, *map(self.qualified, (count, time))))
             return None
 
         return tree.rewrite(node, qualify)
