@@ -56,6 +56,14 @@ def test_a_new_filter_deletes_a_row_that_the_old_query_wrote():
     assert replaced(old, new, [("users", 1, ("Ada",), 1)], after) == [(1, None, 2)]
 
 
+def test_a_table_join_keeps_its_rows_when_a_filter_is_added():
+    join = "SELECT o.id, total, name FROM orders o JOIN users u ON o.id = u.id"
+    before = [("users", 1, ("Ada",), 1), ("orders", 1, (0, 9), 1)]
+    after = [("orders", 1, (0, total), total) for total in (2, 3, 8)]
+    changes = replaced(planned(join), planned(f"{join} WHERE total > 5"), before, after)
+    assert changes == [(1, None, 2), (1, (8, "Ada"), 8)]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [

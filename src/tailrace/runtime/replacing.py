@@ -32,7 +32,7 @@ def _facts(step: nodes.Step) -> list[tuple[str, object]]:
         case nodes.Rekey():
             facts.append(("key", _traced(step.key, step.input)))
         case nodes.Aggregate():
-            window = step.window and replace(step.window, grace_ms=None, retention_ms=None)
+            window = step.window and replace(step.window, retention_ms=None)
             facts += [
                 ("GROUP BY", _traced(step.key, step.input)),
                 ("window", window),

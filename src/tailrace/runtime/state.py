@@ -77,9 +77,12 @@ class Store:
         """The first `limit` entries with start <= key < stop, in order."""
         entries: list[tuple[bytes, Any]] = []
         cursor: bytes | None = start
+        size = max(limit, 16)
         while cursor is not None and len(entries) < limit:
-            page, cursor = self._page(cursor, stop, max(limit, 16))
+            page, cursor = self._page(cursor, stop, size)
             entries += page
+            # A page is short because of deletions, and those come in runs.
+            size = min(2 * size, limit + 4096)
         return entries[:limit]
 
     def _page(

@@ -129,8 +129,7 @@ class Wiring:
             self._causes,
             stage.plan.stop_on_bad_timestamp,
         )
-        # A persistent query may be replaced by one that has a filter.
-        emit = self._tracked(scan, run, run.filtered or isinstance(stage.plan.root, nodes.Sink))
+        emit = self._tracked(scan, run)
         chain = compile_chain(reader.entry, run.steps, run.exit, self._env.functions)
 
         def read(batch: Batch) -> None:
@@ -165,7 +164,7 @@ class Wiring:
 
     def _join(self, join: nodes.Join, run: _Run) -> None:
         sides, state = Sides.of(join), self._state
-        emit = self._joined(join, _Run(run.steps, run.exit, self._tracked(join, run, run.filtered)))
+        emit = self._joined(join, _Run(run.steps, run.exit, self._tracked(join, run)))
         if join.within:
             operator = StreamJoin(sides, join.within, state, emit)
             self._add(operator)
@@ -204,7 +203,9 @@ class Wiring:
         chain = compile_chain(entry, run.steps, run.exit, self._env.functions)
         return lambda records: run.emit(chain(records))
 
-    def _tracked(self, head: nodes.Step, run: _Run, wanted: bool) -> Emit:
+    def _tracked(self, head: nodes.Step, run: _Run) -> Emit:
+        # A persistent query may be replaced by one that has a filter.
+        wanted = run.filtered or isinstance(self._stage.plan.root, nodes.Sink)
         if wanted and run.exit.form == "sink" and nodes.is_table(head):
             return Presence(self._state.new_store(), run.filtered, run.emit)
         return run.emit
