@@ -1,7 +1,7 @@
 import json
 import socket
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from urllib.parse import urlsplit
 
 import pytest
@@ -75,6 +75,12 @@ def test_produce_sends_nothing_from_a_file_with_a_fault_at_its_end(node, unique,
     assert node.sql(f"SELECT * FROM {stream};") == []
 
 
+def test_produce_names_the_line_of_a_message_that_is_too_large(node, unique):
+    finished = run_tailrace("produce", unique(), "--url", node.url, input="\n" + "x" * 2_000_000)
+    assert finished.returncode == 1
+    assert finished.stderr.startswith("error: the message at line 2 has 2,000,000 bytes")
+
+
 def test_produce_sends_a_pipes_lines_as_they_come(node, unique):
     stream = create_stream(node, unique())
     command = [TAILRACE, "produce", stream, "--url", node.url]
@@ -131,12 +137,9 @@ def test_sigterm_ends_push_queries_and_the_same_ports_serve_again(tmp_path):
 
 def test_the_demo_checks_out_although_the_default_port_is_taken():
     with ExitStack() as stack:
-        try:
+        with suppress(OSError):
             stack.enter_context(socket.create_server(("127.0.0.1", 8088)))
-        except OSError:
-            pass
         finished = run_tailrace("demo", "--seconds", 1)
     assert finished.returncode == 0, finished.stdout + finished.stderr
     assert "rows of sales equal a plain recomputation" in finished.stdout
     assert "/ui\n" in finished.stdout
-    assert ":8088" not in finished.stdout

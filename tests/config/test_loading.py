@@ -132,7 +132,10 @@ def test_a_bad_file_is_named(toml, text, encoding, message):
 
 
 def test_a_listing_masks_secrets():
-    listed = listing(load({"kafka.sasl.password": "s3cret", "tls.key_password": "s3cret"}))
-    assert (listed["kafka.sasl.password"], listed["tls.key_password"]) == ("[hidden]", "[hidden]")
+    listed = listing(load({"kafka.sasl.password": "s3cret", "ksql.schema.registry.url": "s3cret"}))
+    assert (listed["kafka.sasl.password"], listed["ksql.schema.registry.url"]) == (
+        "[hidden]",
+        "[hidden]",
+    )
     assert listed["ksql.port"] == "8088"
     assert "s3cret" not in str(listed)

@@ -43,6 +43,20 @@ def test_a_stated_length_past_the_limit_is_refused_before_the_body_is_sent(node)
             assert client.makefile("rb").readline().startswith(b"HTTP/1.1 413 ")
 
 
+@pytest.mark.parametrize(
+    ("request_start", "status"),
+    [
+        (b"GET /" + b"x" * 70_000 + b" HTTP/1.1\r\n\r\n", b"414"),
+        (b"GET / HTTP/1.1\r\nx: ".ljust(1 << 20, b"x"), b"431"),
+    ],
+    ids=["url", "headers"],
+)
+def test_an_endless_url_or_header_is_refused(node, request_start, status):
+    with dial(node.url) as client:
+        client.sendall(request_start)
+        assert client.makefile("rb").readline().split()[1] == status
+
+
 def test_a_stream_of_inserts_is_bounded_by_the_row(node, unique):
     target = json.dumps({"target": create_stream(node, unique())}) + "\n"
     with http(node) as client:

@@ -9,7 +9,9 @@ import pytest
 from websockets.exceptions import InvalidStatus
 
 import tailrace
-from tailrace.errors import Denied, Unavailable
+from tailrace.config.server import ServerSettings
+from tailrace.errors import ConfigError, Denied, Unavailable
+from tailrace.server.ports import check_tls
 from tests.support.doors import http, websocket
 from tests.support.node import Node, run_tailrace
 
@@ -114,6 +116,13 @@ def test_tls_carries_http2_and_websockets(secured, trust):
         websocket(secured, "SELECT a FROM s;", ssl=trust())
 
 
+def test_an_encrypted_key_is_refused_by_name(certificate, tmp_path):
+    command = ["openssl", "pkey", "-aes128", "-passout", "pass:secret", "-out", tmp_path / "key"]
+    subprocess.run([*command, "-in", certificate.with_name("key.pem")], check=True)
+    with pytest.raises(ConfigError, match="key is encrypted"):
+        check_tls(ServerSettings(tls_certificate=certificate, tls_key=tmp_path / "key"))
+
+
 def test_tls_leaves_no_plain_door(secured):
     for url in (secured.url + "/healthcheck", secured.clickhouse_url + "/ping"):
         with pytest.raises(httpx.TransportError):
@@ -121,7 +130,7 @@ def test_tls_leaves_no_plain_door(secured):
 
 
 def test_the_client_refuses_an_untrusted_certificate_and_a_wrong_host_name(secured, certificate):
-    with secured.connect() as connection, pytest.raises(Unavailable, match="self.signed"):
+    with secured.connect() as connection, pytest.raises(Unavailable, match=r"self.signed"):
         connection.execute("SELECT 1;")
     misnamed = tailrace.connect(secured.url.replace("127.0.0.1", "localhost"), ca_file=certificate)
     with misnamed, pytest.raises(Unavailable, match="Hostname mismatch"):

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryDirectory
 from threading import Event
@@ -47,16 +47,15 @@ def run_demo(seconds: float | None) -> bool:
             expected = store.sales()
             found = _settled(connection, expected)
             live.update(_report(connection, f"{sent:,} messages\n"), refresh=True)
-    if found == expected:
-        console.print(
-            f"[green]OK[/]: all {len(found):,} rows of sales equal a plain recomputation."
-        )
-    else:
-        wrong = len(set(found) ^ set(expected))
-        console.print(
-            f"[red]FAILED[/]: {len(found):,} rows for {len(expected):,}; {wrong:,} differ."
-        )
+        console.print(_verdict(found, expected))
     return found == expected
+
+
+def _verdict(found: Sequence[object], expected: Sequence[object]) -> str:
+    if found == expected:
+        return f"[green]OK[/]: all {len(found):,} rows of sales equal a plain recomputation."
+    wrong = len(set(found) ^ set(expected))
+    return f"[red]FAILED[/]: {len(found):,} rows for {len(expected):,}, and {wrong:,} differ."
 
 
 @contextmanager

@@ -162,5 +162,4 @@ def _keyed(message: Message, name: str) -> Message:
             hint=did_you_mean(name, fields),
         )
     text = bytes(fields[name]).decode()
-    key = json.loads(text) if text.startswith(('"', "null")) else text
-    return message._replace(key=key)
+    return message._replace(key=msgspec.json.decode(text) if text[0] in '"n' else text)

@@ -42,7 +42,7 @@ def run_script(connection: Connection, sql: str, output: str, *, timed: bool = F
                         _conclude(ended, frame, status, timed)
                 status.text = _activity(shown)
         finally:
-            status.write(shown.tail() if shown else [])
+            status.write(shown.tail() if shown and (shown.count or shown.endless) else [])
 
 
 def _activity(shown: "_Shown | None") -> str:

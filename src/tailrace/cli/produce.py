@@ -11,7 +11,8 @@ from tailrace.cli.terminal import counted, note
 from tailrace.cli.text import is_standard_input
 from tailrace.client.connection import Connection
 from tailrace.client.protocol import KeyType
-from tailrace.errors import TailraceError
+from tailrace.errors import LimitExceeded, TailraceError
+from tailrace.log.interface import MAX_RECORD_BYTES
 
 _BATCH_CHARACTERS = 1 << 20
 _MESSAGE_OVERHEAD = 16
@@ -26,8 +27,8 @@ def produce_file(
         with StatusLine("reading") as status:
             if file and not is_standard_input(file) and file.is_file():
                 # A file is read twice, so that a fault at its end does not leave it half sent.
-                total = f" of {sum(1 for _ in read_messages(file, reading, lambda _: None)):,}"
-            for batch in _Batches(read_messages(file, reading, note)):
+                total = f" of {sum(1 for _ in _checked(read_messages(file, reading, lambda _: None))):,}"
+            for batch in _Batches(_checked(read_messages(file, reading, note))):
                 keys = [message.key for message in batch] if keyed else None
                 values = [message.value for message in batch]
                 connection.produce(topic, values, keys, key_type=key_type)
@@ -38,6 +39,17 @@ def produce_file(
             note(f"Produced only the first {counted(sent, 'message')} to {topic}.")
         raise
     note(f"Produced {counted(sent, 'message')} to {topic}.")
+
+
+def _checked(messages: Iterable[Message]) -> Iterator[Message]:
+    """The node refuses these too, but cannot say which line it was."""
+    for message in messages:
+        if (size := len(f"{message.key or ''}{message.value or ''}".encode())) > MAX_RECORD_BYTES:
+            raise LimitExceeded(
+                f"the message at line {message.line} has {size:,} bytes,"
+                f" and the limit is {MAX_RECORD_BYTES:,}"
+            )
+        yield message
 
 
 class _Batches:

@@ -55,6 +55,9 @@ def stop_on_signals() -> Event:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, handle)
+    # A terminal that closes stops the node too, unless it runs under nohup.
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, lambda *_: stop.set())
     return stop
 
 

@@ -1,5 +1,6 @@
 """A session with a node: the Python API, and what the command line is built on."""
 
+import re
 from collections.abc import Generator, Iterable
 from contextlib import closing
 from decimal import Decimal
@@ -22,6 +23,8 @@ from tailrace.client.protocol import (
 from tailrace.client.results import Frames, Result, Subscription, python_rows
 from tailrace.errors import Rejected
 
+_LIMIT = re.compile(r"\bLIMIT\s+[\d$]", re.IGNORECASE)
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _decode = msgspec.json.Decoder(Frame, float_hook=Decimal).decode
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
@@ -50,7 +53,7 @@ class Connection:
         with closing(self.frames(sql)) as frames:
             for frame in frames:
                 match frame:
-                    case Start(endless=True) if "LIMIT" not in frame.statement.upper():
+                    case Start(endless=True) if not _LIMIT.search(frame.statement):
                         raise Rejected("this push query has no end", hint="use subscribe()")
                     case Start():
                         columns, rows = frame.columns, []
@@ -93,6 +96,8 @@ class Connection:
 
     def frames(self, sql: str) -> Frames:
         """Runs a script, and streams its results with values as JSON has them."""
+        if not sql.isascii() and _SURROGATE.search(sql):
+            raise Rejected("the SQL is not valid Unicode text", hint="write it in UTF-8")
         with closing(self._transport.run(SqlRequest(sql, self._session))) as lines:
             for line in lines:
                 frame = _decode(line)

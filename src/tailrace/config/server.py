@@ -34,10 +34,7 @@ class ServerSettings:
     tls_certificate: Path | None = setting(
         "tls.certificate", None, "A PEM certificate chain. Setting it turns on TLS on both ports."
     )
-    tls_key: Path | None = setting("tls.key", None, "The certificate's PEM private key.")
-    tls_key_password: str = setting(
-        "tls.key_password", "", "The password of an encrypted PKCS#8 key.", secret=True
-    )
+    tls_key: Path | None = setting("tls.key", None, "Its PEM private key, not encrypted.")
     idle_timeout_seconds: int = setting(
         "ksql.idle.connection.timeout.seconds",
         86400,

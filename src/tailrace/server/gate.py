@@ -1,13 +1,15 @@
 """What every request passes first: its host and origin, its user, and the size of its body."""
 
+from asyncio import CancelledError
 from base64 import b64decode
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import parse_qsl
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tailrace.errors import TailraceError
+from tailrace.errors import TailraceError, Unavailable
 from tailrace.server.asgi import ClientLeft, TooLarge, respond
 from tailrace.server.origins import Origins
 from tailrace.server.refusals import Refusal, Unauthenticated
@@ -58,7 +60,11 @@ class Gate:
         try:
             await self._app(scope, receive, send)
         except ClientLeft:
-            return None
+            pass
+        except CancelledError:
+            with suppress(RuntimeError):  # The response had begun, so it is cut off.
+                await _refuse(rules.refusal(Unavailable("the node is stopping")), scope, send)
+        return None
 
     async def _authenticate(self, users: Users, scope: Scope, headers: Headers) -> User:
         if self._rules.is_public(scope):

@@ -20,7 +20,8 @@ from tailrace.server.origins import is_loopback
 from tailrace.server.ports import Port, check_tls
 from tailrace.server.users import Users
 
-_STATEMENT_THREADS = 64
+_SPARE_THREADS = 32
+"""Beyond those that ClickHouse statements can hold, so that other requests still run."""
 _DRAIN_SECONDS = 5
 
 
@@ -45,17 +46,17 @@ def running(config: Config) -> Iterator[Node]:
         engine = stack.enter_context(Engine.open(config))
         # The ksqlDB port opens last, so its health check speaks for both.
         apps = {clickhouse: clickhouse_app(engine, users), ksql: ksql_app(engine, users)}
-        stack.enter_context(_serving(apps, settings))
+        stack.enter_context(_serving(apps, config))
         stack.callback(engine.end_push_queries)
         yield Node(engine, ksql.url, clickhouse.url)
 
 
 @contextmanager
-def _serving(apps: dict[Port, ASGIApp], settings: ServerSettings) -> Iterator[None]:
+def _serving(apps: dict[Port, ASGIApp], config: Config) -> Iterator[None]:
     started: Future[None] = Future()
     stop: Future[None] = Future()
     thread = Thread(
-        target=lambda: asyncio.run(_serve(apps, settings, started, stop)), name="http", daemon=True
+        target=lambda: asyncio.run(_serve(apps, config, started, stop)), name="http", daemon=True
     )
     thread.start()
     try:
@@ -63,30 +64,41 @@ def _serving(apps: dict[Port, ASGIApp], settings: ServerSettings) -> Iterator[No
         yield
     finally:
         stop.set_result(None)
-        thread.join(2 * _DRAIN_SECONDS)
+        # A statement that cannot be interrupted fails once the engine closes under it.
+        thread.join(_DRAIN_SECONDS + 2)
 
 
 async def _serve(
-    apps: dict[Port, ASGIApp], settings: ServerSettings, started: Future[None], stop: Future[None]
+    apps: dict[Port, ASGIApp], config: Config, started: Future[None], stop: Future[None]
 ) -> None:
-    threads = ThreadPoolExecutor(_STATEMENT_THREADS, "statement")
+    threads = ThreadPoolExecutor(
+        config.warehouse.max_concurrent_queries + _SPARE_THREADS, "statement"
+    )
     asyncio.get_running_loop().set_default_executor(threads)
     try:
         for port, app in apps.items():
             await port.serve(app)
     except Exception as error:
         return started.set_exception(error)
-    numbers = [port.number for port in apps]
-    sweeper = asyncio.create_task(close_idle_connections(numbers, settings.idle_timeout_seconds))
+    numbers, idle_seconds = [port.number for port in apps], config.server.idle_timeout_seconds
+    sweeper = asyncio.create_task(close_idle_connections(numbers, idle_seconds))
+    own_tasks = asyncio.all_tasks()
     started.set_result(None)
     await asyncio.wrap_future(stop)
     sweeper.cancel()
     for port in apps:
-        await port.stop()
-    # Whatever outlasts this wait is cancelled as the loop closes.
-    if requests := asyncio.all_tasks() - {asyncio.current_task()}:
-        await asyncio.wait(requests, timeout=_DRAIN_SECONDS)
+        port.stop()
+    for task in await _unfinished_after(_DRAIN_SECONDS) - own_tasks:
+        task.cancel()
+    await _unfinished_after(_DRAIN_SECONDS)
     return None
+
+
+async def _unfinished_after(seconds: float) -> set[asyncio.Task[object]]:
+    """Waits for every other task. Granian's own end with the last open response."""
+    if others := asyncio.all_tasks() - {asyncio.current_task()}:
+        await asyncio.wait(others, timeout=seconds)
+    return asyncio.all_tasks() - {asyncio.current_task()}
 
 
 def _check_exposure(settings: ServerSettings) -> None:

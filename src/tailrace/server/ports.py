@@ -43,10 +43,9 @@ class Port:
                 raise ConfigError(f"cannot listen at {self.url}: {self._serving.exception()}")
             await asyncio.sleep(0.005)
 
-    async def stop(self) -> None:
+    def stop(self) -> None:
         """Stops accepting connections. Requests under way go on."""
         self._server.stop()  # type: ignore[no-untyped-call]
-        await self._serving
 
     def close(self) -> None:
         self._claim.close()
@@ -80,7 +79,6 @@ class Port:
             log_dictconfig={**_LOGGING},
             ssl_cert=settings.tls_certificate,
             ssl_key=settings.tls_key,
-            ssl_key_password=settings.tls_key_password or None,
             ssl_protocol_min=SSLProtocols.tls12,
         )
 
@@ -91,11 +89,16 @@ def check_tls(settings: ServerSettings) -> None:
         return
     if certificate is None or key is None:
         raise ConfigError("TLS needs both tls.certificate and tls.key")
+
+    def refuse_encrypted() -> str:
+        # Granian aborts the process on the ciphers that it does not know.
+        raise ConfigError(f"{key} is encrypted", hint="decrypt it with `openssl pkey`")
+
     try:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(certificate, key, lambda: settings.tls_key_password)
+        context.load_cert_chain(certificate, key, refuse_encrypted)
     except ssl.SSLError as error:
-        cause = error.reason or "they are not PEM files, or tls.key_password is wrong"
+        cause = error.reason or "they are not PEM files"
         raise ConfigError(f"cannot use {certificate} with {key} for TLS: {cause}") from None
     except OSError as error:
         raise ConfigError(f"cannot read {certificate} or {key}: {error.strerror}") from None

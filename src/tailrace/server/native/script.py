@@ -1,6 +1,7 @@
 """Runs a script statement by statement, and spells each step as a line of the response."""
 
 from collections.abc import Generator, Sequence
+from threading import Thread
 
 from tailrace.client.protocol import Column, End, Failure, Rows, SessionState, SqlRequest, Start
 from tailrace.engine.core import Engine
@@ -29,6 +30,7 @@ class Script:
         )
         self._results = self._run(engine, request.sql)
         self._cursor: Cursor | None = None
+        self._killer: Thread | None = None
 
     def advance(self) -> Result | None:
         """Closes the last statement's cursor and runs the next statement, if there is one."""
@@ -36,9 +38,12 @@ class Script:
 
     def interrupt(self) -> None:
         """Releases a thread that waits for the current statement. It does not block."""
-        self.session.cancel()
         if cursor := self._cursor:
             cursor.stop()
+        if not (cursor and cursor.endless) and not (self._killer and self._killer.is_alive()):
+            # Killing a ClickHouse statement waits for it to end.
+            self._killer = Thread(target=self.session.cancel, name="cancel", daemon=True)
+            self._killer.start()
 
     def close(self) -> None:
         self._results.close()
@@ -57,6 +62,7 @@ class Script:
             try:
                 yield result
             finally:
+                self._cursor = None
                 if result.cursor:
                     result.cursor.close()
 
