@@ -252,6 +252,14 @@ JOINS = [
         [(1, ("p", "x"), 4), (1, ("q", "x"), 9)],
     ),
     Scenario(
+        "a stream joins itself",
+        (CLICKS,),
+        "STREAM out AS SELECT a.id, a.page, b.page FROM clicks a "
+        "JOIN clicks b WITHIN 0 SECONDS GRACE PERIOD 0 SECONDS ON a.id = b.id",
+        [("clicks", 1, ("p",), 1), ("clicks", 1, ("q",), 2)],
+        [(1, ("p", "p"), 1), (1, ("q", "q"), 2)],
+    ),
+    Scenario(
         "without grace an unmatched row is emitted at once",
         (CLICKS, VIEWS),
         "STREAM out AS SELECT c.id, page, ad FROM clicks c "

@@ -74,9 +74,9 @@ class _Task:
         processor = self.processor
         inbox, self.inbox = self.inbox, []
         processor.feed_inbox(inbox)
-        # Upstream tasks have just run, so they have nothing more to read.
-        processor.observe(dict.fromkeys(processor.awaited, 0))
-        while processor.pending:
+        while (awaited := processor.awaited) or processor.pending:
+            # Upstream tasks have just run, so they have nothing more to read.
+            processor.observe(dict.fromkeys(awaited, 0))
             processor.work()
         processor.flush(caught_up=True)
         self.disk.write(*self.state.take_changes())
@@ -117,15 +117,6 @@ class LocalQuery:
                 for processor in self._readers.get(topic, ()):
                     processor.feed_source(batch)
             self._settle(out)
-        return out
-
-    def feed_batch(self, batch: Batch) -> Outbox:
-        """Processes a partition at a time. Joins merge the topics by timestamp."""
-        for partition, part in batch.by_partition().items():
-            for processor in self._readers.get(partition.topic, ()):
-                processor.feed_source(part)
-        out = Outbox()
-        self._settle(out)
         return out
 
     def _settle(self, out: Outbox) -> None:
