@@ -63,6 +63,5 @@ def partition_by(frame: Frame, given: Sequence[tree.Expression], context: Contex
         raise Rejected("PARTITION BY NULL takes no other expression", position=key[0].position)
     rekeyed = rekey(frame, [] if _NULL in key else key, context)
     # Selecting the expression must give the key itself, even if it is UUID().
-    places = {part.names[0]: part.index for part in rekeyed.key}
-    computed = {node: at for node, at in places.items() if not isinstance(node, tree.Constant)}
-    return replace(rekeyed, computed=computed)
+    varying = [part for part in rekeyed.key if not isinstance(part.names[0], tree.Constant)]
+    return replace(rekeyed, computed={part.names[0]: part.index for part in varying})
