@@ -2,9 +2,10 @@
 
 import os
 import pty
-import select
 import subprocess
 import termios
+from contextlib import suppress
+from threading import Thread
 
 import pytest
 
@@ -21,14 +22,19 @@ class Terminal:
         self.descriptor = descriptor
         self.seen = b""
         self._position = 0
+        self.reader = Thread(target=self._read, daemon=True)
+        self.reader.start()
+
+    def _read(self):
+        with suppress(OSError):
+            while output := os.read(self.descriptor, 65536):
+                self.seen += output
 
     def type(self, keys):
         os.write(self.descriptor, keys.encode())
 
     def expect(self, text):
         def shown():
-            while select.select([self.descriptor], [], [], 0)[0]:
-                self.seen += os.read(self.descriptor, 65536)
             assert text.encode() in self.seen[self._position :]
             return True
 
@@ -49,10 +55,12 @@ def terminal(node, tmp_path):
     with subprocess.Popen(
         command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment(**variables)
     ) as shell:
-        yield Terminal(ours)
+        os.close(theirs)
+        terminal = Terminal(ours)
+        yield terminal
         shell.kill()
+    terminal.reader.join()
     os.close(ours)
-    os.close(theirs)
 
 
 def test_ctrl_c_stops_only_the_query(node, terminal, unique, tmp_path):

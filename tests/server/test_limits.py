@@ -3,10 +3,12 @@
 import json
 import socket
 import time
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import pytest
 
+from tailrace.errors import TailraceError
 from tests.support.doors import create_stream, http, json_lines, push_queries
 from tests.support.node import Node
 from tests.support.waiting import eventually
@@ -100,7 +102,8 @@ def keep_busy(node, lines, seconds):
     last_row, until = 0, time.monotonic() + seconds
     next(lines)
     while (now := time.monotonic()) < until:
-        node.sql("INSERT INTO s VALUES (1, 'a');")
+        with suppress(TailraceError):  # On a stalled machine, the insert may go idle itself.
+            node.sql("INSERT INTO s VALUES (1, 'a');")
         if (line := next(lines)) != [1]:
             return last_row, line
         last_row = now

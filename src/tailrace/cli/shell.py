@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -52,7 +53,9 @@ _STRING_STYLES = (r"'[^']*'", r"'(?:\\.|[^'\\])*'")
 
 
 def run_shell(connection: Connection, output: str) -> None:
-    connection.execute("SELECT 1;")
+    # Ctrl-C must stop a query even if whatever started the shell ignores it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    connection.execute("SELECT 1;")  # A node that is down is named before the first prompt.
     print(f"Tailrace {__version__}. End a statement with a semicolon. Type help for more.")
     names = Names(connection)
     prompts: PromptSession[str] = PromptSession(

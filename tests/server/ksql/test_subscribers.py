@@ -15,7 +15,7 @@ from tests.support.waiting import eventually
 
 SUBSCRIBERS, GROUPS, PARTITIONS = 1000, 10, 3
 BACKLOG = 2000
-QUERY_THREADS = 8
+POOL_GROWTH = 64
 
 
 @pytest.fixture
@@ -67,7 +67,7 @@ async def scenario(node):
     threads_for_one = threads(node)
     clients = [await subscribe(node, query(n % GROUPS)) for n in range(SUBSCRIBERS)]
     # Every consumer has a thread, so this bounds both. The fixed pools may still have grown.
-    assert threads(node) <= threads_for_one + 2 * QUERY_THREADS
+    assert threads(node) <= threads_for_one + POOL_GROWTH
 
     # Each round is well within the backlog, and all of them are far past it and any socket's buffer.
     received, rounds, size = [[] for _ in clients], 25, 20

@@ -1,7 +1,7 @@
 """The ways in which ksqlDB lays a query's header, rows and end out in a response."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from typing import NamedTuple
 
 from tailrace.query.cursor import Cursor, Tombstone
 from tailrace.schema import Column, Row
@@ -15,11 +15,26 @@ _ROW = b'{"row":{"columns":%b}}'
 _DELETED_ROW = b'{"row":{"columns":%b,"tombstone":true}}'
 
 
-@lru_cache(maxsize=1024)
-def _described(columns: tuple[Column, ...]) -> tuple[bytes, bytes, SpellRows]:
+class _Shape(NamedTuple):
+    columns: tuple[Column, ...]
+    listed: bytes
+    schema: bytes
+    spell: SpellRows
+
+
+_MAX_SHAPES = 256
+_shapes: dict[int, _Shape] = {}
+"""By the identity of the columns, which repeated lookups share. Hashing them costs more."""
+
+
+def _describe(columns: tuple[Column, ...]) -> _Shape:
+    if len(_shapes) >= _MAX_SHAPES:
+        _shapes.clear()
     names, types = [each.name for each in columns], [str(each.type) for each in columns]
     listed = b'"columnNames":%b,"columnTypes":%b' % (encode(names), encode(types))
-    return listed, encode(", ".join(map(str, columns))), row_speller(columns)
+    schema = encode(", ".join(map(str, columns)))
+    shape = _shapes[id(columns)] = _Shape(columns, listed, schema, row_speller(columns))
+    return shape
 
 
 class Delimited:
@@ -29,7 +44,8 @@ class Delimited:
 
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
-        self._listed, self._schema, self._spell = _described(cursor.columns)
+        shape = _shapes.get(id(cursor.columns)) or _describe(cursor.columns)
+        _, self._listed, self._schema, self._spell = shape
 
     def head(self) -> bytes:
         return self._header() + b"\n"
