@@ -27,6 +27,12 @@ class StreamingSettings:
         "Decoded state that each worker keeps in memory, for all its queries together.",
         minimum=0,
     )
+    journal_bytes: int = setting(
+        "state.journal.bytes",
+        192 << 20,
+        "Committed changes that each worker keeps in memory before it writes them to RocksDB.",
+        minimum=0,
+    )
     rocksdb_bytes: int = setting(
         "state.rocksdb.bytes",
         128 << 20,

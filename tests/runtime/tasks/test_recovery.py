@@ -19,7 +19,8 @@ embedded = pytest.mark.parametrize("node_settings", ["embedded"], indirect=True)
 
 
 def test_a_kill_after_each_step_of_a_commit(crash, open_shop, node_settings):
-    shop = open_shop(session_timeout_ms=300_000)
+    # Without room for a journal, every commit also spills to the disk.
+    shop = open_shop(session_timeout_ms=300_000, journal_bytes=0)
     shop.sell_and_check()
     for step in STEPS + ["send_offsets"] * bool(node_settings.bootstrap_servers):
         # The first transaction reads the source, and the fourth writes the results.
@@ -47,7 +48,7 @@ def test_sigterm_commits_what_was_read(crash, streams):
 
 @on_kafka
 def test_a_restart_with_its_state_lost_damaged_or_old(crash, open_shop, tmp_path):
-    shop = open_shop()
+    shop = open_shop(journal_bytes=0)
     shop.sell_and_check()
     streams, folder = shop.streams, state_folder(shop.streams.config, shop.id)
     streams.supervisor.close()
@@ -63,7 +64,7 @@ def test_a_restart_with_its_state_lost_damaged_or_old(crash, open_shop, tmp_path
 
     def lose_and_die_while_restoring():
         shutil.rmtree(folder)
-        crash("write_one_disk", 2)
+        crash("restore", 2)
 
     for harm in (lambda: None, damage, go_back, lose_and_die_while_restoring):
         streams.supervisor.close()

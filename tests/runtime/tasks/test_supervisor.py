@@ -29,7 +29,7 @@ streams = Streams(node, open_log(node))
 streams.declare("STREAM", "numbers", "n INT")
 streams.wait_for(streams.run("CREATE STREAM copy AS SELECT * FROM numbers"), state="RUNNING")
 worker = streams.supervisor._workers[0]._process.pid
-print("chdb" in Path(f"/proc/{worker}/maps").read_text(), flush=True)
+print("/chdb/" in Path(f"/proc/{worker}/maps").read_text(), flush=True)
 sys.stdin.read()
 """
 

@@ -1,74 +1,230 @@
-"""Keeps a task's disk equal to its partition of the changelog topic, and never ahead of it."""
+"""A task's committed state: its partition of the changelog topic, and a disk that follows it.
+
+A record for each changed key would cost more than the query itself. So a commit writes all its
+changes as a few *journal* records, and keeps them in memory. Once enough have gathered they are
+*spilled*, a part with each commit: every key that has not changed again gets a record of its own,
+which compaction can work on, and goes to the disk. Then the old journal records are deleted.
+
+The state is therefore always the single records, overlaid with the journal records not yet deleted.
+"""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import NamedTuple
 
-from tailrace.log import Batch, Consumer, Log, Partition, Topic
-from tailrace.runtime.tasks.disk import RocksDisk
+import msgspec
+
+from tailrace.errors import UnknownVersion
+from tailrace.log import Batch, Partition, Topic
+from tailrace.runtime.tasks.budget import Budget
+from tailrace.runtime.tasks.disk import Checkpoint, RocksDisk
 from tailrace.runtime.tasks.layout import TOMBSTONE_SECONDS
 
-_RESTORE_RECORDS = 16_384
+JOURNAL_VERSION = 1
+SPILL_SECONDS = 30.0
+
+# The keys of stores begin with 1 or more.
+_JOURNAL = b"\x00journal"
+_RECORD_BYTES = 512 << 10
+_ENTRY_BYTES = 130
+_SPILL_KEYS = 2000
+_SCANNING_SECONDS = 1.0
+
+Keys = list[bytes]
+Values = list[bytes | None]
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(tuple[Keys, Values]).decode
+
+
+class _Generation:
+    """Some consecutive journal records, and the last value of each key in them."""
+
+    def __init__(self, start: int) -> None:
+        self.start = start
+        """None of its records lies before this offset."""
+        self.entries: dict[bytes, bytes | None] = {}
+        self.records: Keys = []
+        self.record_bytes = 0
+        self.began = 0.0
+        self._changes = 0
+
+    def add(self, keys: Keys, values: Values, records: dict[bytes, bytes]) -> None:
+        self.began = self.began or time.monotonic()
+        self.entries.update(zip(keys, values, strict=True))
+        self.records += records
+        self.record_bytes += sum(map(len, records.values()))
+        self._changes += len(keys)
+
+    @property
+    def memory(self) -> int:
+        """An estimate."""
+        return len(self.entries) * (_ENTRY_BYTES + self.record_bytes // max(self._changes, 1))
+
+
+class Draft(NamedTuple):
+    """What one commit does to a changelog."""
+
+    keys: Keys
+    values: Values
+    """With `keys`, the records to write."""
+    changed: tuple[Keys, Values]
+    spilled: tuple[Keys, Values]
 
 
 class Changelog:
-    def __init__(self, topic: Topic, number: int, disk: RocksDisk) -> None:
+    """It serves as the operators' `Disk`. If a draft fails to commit, it must be thrown away."""
+
+    def __init__(self, topic: Topic, number: int, disk: RocksDisk, budget: Budget) -> None:
         self.partition = Partition(topic.name, number)
-        self.disk = disk
-        self.offset = 0
-        """How far the disk has got."""
-        self._identity = topic.identity
+        self._disk = disk
+        self._budget = budget
+        self._checkpoint = Checkpoint(topic.identity, 0, time.time())
+        self._restored: dict[bytes, tuple[int, bytes]] = {}
+        self._new = _Generation(0)
+        self._old: _Generation | None = None
+        self._end = self._opened_at = self._serial = 0
+        self._scanned: float | None = None
+        """When the last scan was. While it is set, the disk has every change."""
 
-    def find_place(self, end: int) -> None:
-        """Takes up the disk's checkpoint, or empties a disk that cannot be trusted."""
-        if (found := self.disk.checkpoint()) is None:
-            return
-        # Deletes that the disk has missed may have been compacted away. One offset is a marker.
-        stale = end - found.offset > 1 and time.time() - found.written > TOMBSTONE_SECONDS / 2
-        if found.changelog != self._identity or found.offset > end or stale:
-            self.disk.wipe()
-        else:
-            self.offset = found.offset
+    def get_many(self, keys: Keys) -> Sequence[bytes | None]:
+        found = self._disk.get_many(keys)
+        for generation in (self._old, self._new):
+            if generation and not generation.entries.keys().isdisjoint(keys):
+                found = list(map(generation.entries.get, keys, found))
+        return found
 
-    def apply(
-        self, keys: Sequence[bytes | None], values: Sequence[bytes | None], offset: int
-    ) -> None:
-        """Takes changes that are committed, and end before `offset`."""
-        self.offset = max(self.offset, offset)
-        self.disk.write(keys, values, self._identity, self.offset)
+    def scan(self, start: bytes, stop: bytes, limit: int) -> Sequence[tuple[bytes, bytes]]:
+        if self._scanned is None:
+            for generation in (self._old, self._new):
+                if generation:
+                    keys = sorted(generation.entries)
+                    self._write(keys, list(map(generation.entries.get, keys)))
+        self._scanned = time.monotonic()
+        return self._disk.scan(start, stop, limit)
 
+    def _write(self, keys: Keys, values: Values) -> None:
+        seen = max(self._end, self._checkpoint.offset, self._checkpoint.seen)
+        self._disk.write(keys, values, msgspec.structs.replace(self._checkpoint, seen=seen))
 
-class Restore:
-    """Brings disks up to date, a step at a time, with a consumer of its own."""
-
-    def __init__(self, log: Log, changelogs: Sequence[Changelog]) -> None:
-        # The stable end could hide commits behind a dead writer's open transaction.
-        self._ends = log.ends([each.partition for each in changelogs], uncommitted=True)
-        for each in changelogs:
-            each.find_place(self._ends[each.partition])
-        self._behind = {c.partition: c for c in changelogs if c.offset < self._ends[c.partition]}
-        self._consumer: Consumer | None = None
-        if self._behind:
-            oldest = log.starts(self._behind)
-            self._consumer = log.consumer(options={"fetch.wait.max.ms": "50"})
-            self._consumer.assign({p: max(c.offset, oldest[p]) for p, c in self._behind.items()})
+    def _move_checkpoint(self, offset: int) -> None:
+        """It never passes a live journal record."""
+        self._checkpoint = Checkpoint(self._checkpoint.changelog, offset, time.time())
 
     @property
-    def done(self) -> bool:
-        return not self._behind
+    def wants_commit(self) -> bool:
+        """Whether there is spilling to do, even though nothing has changed."""
+        began = self._new.began
+        return bool(self._old or (began and time.monotonic() - began >= SPILL_SECONDS))
 
-    def step(self) -> None:
-        assert self._consumer is not None
-        batch = self._consumer.poll(_RESTORE_RECORDS, 0.1)
-        for partition, records in batch.by_partition().items():
-            self._apply(partition, records)
-        for partition, position in self._consumer.positions().items():
-            if partition in self._behind and position >= self._ends[partition]:
-                self._behind.pop(partition).apply([], [], position)
+    def draft(self, keys: Keys, values: Values) -> Draft:
+        if self._old is None and (self.wants_commit or self._is_large()):
+            self._old, self._new = self._new, _Generation(self._end)
+        journal = {self._journal_key(): data for data in _pack(keys, values)}
+        if journal:
+            self._new.add(keys, values, journal)
+        spilled = self._spill(len(keys) + _SPILL_KEYS)
+        done = self._old.records if self._old and not self._old.entries else []
+        return Draft(
+            [*journal, *spilled[0], *done],
+            [*journal.values(), *spilled[1], *[None] * len(done)],
+            (keys, values),
+            spilled,
+        )
 
-    def _apply(self, partition: Partition, records: Batch) -> None:
-        if changelog := self._behind.get(partition):
-            changelog.apply(records.keys(), records.values(), records.record(-1).offset + 1)
+    def _is_large(self) -> bool:
+        # A restore holds the records as well, and two generations can be alive at once.
+        size = max(self._new.memory, self._new.record_bytes // 2)
+        return size > self._budget.allowance(self, 2 * size) // 2
+
+    def _journal_key(self) -> bytes:
+        self._serial += 1
+        return _JOURNAL + self._opened_at.to_bytes(8) + self._serial.to_bytes(8)
+
+    def _spill(self, most: int) -> tuple[Keys, Values]:
+        if self._old is None:
+            return [], []
+        entries, newer = self._old.entries, self._new.entries
+        taken = dict(entries.popitem() for _ in range(min(most, len(entries))))
+        keys = sorted(key for key in taken if key not in newer)
+        return keys, list(map(taken.get, keys))
+
+    def apply(self, draft: Draft, end: int) -> None:
+        """Follows the commit of a draft whose records lie before `end`."""
+        self._end = max(self._end, end)
+        finished = self._old is not None and not self._old.entries
+        if finished:
+            self._old = None
+            if not self._new.records:
+                self._new.start = self._end
+            self._move_checkpoint(self._new.start)
+        if self._scanned and time.monotonic() - self._scanned > _SCANNING_SECONDS:
+            self._scanned = None
+        keys, values = draft.changed if self._scanned else draft.spilled
+        if keys or finished:
+            self._write(keys, values)
+
+    def find_place(self, end: int) -> int:
+        """Where to restore from. A disk that cannot be trusted is emptied."""
+        if (found := self._disk.checkpoint()) is None:
+            return 0
+        # Deletes that the disk has missed may have been compacted away. One offset is a marker.
+        stale = end - found.seen > 1 and time.time() - found.written > TOMBSTONE_SECONDS / 2
+        if found.changelog != self._checkpoint.changelog or found.seen > end or stale:
+            self._disk.wipe()
+            return 0
+        self._checkpoint = found
+        return found.offset
+
+    def restore(self, batch: Batch) -> None:
+        keys: Keys = []
+        values: Values = []
+        offsets = batch.offsets()
+        for key, value, offset in zip(batch.keys(), batch.values(), offsets, strict=True):
+            assert key is not None
+            if not key.startswith(_JOURNAL):
+                keys.append(key)
+                values.append(value)
+            elif value is None:
+                self._restored.pop(key, None)
+            else:
+                self._restored[key] = offset, value
+        self._move_checkpoint(self._journal_start(offsets[-1] + 1))
+        self._write(keys, values)
+
+    def _journal_start(self, otherwise: int) -> int:
+        return next((offset for offset, _ in self._restored.values()), otherwise)
+
+    def restored(self, end: int) -> None:
+        """Everything before `end` has been given to `restore`."""
+        self._end = self._opened_at = end
+        self._new = _Generation(self._journal_start(end))
+        for key, (_, data) in self._restored.items():
+            if data[0] != JOURNAL_VERSION:
+                what = f"a record of {self.partition.topic}"
+                raise UnknownVersion(what, data[0], JOURNAL_VERSION)
+            self._new.add(*_decode(memoryview(data)[1:]), {key: data})
+        self._restored = {}
+
+    @property
+    def size(self) -> int:
+        return self._disk.size + sum(each.memory for each in (self._old, self._new) if each)
 
     def close(self) -> None:
-        if self._consumer:
-            self._consumer.close()
+        self._budget.release(self)
+        with closing(self._disk):
+            if self._end:
+                self._write([], [])
+
+
+def _pack(keys: Keys, values: Values) -> Iterator[bytes]:
+    if not keys:
+        return
+    data = _encode((keys, values))
+    if len(data) <= _RECORD_BYTES or len(keys) == 1:
+        yield bytes([JOURNAL_VERSION]) + data
+        return
+    step = max(1, len(keys) // (len(data) // _RECORD_BYTES + 2))
+    for start in range(0, len(keys), step):
+        yield from _pack(keys[start : start + step], values[start : start + step])

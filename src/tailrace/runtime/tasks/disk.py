@@ -3,7 +3,6 @@
 import fcntl
 import logging
 import shutil
-import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -26,7 +25,10 @@ class Checkpoint(msgspec.Struct, frozen=True):
     changelog: str
     """The topic's identity."""
     offset: int
+    """From there on, the changelog has all that the disk lacks."""
     written: float
+    seen: int = 0
+    """The single records before this offset are on the disk."""
     version: int = VERSION
 
 
@@ -112,9 +114,9 @@ class RocksDisk:
         return msgspec.json.decode(data, type=Checkpoint)
 
     def write(
-        self, keys: Sequence[Any], values: Sequence[bytes | None], changelog: str, offset: int
+        self, keys: Sequence[bytes], values: Sequence[bytes | None], checkpoint: Checkpoint
     ) -> None:
-        """Applies changes in order, and moves the checkpoint in the same batch."""
+        """Applies changes in order, and stores the checkpoint in the same batch."""
         batch = rocksdict.WriteBatch(raw_mode=True)
         if all(values):
             deque(map(batch.put, keys, values), maxlen=0)
@@ -124,7 +126,7 @@ class RocksDisk:
                     batch.delete(key)
                 else:
                     batch.put(key, value)
-        batch.put(_CHECKPOINT_KEY, msgspec.json.encode(Checkpoint(changelog, offset, time.time())))
+        batch.put(_CHECKPOINT_KEY, msgspec.json.encode(checkpoint))
         self._db.write(batch)
 
     @property

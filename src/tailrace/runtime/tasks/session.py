@@ -241,7 +241,7 @@ class Session:
             task.flush(share.offsets, ends)
             self._transaction.write_outputs(task)
         offsets = share.uncommitted()
-        changed = self._transaction.is_open or any(task.state.changed for task in share.tasks)
+        changed = self._transaction.is_open or any(task.has_changes for task in share.tasks)
         if changed or (offsets and offsets_alone):
             began = time.monotonic()
             offsets = offsets or dict(share.offsets)
@@ -249,6 +249,7 @@ class Session:
             self._pace.committed(began)
             self._report.committed(share.records_read, counts, time.monotonic() - began)
             share.committed(offsets)
+            self._pace.has_work = any(task.has_changes for task in share.tasks)
         share.trim_caches()
 
     def close(self) -> None:

@@ -9,10 +9,11 @@ from tailrace.errors import Fenced
 from tailrace.log import Batch, Partition, Record
 from tailrace.runtime.processor import Environment
 from tailrace.runtime.stages import Stage
-from tailrace.runtime.tasks.changelog import Changelog, Restore
+from tailrace.runtime.tasks.changelog import Changelog
 from tailrace.runtime.tasks.disk import RocksDisk
 from tailrace.runtime.tasks.layout import Layout
 from tailrace.runtime.tasks.resources import Resources
+from tailrace.runtime.tasks.restore import Restore
 from tailrace.runtime.tasks.task import Task
 
 _FEED_BYTES = 256 << 10
@@ -67,8 +68,9 @@ class Share:
         changelog = None
         if stage.stateful:
             disk = RocksDisk(self._resources.rocks, layout.folder / f"{stage.name}-{number}")
-            opened.enter_context(closing(disk))
-            changelog = Changelog(layout.changelogs[stage.name], number, disk)
+            topic = layout.changelogs[stage.name]
+            changelog = Changelog(topic, number, disk, self._resources.journals)
+            opened.enter_context(closing(changelog))
         return _Place(stage, number, source, inbox, changelog)
 
     @property
@@ -124,11 +126,11 @@ class Share:
 
     def cache_is_full(self) -> bool:
         used = sum(task.state.cached_bytes for task in self.tasks)
-        return used > self._resources.budget.allowance(self, used)
+        return used > self._resources.caches.allowance(self, used)
 
     def trim_caches(self) -> None:
         sizes = [task.state.cached_bytes for task in self.tasks]
-        if (used := sum(sizes)) > (allowed := self._resources.budget.allowance(self, used)):
+        if (used := sum(sizes)) > (allowed := self._resources.caches.allowance(self, used)):
             for task, size in zip(self.tasks, sizes, strict=True):
                 task.state.trim(size * allowed // used)
 
@@ -152,8 +154,8 @@ class Share:
 
     @property
     def state_bytes(self) -> int:
-        return sum(changelog.disk.size for changelog in self._changelogs)
+        return sum(changelog.size for changelog in self._changelogs)
 
     def close(self) -> None:
-        self._resources.budget.release(self)
+        self._resources.caches.release(self)
         self._opened.close()

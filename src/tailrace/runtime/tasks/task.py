@@ -24,10 +24,17 @@ class Task:
         self.source = source
         self.inputs = [partition for partition in (source, inbox) if partition]
         self.changelog = changelog
-        self.state = State(changelog.disk if changelog else MemoryDisk())
+        self.state = State(changelog or MemoryDisk())
         self.processor = Processor(stage, number, self.state, environment)
         self._flushed: tuple[bool, int | None] | None = None
         """What the processor was last told of its progress. None if it has worked since."""
+
+    @property
+    def has_changes(self) -> bool:
+        """Whether its changelog has anything to commit."""
+        return self.changelog is not None and (
+            self.state.changed > 0 or self.changelog.wants_commit
+        )
 
     def feed_source(self, batch: Batch) -> None:
         self._flushed = None

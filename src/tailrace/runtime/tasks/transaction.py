@@ -6,16 +6,15 @@ written only after it has committed, so a disk is never ahead of its changelog.
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 
-from tailrace.formats import split_window
+from tailrace.formats import join_window
 from tailrace.log import Consumer, Offsets, Producer, partition_for
 from tailrace.runtime.outbox import Written
 from tailrace.runtime.queries import INTERNAL_RECORD_BYTES
-from tailrace.runtime.tasks.changelog import Changelog
+from tailrace.runtime.tasks.changelog import Changelog, Draft
 from tailrace.runtime.tasks.layout import Layout
 from tailrace.runtime.tasks.task import Task
 from tailrace.schema import DeadLetter
@@ -24,12 +23,6 @@ from tailrace.schema import DeadLetter
 _LETTER_BYTES = INTERNAL_RECORD_BYTES // 4
 _REASON_CHARACTERS = 10_000
 _IDLE_SECONDS = 20
-
-
-class _Changes(NamedTuple):
-    changelog: Changelog
-    keys: list[bytes]
-    values: list[bytes | None]
 
 
 class Transaction:
@@ -85,9 +78,10 @@ class Transaction:
         window, count = self._layout.sink_window, self._layout.sink.partitions
         if window is None or count == 1:
             return {None: written}
+        bounds = len(join_window(b"", 0, 0, window.kind == "SESSION"))
         rows: dict[int | None, list[int]] = defaultdict(list)
         for row, key in enumerate(written.keys):
-            rows[partition_for(split_window(key, window)[0], count) if key else None].append(row)
+            rows[partition_for(key[:-bounds], count) if key else None].append(row)
         return {partition: _select(written, chosen) for partition, chosen in rows.items()}
 
     def _fits(self, written: Written, row: int) -> bool:
@@ -120,21 +114,20 @@ class Transaction:
 
     def commit(self, tasks: Sequence[Task], offsets: Offsets, consumer: Consumer) -> Counter[str]:
         """The steps, in order. A crash between any two loses nothing and doubles nothing."""
-        changes = self.write_changelogs(tasks)
+        drafts = self.write_changelogs(tasks)
         self.commit_offsets(offsets, consumer)
-        self.write_disks(changes)
+        self.write_disks(drafts)
         counts, self.counts = self.counts, Counter()
         return counts
 
-    def write_changelogs(self, tasks: Sequence[Task]) -> list[_Changes]:
-        changes = []
+    def write_changelogs(self, tasks: Sequence[Task]) -> dict[Changelog, Draft]:
+        drafts = {}
         for task in tasks:
-            if task.changelog and task.state.changed:
-                keys, values = task.state.take_changes()
+            if task.changelog and task.has_changes:
+                draft = drafts[task.changelog] = task.changelog.draft(*task.state.take_changes())
                 topic, number = task.changelog.partition
-                self._writer().send(topic, values, keys, partition=number)
-                changes.append(_Changes(task.changelog, keys, values))
-        return changes
+                self._writer().send(topic, draft.values, draft.keys, partition=number)
+        return drafts
 
     def commit_offsets(self, offsets: Offsets, consumer: Consumer) -> None:
         # The group's check of the offsets is what stops a worker that has lost its partitions.
@@ -143,11 +136,11 @@ class Transaction:
         self._writer().commit(offsets, consumer, notes)
         self.is_open, self._last_used = False, time.monotonic()
 
-    def write_disks(self, changes: Sequence[_Changes]) -> None:
+    def write_disks(self, drafts: Mapping[Changelog, Draft]) -> None:
         assert self._producer is not None
         written = self._producer.flush()
-        for changelog, keys, values in changes:
-            changelog.apply(keys, values, written.get(changelog.partition, 0))
+        for changelog, draft in drafts.items():
+            changelog.apply(draft, written.get(changelog.partition, 0))
 
     def rest(self) -> None:
         """Lets go of a producer that has been idle, with its threads and connections."""

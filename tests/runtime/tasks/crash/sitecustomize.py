@@ -56,3 +56,4 @@ if "tailrace.runtime.workers" in sys.orig_argv:
     after(Transaction, "commit_offsets")
     after(Changelog, "apply", name="write_one_disk")
     after(Transaction, "write_disks")
+    after(Changelog, "restore")
