@@ -27,7 +27,8 @@ def produce_file(
         with StatusLine("reading") as status:
             if file and not is_standard_input(file) and file.is_file():
                 # A file is read twice, so that a fault at its end does not leave it half sent.
-                total = f" of {sum(1 for _ in _checked(read_messages(file, reading, lambda _: None))):,}"
+                rehearsal = _checked(read_messages(file, reading, lambda _: None))
+                total = f" of {sum(1 for _ in rehearsal):,}"
             for batch in _Batches(_checked(read_messages(file, reading, note))):
                 keys = [message.key for message in batch] if keyed else None
                 values = [message.value for message in batch]
