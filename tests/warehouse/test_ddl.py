@@ -248,6 +248,7 @@ def test_controls_reach_ingestion(sql, warehouse):
     }.items():
         sql(statement)
         assert warehouse.hooks.consumption.calls[-1] == control
+    assert sql("SYSTEM SYNC REPLICA k") == []
     with pytest.raises(NotFound, match=r"did you mean test\.k"):
         sql("SYSTEM STOP CONSUME kk")
     with pytest.raises(Rejected, match="TO EARLIEST"):

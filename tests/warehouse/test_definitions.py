@@ -89,3 +89,25 @@ def test_definitions_of_an_unknown_version_are_refused(tmp_path):
     (tmp_path / "warehouse/definitions.json").write_text('{"version": 99}')
     with pytest.raises(UnknownVersion, match="version 99"):
         open_warehouse(tmp_path)
+
+
+def test_the_last_write_wins_after_the_clock_has_been_set_back(tmp_path):
+    with open_warehouse(tmp_path) as warehouse:
+        Sql(warehouse)(
+            "CREATE TABLE t (k Int8, v String) ENGINE = HaUniqueMergeTree UNIQUE KEY k",
+            "INSERT INTO t (k, v, _tailrace_rank) SETTINGS insert_allow_materialized_columns = 1"
+            " SELECT 1, 'ahead by 20 s', generateSnowflakeID() + bitShiftLeft(toUInt64(20000), 22)",
+        )
+    with open_warehouse(tmp_path) as warehouse:
+        assert Sql(warehouse)("INSERT INTO t VALUES (1, 'last')", "SELECT v FROM t") == [("last",)]
+
+
+def test_a_type_with_no_tree_does_not_break_the_catalog(tmp_path):
+    select = "AS SELECT CAST('{}', 'JSON(a Int8)') AS j"
+    with open_warehouse(tmp_path) as warehouse:
+        sql = Sql(warehouse)
+        sql(
+            f"CREATE TABLE t ENGINE = HaMergeTree ORDER BY () {select}",
+            f"CREATE MATERIALIZED VIEW v TO t {select} FROM system.one",
+        )
+        assert sql("SHOW TABLES") == [("t",), ("v",)]

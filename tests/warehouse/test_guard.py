@@ -170,6 +170,7 @@ CREATE DICTIONARY d (k UInt64) PRIMARY KEY k SOURCE(CLICKHOUSE(TABLE t WHERE 'fi
 CREATE DICTIONARY d (k UInt64) PRIMARY KEY k SOURCE(CLICKHOUSE(DB system TABLE disks)) LAYOUT(DIRECT())
 CREATE DICTIONARY d (k UInt64, s String EXPRESSION 'file(''$FILE'')') PRIMARY KEY k SOURCE(CLICKHOUSE(TABLE t)) LAYOUT(DIRECT())
 CREATE DICTIONARY d (k UInt64) PRIMARY KEY k SOURCE(NULL()) LAYOUT(SSD_CACHE(PATH '$NEW')) LIFETIME(0)
+CREATE DICTIONARY d (k String) PRIMARY KEY k SOURCE(CLICKHOUSE(QUERY 'SELECT ''{condition}''')) LAYOUT(COMPLEX_KEY_DIRECT())
 CREATE NAMED COLLECTION c AS url = 'http://$HOST/'
 CREATE USER u
 ATTACH TABLE u FROM '$DIR' (s String) ENGINE = File(CSV)
@@ -217,6 +218,7 @@ def test_a_requests_settings_and_data_are_guarded_too(guarded, world):
     call = filled("(file('$FILE'))", world).encode()
     with pytest.raises(Denied):
         sql.execute("INSERT INTO t VALUES", Request(data=[b"('a'), ", call]))
+    sql.execute("INSERT INTO t VALUES", Request(data=[b"/* /* */ ", call, b" */"]))
     past_what_is_held = [b"('" + b"x" * (16 << 20) + b"'), ", call]
     with pytest.raises(Rejected, match="expressions is disabled"):
         sql.execute("INSERT INTO t VALUES", Request(data=past_what_is_held))

@@ -49,6 +49,9 @@ def test_keys_are_unique_in_a_partition_or_in_the_table(sql, scope, rows):
     )
     assert sql("SELECT * FROM t ORDER BY p") == rows
     assert sql("SELECT * FROM t WHERE p = 2") == rows[1:]
+    pruning = "SETTINGS do_not_merge_across_partitions_select_final = 1"
+    sql("CREATE VIEW w AS SELECT * FROM t")
+    assert sql(f"SELECT * FROM w WHERE p = 2 {pruning}") == rows[1:]
 
 
 def test_the_flag_deletes_in_an_insert_and_in_a_view(sql):

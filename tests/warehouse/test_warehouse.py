@@ -112,10 +112,13 @@ def test_a_read_only_session_only_reads(warehouse, statement):
         assert refused.value.code == 164
 
 
-def test_a_syntax_error_has_its_place(sql):
+def test_an_error_has_its_place(sql):
     with pytest.raises(Rejected) as refused:
         sql("SELECT 'é',\n  1 +* FROM FROM t")
     assert (refused.value.code, refused.value.position.line) == (62, 2)
+    with pytest.raises(NotFound) as refused:
+        sql("SELECT dummy,\n  `nope` FROM system.one")
+    assert refused.value.position == Position(2, 3, 6)
     with pytest.raises(Rejected, match="Multi-statements") as refused:
         sql("SELECT 1; SELECT 2")
     assert refused.value.position == Position(1, 9)

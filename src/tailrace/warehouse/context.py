@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tailrace.config import Config
+from tailrace.errors import Unsupported
 from tailrace.warehouse.catalog import Catalog, Table
 from tailrace.warehouse.definitions import Definitions
 from tailrace.warehouse.guard.check import Guard
@@ -13,7 +14,7 @@ from tailrace.warehouse.results import Result
 from tailrace.warehouse.running import Run
 from tailrace.warehouse.statements import Statement
 from tailrace.warehouse.system_tables import SystemTables
-from tailrace.warehouse.trees import Tree
+from tailrace.warehouse.trees import Tree, find
 from tailrace.warehouse.written import Written
 
 
@@ -51,7 +52,7 @@ class Context:
     @property
     def is_about_temporary(self) -> bool:
         tree = self.statement.tree
-        named = any(name.name in self.temporary for name in self.statement.tables[:1])
+        named = len(self.statement.tables) == 1 and self.name.name in self.temporary
         is_new = tree["type"] == "CreateQuery"
         return bool(tree.get("is_temporary")) or (named and not is_new and not tree.get("database"))
 
@@ -63,6 +64,9 @@ class Context:
         return self.catalog.tables.get(self.name)
 
     def execute(self, tree: Tree) -> Result:
+        # Wherever it stands, this engine leaves a data directory that chDB cannot open again.
+        if any(node.get("engine", {}).get("name") == "Kafka" for node in find(tree, "Storage")):
+            raise Unsupported("only a table of its own can have the engine Kafka")
         sql = self.parser.format(tree)
         self.run.check()
         return Result(summary=self.run.connection.execute(sql))

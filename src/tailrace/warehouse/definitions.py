@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tailrace.warehouse import trees, unique
 from tailrace.warehouse.catalog import Catalog, KafkaTable, Table, TableColumn, Unique, View
 from tailrace.warehouse.entries import Entries, Entry, HaEntry, KafkaEntry, UniqueEntry, ViewEntry
+from tailrace.warehouse.failures import ClickHouseError
 from tailrace.warehouse.names import HIDDEN, TableName, literal
 from tailrace.warehouse.parser import SIZES, Parser
 from tailrace.warehouse.store import Store
@@ -30,9 +31,11 @@ class Stored(NamedTuple):
     id: str
     engine: str
     statement: str
+    storage: str
+    select: str
     sorting_key: str
-    target: TableName
     comment: str
+    target: TableName
 
 
 def source_of(view_id: str) -> TableName:
@@ -56,12 +59,20 @@ class Definitions:
 
     def __init__(self, store: Store, parser: Parser, macros: Mapping[str, str]) -> None:
         self.entries = Entries(store.path / "definitions.json")
-        self.connection = store.connect(SIZES)
+        self.connection = store.connect(SIZES | {"allow_suspicious_low_cardinality_types": 1})
         self.macros = macros
         self.catalog = Catalog()
         self.stored: Mapping[TableName, Stored] = {}
+        self.unwritable: dict[TableName, ClickHouseError] = {}
+        """Versioned tables whose inlet could not be made, and why."""
         self._parser = parser
+        self.reread_functions()
         self.reconcile()
+
+    def reread_functions(self) -> None:
+        """Apart from `reconcile`, which it would make twice as slow."""
+        sql = "SELECT name FROM system.functions WHERE origin = 'SQLUserDefined'"
+        self._functions = frozenset(name for (name,) in self.connection.rows(sql))
 
     def reconcile(self) -> None:
         """Finishes or undoes whatever a statement, or a crash in one, has left half done."""
@@ -80,44 +91,54 @@ class Definitions:
         return MACRO.sub(lambda macro: self.macros.get(macro[1], macro[0]), text)
 
     def _tend_helpers(self, stored: Mapping[TableName, Stored], catalog: Catalog) -> bool:
-        streams = (id for id, e in self.entries.by_id.items() if getattr(e, "stream", None))
-        keep = set(map(source_of, streams))
-        make: list[str] = []
+        """Drops the hidden objects that nothing needs, makes those missing, and says if it did."""
+        views = ((id, e) for id, e in self.entries.by_id.items() if isinstance(e, ViewEntry))
+        keep = {source_of(id) for id, entry in views if entry.stream}
+        missing: dict[TableName, tuple[str, str]] = {}
         for table in catalog.tables.values():
             if table.unique and table.inlet:
-                inlet, view = unique.inlet_definitions(
-                    table, table.unique, stored[table.name].sorting_key
-                )
+                inlet, view = unique.inlet_definitions(table, stored[table.name].sorting_key)
                 digest = hashlib.sha256(ascii((inlet, view)).encode()).hexdigest()
-                settle = unique.view_of(table.inlet)
-                made = stored.get(table.inlet)
+                made, settle = stored.get(table.inlet), unique.view_of(table.inlet)
                 if made and made.comment == digest and settle in stored:
                     keep |= {table.inlet, settle}
                 else:
-                    make += [f"{inlet} COMMENT '{digest}'", view]
-        drop = [f"DROP TABLE {name.sql}" for name in sorted(stored.keys() - keep) if name.hidden]
-        for statement in drop + make:
-            self.connection.execute(statement)
-        return bool(drop or make)
+                    missing[table.name] = f"{inlet} COMMENT '{digest}'", view
+        unneeded = sorted(name for name in stored.keys() - keep if name.hidden)
+        for name in unneeded:
+            self.connection.execute(f"DROP TABLE {name.sql}")
+        self.unwritable = {}
+        for name, statements in missing.items():
+            self._make_inlet(name, statements)
+        return bool(unneeded or missing)
+
+    def _make_inlet(self, table: TableName, statements: tuple[str, str]) -> None:
+        """One table's trouble must not stop the node. An inlet with no view would lose rows."""
+        try:
+            for statement in statements:
+                self.connection.execute(statement)
+        except ClickHouseError as error:
+            self.unwritable[table] = error
+            self.connection.execute(f"DROP TABLE IF EXISTS {unique.inlet_of(table).sql}")
 
     def _read(self) -> tuple[dict[TableName, Stored], Catalog]:
         ours = f"({_USERS} OR database = '{HIDDEN}' AND match(table, '{_HELPERS}'))"
         rows = self.connection.rows(
-            f"""SELECT database, name, toString(uuid), engine, create_table_query, sorting_key,
-                target_database, target_table, comment FROM system.tables WHERE {ours}"""
+            f"""SELECT [database, name], [target_database, target_table], toString(uuid), engine,
+                create_table_query, engine_full, as_select, sorting_key, comment
+            FROM system.tables WHERE {ours}"""
         )
-        listed = [Stored(TableName(*r[:2]), *r[2:6], TableName(*r[6:8]), r[8]) for r in rows]
+        listed = [
+            Stored._make([TableName(*name), *rest, TableName(*to)]) for name, to, *rest in rows
+        ]
         columns = self._columns(ours)
         views = (self._view(row) for row in listed if row.engine == "MaterializedView")
         databases = self.connection.rows(f"SELECT name FROM system.databases WHERE {_USERS}")
-        functions = self.connection.rows(
-            "SELECT name FROM system.functions WHERE origin = 'SQLUserDefined'"
-        )
         return {row.name: row for row in listed}, Catalog(
             databases=frozenset(name for (name,) in databases),
             tables={row.name: self._table(row, tuple(columns[row.name])) for row in listed},
             views={view.name: view for view in views if view},
-            functions=frozenset(name for (name,) in functions),
+            functions=self._functions,
         )
 
     def _columns(self, condition: str) -> Mapping[TableName, list[TableColumn]]:
@@ -138,13 +159,17 @@ class Definitions:
         if isinstance(entry, KafkaEntry):
             return KafkaTable(**common, settings=entry.settings)
         if isinstance(entry, HaEntry) and entry.unique:
-            storage = self._parser.parse(row.statement)["storage"]
+            storage = self._storage(row)
             common["unique"] = self.describe_unique(entry.unique, storage)
             common["inlet"] = unique.inlet_of(row.name) if entry.unique.version else None
         elif row.engine == "Merge":
-            engine = self._parser.parse(row.statement)["storage"]["engine"]
+            engine = self._storage(row)["engine"]
             common["merges"] = tuple(map(trees.text_of, trees.arguments(engine)))
         return Table(**common)
+
+    def _storage(self, row: Stored) -> Tree:
+        storage: Tree = self._parser.parse(f"CREATE TABLE t ENGINE = {row.storage}")["storage"]
+        return storage
 
     def describe_unique(self, entry: UniqueEntry, storage: Tree) -> Unique:
         key = self._parser.expression(entry.key)
@@ -157,7 +182,7 @@ class Definitions:
         )
 
     def _view(self, row: Stored) -> View | None:
-        select = self._parser.parse(row.statement)["select"]
+        select = self._parser.parse(row.select)
         source = leftmost_table(select)
         if source is None:
             return None

@@ -89,7 +89,7 @@ class Hooks:
     observe: Callable[[str, str, str], AbstractContextManager[object]] = lambda *_: nullcontext()
     """Given a statement, its query id and its user. Held until its result has ended."""
     reroute: "Callable[[Context, Tree], Result | None] | None" = None
-    """Offered each write, definition and control, with no lock held. None leaves it to this node."""
+    """Offered each write, definition and control, with no lock held. None runs it here."""
 
     def consumer(self) -> Consumption:
         if self.consumption is None:

@@ -7,8 +7,9 @@ from tailrace.warehouse.lexer import tokens
 
 # How ClickHouse's messages and ours bring in the name at fault.
 _NAMED = re.compile(
-    r"(?:[Ii]dentifier|[Ff]unction(?: with name)?|[Tt]able(?! or| called)|[Dd]atabase|[Ss]etting|[Cc]olumn|engine"
-    r"|[Ff]ormat|family:|called) (?:`([^`]+)`|'([^']+)'|([\w.]*\w))"
+    r"(?:identifier|function(?: with name)?|table(?! or| called)|database|setting|column|engine"
+    r"|format|family:|called) (?:`([^`]+)`|'([^']+)'|([\w.]*\w))",
+    re.IGNORECASE,
 )
 
 

@@ -54,7 +54,7 @@ def read(text: str, parser: Parser) -> Tree:
 
 
 def _around(select: Tree, **fields: str) -> Tree:
-    output = {key: select.pop(key) for key in ("format_ast", "settings_ast") if key in select}
+    output: Tree = {key: select.pop(key) for key in ("format_ast", "settings_ast") if key in select}
     inner = trees.find(select, "SelectQuery")[0]
     if "settings" in inner and "settings_ast" not in output:
         output["settings_ast"] = inner.pop("settings")

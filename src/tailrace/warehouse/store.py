@@ -8,11 +8,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from chdb import _chdb
+import chdb
 
 from tailrace.errors import ConfigError, Unavailable
 from tailrace.warehouse.failures import translate
 from tailrace.warehouse.names import HIDDEN, decode, encode, literal, quote
+
+_chdb: Any = chdb._chdb
+"""The bindings themselves. The wrappers around them take no bytes, and add nothing we use."""
 
 SettingValue = str | int | float | bool
 

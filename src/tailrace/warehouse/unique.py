@@ -9,6 +9,7 @@ Finding a key's epoch takes a lookup, so those writes pass through an inlet and 
 
 import hashlib
 import re
+from collections.abc import Collection
 
 from tailrace.errors import Rejected
 from tailrace.warehouse import trees
@@ -55,6 +56,19 @@ def view_of(inlet: TableName) -> TableName:
     return TableName(HIDDEN, inlet.name.replace("inlet_", "settle_"))
 
 
+def write_settings(reached: Collection[Table]) -> dict[str, int]:
+    """For an insert that writes these tables, directly or through views."""
+    if not any(table.unique for table in reached):
+        return {}
+    settings = WRITE_SETTINGS | (INLET_SETTINGS if any(table.inlet for table in reached) else {})
+    # Merging each block as it comes would double the cost of a write, and FINAL does not need it.
+    # The setting holds for the whole insert, so it is left alone for other engines that merge.
+    others = {table.engine for table in reached if not table.unique} - {"MergeTree"}
+    if not any(engine.endswith("MergeTree") for engine in others):
+        settings["optimize_on_insert"] = 0
+    return settings
+
+
 def make_physical(create: Tree, *, versioned: bool, table_wide: bool, parser: Parser) -> None:
     """Turns the CREATE of a unique table into that of the table which stores it."""
     storage, columns = create["storage"], create["columns_list"]
@@ -85,10 +99,11 @@ def ordered(version: TableColumn) -> str:
     )
 
 
-def inlet_definitions(table: Table, unique: Unique, sorting_key: str) -> tuple[str, str]:
+def inlet_definitions(table: Table, sorting_key: str) -> tuple[str, str]:
     """The statements that make a versioned table's inlet, and the view from it to the table."""
+    assert table.unique
     inlet = inlet_of(table.name)
-    version = next(column for column in table.columns if column.name == unique.version)
+    version = next(column for column in table.columns if column.name == table.unique.version)
     passed = [c for c in table.columns if c.default_kind not in ("MATERIALIZED", "ALIAS")]
     key = f"tuple({sorting_key})"
     no_version = f"{quote(version.name)} = defaultValueOfTypeName({literal(version.type)})"

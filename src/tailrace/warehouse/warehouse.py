@@ -7,7 +7,7 @@ from typing import Self
 
 from tailrace.config import Config
 from tailrace.errors import TailraceError
-from tailrace.warehouse import controls, lexer, queries, spelling, trees, unique, writing
+from tailrace.warehouse import controls, lexer, queries, sequence, spelling, trees, unique, writing
 from tailrace.warehouse.catalog import Catalog
 from tailrace.warehouse.context import Context
 from tailrace.warehouse.ddl.apply import define, define_temporary
@@ -66,6 +66,7 @@ class Warehouse:
             config, self.definitions, self._written, self.parser, self.hooks, self._running
         )
         self._locks = Locks()
+        sequence.catch_up(self.definitions.connection, self.catalog)
 
     @classmethod
     def open(cls, config: Config) -> Self:

@@ -26,6 +26,7 @@ _ONLY_LITERALS = re.compile(
            | '(?: [^'\\]++ | \\[^x] | \\x[0-9a-f]{2} )*+' )*+ ;?\s*""",
     re.VERBOSE | re.IGNORECASE,
 )
+_MARKS = frozenset("()[]{},;:.+-*/%<>=!|?_")
 _EXPRESSIONS = {
     "input_format_values_interpret_expressions": 1,
     "input_format_values_deduce_templates_of_expressions": 1,
@@ -34,12 +35,16 @@ _EXPRESSIONS = {
 
 def target_of(context: Context) -> Table | None:
     """The table that takes a statement's rows. A materialized view passes them to its target."""
-    table = context.table
+    if not context.statement.tables or context.is_about_temporary:
+        return None
+    table: Table | None = context.catalog.table(context.name)
     while table and (view := context.catalog.views.get(table.name)):
         table = context.catalog.tables.get(view.table)
     if isinstance(table, KafkaTable):
         hint = "write to its topic, for instance with `tailrace produce`"
         raise Unsupported(f"{table.name} reads from Kafka, and cannot be written to", hint=hint)
+    if table and (error := context.definitions.unwritable.get(table.name)):
+        raise Rejected(f"{table.name} takes no writes as it is now defined: {error.message}")
     return table
 
 
@@ -53,11 +58,10 @@ def insert(context: Context, tree: Tree, table: Table | None) -> Result:
     if table and table.unique:
         _redirect(tree, table)
     if table:
-        reached = map(
-            context.catalog.tables.get, context.catalog.downstream(table.inlet or table.name)
+        names = (
+            context.catalog.downstream(table.inlet or table.name) & context.catalog.tables.keys()
         )
-        settings |= unique.WRITE_SETTINGS if any(t and t.unique for t in reached) else {}
-        settings |= unique.INLET_SETTINGS if inlets_reached(context, table) else {}
+        settings |= unique.write_settings([context.catalog.tables[name] for name in names])
     trees.put_settings(tree, "settings_ast", settings)
     reading.resolve(context, tree)
     if "infile" in tree:
@@ -124,21 +128,19 @@ def _vetted_values(context: Context, chunks: Iterator[bytes]) -> Iterable[bytes]
         held += chunk
         if len(held) > context.config.server.max_request_bytes:
             return chain([bytes(held)], chunks)
-    if not _ONLY_LITERALS.fullmatch(held):
-        _check_expressions(context, decode(bytes(held)))
+    values = bytes(held)
+    if not _ONLY_LITERALS.fullmatch(values):
+        values = encode(_checked_rows(context, decode(values)))
     context.run.set(_EXPRESSIONS)
-    return [bytes(held)]
+    return [values]
 
 
-def _check_expressions(context: Context, values: str) -> None:
+def _checked_rows(context: Context, values: str) -> str:
     limit = context.config.warehouse.max_query_size
     if len(values) > limit:
         message = f"VALUES with expressions may have at most {limit} characters"
         raise failure("QUERY_IS_TOO_LARGE", message, hint="write only literals, or use a format")
-    outer = [token for token in tokens(values) if token.depth == 0 and token.text not in ",;"]
-    if [token.text for token in outer] != ["(", ")"] * (len(outer) // 2):
-        raise failure("SYNTAX_ERROR", "VALUES takes rows in parentheses, and nothing after them")
-    rows = (values[a.start : b.end] for a, b in zip(outer[::2], outer[1::2], strict=True))
+    rows = list(_rows(values))
     tree = context.parser.parse(f"SELECT {', '.join([*(f'tuple{row}' for row in rows), '1'])}")
     before = trees.copy(tree)
     context.guard.check(tree, context.database, context.catalog, context.system.names)
@@ -146,6 +148,25 @@ def _check_expressions(context: Context, values: str) -> None:
     # The text is what runs, so it must be right as it stands.
     if tree != before or trees.find(tree, "SetQuery"):
         raise denied("this file or table inside VALUES", "use INSERT ... SELECT")
+    return ",".join(rows)
+
+
+def _rows(values: str) -> Iterator[str]:
+    """Without comments and odd quotes, which the readers of SQL and of Values take differently."""
+    row: list[str] = []
+    end = 0
+    for token in tokens(values):
+        is_odd = len(token.text) == 1 and not token.text.isalnum() and token.text not in _MARKS
+        if is_odd or (token.depth <= 0 and token.text not in ("(", ")", ",", ";")):
+            raise failure("SYNTAX_ERROR", f"unexpected {token.text[:40]!r} in VALUES")
+        if row or token.text == "(":
+            row += [" " * (token.start > end), values[token.start : token.end]]
+        if token.depth <= 0 and token.text == ")":
+            yield "".join(row)
+            row = []
+        end = token.end
+    if row:
+        raise failure("SYNTAX_ERROR", "the last row of VALUES has no closing parenthesis")
 
 
 def delete(context: Context, tree: Tree, table: Table | None) -> Result:

@@ -1,5 +1,6 @@
 """The CREATE statement of each object as its user wrote it, with later ALTERs applied."""
 
+from tailrace.errors import Unsupported
 from tailrace.warehouse import trees
 from tailrace.warehouse.catalog import INTERNAL_PREFIX, Table
 from tailrace.warehouse.definitions import Definitions
@@ -29,7 +30,11 @@ class Written:
             return tree
         if stored is None or not isinstance(entry, HaEntry | KafkaEntry):
             return None
-        tree = self._parser.parse(stored.statement)
+        try:
+            tree = self._parser.parse(stored.statement)
+        except Unsupported:
+            # AS SELECT can give a column a type that has no tree.
+            return None
         _hide_additions(tree, table)
         storage = tree["storage"]
         storage["engine"].update(self._parser.expression(entry.engine))

@@ -120,6 +120,8 @@ class _App:
             if call.external:
                 session = stack.enter_context(self._with_tables(session, call.external))
             result = stack.enter_context(self._warehouse.execute(call.sql, session, request))
+            if zone := _session_timezone(call, session):
+                response.headers["X-ClickHouse-Timezone"] = zone
             asked = _wants_compression(call, session)
             accepted = headers_of(scope).get("accept-encoding", "") if asked else ""
             waits = call.flag("wait_end_of_query") or call.flag("http_wait_end_of_query")
@@ -146,6 +148,12 @@ class _App:
 def _wants_compression(call: Call, session: Session) -> bool:
     name = "enable_http_compression"
     return is_on(call.options.get(name, session.settings.get(name, 0)))
+
+
+def _session_timezone(call: Call, session: Session) -> str:
+    """chDB has accepted it as a zone's name, so it is safe in a header."""
+    name = "session_timezone"
+    return str(call.request.settings.get(name, session.settings.get(name, "")))
 
 
 def _route(scope: Scope) -> WholeResponse | None:

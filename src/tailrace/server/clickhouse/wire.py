@@ -2,10 +2,11 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from concurrent.futures import CancelledError
 from typing import TypeVar
 
-from starlette.types import Receive, Send
+from starlette.types import Message, Receive, Send
 
 T = TypeVar("T")
 
@@ -39,7 +40,7 @@ class Wire:
 
     def body(self) -> Iterator[bytes]:
         while not self._ended:
-            chunk = self._wait(self._chunks.get())
+            chunk = self._wait(self._chunks.get)
             if isinstance(chunk, bytes):
                 yield chunk
                 continue
@@ -50,26 +51,30 @@ class Wire:
     def start(self, status: int, headers: Mapping[str, str]) -> None:
         self.started = True
         encoded = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
-        self._wait(
-            self._send({"type": "http.response.start", "status": status, "headers": encoded})
-        )
+        self._emit({"type": "http.response.start", "status": status, "headers": encoded})
 
     def write(self, data: bytes, *, last: bool = False) -> None:
         if data or last:
-            message = {"type": "http.response.body", "body": data, "more_body": not last}
-            self._wait(self._send(message))
+            self._emit({"type": "http.response.body", "body": data, "more_body": not last})
 
-    def _wait(self, step: Awaitable[T]) -> T:
+    def _emit(self, message: Message) -> None:
+        self._wait(lambda: self._send(message))
+
+    def _wait(self, step: Callable[[], Awaitable[T]]) -> T:
         async def run() -> T:
-            return await step
+            if self.gone.is_set():
+                raise ClientGone
+            return await step()
 
-        if self._loop.is_closed():
+        if self.gone.is_set():
             raise ClientGone
         future = asyncio.run_coroutine_threadsafe(run(), self._loop)
         while True:
             try:
                 return future.result(timeout=0.1)
+            except CancelledError:
+                raise ClientGone from None
             except TimeoutError:
-                if self.gone.is_set() or future.done():
+                if self.gone.is_set():
                     future.cancel()
                     raise ClientGone from None

@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 
-from tailrace.errors import Unsupported
+from tailrace.errors import Rejected, Unsupported
 from tailrace.warehouse import reading, writing
 from tailrace.warehouse.context import Context
 from tailrace.warehouse.ddl import altering, tables, views
@@ -25,8 +25,10 @@ def define(context: Context, tree: Tree) -> Result:
         try:
             if change.disturbs:
                 _apply(context, change)
-        finally:
+        except BaseException:
             context.definitions.reconcile()
+            raise
+        _publish(context, change)
     if change.fill:
         _fill(context, change.fill)
     return Result()
@@ -91,12 +93,31 @@ def _apply(context: Context, change: Change) -> None:
         entries.put(*change.after)
 
 
+def _publish(context: Context, change: Change) -> None:
+    """A new object that the catalog cannot take in is dropped again."""
+    definitions = context.definitions
+    if context.statement.tree["type"] in ("CreateSQLFunctionQuery", "DropFunction"):
+        definitions.reread_functions()
+    try:
+        definitions.reconcile()
+        for name in definitions.unwritable.keys() & context.statement.tables:
+            raise definitions.unwritable[name]
+    except (Rejected, Unsupported):
+        if change.before:
+            _drop(context)
+        raise
+
+
+def _drop(context: Context) -> None:
+    context.definitions.connection.execute(f"DROP TABLE {context.name.sql}")
+    context.definitions.reconcile()
+
+
 def _fill(context: Context, select: Tree) -> None:
     insert = context.parser.parse(f"INSERT INTO {context.name.sql} SELECT 1") | {"select": select}
     try:
         writing.insert(context, insert, context.table)
     except BaseException:
         with _changing(context):
-            context.definitions.connection.execute(f"DROP TABLE {context.name.sql}")
-            context.definitions.reconcile()
+            _drop(context)
         raise

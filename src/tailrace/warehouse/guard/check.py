@@ -105,6 +105,8 @@ class _Check:
     def _create(self, tree: Tree) -> None:
         if tree.get("attach") and tree.keys() & {"storage", "columns_list", "select", "dictionary"}:
             raise denied("ATTACH with a definition")
+        if tree.get("as_table_function", {}).get("name", "").lower() in ("view", "merge"):
+            raise denied("a table AS view() or merge()", "create a view, or a Merge table")
         if tree.get("as_table"):
             sources.check_database(tree.get("as_database") or self._database)
         if "dictionary" in tree and (query := sources.dictionary_query(tree, self._database)):
@@ -112,7 +114,9 @@ class _Check:
             if select["type"] != "SelectWithUnionQuery" or "out_file" in select:
                 raise denied("anything but a SELECT as a dictionary's query")
             # It is run from the text, so the text becomes what was checked.
-            value = trees.constant(self._guard.parser.format(select))
+            value = trees.constant(text := self._guard.parser.format(select))
+            if "{condition}" in text:
+                raise denied("{condition} in a dictionary's query, where keys would become SQL")
             pair = {"type": "Pair", "first": "query", "second": value}
             tree["dictionary"]["source"]["elements"]["children"] = [pair]
         for storage in trees.find(tree, "Storage"):
@@ -195,6 +199,8 @@ class _Check:
                     self._readable(TableName(*path[:2]))
             case "SetQuery" | "DictionarySettings":
                 self._guard.settings.check_clause(node)
+            case "QueryParameter" if node["param_type"].strip().lower() == "identifier":
+                raise denied("an Identifier parameter here")
             case "ColumnDeclaration":
                 self._table_settings(node.get("settings"))
 
