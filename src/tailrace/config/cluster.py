@@ -1,6 +1,7 @@
 """Settings of replicas and of traffic between nodes."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from tailrace.config.setting import setting
 
@@ -11,7 +12,8 @@ class ClusterSettings:
     session_timeout_ms: int = setting(
         "cluster.session.timeout.ms",
         6000,
-        "How long a silent leader keeps the lead. ZooKeeper may round it into its own limits.",
+        "How long a silent node counts as alive, and a silent leader keeps the lead. ZooKeeper "
+        "may round it into its own limits.",
         minimum=1000,
     )
     retention_ms: int = setting(
@@ -20,4 +22,26 @@ class ClusterSettings:
         "How long a new table's replication topic keeps a block. A replica that is further "
         "behind copies the table from another.",
         minimum=1000,
+    )
+    advertised_listener: str = setting(
+        "ksql.advertised.listener",
+        "",
+        "The URL at which other nodes reach this one's ksqlDB port. Empty derives it from `host`.",
+    )
+    tls_ca: Path | None = setting(
+        "cluster.tls.ca",
+        None,
+        "PEM certificates that other nodes' are checked against. Without it, the system's "
+        "authorities and this node's own `tls.certificate` are trusted.",
+    )
+    standby_reads: bool = setting(
+        "ksql.query.pull.enable.standby.reads",
+        False,
+        "Answers pull queries from this node's own copy of each table, and not from its owner's.",
+    )
+    max_distributed_bytes: int = setting(
+        "cluster.distributed.max.bytes",
+        1 << 30,
+        "The most that one read of a Distributed table may fetch from all shards together.",
+        minimum=1,
     )

@@ -6,10 +6,13 @@ from hashlib import sha256
 from itertools import islice
 from typing import Self
 
+from tailrace.cluster.network import Network
 from tailrace.config import Config
 from tailrace.engine.bridge import Bridge
+from tailrace.engine.clustering import Clustering
 from tailrace.engine.definitions import Definitions
 from tailrace.engine.directory import DataDirectory
+from tailrace.engine.nodes import clusters_table
 from tailrace.engine.parts import Parts
 from tailrace.engine.query_log import QueryLog, Shape
 from tailrace.engine.results import Entity, Result, StatementFailed
@@ -55,20 +58,29 @@ class Engine:
         self._scripts = Scripts(self.parts, self._streaming, self.warehouse)
         bridge = Bridge(self.parts, query_log)
         bridge.install(self.warehouse.hooks)
+        self.warehouse.hooks.system_tables["clusters"] = clusters_table(config, self.peers.members)
+        # What replicates closes after what consumes, so that the last blocks can commit.
+        replication = stack.enter_context(ExitStack())
         self.ingestion = Ingestion(config, self.log, self.warehouse, self.registry, bridge.source)
         stack.callback(self.ingestion.close)
+        self.clustering = Clustering(
+            self.parts, self.warehouse, self.ingestion, self.peers, replication
+        )
         self._start(stack)
 
     def _open_streaming(self, stack: ExitStack) -> Parts:
         config, node = self.config, self.config.node
         functions = load_registry(config.language.functions_module)
         self.log = log = stack.enter_context(closing(open_log(node)))
+        self.peers = stack.enter_context(closing(Network(config, log)))
         create_dead_letter_topic(log, config)
         self.registry = schemas = stack.enter_context(closing(open_registry(config, log)))
         supervisor = stack.enter_context(closing(Supervisor(config, log)))
         queries = Queries(config.queries, log, schemas, functions, node.data_dir / "views")
         stack.callback(queries.close)
         self._lookups: Lookups[Shape] = Lookups(queries)
+        queries.owners.join(self.peers, forward=not config.cluster.standby_reads)
+        self.peers.members.changed = self._lookups.forget
         writer_id = node.internal(f"inserts-{node.shard}-{node.replica}")
         writer = stack.enter_context(closing(Writer(log, writer_id, self._lookups.forget)))
         definitions = Definitions(config, log, schemas, functions, supervisor)
@@ -84,6 +96,8 @@ class Engine:
         self._catalog_changed(definitions.catalog)
         definitions.commands.start()
         stack.callback(definitions.commands.stop)
+        self.clustering.start()
+        stack.callback(self.clustering.stop)
 
     def _catalog_changed(self, catalog: Catalog) -> None:
         self._lookups.forget()
@@ -166,7 +180,8 @@ class Engine:
         except TailraceError:
             reachable = False
         following = self.parts.definitions.commands.error is None
-        return {"metastore": True, "kafka": reachable, "commandRunner": following}
+        checks = {"metastore": True, "kafka": reachable, "commandRunner": following}
+        return checks | {"membership": False} if self.peers.members.displaced else checks
 
     def cluster_id(self) -> str:
         """The same on all nodes that share definitions."""

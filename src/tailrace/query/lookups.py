@@ -58,6 +58,8 @@ class Lookups(Generic[T]):
         read_key = _KEY_READERS.get(source.key_fields[0].type)
         if not read_key or not _compares_a_column_to_a_literal(select.where):
             return
+        if self._queries.owners.other_owner(source):
+            return
         if len(self._shapes) >= _MAX_SHAPES:
             self._shapes.clear()
         selector = selector_for(pull.selection, self._queries.functions)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 from secrets import token_hex
@@ -17,6 +18,7 @@ from tailrace.query.cursor import Cursor, Listed, Scan
 from tailrace.query.follower import Reader, existing_topic
 from tailrace.query.merging import Merger
 from tailrace.query.offsets import starting_offsets
+from tailrace.query.owners import Owners
 from tailrace.query.printing import COLUMNS, Print, Printer
 from tailrace.query.pull import StreamScan, selected, stream_history
 from tailrace.query.push import Pipeline, ReadingPush
@@ -56,6 +58,9 @@ class Queries:
         self._schemas = schemas
         self.functions = functions
         self._shared = Shared(log, schemas, directory, settings.max_subscriber_backlog)
+        # No pull query outlasts its timeout, so none is cut off.
+        release = partial(self._shared.release, idle_seconds=2 * settings.pull_timeout_seconds)
+        self.owners = Owners(self.view, release)
         self._pushes: dict[str, RunningPush] = {}
         self._lock = Lock()
         self._ids = map(f"{token_hex(4).upper()}{{}}".format, count())
@@ -67,9 +72,8 @@ class Queries:
         source, timeout = pull.selection.source, self._settings.pull_timeout_seconds
         selector = selector_for(pull.selection, self.functions)
         if pull.keys is not None and source.kind == "TABLE":
-            view, starts = self.view(source), pull.window_start
-            found = (view.get(key, starts.low, starts.high) for key in self._keys(pull))
-            changes = [change for rows in found for change in rows]
+            starts = pull.window_start
+            changes = self.owners.get(source, self._keys(pull), starts.low, starts.high)
             return Listed(self.pull_id(), pull.columns, selector.rows(changes), pull.limit)
         batches = selected(self.contents(source), selector, timeout)
         scan = Scan if source.kind == "TABLE" else StreamScan
@@ -78,7 +82,7 @@ class Queries:
         return cursor
 
     def view(self, table: Source) -> TableView:
-        """The table's view, with all that was committed before this call."""
+        """This node's view of a table, with all that was committed before this call."""
         view = self._shared.view(table)
         try:
             view.catch_up(self._settings.pull_timeout_seconds)
@@ -91,7 +95,7 @@ class Queries:
     def contents(self, source: Source) -> Iterator[list[Change]]:
         """A table's current rows, or all that a stream holds."""
         if source.kind == "TABLE":
-            return self.view(source).snapshot()[1]
+            return self.owners.scan(source)
         existing_topic(self._log, source.topic)
         return stream_history(self._log, ChangeDecoder(source, self._schemas))
 
@@ -125,6 +129,7 @@ class Queries:
             if push.cursor and any(name not in sources for name in push.sources):
                 push.cursor.stop()
         self._shared.keep_only(sources)
+        self.owners.define(sources)
 
     def stop_pushes(self) -> None:
         for push in self.running().values():

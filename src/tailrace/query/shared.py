@@ -1,6 +1,7 @@
 """The table views and feeds that a node's queries share. Each opens when it is first needed."""
 
 import shutil
+import time
 from collections.abc import Mapping
 from hashlib import sha256
 from pathlib import Path
@@ -21,6 +22,7 @@ class Shared:
         self._directory = directory
         self._max_backlog = max_backlog
         self._views: dict[str, TableView] = {}
+        self._last_used: dict[str, float] = {}
         self._feeds: dict[Source, Feed] = {}
         self._lock = Lock()
 
@@ -32,7 +34,15 @@ class Shared:
             if source.name not in self._views:
                 path = self._path(source.name)
                 self._views[source.name] = TableView(source, self._log, self._registry, path)
+            self._last_used[source.name] = time.monotonic()
             return self._views[source.name]
+
+    def release(self, source: Source, idle_seconds: float) -> None:
+        """Stops following a table that is no longer read here. Its files stay, as a head start."""
+        with self._lock:
+            name = source.name
+            if name in self._views and time.monotonic() - self._last_used[name] > idle_seconds:
+                self._views.pop(name).close()
 
     def subscribe(self, source: Source) -> tuple[Feed, Subscription]:
         with self._lock:
@@ -49,6 +59,7 @@ class Shared:
                 self._views.pop(name).close()
             for source in [s for s in self._feeds if s.name not in sources]:
                 self._feeds.pop(source).close()
+            self._last_used = {name: self._last_used[name] for name in self._views}
             wanted = set(map(self._path, sources))
             for path in set(self._directory.glob("*")) - wanted:
                 shutil.rmtree(path, ignore_errors=True)

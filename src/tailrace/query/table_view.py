@@ -76,10 +76,13 @@ class TableView:
         data = self._store.get(prefix)
         return self._changes([(prefix, data)]) if data else []
 
-    def snapshot(self) -> tuple[dict[Partition, int], Iterator[list[Change]]]:
-        """All its rows in batches, and the offsets from which later changes follow."""
+    def snapshot(
+        self, after: Row | None = None
+    ) -> tuple[dict[Partition, int], Iterator[list[Change]]]:
+        """Its rows past a key in batches, and the offsets from which later changes follow."""
+        start = b"" if after is None else self._entry_key(after) + b"\0"
         with self._progressed:
-            positions, entries = self.positions, self._store.scan()
+            positions, entries = self.positions, self._store.scan(start)
         batches = iter(lambda: list(islice(entries, BATCH_RECORDS)), [])
         return positions, map(self._changes, batches)
 

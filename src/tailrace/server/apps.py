@@ -1,5 +1,7 @@
 """Puts each port's routes together, behind its gate."""
 
+from collections.abc import Awaitable
+
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -7,8 +9,10 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from tailrace.cluster import frames
 from tailrace.engine.core import Engine
 from tailrace.errors import TailraceError
+from tailrace.server import members
 from tailrace.server.asgi import json_response
 from tailrace.server.clickhouse.app import create_app
 from tailrace.server.gate import Gate, Rules, basic_credentials, clickhouse_credentials
@@ -18,6 +22,7 @@ from tailrace.server.ksql.queries import Queries
 from tailrace.server.ksql.websocket import WebSocketQueries
 from tailrace.server.native import routes as native
 from tailrace.server.origins import Origins
+from tailrace.server.peers import PeerCalls
 from tailrace.server.refusals import clickhouse_refusal, ksql_error, ksql_refusal
 from tailrace.server.users import Users
 
@@ -34,6 +39,7 @@ def _routes(engine: Engine) -> list[BaseRoute]:
         Route("/inserts-stream", Inserts(engine), methods=["POST"]),
         WebSocketRoute("/ws/query", WebSocketQueries(engine)),
         *native.routes(engine),
+        *members.routes(engine.peers.members),
     ]
 
 
@@ -56,7 +62,12 @@ def ksql_app(engine: Engine, users: Users) -> ASGIApp:
         max_body_setting="http.max_request_bytes",
         unbounded_paths=_UNBOUNDED_PATHS,
     )
-    return Gate(app, rules, Origins(engine.config.server), users)
+    clients, peers = Gate(app, rules, Origins(engine.config.server), users), PeerCalls(engine.peers)
+
+    def either(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        return (peers if scope["path"].startswith(frames.PATH) else clients)(scope, receive, send)
+
+    return either
 
 
 def clickhouse_app(engine: Engine, users: Users) -> ASGIApp:

@@ -48,6 +48,7 @@ def running(config: Config) -> Iterator[Node]:
         apps = {clickhouse: clickhouse_app(engine, users), ksql: ksql_app(engine, users)}
         stack.enter_context(_serving(apps, config))
         stack.callback(engine.end_push_queries)
+        engine.peers.advertise(ksql.number, clickhouse.number)
         yield Node(engine, ksql.url, clickhouse.url)
 
 

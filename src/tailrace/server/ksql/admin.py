@@ -1,6 +1,5 @@
 """ksqlDB's plain request-and-response routes: statements, closing a query, and status."""
 
-import time
 from functools import partial
 
 from msgspec import Struct
@@ -40,7 +39,6 @@ class Admin:
             Route("/healthcheck", self.healthcheck),
             Route("/status", self.statuses),
             Route("/status/{command:path}", self.status),
-            Route("/clusterStatus", self.cluster_status),
             Route("/v1/metadata", self.metadata),
             Route("/v1/metadata/id", self.metadata_id),
         ]
@@ -83,17 +81,6 @@ class Admin:
         if status is None:
             raise HTTPException(404, "there is no such command")
         return json_response({"status": status, "message": "Statement executed"})
-
-    async def cluster_status(self, request: Request) -> Response:
-        now = time.time_ns() // 1_000_000
-        this_node = {
-            "hostAlive": True,
-            "lastStatusUpdateMs": now,
-            "activeStandbyPerQuery": {},
-            "hostStoreLags": {"stateStoreLags": {}, "updateTimeMs": now},
-        }
-        host, port = request.scope["server"]
-        return json_response({"clusterStatus": {f"{host}:{port}": this_node}})
 
     async def metadata(self, _: Request) -> Response:
         return json_response({"version": KSQL_VERSION, "clusterId": await self._cluster()})
