@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +9,7 @@ from tailrace.errors import UnknownVersion
 from tailrace.warehouse.names import TableName
 from tests.support.warehouse import Sql, open_warehouse
 
+ROOT = Path(__file__).parents[2]
 VERSIONED = "CREATE TABLE t (k Int8, ver UInt8) ENGINE = HaUniqueMergeTree(ver) UNIQUE KEY k"
 
 # Runs statements, and dies in the last one just before chDB gets SQL that starts as given.
@@ -27,11 +29,8 @@ sql(statements[-1])
 
 def crash(folder, fatal, *statements):
     command = [sys.executable, "-c", CRASH, folder, fatal, *statements]
-    finished = subprocess.run(command, capture_output=True, text=True, cwd=_ROOT)
+    finished = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
     assert finished.returncode == 9, finished.stderr
-
-
-_ROOT = __file__.rpartition("/tests/")[0]
 
 
 def test_definitions_and_rows_survive_a_restart(tmp_path):
@@ -108,6 +107,7 @@ def test_a_type_with_no_tree_does_not_break_the_catalog(tmp_path):
         sql = Sql(warehouse)
         sql(
             f"CREATE TABLE t ENGINE = HaMergeTree ORDER BY () {select}",
-            f"CREATE MATERIALIZED VIEW v TO t {select} FROM system.one",
+            "CREATE TABLE feed (x Int8) ENGINE = Null",
+            f"CREATE MATERIALIZED VIEW v TO t {select} FROM feed",
         )
-        assert sql("SHOW TABLES") == [("t",), ("v",)]
+        assert sql("SHOW TABLES") == [("feed",), ("t",), ("v",)]

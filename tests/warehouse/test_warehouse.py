@@ -91,6 +91,7 @@ def test_a_session_keeps_its_settings_parameters_and_temporary_tables(sql, wareh
     )
     assert sql(query, settings={"max_rows_to_sort": "5"}, parameters={"p": "b"}) == [(7, "b", 1, 5)]
     assert sql(query) == [(7, "a", 1, 0)]
+    assert sql("SELECT x FROM t, system.macros LIMIT 1", settings={"readonly": 1}) == [(1,)]
     assert sql("SHOW TEMPORARY TABLES") == [("t",)]
     with pytest.raises(NotFound):
         warehouse.execute("SELECT * FROM t", Session())

@@ -1,5 +1,6 @@
 """The statements that are running: their connections and limits, and cancelling them."""
 
+import logging
 import threading
 import time
 import uuid
@@ -11,6 +12,8 @@ from tailrace.warehouse.failures import ClickHouseError, failure
 from tailrace.warehouse.names import literal, quote
 from tailrace.warehouse.session import Request, Session
 from tailrace.warehouse.store import Connection, SettingValue, Store
+
+logger = logging.getLogger(__name__)
 
 # chDB does not let us choose a query's id, so KILL QUERY finds it by this setting.
 _TAG = "chdb_client_name"
@@ -40,13 +43,17 @@ class Run:
 
     def set(self, settings: Mapping[str, SettingValue]) -> None:
         self.connection.set(settings)
-        self._changed.update(name for name in settings if not name.startswith("param_"))
+        self._changed.update(settings)
 
-    def begin(self, database: str, settings: Mapping[str, SettingValue]) -> None:
+    def begin(
+        self, database: str, base: Mapping[str, SettingValue], own: Mapping[str, SettingValue]
+    ) -> None:
+        """Every statement sets `base`, so only its `own` settings are undone after it."""
         self.cleanup.callback(self._release)
         parameters = {**self.session.parameters, **self.request.parameters}
         named = {f"param_{name}": value for name, value in parameters.items()}
-        self.set({**settings, **named, _TAG: self._tag})
+        self._changed.update(own)
+        self.connection.set({**base, **own, **named, _TAG: self._tag})
         if database != "default" or self.session.connection:
             self.connection.execute(f"USE {quote(database)}")
 
@@ -74,12 +81,16 @@ class Run:
         if self.connection is not self.session.connection:
             self.connection.close()
             return
-        with suppress(TailraceError):
+        try:
             if self._changed:
                 resets = (f"{quote(name)} = DEFAULT" for name in self._changed)
                 self.connection.execute(f"SET {', '.join(resets)}")
             for name in self._temporary:
                 self.connection.execute(f"DROP TEMPORARY TABLE {name}")
+        except TailraceError as error:
+            # Later statements must not inherit this one's settings, even at this price.
+            logger.warning("a session has lost its temporary tables: %s", error)
+            self.session.close()
 
 
 class Running:

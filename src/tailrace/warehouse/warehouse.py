@@ -154,6 +154,8 @@ class Warehouse:
             settings |= trees.settings_of(tree.pop("settings_ast", None))
         if request.default_format == ROWS and not statement.format:
             settings |= ROWS_SETTINGS
+        # `prepare` has enforced it, and chDB would refuse our temporary tables and our SETs.
+        settings.pop("readonly", None)
         # Others can list what runs, and a definition may hold a password.
         shown = statement.text if statement.effect != "define" else tree["type"]
         run = self._running.start(shown, session, request)
@@ -185,16 +187,15 @@ class Warehouse:
             if not _NAME.fullmatch(name):
                 raise denied(f"the name {name!r} for a format or a parameter")
         chosen = {**session.settings, **request.settings}
-        chosen.pop("readonly", None)
-        checked = {name: self.guard.settings.checked(name, v) for name, v in chosen.items()}
-        return self.guard.settings.defaults | checked
+        return {name: self.guard.settings.checked(name, v) for name, v in chosen.items()}
 
     def _begin(
         self, statement: Statement, run: Run, settings: Mapping[str, SettingValue]
     ) -> Context:
         # Bare names in these databases are spelled out, so that none escapes the guard.
         reserved = statement.database in RESERVED_DATABASES
-        run.begin("default" if reserved else statement.database, settings)
+        database = "default" if reserved else statement.database
+        run.begin(database, self.guard.settings.defaults, settings)
         listed = run.connection.rows("SHOW TEMPORARY TABLES") if run.session.connection else []
         return Context(
             statement=statement,

@@ -63,6 +63,14 @@ def make_ordinary(context: Context, engine: Tree) -> tuple[str, str]:
     return identity
 
 
+def path_of(context: Context, create: Tree) -> str:
+    """The path that a new table of one of our engines would have on this node."""
+    engine = trees.copy(create["storage"]["engine"])
+    if engine["name"] in KAFKA_ENGINES:
+        _positional_settings(engine)
+    return context.definitions.expand(_take_identity(context, engine)[0])
+
+
 def _as_call(engine: Tree) -> Tree:
     return trees.call(engine["name"], *trees.arguments(engine))
 

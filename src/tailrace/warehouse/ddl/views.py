@@ -11,6 +11,7 @@ from tailrace.warehouse.ddl.change import Change, assign_id, check_shapes, shape
 from tailrace.warehouse.definitions import leftmost_table, source_of
 from tailrace.warehouse.entries import ViewEntry
 from tailrace.warehouse.guard.allowed import HA_ENGINES
+from tailrace.warehouse.guard.sources import RESERVED_DATABASES
 from tailrace.warehouse.names import STREAMS, TableName
 from tailrace.warehouse.references import Reference
 from tailrace.warehouse.trees import Tree
@@ -90,6 +91,8 @@ def rewrite_select(
     stream = None
     if first.name.database == STREAMS:
         source, stream = _stand_in(context, select, from_source, id, target)
+    elif first.name.database in RESERVED_DATABASES:
+        raise Unsupported(f"a materialized view cannot follow {first.name}")
     else:
         source = context.catalog.table(first.name)
     for reference in from_source if source.unique else ():

@@ -30,16 +30,15 @@ TABLE_FUNCTIONS = _words("""
     numbers numbers_mt zeros zeros_mt primes generateseries generate_series view viewexplain
     dictionary values sqlstandardvalues format generaterandom null input merge file url
 """)
-"""In lower case. `guard.tables` looks at the arguments of those that take names, SQL or paths."""
+"""In lower case. `guard.sources` looks at the arguments of those that take names, SQL or paths."""
 
-FUNCTION_CATEGORIES = frozenset(
-    """Aggregate Functions, Arithmetic, Arrays, Bit, Bitmap, Comparison, Conditional,
-    Dates and Times, Dictionary, Distance, Encoding, Encryption, Financial, Geo, Geo Polygon, Hash,
-    IP Address, JSON, Logical, Map, Mathematical, Null, NumericIndexedVector, QBit, Random Number,
-    Rounding, String, String Replacement, String Search, String Splitting, Time Series, Time Window,
-    Tuple, Type Conversion, ULID, URL, UUID""".replace("\n   ", "").split(", ")
-)
-"""Those of `system.functions` whose members only compute."""
+FUNCTION_CATEGORIES = _words("""
+    AggregateFunctions Arithmetic Arrays Bit Bitmap Comparison Conditional DatesandTimes Dictionary
+    Distance Encoding Encryption Financial Geo GeoPolygon Hash IPAddress JSON Logical Map
+    Mathematical Null NumericIndexedVector QBit RandomNumber Rounding String StringReplacement
+    StringSearch StringSplitting TimeSeries TimeWindow Tuple TypeConversion ULID URL UUID
+""")
+"""Those of `system.functions` whose members only compute, without their spaces."""
 FUNCTIONS = _words("""
     MACNumToString MACStringToNum MACStringToOUI _CAST bar blockNumber blockSerializedSize blockSize
     buildId byteSize caseWithExpression colorOKLABToSRGB colorOKLCHToSRGB colorSRGBToOKLAB
@@ -86,9 +85,9 @@ SYSTEM_COMMANDS = _words("""
     FLUSH_LOGS FLUSH_ASYNC_INSERT_QUEUE RELOAD_DICTIONARY RELOAD_DICTIONARIES CLEAR_MARK_CACHE
     CLEAR_UNCOMPRESSED_CACHE CLEAR_QUERY_CACHE CLEAR_QUERY_CONDITION_CACHE
 """)
-SYSTEM_TABLE_COMMANDS = _words(
-    "STOP_MERGES START_MERGES STOP_TTL_MERGES START_TTL_MERGES SYNC_REPLICA"
-)
+SYSTEM_TABLE_COMMANDS = _words("""
+    STOP_MERGES START_MERGES STOP_TTL_MERGES START_TTL_MERGES SYNC_REPLICA
+""")
 """Allowed only with a table's name, since they would reach staging tables too."""
 
 INPUT_FORMAT_FAMILIES = (
@@ -125,6 +124,7 @@ FIXED_SETTINGS = (
     *_words("max_parser_ max_ast_ max_expanded_ast_ max_untracked_memory"),
     *_words("allow_experimental_analyzer enable_analyzer enable_global_with_statement"),
     *_words("enable_scopes_for_with_statement restore_replace_ cloud_mode"),
+    *_words("run_query_in_background allow_ddl allow_server_credentials"),
 )
 """How the names start of the switches and numbers that the guard itself relies on."""
 

@@ -14,7 +14,7 @@ from tailrace.warehouse.trees import Tree
 class Functions:
     def __init__(self, connection: Connection) -> None:
         rows = connection.rows(
-            "SELECT name, alias_to, categories, is_aggregate, higher_order "
+            "SELECT name, alias_to, replaceAll(categories, ' ', ''), is_aggregate, higher_order "
             "FROM system.functions WHERE origin = 'System'"
         )
         harmless = allowed.FUNCTIONS | {
