@@ -7,6 +7,7 @@ import msgspec
 
 from tailrace import formats, functions
 from tailrace.cluster.commands import CommandLog
+from tailrace.cluster.execution import ColumnarCommand
 from tailrace.config import Config
 from tailrace.errors import Rejected, TailraceError
 from tailrace.log import Log
@@ -33,6 +34,9 @@ class StreamingCommand(msgspec.Struct, frozen=True, tag="streaming"):
     """Where each new query begins. It is fixed here, so that a slow start skips nothing."""
 
 
+_decode_command = msgspec.json.Decoder(StreamingCommand | ColumnarCommand).decode
+
+
 class Definitions:
     """`readers` names what else reads a source, and `changed` hears of each new catalog."""
 
@@ -48,6 +52,7 @@ class Definitions:
         self.command_ids: dict[str, None] = {}
         self.readers: Callable[[str], list[str]] = lambda name: []
         self.changed: Callable[[Catalog], None] = lambda catalog: None
+        self.apply_columnar: Callable[[int, ColumnarCommand], None] = lambda *_: None
         self._config = config
         self._log = log
         self._schemas = schemas
@@ -126,7 +131,10 @@ class Definitions:
                 self._schemas.delete_subject(formats.subject_of(source.topic, is_key))
 
     def _apply(self, number: int, data: bytes) -> None:
-        command = msgspec.json.decode(data, type=StreamingCommand)
+        command = _decode_command(data)
+        if isinstance(command, ColumnarCommand):
+            self.apply_columnar(number, command)
+            return
         before, self.catalog = (
             self.catalog,
             self.catalog.apply(changes.decode_change(command.change)),

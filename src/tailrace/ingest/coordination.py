@@ -59,6 +59,9 @@ class Coordination(Protocol):
     def validate(self, subscription: Subscription, graph: Graph) -> None:
         """Raises if a HaKafka table cannot feed this graph here. Called before DDL takes effect."""
 
+    def follow(self) -> None:
+        """Called after each change of definitions, also before the start, with no block under way."""
+
     def placed(self, spec: FeedSpec) -> FeedSpec:
         """The feed as this node runs it. Raises if it cannot yet."""
 

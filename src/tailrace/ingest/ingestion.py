@@ -143,6 +143,10 @@ class Ingestion:
         elif control.action == "reset":
             assert control.position is not None
             self._reset(self._feed(control.table), control.position)
+        elif not self._running:
+            # A node runs the commands that it has missed before it starts.
+            table = self._warehouse.catalog.table(control.table)
+            self._journal.switch(table.id, on=control.action != "stop")
         else:
             self._switch(self._feed(control.table), control.action)
 
@@ -187,6 +191,7 @@ class Ingestion:
 
     def _reconcile(self) -> None:
         """Restarts the feeds that are halted or have a new definition. The gate is closed."""
+        self.coordination.follow()
         if not self._running:
             return
         try:

@@ -101,6 +101,9 @@ class SingleNode:
     def validate(self, subscription: Subscription, graph: Graph) -> None:
         """One node can run any graph."""
 
+    def follow(self) -> None:
+        pass
+
     def placed(self, spec: FeedSpec) -> FeedSpec:
         return spec
 

@@ -1,0 +1,126 @@
+"""The records of a replication topic, and parts as chunks of bytes and back."""
+
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from tailrace.errors import Rejected
+
+CHUNK_BYTES = 900_000
+
+# Like a part that is staged on one node, but from a range of block numbers of its own.
+_FIRST_NUMBER = 91 * 10**17
+_ARRIVED = re.compile(r"(?:attaching_)?(.+_(91[0-9]{17})_\2_0)")
+_PIECE_OVERHEAD = 32
+
+
+class Piece(NamedTuple):
+    part: str
+    file: str
+    data: bytes
+
+
+class Block(Struct, frozen=True, tag="block"):
+    """A transaction's claim. Its chunks follow, perhaps after the claims of others."""
+
+    id: str
+    structure: str
+
+
+class Chunk(Struct, frozen=True, tag="chunk"):
+    block: str
+    pieces: list[Piece]
+    last: bool = False
+
+
+class Barrier(Struct, frozen=True, tag="barrier"):
+    """Where a command takes effect. Any replica may write it, and the first one counts."""
+
+    command: int
+
+
+Entry = Block | Chunk | Barrier
+
+
+def size_of(parts: Sequence[Path]) -> int:
+    return sum(file.stat().st_size for part in parts for file in _files(part))
+
+
+def chunks_of(block: str, parts: Sequence[Path]) -> Iterator[Chunk]:
+    pieces: list[Piece] = []
+    room = CHUNK_BYTES
+    for part in parts:
+        for path in _files(part):
+            name = path.relative_to(part).as_posix()
+            with path.open("rb") as file:
+                while True:
+                    pieces.append(Piece(part.name, name, data := file.read(room)))
+                    ended = len(data) < room
+                    room -= len(data) + len(name) + len(part.name) + _PIECE_OVERHEAD
+                    if room <= 0:
+                        yield Chunk(block, pieces)
+                        pieces, room = [], CHUNK_BYTES
+                    if ended:
+                        break
+    yield Chunk(block, pieces, last=True)
+
+
+class Arrival:
+    """Parts that are being written into a table's `detached` folder."""
+
+    def __init__(self, detached: Path) -> None:
+        self.complete = False
+        self._detached = detached
+        self._names: dict[str, str] = {}
+
+    def add(self, chunk: Chunk) -> None:
+        for piece in chunk.pieces:
+            inside = PurePosixPath(piece.file)
+            if inside.is_absolute() or ".." in inside.parts or "/" in piece.part:
+                raise Rejected(f"a replicated part cannot hold the file {piece.file!r}")
+            path = self._folder(piece.part) / inside
+            path.parent.mkdir(exist_ok=True)
+            with path.open("ab") as file:
+                file.write(piece.data)
+        self.complete = chunk.last
+
+    def seal(self) -> tuple[str, ...]:
+        """The parts' names, in order. On return they survive a loss of power."""
+        for name in self._names.values():
+            for path in (*(self._detached / name).rglob("*"), self._detached / name):
+                _sync(path)
+        _sync(self._detached)
+        return tuple(self._names.values())
+
+    def _folder(self, part: str) -> Path:
+        if part not in self._names:
+            number = _FIRST_NUMBER + secrets.randbelow(10**17)
+            self._names[part] = f"{part.partition('_')[0]}_{number}_{number}_0"
+            (self._detached / self._names[part]).mkdir()
+        return self._detached / self._names[part]
+
+
+def discard_arrivals(detached: Path, keep: Sequence[str]) -> None:
+    for folder in detached.glob("*_0"):
+        if (ours := _ARRIVED.fullmatch(folder.name)) and ours[1] not in keep:
+            shutil.rmtree(folder)
+
+
+def _files(part: Path) -> list[Path]:
+    if not (files := [path for path in part.rglob("*") if path.is_file()]):
+        raise FileNotFoundError(f"the part {part.name} is gone")
+    return files
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,185 @@
+"""Follows one table's topic: attaches its blocks in order, and stops at each barrier."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+
+from tailrace.cluster.replication.entries import Arrival, Barrier, Block, Chunk, Entry
+from tailrace.cluster.replication.table import LocalTable
+from tailrace.cluster.stored import unpack
+from tailrace.cluster.tail import Tail
+from tailrace.errors import Unavailable
+from tailrace.log import Consumer, Log, OffsetOutOfRange, Partition, Record
+
+_OPTIONS = {"queued.max.messages.kbytes": "16384", "max.partition.fetch.bytes": str(8 << 20)}
+_POLL_RECORDS = 32
+_NEAR_RECORDS = 64
+
+
+@dataclass(frozen=True)
+class _Waiting:
+    entry: Block | Barrier
+    offset: int
+    timestamp: int
+    arrival: Arrival
+
+
+class Replica:
+    """`done` gives the last command that this node has finished. `restore` copies a snapshot."""
+
+    def __init__(
+        self,
+        table: LocalTable,
+        structure: str,
+        log: Log,
+        topic: str,
+        done: Callable[[], int],
+        restore: Callable[["Replica"], None],
+    ) -> None:
+        self.table = table
+        self.structure = structure
+        self.partition = Partition(topic, 0)
+        self.read = table.applied.offset
+        self.end: int | None = None
+        """Of the topic, as far as is known."""
+        self.barrier = 0
+        """The command of the last barrier that was read."""
+        self.stopped_at = 0
+        """The command of the last barrier that every earlier block has landed before."""
+        self._log = log
+        self._done = done
+        self._restore = restore
+        self._queue: deque[_Waiting] = deque()
+        self._last_timestamp = 0
+        self.tail = Tail(f"replica of {table.target.name}", self._run)
+
+    def __str__(self) -> str:
+        return str(self.table.target.name)
+
+    @property
+    def trouble(self) -> str:
+        return "; ".join(filter(None, (self.table.applied.lost, self.tail.error)))
+
+    @property
+    def behind(self) -> int:
+        """In records of the topic."""
+        return max(0, (self.end or 0) - self.table.applied.offset)
+
+    @property
+    def is_current(self) -> bool:
+        return self.end is not None and self.behind <= _NEAR_RECORDS and not self.trouble
+
+    @property
+    def is_changing(self) -> bool:
+        return self.barrier > self.table.applied.command
+
+    @property
+    def delay(self) -> float:
+        """About the age of the oldest write that the table lacks."""
+        waiting = next(iter(self._queue.copy()), None)
+        since = waiting.timestamp if waiting else self._last_timestamp
+        lacks = waiting or self.behind > _NEAR_RECORDS or self.trouble
+        return max(0.0, time.time() - since / 1000) if lacks and since else 0.0
+
+    def holds(self, offset: int) -> bool:
+        """Whether everything before an offset is visible."""
+        applied = self.table.applied
+        return applied.offset >= offset and not (
+            applied.pending or applied.replacing or applied.lost
+        )
+
+    def reach(self, offset: int, seconds: float) -> None:
+        self.tail.notify()
+        if not self.tail.wait(lambda: self.holds(offset), seconds):
+            raise self.unready()
+
+    def catch_up(self, seconds: float, *, or_until_changing: bool = False) -> None:
+        """Waits for every write that was committed before the call."""
+        end = self._log.ends([self.partition], uncommitted=True)[self.partition]
+        self.tail.notify()
+        if not self.tail.wait(
+            lambda: self.holds(end) or (or_until_changing and self.is_changing), seconds
+        ):
+            raise self.unready()
+
+    def unready(self) -> Unavailable:
+        why = self.trouble or f"it is {self.behind} records behind"
+        return Unavailable(f"this replica of {self} is not up to date: {why}")
+
+    def lose(self, why: str) -> None:
+        self.table.record(lost=self.table.applied.lost or why)
+        self.tail.notify()
+
+    def _run(self) -> None:
+        self.end = None
+        self._queue.clear()
+        self.table.recover()
+        if self.table.applied.lost:
+            self._last_timestamp = self._last_timestamp or time.time_ns() // 1_000_000
+            self._restore(self)
+        self.read, self.barrier, self.stopped_at = self.table.applied.offset, 0, 0
+        with closing(self._log.consumer(options=_OPTIONS)) as consumer:
+            consumer.assign({self.partition: self.read})
+            self.end = self._log.ends([self.partition])[self.partition]
+            try:
+                while not self.tail.closed.is_set() and not self.table.applied.lost:
+                    self._step(consumer)
+            except OffsetOutOfRange as gap:
+                self.lose(f"its topic no longer has offset {gap.offset}")
+
+    def _step(self, consumer: Consumer) -> None:
+        before = self.read, self.table.applied, self.tail.error
+        for record in consumer.poll(_POLL_RECORDS, self.tail.poll_seconds).records():
+            self._take(record)
+        self.read = consumer.positions()[self.partition]
+        self.end = consumer.known_ends().get(self.partition, self.end)
+        if self._queue:
+            self.tail.notify()
+        while self._queue and self._apply(self._queue[0]):
+            self._queue.popleft()
+        if not self.table.applied.lost:
+            self.table.record(offset=self._queue[0].offset if self._queue else self.read)
+        self.tail.error = ""
+        if before != (self.read, self.table.applied, ""):
+            self.tail.notify()
+
+    def _take(self, record: Record) -> None:
+        entry: Entry = unpack(record.value, Entry, f"a record in {record.topic}")
+        self._last_timestamp = record.timestamp
+        if isinstance(entry, Chunk):
+            # One whose block is not waiting is from before the offset at which we started.
+            for waiting in self._queue:
+                if isinstance(waiting.entry, Block) and waiting.entry.id == entry.block:
+                    waiting.arrival.add(entry)
+            return
+        if isinstance(entry, Barrier):
+            self.barrier = max(self.barrier, entry.command)
+        self._queue.append(_Waiting(entry, record.offset, record.timestamp, self.table.arrival()))
+
+    def _apply(self, waiting: _Waiting) -> bool:
+        if isinstance(waiting.entry, Barrier):
+            return self._pass(waiting.entry.command)
+        if waiting.entry.structure != self.structure:
+            self.lose("its columns or keys differ from those of another replica")
+        if self.table.applied.lost or not waiting.arrival.complete:
+            return False
+        parts = waiting.arrival.seal()
+        following = self._queue[1].offset if len(self._queue) > 1 else self.read
+        with self.table.lock:
+            self.table.record(offset=following, pending=parts)
+            self.table.land()
+        return True
+
+    def _pass(self, command: int) -> bool:
+        self.stopped_at = command
+        self.tail.notify()
+        table = self.table
+        while table.applied.command < command and not table.applied.lost:
+            if self.tail.closed.is_set():
+                return False
+            if self._done() >= command > table.applied.command:
+                self.lose(f"command {command} changed the other replicas, and not this one")
+            self.tail.wait(lambda: table.applied.command >= command, 0.2)
+        return not table.applied.lost

@@ -1,0 +1,202 @@
+"""This node's replicas, kept in step with its catalog."""
+
+import logging
+import queue
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+from tailrace.cluster.groups import Group, Groups
+from tailrace.cluster.ledger import Ledger
+from tailrace.cluster.memberships import Memberships, Wish
+from tailrace.cluster.peering import NodeName, Peers
+from tailrace.cluster.replication import snapshots
+from tailrace.cluster.replication.replica import Replica
+from tailrace.cluster.replication.table import Applied, LocalTable, discard_snapshots, structure_of
+from tailrace.cluster.stored import unpack
+from tailrace.cluster.transactions import Pen
+from tailrace.errors import NotFound, Rejected, TailraceError
+from tailrace.log import Log
+from tailrace.warehouse.staging.landing import find_targets
+from tailrace.warehouse.warehouse import Warehouse
+
+logger = logging.getLogger(__name__)
+
+_PENS = 4
+_TABLE = "the table at "
+
+
+def table_key(path: str) -> str:
+    return _TABLE + path
+
+
+class Replicas:
+    """Thread-safe. Tables go by their ids on this node.
+
+    A table with no replicas gets a topic of its own once it is written together with offsets or
+    with a replicated table, since only Kafka can make that one commit.
+    """
+
+    def __init__(
+        self,
+        warehouse: Warehouse,
+        log: Log,
+        ledger: Ledger,
+        groups: Groups,
+        peers: Peers,
+        done: Callable[[], int],
+    ) -> None:
+        node = warehouse.config.node
+        self.node = NodeName(node.shard, node.replica)
+        self.memberships = Memberships(groups, ledger, peers, self._ended)
+        self._warehouse = warehouse
+        self._log = log
+        self._ledger = ledger
+        self._peers = peers
+        self._done = done
+        self._lock = threading.RLock()
+        self._running: dict[str, Replica] = {}
+        self._wanted: set[str] = set()
+        self._pens: queue.LifoQueue[Pen] = queue.LifoQueue()
+        for index in range(_PENS):
+            self._pens.put(Pen(log, node.internal(f"write-{node.shard}-{node.replica}-{index}")))
+        discard_snapshots(warehouse.store)
+        peers.serve(snapshots.ROUTE, self._send_snapshot)
+
+    @property
+    def running(self) -> Mapping[str, Replica]:
+        return self._running
+
+    def of(self, id: str) -> Replica:
+        """Raises if the table has not joined its group."""
+        if replica := self._running.get(id):
+            return replica
+        with self._lock:
+            if id not in self._running:
+                self._running = {**self._running, id: self._start(id)}
+            return self._running[id]
+
+    def follow(self, keys: Mapping[str, str], command: int) -> None:
+        """`keys` has all that is shared with other nodes. `command` is the last one begun."""
+        store = self._warehouse.store
+        with self._lock:
+            with store.connect() as connection:
+                tables = {target.id for target in find_targets(connection)}
+                # A detached table comes back as it was.
+                kept = connection.rows("SELECT toString(uuid) FROM system.detached_tables")
+            detached = {id for (id,) in kept}
+            for id in self._running.keys() - tables:
+                self._stop(id)
+            new = {
+                id: Wish(key, structure_of(id, store) if id in tables else "")
+                for id, key in keys.items()
+                if id not in self.memberships
+            }
+            self.memberships.follow(keys.keys() | detached, new, command)
+            private = {id for id in self._ledger.all(Applied) if id not in self.memberships}
+            for id in private - tables - detached:
+                self._delete_topic(id)
+                self._ledger.forget(id)
+            self._wanted = tables & (keys.keys() | private)
+            self._start_wanted()
+
+    def settle(self) -> bool:
+        """Tries again what `follow` could not do, and says whether anything joined a group."""
+        with self._lock:
+            joined = self.memberships.settle()
+            self._start_wanted()
+            return joined
+
+    def unless_obsolete(self, id: str) -> Replica | None:
+        """None for a table that will never follow a topic. Raises for one that does not yet."""
+        try:
+            return self.of(id)
+        except Rejected:
+            return None
+
+    def pass_command(self, replica: Replica, command: int) -> None:
+        """Lets a replica go on from a barrier. The caller holds its table's lock."""
+        replica.structure = structure_of(replica.table.id, self._warehouse.store)
+        replica.table.record(command=max(command, replica.table.applied.command))
+        replica.tail.notify()
+
+    @contextmanager
+    def pen(self) -> Iterator[Pen]:
+        """For a write that needs no leader."""
+        pen = self._pens.get()
+        try:
+            yield pen
+        finally:
+            self._pens.put(pen)
+
+    def close(self) -> None:
+        for replica in self._running.values():
+            replica.tail.stop()
+        for replica in self._running.values():
+            replica.tail.join()
+        while not self._pens.empty():
+            self._pens.get().close()
+
+    def _start_wanted(self) -> None:
+        for id in self._wanted:
+            # Whatever needs the replica is told why there is none.
+            with suppress(TailraceError):
+                self.of(id)
+
+    def _start(self, id: str) -> Replica:
+        store = self._warehouse.store
+        group = self.memberships.group_of(id) if id in self.memberships else None
+        topic = self._topic(group.id if group else id)
+        structure = structure_of(id, store) if group else ""
+        if not (applied := self._ledger.all(Applied).get(id)):
+            retention = self._warehouse.config.cluster.retention_ms
+            self._log.create_topic(topic, 1, config=_topic_config(retention))
+            alike = not group or group.structure == structure
+            applied = Applied(lost="" if alike else "it was not made like the first replica")
+            self._ledger.put(id, applied)
+        table = LocalTable(id, store, self._ledger, applied)
+        replica = Replica(table, structure, self._log, topic, self._done, self._restore)
+        replica.tail.start()
+        return replica
+
+    def _stop(self, id: str) -> None:
+        replica = self._running[id]
+        self._running = {other: kept for other, kept in self._running.items() if other != id}
+        replica.tail.stop()
+        replica.tail.join()
+
+    def _topic(self, id: str) -> str:
+        return self._warehouse.config.node.internal(f"table-{id}")
+
+    def _ended(self, group: Group) -> None:
+        if group.structure:
+            self._delete_topic(group.id)
+
+    def _delete_topic(self, id: str) -> None:
+        try:
+            self._log.delete_topic(self._topic(id))
+        except TailraceError as error:
+            logger.warning("the topic %s is left behind: %s", self._topic(id), error)
+
+    def _restore(self, replica: Replica) -> None:
+        members = set(self.memberships.members(replica.table.id)) - {self.node}
+        sources = sorted(members.intersection(self._peers.alive()))
+        snapshots.restore(replica, self._peers, sources, self._done())
+        logger.info("%s was copied from another replica", replica)
+
+    def _send_snapshot(self, request: bytes) -> Iterator[bytes]:
+        wanted: snapshots.Wanted = unpack(request, snapshots.Wanted, "a request for a snapshot")
+        for replica in self._running.values():
+            if replica.partition.topic == wanted.topic:
+                return snapshots.send(replica, wanted, self._done)
+        raise NotFound("it does not have the table")
+
+
+def _topic_config(retention_ms: int) -> dict[str, str]:
+    return {
+        "cleanup.policy": "delete",
+        "retention.ms": str(retention_ms),
+        "retention.bytes": "-1",
+        "segment.bytes": str(128 << 20),
+        "max.message.bytes": str(2 << 20),
+    }

@@ -1,0 +1,93 @@
+"""Copies a whole table from another replica, with the offset from which to follow on."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from msgspec import Struct
+
+from tailrace.cluster.peering import NodeName, Peers
+from tailrace.cluster.replication.entries import Chunk, chunks_of
+from tailrace.cluster.replication.replica import Replica
+from tailrace.cluster.stored import pack, unpack
+from tailrace.errors import Rejected, TailraceError, Unavailable
+
+ROUTE = "snapshot"
+
+_LENGTH_BYTES = 4
+
+
+class Wanted(Struct, frozen=True):
+    topic: str
+    structure: str
+    oldest: int
+    newest: int
+    """The commands that the snapshot may be from, so that none is applied twice or never."""
+
+
+class _Header(Struct, frozen=True):
+    offset: int
+    command: int
+
+
+def send(replica: Replica, wanted: Wanted, done: Callable[[], int]) -> Iterator[bytes]:
+    finished = done()
+    if not replica.is_current:
+        raise replica.unready()
+    with replica.table.frozen() as (applied, parts):
+        if applied.lost or applied.command > wanted.newest or finished < wanted.oldest:
+            raise Unavailable("it is at another point in the command log")
+        if replica.structure != wanted.structure:
+            raise Rejected(
+                "its table has other columns or keys, so drop this one and create it as it is there"
+            )
+        yield _frame(_Header(applied.offset, applied.command))
+        yield from map(_frame, chunks_of("", parts))
+
+
+def restore(replica: Replica, peers: Peers, sources: Sequence[NodeName], done: int) -> None:
+    failures = []
+    for source in sources:
+        try:
+            return _copy(replica, peers, source, done)
+        except TailraceError as error:
+            failures.append(f"{source}: {error.message}")
+            replica.table.recover()
+    raise Unavailable(f"no snapshot can be copied: {'; '.join(failures) or 'no replica is alive'}")
+
+
+def _copy(replica: Replica, peers: Peers, source: NodeName, done: int) -> None:
+    table = replica.table
+    with table.lock:
+        command, structure = table.applied.command, replica.structure
+    wanted = Wanted(replica.partition.topic, structure, command, max(command, done))
+    frames = _frames(peers.fetch(source, ROUTE, pack(wanted)))
+    arrival, header = table.arrival(), None
+    for frame in frames:
+        if replica.tail.closed.is_set():
+            break
+        if header:
+            arrival.add(unpack(frame, Chunk, "a snapshot"))
+        else:
+            header = unpack(frame, _Header, "a snapshot")
+    if not header or not arrival.complete:
+        raise Unavailable("the snapshot was cut short")
+    parts = arrival.seal()
+    with table.lock:
+        if table.applied.command != command:
+            raise Unavailable("the table was changed meanwhile")
+        latest = max(command, header.command)
+        table.record(offset=header.offset, command=latest, lost="", pending=parts, replacing=True)
+        table.land()
+
+
+def _frame(value: _Header | Chunk) -> bytes:
+    data = pack(value)
+    return len(data).to_bytes(_LENGTH_BYTES) + data
+
+
+def _frames(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    held = bytearray()
+    for piece in pieces:
+        held += piece
+        while len(held) >= (end := _LENGTH_BYTES + int.from_bytes(held[:_LENGTH_BYTES])):
+            yield bytes(held[_LENGTH_BYTES:end])
+            del held[:end]

@@ -1,0 +1,154 @@
+"""Coordination among replicas: ZooKeeper says who consumes, and a Kafka transaction commits."""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+
+from tailrace.cluster.election import Elections, Share
+from tailrace.cluster.peering import Peers
+from tailrace.cluster.positions import Positions, Reader
+from tailrace.cluster.replication.refusals import is_replicated
+from tailrace.cluster.replication.replicas import Replicas, table_key
+from tailrace.cluster.stored import digest
+from tailrace.errors import Rejected, TailraceError
+from tailrace.ingest import dead_letters
+from tailrace.ingest.replicated_feed import Lead, ReplicatedFeed
+from tailrace.ingest.settings import Subscription
+from tailrace.ingest.spec import FeedSpec
+from tailrace.log import Log
+from tailrace.warehouse.catalog import Catalog
+from tailrace.warehouse.entries import HaEntry
+from tailrace.warehouse.staging.graph import Graph, is_stored
+from tailrace.warehouse.staging.landing import find_targets
+from tailrace.warehouse.warehouse import Warehouse
+
+logger = logging.getLogger(__name__)
+
+_LETTERS_FEED = "dead-letters"
+_SETTLE_SECONDS = 10.0
+
+
+class Replicated:
+    """`command` gives the last command that this node has begun."""
+
+    def __init__(
+        self,
+        warehouse: Warehouse,
+        log: Log,
+        replicas: Replicas,
+        positions: Positions,
+        elections: Elections,
+        peers: Peers,
+        command: Callable[[], int],
+    ) -> None:
+        self._warehouse = warehouse
+        self._log = log
+        self._replicas = replicas
+        self._positions = positions
+        self._elections = elections
+        self._peers = peers
+        self._command = command
+        self._shard = warehouse.config.node.shard
+        self._feeds: dict[str, ReplicatedFeed] = {}
+        with warehouse.store.connect() as connection:
+            targets = find_targets(connection)
+        self._letters = next(each.id for each in targets if each.name == dead_letters.STORED)
+
+    def follow(self) -> None:
+        catalog = self._warehouse.catalog
+        self._replicas.follow(self._keys(catalog), self._command())
+        present = {_LETTERS_FEED, *(table.id for table in catalog.tables.values())}
+        for id in self._feeds.keys() - present:
+            # Its last commit may still be waiting for a broker.
+            threading.Thread(target=self._feeds.pop(id).close, daemon=True).start()
+
+    def validate(self, subscription: Subscription, graph: Graph) -> None:
+        if subscription.shard is not None or len({node.shard for node in self._peers.alive()}) < 2:
+            return
+        for table in graph.stored:
+            entry = self._warehouse.definitions.entries.by_id.get(table.id)
+            if table.unique and isinstance(entry, HaEntry) and "{" in entry.path:
+                raise Rejected(
+                    f"{table.name} is a sharded unique table, so {graph.source.name} needs static "
+                    "assignment: a partition that moved would leave its keys on two shards",
+                    hint="set kafka_partition_num = '{shard}' and kafka_shard_count",
+                )
+
+    def placed(self, spec: FeedSpec) -> FeedSpec:
+        memberships, subscription = self._replicas.memberships, spec.subscription
+        if spec.feed.id not in memberships:
+            return replace(spec, member=spec.feed.id)
+        group = memberships.group_of(spec.feed.id)
+        if spec.feed.kind == "view":
+            subscription = _split(subscription, group.shards, self._shard)
+        return replace(spec, subscription=subscription, member=group.id)
+
+    def committer(self, spec: FeedSpec) -> ReplicatedFeed:
+        if spec.feed.id not in self._feeds:
+            # The shards of a view share its offsets, and each has a leader of its own.
+            seat = f"{spec.member}-{self._shard}" if spec.feed.kind == "view" else spec.member
+            prefix = self._warehouse.config.node.internal(f"feed-{seat}")
+            self._feeds[spec.feed.id] = ReplicatedFeed(
+                seat, prefix, self._log, self._replicas, self._positions, self._elections
+            )
+        feed = self._feeds[spec.feed.id]
+        tables = [table.id or self._letters for table in spec.graph.stored]
+        feed.define(_reader(spec), tables, reads_targets=spec.graph.reads_its_targets)
+        return feed
+
+    def leadership(self, spec: FeedSpec, changed: Callable[[], None]) -> Lead:
+        subscription, share = spec.subscription, None
+        if subscription.shard is not None and subscription.shard_count > 1:
+            source = digest(subscription.group or spec.member, sorted(subscription.topics))
+            count = subscription.shard_count
+            share = Share(source, subscription.shard % count, count)
+        return Lead(self._feeds[spec.feed.id], subscription, share, changed)
+
+    def settle(self) -> None:
+        """Barriers order a replicated table's changes. Any other must land its parts first."""
+        for id, replica in self._replicas.running.items():
+            if id not in self._replicas.memberships:
+                try:
+                    replica.catch_up(_SETTLE_SECONDS)
+                except TailraceError as error:
+                    logger.warning("a committed block may not have landed yet: %s", error)
+
+    def close(self) -> None:
+        for feed in self._feeds.values():
+            feed.close()
+
+    def _keys(self, catalog: Catalog) -> dict[str, str]:
+        """What each table and feed has in common with its replicas."""
+        keys = {
+            self._letters: f"the dead letters of shard {self._shard}",
+            _LETTERS_FEED: f"the reader of queries' dead letters on shard {self._shard}",
+        }
+        for table in filter(is_replicated, catalog.tables.values()):
+            keys[table.id] = table_key(table.path or "")
+        for table in catalog.kafka_tables:
+            keys[table.id] = f"the HaKafka table at {table.path}"
+        for view in catalog.stream_views:
+            target = catalog.tables.get(view.table)
+            # Each node fills a table without replicas for itself, from all the partitions.
+            is_own = target and is_stored(target) and not is_replicated(target)
+            if view.stream and (view.id in self._replicas.memberships or not is_own):
+                keys[view.id] = f"the view {view.name} over {view.stream.name}"
+        return keys
+
+
+def _reader(spec: FeedSpec) -> Reader:
+    subscription = spec.subscription
+    shares = subscription.shard is None or subscription.shard_count > 1
+    return Reader(spec.member, subscription.group or "", shares)
+
+
+def _split(subscription: Subscription, shards: tuple[int, ...], own: int) -> Subscription:
+    """Shards that are numbered in a row get the partitions that equal their number, modulo S."""
+    if own not in shards:
+        listed = ", ".join(map(str, shards))
+        raise Rejected(
+            f"its partitions belong to the shards that were there when it was created: {listed}",
+            hint="to use this shard too, create the view and its target again",
+        )
+    return replace(subscription, shard=shards[0] + shards.index(own), shard_count=len(shards))

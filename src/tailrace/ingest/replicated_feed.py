@@ -1,0 +1,193 @@
+"""One feed among replicas: its commits, and this node's claim to lead it."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from tailrace.cluster.election import Candidacy, Elections, Seat, Share
+from tailrace.cluster.positions import Move, Positions, Reader
+from tailrace.cluster.replication import commits
+from tailrace.cluster.replication.commits import Load
+from tailrace.cluster.replication.replica import Replica
+from tailrace.cluster.replication.replicas import Replicas
+from tailrace.cluster.transactions import CLAIM_SECONDS, Pen
+from tailrace.errors import Fenced, Rejected, TailraceError, Unavailable
+from tailrace.ingest.coordination import Commit
+from tailrace.ingest.journal import Position
+from tailrace.ingest.settings import Subscription
+from tailrace.log import Log, Partition
+
+logger = logging.getLogger(__name__)
+
+_CATCH_UP_SECONDS = 1.0
+# Shards hear of a new table a moment apart.
+_UNOWNED_SECONDS = 2.0
+_MAX_LISTED = 20
+
+
+class ReplicatedFeed:
+    """The feed's `Committer`. It outlives changes of definition."""
+
+    def __init__(
+        self,
+        seat: str,
+        transactional_prefix: str,
+        log: Log,
+        replicas: Replicas,
+        positions: Positions,
+        elections: Elections,
+    ) -> None:
+        self.elections = elections
+        self.seat_name = seat
+        self.seat: Seat | None = None
+        self.taken_in = ""
+        """The term in which this node last fenced the others."""
+        self._prefix = transactional_prefix
+        self._log = log
+        self._replicas = replicas
+        self._positions = positions
+        self._pens: dict[int, Pen] = {}
+        self._reader = Reader("")
+        self._tables: Sequence[str] = ()
+        self._reads_targets = False
+
+    def define(self, reader: Reader, tables: Sequence[str], *, reads_targets: bool) -> None:
+        self._reader, self._tables, self._reads_targets = reader, tables, reads_targets
+
+    @property
+    def resets(self) -> int:
+        return self._positions.resets(self._reader)
+
+    def stored(self) -> dict[Partition, Position]:
+        return {p: Position(*place) for p, place in self._positions.of(self._reader).items()}
+
+    def commit(self, commit: Commit) -> None:
+        if commit.consumer is not None:
+            self._write(self._pen(commit.consumer), commit, self._reader)
+        elif commit.resets:
+            self._write_as_any(commit, self._reader)
+        elif commit.parts:
+            self._replay(commit)
+        else:
+            self._anchor(commit)
+
+    def settle(self) -> None:
+        """Only a block that is computed from the tables needs them to be complete."""
+        for id in self._tables if self._reads_targets else ():
+            replica = self._replicas.of(id)
+            # A change to the table is waiting for this call, and the commit will yield to it.
+            replica.catch_up(CLAIM_SECONDS, or_until_changing=True)
+
+    def unfit(self, *, strictly: bool) -> str:
+        """Why this node should not lead. A leader may fall behind, but not be stuck."""
+        running = self._replicas.running
+        for id in self._tables:
+            if not (replica := running.get(id)):
+                if id in self._replicas.memberships:
+                    return "a table that it writes has not joined its replicas"
+            elif replica.table.applied.lost or (strictly and not replica.is_current):
+                return replica.unready().message
+        return ""
+
+    def take_over(self, consumers: int) -> None:
+        """Fences the last leader, and learns how far it got."""
+        for index in range(consumers):
+            self._pen(index).take()
+        # Were the positions still old, the first commit would be refused and read again.
+        self._positions.catch_up(_CATCH_UP_SECONDS)
+
+    def close(self) -> None:
+        for pen in list(self._pens.values()):
+            pen.close()
+
+    def _pen(self, consumer: int) -> Pen:
+        """Replicas share this id, so that taking it fences a deposed leader."""
+        pen = Pen(self._log, f"{self._prefix}-{consumer}", self._require_lead)
+        return self._pens.setdefault(consumer, pen)
+
+    def _require_lead(self) -> None:
+        if not self.seat or not self.elections.confirm(self.seat):
+            raise Fenced("another replica leads now")
+
+    def _anchor(self, commit: Commit) -> None:
+        try:
+            self._write_as_any(commit, self._reader._replace(pool=""))
+        except Fenced:
+            logger.debug("another replica has stored the starting point")
+
+    def _replay(self, commit: Commit) -> None:
+        # Two replicas that replayed the same letters at once would land them twice.
+        if self.seat and self.seat.stands and not self.seat.leads:
+            raise Rejected("replay dead letters on the replica that leads, where is_leader is 1")
+        for replica, offset in self._write_as_any(commit, self._reader).items():
+            replica.reach(offset, CLAIM_SECONDS)
+
+    def _write_as_any(self, commit: Commit, reader: Reader) -> dict[Replica, int]:
+        with self._replicas.pen() as pen:
+            return self._write(pen, commit, reader)
+
+    def _write(self, pen: Pen, commit: Commit, reader: Reader) -> dict[Replica, int]:
+        parts: defaultdict[Replica, list[Path]] = defaultdict(list)
+        for part in commit.parts:
+            parts[self._replicas.of(part.target.id)].append(part.path)
+        loads = [Load(replica, replica.structure, paths) for replica, paths in parts.items()]
+        move = Move(reader, commit.after, None if commit.resets else commit.before)
+        return commits.commit(pen, loads, self._positions, move)
+
+
+class Lead:
+    """The feed's `Leadership`, for one definition."""
+
+    def __init__(
+        self,
+        feed: ReplicatedFeed,
+        subscription: Subscription,
+        share: Share | None,
+        changed: Callable[[], None],
+    ) -> None:
+        self._feed = feed
+        self._consumers = subscription.consumers
+        self._share = share
+        self._since = time.monotonic()
+        self._terms = 0
+        self._candidacy = Candidacy(subscription.leader_priority, share, self._is_fit, changed)
+        self._seat = feed.seat = feed.elections.stand(feed.seat_name, self._candidacy)
+
+    def leads(self) -> bool:
+        return self._seat.leads and self._feed.taken_in == self._seat.term
+
+    def term(self) -> int:
+        """The watcher asks before it starts any consumer, so this is where a winner takes over."""
+        if self._seat.leads and self._feed.taken_in != (term := self._seat.term):
+            try:
+                self._feed.take_over(self._consumers)
+            except Fenced:
+                return -1
+            self._feed.taken_in = term
+            self._terms += 1
+        return self._terms + self._feed.resets
+
+    def check(self, partitions: Sequence[Partition]) -> None:
+        error: TailraceError | None = self._feed.elections.error
+        if error and not self._seat.leads:
+            raise Unavailable(f"no leader can be elected: {error.message}")
+        if time.monotonic() < self._since + _UNOWNED_SECONDS:
+            return
+        if not self._seat.stands and (why := self._feed.unfit(strictly=True)):
+            raise Unavailable(why)
+        if self._share and (unowned := self._unowned(self._share, partitions)):
+            listed = ", ".join(f"{p.topic}:{p.number}" for p in unowned[:_MAX_LISTED])
+            more = ", ..." * (len(unowned) > _MAX_LISTED)
+            raise Unavailable(f"no live shard owns the partitions {listed}{more}")
+
+    def close(self) -> None:
+        self._feed.elections.withdraw(self._seat, self._candidacy)
+
+    def _is_fit(self, stands: bool) -> bool:
+        return not self._feed.unfit(strictly=not stands)
+
+    def _unowned(self, own: Share, partitions: Sequence[Partition]) -> list[Partition]:
+        shares = {own, *self._feed.elections.shares(own.source)}
+        return [p for p in partitions if all(p.number % s.count != s.index for s in shares)]
