@@ -87,8 +87,7 @@ def shop(count: int, users: int) -> Iterator[Message]:
             id = number if number < users else int(chance() * users)
             name = f"customer-{int(chance() * 1e9)}"
             user = encode(User(name, f"{name}@example.com", region, at))
-            is_deleted = number >= users and chance() < 0.02
-            yield Message("users", id.to_bytes(4), None if is_deleted else user, at)
+            yield Message("users", id.to_bytes(4), user, at)
         else:
             id = int(chance() * 3 * users)
             # An order mostly stays with its user, and sometimes moves to another.

@@ -52,3 +52,11 @@ def test_both_dialects_are_logged_without_their_names(client):
     assert not any(word in str(rows).lower() for word in ("payroll", "wage", "bonuses", "'hr'"))
     same_shape = f"SELECT event FROM system.query_log WHERE structural_id = '{rows[0][4]}'"
     assert client.sql(same_shape) == [("start",), ("end",)]
+
+
+def test_a_statement_that_takes_no_time_still_has_a_start_and_an_end(tmp_path):
+    with closing(QueryLog(tmp_path, "a", anonymize=True)) as log:
+        log.note("SELECT 1", log.shape("ksql", "SELECT ?"))
+        start, end = log.entries()
+    assert (start.event, end.event, end.query) == ("start", "end", "SELECT ?")
+    assert start.query_id == end.query_id == logged(tmp_path, "SELECT 1").query_id

@@ -1,6 +1,6 @@
 """The query log: each statement's start, end and failure, with its names and literals hidden.
 
-Entries wait in memory and are written once a second, so that a lookup by key pays only for an
+Entries wait in memory and are written a few times a second, so that a lookup by key pays only for an
 append. Two files of bounded size hold them.
 """
 
@@ -20,7 +20,7 @@ VERSION = 1
 _MAX_FILE_BYTES = 16 * 1024 * 1024
 _MAX_WAITING = 200_000
 _MAX_TEXT = 8192
-_FLUSH_SECONDS = 1
+_FLUSH_SECONDS = 0.25
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +57,7 @@ class QueryLog:
         self._namespace = blake2b(namespace.encode() + b"\0", digest_size=16)
         self.anonymizes = anonymize
         self._waiting: deque[Entry] = deque(maxlen=_MAX_WAITING)
+        self._instants: deque[tuple[float, str, Shape]] = deque(maxlen=_MAX_WAITING)
         self._lock = Lock()
         self._stop = Event()
         self._thread = Thread(target=self._write_regularly, name="query log", daemon=True)
@@ -67,8 +68,7 @@ class QueryLog:
 
     def start(self, text: str, shape: Shape, plain: str | None = None) -> Finish:
         """Logs a statement's start. `plain` stands for it when anonymizing is off."""
-        shown = shape.anonymized if self.anonymizes else (plain or text)[:_MAX_TEXT]
-        about = self._id(text), shape.id, shape.dialect, shown
+        about = self._about(text, shape, plain)
         began = time.time() * 1000
         self._waiting.append(Entry(int(began), "start", *about, 0, ""))
 
@@ -78,6 +78,10 @@ class QueryLog:
             self._waiting.append(Entry(int(now), event, *about, now - began, kind))
 
         return finish
+
+    def note(self, text: str, shape: Shape) -> None:
+        """Logs a statement that took no time to speak of. The work waits for the next write."""
+        self._instants.append((time.time(), text, shape))
 
     def entries(self) -> Iterator[Entry]:
         self._write()
@@ -98,6 +102,12 @@ class QueryLog:
         self._thread.join()
         self._write()
 
+    def _about(
+        self, text: str, shape: Shape, plain: str | None = None
+    ) -> tuple[str, str, str, str]:
+        shown = shape.anonymized if self.anonymizes else (plain or text)[:_MAX_TEXT]
+        return self._id(text), shape.id, shape.dialect, shown
+
     def _id(self, text: str) -> str:
         digest = self._namespace.copy()
         digest.update(text.encode(errors="replace"))
@@ -110,6 +120,13 @@ class QueryLog:
     def _write(self) -> None:
         with self._lock:
             entries = [self._waiting.popleft() for _ in range(len(self._waiting))]
+            for _ in range(len(self._instants)):
+                at, text, shape = self._instants.popleft()
+                about, time_ms = self._about(text, shape), int(at * 1000)
+                entries += (
+                    Entry(time_ms, "start", *about, 0, ""),
+                    Entry(time_ms, "end", *about, 0, ""),
+                )
             if not entries:
                 return
             try:

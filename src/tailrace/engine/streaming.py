@@ -16,6 +16,7 @@ from tailrace.plan.transient import Pull, plan_select
 from tailrace.query.cursor import Cursor
 from tailrace.query.lookups import Lookups
 from tailrace.query.offsets import offset_reset
+from tailrace.runtime.queries import settings_for
 from tailrace.sql import statements as st
 from tailrace.sql.anonymize import anonymize
 from tailrace.sql.parser import parse
@@ -54,7 +55,7 @@ class Streaming:
         if (answer := self._lookups.answer(text)) is None:
             return None
         cursor, shape = answer
-        self._query_log.start(text, shape)(None)
+        self._query_log.note(text, shape)
         return cursor
 
     def close_query(self, query_id: str, session: Session) -> None:
@@ -134,6 +135,7 @@ class Streaming:
     def _define(self, statement: st.Definition, session: Session) -> Answer:
         session.require_admin("change definitions")
         given = properties.effective_properties(self._parts.config, session)
+        settings_for(self._parts.config.streaming, {k: str(v) for k, v in given.items()})
         outcome, number = self._parts.definitions.define(statement, given)
         if statement == st.ControlQuery("TERMINATE", None):
             self._parts.queries.stop_pushes()

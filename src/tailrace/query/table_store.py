@@ -1,4 +1,4 @@
-"""The latest record of each key of a table, in RocksDB, with the offsets that it has reached."""
+"""The latest row of each key of a table, in RocksDB, with the offsets that it has reached."""
 
 import shutil
 from collections.abc import Iterable, Iterator

@@ -10,7 +10,7 @@ import msgspec
 
 from tailrace.errors import BadRecord, LimitExceeded, Unavailable
 from tailrace.formats import Registry, features
-from tailrace.log import Batch, Log, Partition, Record, partition_for, partitions_of
+from tailrace.log import Batch, Log, Partition, partition_for, partitions_of
 from tailrace.query.changes import Change, ChangeDecoder
 from tailrace.query.follower import BATCH_RECORDS, Follower, Reader, existing_topic, reached
 from tailrace.query.table_store import Progress, TableStore
@@ -20,9 +20,6 @@ from tailrace.schema import Row, Source
 _SWEEP_SECONDS = 60
 _SIGN = 1 << 63
 _DAY_MS = 24 * 60 * 60 * 1000
-
-_encode_record = msgspec.msgpack.Encoder().encode
-_decode_record = msgspec.msgpack.Decoder(Record).decode
 
 
 class TableView:
@@ -74,7 +71,7 @@ class TableView:
             last = prefix if high is None else prefix + _sortable(high)
             return self._changes(self._store.scan(first, values.after_prefix(last)))
         data = self._store.get(prefix)
-        return self._changes([(prefix, data)]) if data else []
+        return [_stored_change(data)] if data else []
 
     def snapshot(
         self, after: Row | None = None
@@ -115,8 +112,7 @@ class TableView:
         return self._prefix(key[:-2]) + _sortable(key[-2]) + _sortable(key[-1])
 
     def _changes(self, entries: Iterable[tuple[bytes, bytes]]) -> list[Change]:
-        records = [_decode_record(data) for key, data in entries if not self._has_expired(key)]
-        return self._decoder.decode(records)
+        return [_stored_change(data) for key, data in entries if not self._has_expired(key)]
 
     def _has_expired(self, entry_key: bytes) -> bool:
         if self._retention_ms is None:
@@ -139,7 +135,7 @@ class TableView:
         stream_time = self._store.progress.stream_time
         for record in batch.records():
             if change := self._decoder.decode_one(record):
-                stored = None if change.deleted else _encode_record(record._replace(topic=""))
+                stored = None if change.deleted else values.encode(change)
                 entries[self._entry_key(change.key)] = stored
                 stream_time = max(stream_time, record.timestamp)
         positions = self._follower.reader.positions
@@ -159,6 +155,11 @@ class TableView:
         with self._progressed:
             self.error = error or Unavailable(f"{self.source.name} was changed or dropped")
             self._progressed.notify_all()
+
+
+def _stored_change(data: bytes) -> Change:
+    key, row, deleted, partition, offset = values.decode(data)
+    return Change(tuple(key), tuple(row), deleted, partition, offset)
 
 
 def _sortable(time_ms: int) -> bytes:
