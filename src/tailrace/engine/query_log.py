@@ -1,7 +1,7 @@
 """The query log: each statement's start, end and failure, with its names and literals hidden.
 
-Entries wait in memory and are written a few times a second, so that a lookup by key pays only for an
-append. Two files of bounded size hold them.
+Entries wait in memory and are written a few times a second, so that a lookup by key pays only
+for an append. Two files of bounded size hold them.
 """
 
 import logging
