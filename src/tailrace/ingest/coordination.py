@@ -60,7 +60,7 @@ class Coordination(Protocol):
         """Raises if a HaKafka table cannot feed this graph here. Called before DDL takes effect."""
 
     def follow(self) -> None:
-        """Called after each change of definitions, also before the start, with no block under way."""
+        """Called after each change of definitions, even before the start. No block is landing."""
 
     def placed(self, spec: FeedSpec) -> FeedSpec:
         """The feed as this node runs it. Raises if it cannot yet."""

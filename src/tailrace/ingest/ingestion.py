@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Literal
 
@@ -33,7 +33,7 @@ from tailrace.warehouse.store import Connection, SettingValue
 from tailrace.warehouse.warehouse import Warehouse
 
 # How long CREATE waits for the brokers to give a starting point. After that it is taken later.
-_ANCHOR_SECONDS = 3.0
+_ANCHOR_SECONDS = 5.0
 
 
 class Ingestion:
@@ -52,7 +52,7 @@ class Ingestion:
         self._journal = Journal(config.node.data_dir / "ingestion.sqlite")
         reset_staging(warehouse.store)
         with warehouse.store.connect() as connection:
-            dead_letters.create_tables(connection)
+            dead_letters.create_tables(connection, config.ingestion.dead_letter_days)
         self.gate = Gate()
         self.coordination: Coordination = SingleNode(self._journal, warehouse.store)
         """A cluster puts its own here before `start`."""
@@ -177,6 +177,10 @@ class Ingestion:
                 own = {p: position for p, position in positions.items() if p.topic in topics}
                 each.halt()
                 route.committer.commit(Commit(after=own, resets=True))
+        if subscription.group and not (feed.on and feed.working_route().spec.has_targets):
+            # No consumer is there to copy them to the group.
+            with suppress(TailraceError), source_log(subscription, self._log) as log:
+                offsets.copy_to_group(log, subscription, positions)
 
     def _feed(self, name: TableName, hint: str | None = None) -> Feed:
         feeds = {
@@ -204,12 +208,11 @@ class Ingestion:
             return
         previous = self._feeds
         self._feeds = {name.id: previous.get(name.id) or self._new_feed(name) for name in wanted}
+        # Their offsets stay stored, since a table that was only detached may come back.
         for id in previous.keys() - self._feeds.keys():
             previous[id].halt()
         for name, describe in wanted.items():
             self._define(self._feeds[name.id], name, describe)
-        if dropped := previous.keys() - self._feeds.keys():
-            self._journal.forget(dropped)
 
     def _new_feed(self, name: FeedName) -> Feed:
         return Feed(name, self._events, on=self._journal.is_on(name.id))
