@@ -5,6 +5,7 @@ import time
 import pytest
 
 from tailrace.errors import Rejected
+from tailrace.ingest.dead_letters import STORED, create_tables
 from tailrace.log import Partition
 from tests.support.waiting import eventually, eventually_equal
 
@@ -104,7 +105,7 @@ def test_a_reset_goes_to_the_start_the_end_or_a_time(line):
     line.sql("SYSTEM STOP CONSUME source")
     line.send_ids([4])
     line.sql("SYSTEM RESET CONSUME OFFSET source TO LATEST")
-    assert line.status("consumer_switch") == "OFF"
+    assert (line.status("consumer_switch"), group_offsets(line)) == ("OFF", [4])
     line.send_ids([5])
     line.sql("SYSTEM START CONSUME source")
     line.expect_ids([1, 2, 3] * 2 + [3, 5])
@@ -161,6 +162,21 @@ def test_a_replay_lands_what_is_now_readable_once_and_keeps_the_rest(line):
         (source, 2, 3),
     ]
     assert line.letters("DISTINCT hex(raw)")[-1] == ("FF",)
+
+
+def test_dead_letters_are_kept_for_as_long_as_the_server_says(own_line):
+    line = own_line
+    line.create()
+    line.send(b"?")
+    line.expect_letters([(0,)], "offset")
+    with line.plant.warehouse.store.connect() as connection:
+        old = f"(now() - INTERVAL 3 DAY, '{line.database}.source', 9)"
+        connection.execute(f"INSERT INTO {STORED.sql} (time, source, offset) VALUES {old}")
+        assert line.letters("offset") == [(0,), (9,)]
+        create_tables(connection, 2)
+        line.expect_letters([(0,)], "offset")
+        create_tables(connection, 0)
+        assert "TTL" not in connection.rows(f"SHOW CREATE TABLE {STORED.sql}")[0][0]
 
 
 def test_the_log_has_a_row_for_each_block(own_line):

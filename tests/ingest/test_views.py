@@ -70,6 +70,16 @@ def test_a_value_that_fails_in_a_chained_view_is_one_dead_letter_and_lands_nowhe
     assert reason.startswith(f"view {line.database}.summing: Cannot parse string 'abc' as UInt32")
 
 
+def test_a_view_that_receives_no_rows_does_not_run(own_line):
+    line = own_line
+    line.create_source(kafka_max_block_size=1)
+    line.sql("CREATE TABLE step (id Int32) ENGINE = Null")
+    line.create_target(select="SELECT min(id) AS id FROM step")
+    line.sql("CREATE MATERIALIZED VIEW onward TO step AS SELECT id FROM source WHERE id > 1")
+    line.send_ids([1, 2])
+    line.expect_ids([2])
+
+
 def test_two_views_may_share_a_target_and_a_null_table_may_be_a_step(own_line):
     line = own_line
     line.create_source()

@@ -25,6 +25,8 @@ def run_node(flags: Mapping[str, object], assigned: Sequence[str], file: Path | 
     from tailrace.server.node import running
 
     gc.freeze()
+    # A block of ingestion holds every message as an object, and none of them is in a cycle.
+    gc.set_threshold(400_000, 20, 100)
     gc.enable()
     with running(config) as node:
         logger.info("ready: ksqlDB at %s, ClickHouse at %s", node.ksql_url, node.clickhouse_url)

@@ -24,6 +24,12 @@ class IngestionSettings:
         "Most bytes that a fetch takes from a partition.",
         minimum=1,
     )
+    dead_letter_days: int = setting(
+        "dead_letters.retention.days",
+        0,
+        "How long `system.dead_letters` keeps a message. 0 means until it is replayed.",
+        minimum=0,
+    )
     connections: dict[str, str] = family(
         "kafka_cluster",
         "Named connections, as `<connection>.<librdkafka option>`. Each needs `bootstrap.servers`.",

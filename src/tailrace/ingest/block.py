@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import chain, compress, repeat
 from typing import Any
 
+from tailrace.errors import BadRecord
 from tailrace.ingest.journal import Position
 from tailrace.ingest.reading.reader import Reader, Reading
 from tailrace.log import Batch, Partition, Record
@@ -12,10 +13,14 @@ from tailrace.schema import BIGINT, BYTES, INTEGER, STRING, TIMESTAMP, ArrayType
 from tailrace.warehouse.staging.loading import Rows
 from tailrace.warehouse.values import encode_columns
 
+_LAST_TIME_MS = 2**32 * 1000 - 1
+
 
 def _times(batch: Batch) -> Sequence[int | None]:
     times = batch.timestamps()
-    return times if min(times) >= 0 else [time if time >= 0 else None for time in times]
+    if min(times) >= 0 and max(times) <= _LAST_TIME_MS:
+        return times
+    return [time if 0 <= time <= _LAST_TIME_MS else None for time in times]
 
 
 _VIRTUAL: dict[str, tuple[SqlType, Callable[[Batch], Sequence[Any]]]] = {
@@ -68,20 +73,19 @@ class Block:
         return sorted(item for item in self.reading.failures.items() if item[0] in span)
 
     def rows(self, span: range) -> Rows:
-        """The rows of the messages that have not failed."""
+        """The rows of the messages that have not failed. Raises `BadRecord`."""
         payloads = self.reading.payloads[span.start : span.stop]
         counts = self._counts(span, payloads)
         if counts:
             payloads = list(compress(payloads, counts))
         if not payloads:
             return Rows(self._reader.format, b"", 0)
-        return Rows(
-            self._reader.format,
-            self._reader.pack(payloads),
-            sum(counts) if counts else len(payloads),
-            self._reader.settings,
-            self._virtual_columns(span, counts),
-        )
+        try:
+            data, virtual = self._reader.pack(payloads), self._virtual_columns(span, counts)
+        except (ValueError, OverflowError) as error:
+            raise BadRecord(f"a value cannot be stored: {error}") from None
+        count = sum(counts) if counts else len(payloads)
+        return Rows(self._reader.format, data, count, self._reader.settings, virtual)
 
     def positions_at(
         self, span: range, start: dict[Partition, Position]

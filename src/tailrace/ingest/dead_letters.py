@@ -30,6 +30,8 @@ from tailrace.warehouse.values import ROWS_FORMAT, encode_rows
 STORED = TableName(HIDDEN, "dead_letters_1")
 VISIBLE = TableName(HIDDEN, "dead_letters")
 
+_LAST_TIME_MS = 2**43
+
 _COLUMNS: dict[str, tuple[str, SqlType]] = {
     "time": ("DateTime64(3)", TIMESTAMP),
     "source": ("String", STRING),
@@ -67,7 +69,8 @@ class Letter(NamedTuple):
         headers: Headers = record.headers if self.reason is not None else ()
         return (
             time.time_ns() // 1_000_000,
-            *(self.source, record.topic, record.partition, record.offset, record.timestamp),
+            *(self.source, record.topic, record.partition, record.offset),
+            min(max(record.timestamp, 0), _LAST_TIME_MS),
             *((record.key, record.value) if self.reason is not None else (None, None)),
             [name for name, _ in headers],
             [value for _, value in headers],
@@ -78,7 +81,8 @@ class Letter(NamedTuple):
         )
 
 
-def create_tables(connection: Connection) -> None:
+def create_tables(connection: Connection, days: int) -> None:
+    """Letters are kept for `days`, or with 0 until they are replayed."""
     # A replay replaces a letter, so that the letter goes in the commit that lands its rows.
     columns = ", ".join(f"{quote(column.name)} {column.type}" for column in TABLE.all_columns)
     connection.execute(
@@ -91,6 +95,11 @@ def create_tables(connection: Connection) -> None:
         f"CREATE VIEW IF NOT EXISTS {VISIBLE.sql} AS "
         f"SELECT * EXCEPT (id, replayed) FROM {STORED.sql} FINAL"
     )
+    [[statement]] = connection.rows(f"SHOW CREATE TABLE {STORED.sql}")
+    if days and f"toIntervalDay({days})" not in statement:
+        connection.execute(f"ALTER TABLE {STORED.sql} MODIFY TTL time + toIntervalDay({days})")
+    elif not days and "toIntervalDay" in statement:
+        connection.execute(f"ALTER TABLE {STORED.sql} REMOVE TTL")
 
 
 def rows_of(letters: Sequence[Letter]) -> Rows | None:

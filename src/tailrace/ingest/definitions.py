@@ -61,7 +61,8 @@ class Definitions:
         settings = TableSettings(table.settings, self._config)
         graph = graph_below(table.name, catalog)
         encoding = settings.encoding()
-        reader = partial(self._readers.open, encoding, input_columns(table))
+        with_defaults = [column.name for column in table.columns if column.default_expression]
+        reader = partial(self._readers.open, encoding, input_columns(table), with_defaults)
         return FeedSpec(_name_of(table), settings.subscription(), graph, reader, encoding)
 
     def check_table(self, table: KafkaTable) -> FeedSpec:

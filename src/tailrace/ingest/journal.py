@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -90,11 +90,6 @@ class Journal:
         change = "DELETE FROM stopped WHERE feed = ?" if on else "REPLACE INTO stopped VALUES (?)"
         with self._transaction() as database:
             database.execute(change, [feed])
-
-    def forget(self, feeds: Collection[str]) -> None:
-        with self._transaction() as database:
-            for table in ("positions", "parts", "stopped"):
-                database.executemany(f"DELETE FROM {table} WHERE feed = ?", [(f,) for f in feeds])
 
     def close(self) -> None:
         with self._lock:

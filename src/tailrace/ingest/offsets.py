@@ -1,6 +1,7 @@
 """Where a feed starts to read, and where it goes on when its offsets no longer exist."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from typing import Literal
 
 from tailrace.errors import NotFound
@@ -83,6 +84,12 @@ def located(
         offsets = log.starts(partitions) if where == "earliest" else log.ends(partitions)
     identities = {name: topic.identity for name, topic in topics.items() if topic}
     return {p: Position(identities[p.topic], offset) for p, offset in offsets.items()}
+
+
+def copy_to_group(log: Log, subscription: Subscription, positions: Positions) -> None:
+    own = {p: position for p, position in positions.items() if subscription.owns(p)}
+    with closing(log.consumer(subscription.group, options=subscription.options)) as consumer:
+        consumer.commit(plain(own))
 
 
 def plain(positions: Positions) -> Offsets:

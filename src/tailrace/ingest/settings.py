@@ -17,6 +17,9 @@ _INT32_MAX = 2**31 - 1
 _DAY_MS = 86_400_000
 _MAX_CONSUMERS = 64
 
+_EARLIEST = ("earliest", "smallest", "beginning")
+_LATEST = ("latest", "largest", "end")
+
 _OWN = (
     *("kafka_broker_list", "kafka_cluster", "kafka_topic_list", "kafka_group_name"),
     *("kafka_format", "kafka_row_delimiter", "kafka_schema", "kafka_num_consumers"),
@@ -172,9 +175,9 @@ class TableSettings:
 
     def _from_latest(self) -> bool:
         policy = self._text("kafka_auto_offset_reset").lower()
-        if policy not in ("", "earliest", "latest"):
+        if policy not in ("", *_EARLIEST, *_LATEST):
             raise Rejected(f"kafka_auto_offset_reset must be earliest or latest, not {policy!r}")
-        return policy == "latest"
+        return policy in _LATEST
 
     def _text(self, name: str) -> str:
         return str(self._values.get(name, ""))

@@ -83,9 +83,9 @@ class Writer:
     def _land_or_divide(self, block: Block, span: range) -> list[range]:
         """Commits a span, or returns the spans to try in its place."""
         started = time.monotonic()
-        rows, letters = block.rows(span), self._letters(block, span)
-        parts = []
+        letters, parts = self._letters(block, span), []
         try:
+            rows = block.rows(span)
             if rows.count or letters:
                 parts = self._open_stage().write(rows, dead_letters.rows_of(letters))
         except LimitExceeded:

@@ -100,6 +100,30 @@ def test_nested_values_fill_dotted_columns_and_clickhouse_literals_read(read):
     ]
 
 
+def test_what_a_reader_learns_from_earlier_messages_changes_no_result(own_line):
+    own_line.create("id UInt8, at DateTime64(3, 'UTC')", kafka_max_block_size=1)
+    times = [1700000000123, 1700000000124, 1700000000, 1700000000.5, 1700000000125]
+    own_line.send(*({"ID": id, "at": at, "x": 1} for id, at in enumerate(times)), {"ID": 300})
+    fractions = enumerate(["123", "124", "000", "500", "125"])
+    own_line.expect([(id, f"2023-11-14 22:13:20.{fraction}") for id, fraction in fractions])
+    own_line.expect_letters([(5,)], "offset")
+
+
+@pytest.mark.parametrize(("format", "gap"), [("CSV", b","), ("TSV", b"\t")])
+def test_a_null_enum_is_its_first_name_and_an_empty_string_stays_empty(read, format, gap):
+    columns = [("e", "Enum8('a' = 1)"), ("s", "Nullable(String)")]
+    assert read(format, b"\\N" + gap + b'""' * (format == "CSV"), columns) == [("a", "")]
+    assert read(format, b"\\N", columns[:1]) == [("a",)]
+
+
+def test_a_missing_enum_takes_its_columns_default(own_line):
+    enum = "Enum8('a' = 1, 'b' = 2)"
+    own_line.create_source(f"id Int8, plain {enum}, given {enum} DEFAULT 'b'", kafka_format="CSV")
+    own_line.create_target("id Int8, plain String, given String")
+    own_line.send(b"1,,", b"2,a,")
+    own_line.expect([(1, "a", "b"), (2, "a", "b")])
+
+
 def test_a_header_is_not_taken_for_a_row_of_strings(read):
     columns = [("city", "String"), ("name", "String")]
     assert read("CSV", b"city,name", columns) == []

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -38,7 +38,8 @@ class DelimitedReader(RecordReader):
         settings: Mapping[str, object],
         dialect: Dialect,
         row_delimiter: str,
-        header_rows: int = 0,
+        header_rows: int,
+        with_defaults: Collection[str],
     ) -> None:
         super().__init__(columns, settings)
         prefix = f"input_format_{dialect.format.lower()}"
@@ -52,6 +53,11 @@ class DelimitedReader(RecordReader):
         )
         self._empty_is_default = False
         self._nested = {name for name, kind in self._types.items() if kind.core.name in _CONTAINERS}
+        self._when_missing = {
+            name: dialect.write(rule.for_null)
+            for name, rule in self._rules.items()
+            if isinstance(rule.for_null, str) and name not in with_defaults
+        }
         self._is_clean = None
         if not (self._nested or header_rows or self._skipped_lines or row_delimiter.strip()):
             self._is_clean = re.compile(self._clean_row().encode()).fullmatch
@@ -68,7 +74,7 @@ class DelimitedReader(RecordReader):
                 pattern = "(?!)"  # The delimiter may be part of a clean value.
             if self._types[name].nullable and dialect.null == NULL:
                 pattern += r"|\\N"
-            if fields and dialect.empty_is_default and dialect.format == "CSV":
+            if fields and dialect.empty_is_default and name not in self._when_missing:
                 pattern += "|"
             own_null = f"(?!{re.escape(dialect.null)}(?:{mark}|$))" if dialect.null != NULL else ""
             fields.append(f"{own_null}(?:{pattern})")
@@ -104,9 +110,7 @@ class DelimitedReader(RecordReader):
 
     def _written(self, name: str, row: dict[str, Any]) -> str:
         if name not in row:
-            # For a Nullable column with a DEFAULT, only an empty field asks for that default.
-            omits = self._dialect.format == "CSV" and len(self._types) > 1
-            return "" if omits else NULL
+            return self._when_missing.get(name, "")
         if (value := row[name]) is None:
             return NULL
         if isinstance(value, str) and value not in ("nan", "inf", "-inf"):

@@ -96,7 +96,10 @@ class Tsv(Dialect):
     def __init__(self, settings: Mapping[str, object]) -> None:
         self.null = str(settings.get("format_tsv_null_representation", NULL))
         self.empty_is_default = enabled(settings, "input_format_tsv_empty_as_default", False)
-        self.settings = {"input_format_tsv_detect_header": 0}
+        self.settings = {
+            "input_format_tsv_detect_header": 0,
+            "input_format_tsv_empty_as_default": 1,
+        }
 
     def rows(self, text: str) -> Iterator[list[Field]]:
         row: list[Field] = []
@@ -114,4 +117,5 @@ class Tsv(Dialect):
         return unescape(text)
 
     def write(self, text: str) -> str:
-        return escape(text)
+        # An empty field asks for the default. Inside a longer field, \N stands for nothing.
+        return escape(text) or NULL * 2

@@ -2,60 +2,86 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from decimal import Decimal, InvalidOperation
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from decimal import InvalidOperation
 from typing import Any
 
 import msgspec
 
 from tailrace.errors import BadRecord
-from tailrace.ingest.reading.numbers import Checked
+from tailrace.ingest.reading.numbers import Checked, WrittenNumber
 from tailrace.ingest.reading.reader import not_utf8, raising, shown, text_of
 from tailrace.ingest.reading.records import Columns, RecordReader
-from tailrace.ingest.reading.rules import object_type, or_null
+from tailrace.ingest.reading.rules import object_type
+from tailrace.ingest.reading.times import clean_ticks
+from tailrace.warehouse.staging.column_types import ColumnType
 
-_MAX_IGNORED_FIELDS = 200
+_MAX_LEARNED_NAMES = 500
+_MAX_NAME = 200
 UNCLEAN = (msgspec.MsgspecError, TypeError, ValueError, RecursionError)
 # .NET escapes the plus sign of a time zone, and ClickHouse reads no escapes in a time.
 _ESCAPED_PLUS = rb"\u002B"
 
 
 class JsonReader(RecordReader):
-    """A message holds objects, one after another or in an array."""
+    """A message holds objects, one after another or in an array.
+
+    The typed pass admits only the fields that it knows, since another might be a column in a
+    different letter case. It learns a topic's names from the messages that it turns away.
+    """
 
     def __init__(self, columns: Columns, settings: Mapping[str, object], delimiter: str) -> None:
         super().__init__(columns, settings)
         self._delimiter = delimiter
-        # An unknown field might be a column in another letter case, so each name is looked at once.
-        self._ignored: set[str] = set()
+        self._learned: dict[str, str | None] = {}
+        """The column, if any, of each field whose name is not a column's."""
         self._known = 0
-        self._check = self._checker()
+        self._ticks = False
+        # Until a message has passed, numbers may still be taken for seconds or for ticks.
+        self._undecided = _has_only_plain_times(self._types.values())
+        self._check = self._checker(ticks=False)
 
-    def _checker(self) -> msgspec.json.Decoder[Any]:
-        fields: dict[str, Any] = dict.fromkeys(self._ignored, msgspec.Raw)
-        for name, rule in self._rules.items():
-            kind = self._types[name]
-            # ClickHouse reads a null as the number 0, which an enum may not have.
-            defaults = self._null_is_default and not kind.core.name.startswith("Enum")
-            fields[name] = (
-                or_null(rule.clean_json) if kind.nullable or defaults else rule.clean_json
-            )
-        return msgspec.json.Decoder(object_type(fields), dec_hook=_admit, float_hook=str)
+    def _checker(self, *, ticks: bool) -> Callable[[bytes], object]:
+        fields = {name: self._clean_type(name, ticks) for name in self._types}
+        fields |= {name: fields[c] if c else msgspec.Raw for name, c in self._learned.items()}
+        return msgspec.json.Decoder(object_type(fields), dec_hook=_admit, float_hook=str).decode
 
-    def _ignore(self, name: str) -> None:
-        super()._ignore(name)
-        if len(self._ignored) < _MAX_IGNORED_FIELDS and name.isprintable() and len(name) < 200:
-            self._ignored.add(name)
+    def _clean_type(self, column: str, ticks: bool) -> Any:
+        kind, rule = self._types[column], self._rules[column]
+        if ticks and kind.core.name.startswith("DateTime"):
+            rule = replace(rule, clean_json=clean_ticks(kind.core))
+        return rule.clean_or_null if kind.nullable or self._null_is_default else rule.clean_json
+
+    def _meet(self, name: str, column: str | None) -> None:
+        super()._meet(name, column)
+        # ClickHouse folds only ASCII letters, and cannot choose between columns that fold alike.
+        alike = column and not (name.isascii() and len(self._folded) == len(self._types))
+        room = len(self._learned) < _MAX_LEARNED_NAMES and len(name) < _MAX_NAME
+        if room and name.isprintable() and not alike:
+            self._learned[name] = column
 
     def _suspects(self, values: list[bytes | None]) -> Iterable[int]:
-        if self._known != len(self._ignored):
-            self._known, self._check = len(self._ignored), self._checker()
-        found = raising(self._check.decode, values, UNCLEAN)
+        if self._known != len(self._learned):
+            self._known, self._check = len(self._learned), self._checker(ticks=self._ticks)
+        found = raising(self._check, values, UNCLEAN)
+        if self._undecided and len(found) == len(values):
+            found = self._try_ticks(values)
+        self._undecided &= len(found) == len(values)
         joined = b"\n".join(filter(None, values))
         found += not_utf8(joined, values)
         if b"\\" in joined and _ESCAPED_PLUS in joined:
             found += (at for at, value in enumerate(values) if value and _ESCAPED_PLUS in value)
         return set(found)
+
+    def _try_ticks(self, values: list[bytes | None]) -> list[int]:
+        """Many producers write milliseconds. ClickHouse reads them, but then no seconds."""
+        check = self._checker(ticks=True)
+        found = raising(check, values, UNCLEAN)
+        if len(found) < len(values):
+            self._ticks, self._check = True, check
+            self.settings = {**self.settings, "input_format_read_datetime_number_as_raw_value": 1}
+        return found
 
     def _records(self, value: bytes) -> Iterator[Any]:
         for _, document in documents(text_of(value), self._delimiter):
@@ -101,6 +127,12 @@ def elements(array: str) -> list[str]:
     return [text for text, _ in documents(inside)] if inside.strip() else []
 
 
+def _has_only_plain_times(types: Iterable[ColumnType]) -> bool:
+    """Whether there is a DateTime64 column, and no time lies inside another type."""
+    times = [kind.core.name for kind in types if "DateTime" in str(kind)]
+    return "DateTime64" in times and all(name.startswith("DateTime") for name in times)
+
+
 def _past(gap: re.Pattern[str], text: str, position: int) -> int:
     found = gap.match(text, position)
     return found.end() if found else position
@@ -122,4 +154,6 @@ def _unique_fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-_PARSER = json.JSONDecoder(parse_float=Decimal, object_pairs_hook=_unique_fields, strict=False)
+_PARSER = json.JSONDecoder(
+    parse_float=WrittenNumber, object_pairs_hook=_unique_fields, strict=False
+)

@@ -23,6 +23,16 @@ _MAX_DIGITS = 80
 _WIDE = Context(prec=2 * _MAX_DIGITS)
 
 
+class WrittenNumber(Decimal):
+    """A number from JSON. A String column takes it as it was written."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
+
+
 def number_of(value: Any) -> Decimal | None:
     """The finite number that a value is or spells."""
     if isinstance(value, str):

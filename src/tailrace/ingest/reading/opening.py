@@ -1,5 +1,6 @@
 """Chooses the reader for a `kafka_format`."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,7 +39,9 @@ class Readers:
     registry: Registry
     schema_folder: Path | None = None
 
-    def open(self, encoding: Encoding, columns: Columns) -> Reader:
+    def open(
+        self, encoding: Encoding, columns: Columns, with_defaults: Collection[str] = ()
+    ) -> Reader:
         """A reader for one thread. Raises `Rejected` if the format cannot fill the columns."""
         name, settings, delimiter = (
             _known(encoding.format),
@@ -51,7 +54,9 @@ class Readers:
             return _JSON[name](columns, settings, delimiter)
         if name in _DELIMITED:
             dialect, header_rows = _DELIMITED[name]
-            return DelimitedReader(columns, settings, dialect(settings), delimiter, header_rows)
+            return DelimitedReader(
+                columns, settings, dialect(settings), delimiter, header_rows, with_defaults
+            )
         if name in _WHOLE:
             if len(columns) != 1 or parse_type(columns[0][1]).core.name != "String":
                 raise Rejected(f"the format {name} needs exactly one column, of type String")

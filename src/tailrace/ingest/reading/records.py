@@ -16,6 +16,7 @@ Columns = Sequence[tuple[str, str]]
 
 EXACT_PARSING = {
     "date_time_input_format": "best_effort",
+    "input_format_column_name_matching_mode": "auto",
     "input_format_allow_errors_num": 0,
     "input_format_allow_errors_ratio": 0,
     "input_format_read_datetime_number_as_raw_value": 0,
@@ -60,9 +61,9 @@ class RecordReader(ValueReader):
     def _write(self, row: dict[str, Any]) -> bytes:
         return encode_json(row)
 
-    def _ignore(self, name: str) -> None:
-        """Meets a field that is no column."""
-        if not self._skips_unknown:
+    def _meet(self, name: str, column: str | None) -> None:
+        """Sees each field that is a column in another letter case, or is none."""
+        if not column and not self._skips_unknown:
             raise BadRecord(f"the table has no column {shown(name)}")
 
     def _fit(self, record: Any) -> dict[str, Any]:
@@ -88,11 +89,12 @@ class RecordReader(ValueReader):
                 yield name, value
             elif column := self._folded.get(name.casefold()):
                 if column[len(prefix) :] not in record:
+                    self._meet(name, column)
                     yield column, value
             elif name.casefold() in self._parents:
                 yield from self._by_column(_as_object(name, value), f"{name}.")
             else:
-                self._ignore(name)
+                self._meet(name, None)
 
 
 def registered(registry: Registry, schema_id: int, kind: str) -> Schema:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from msgspec import Meta
+from msgspec import Meta, Raw
 
 from tailrace.formats.codec import Misfit
 from tailrace.ingest.reading.reader import shown
@@ -20,6 +20,13 @@ class Rule:
     """A pattern that matches only such fields of CSV or TSV. None admits any text."""
     fit: Callable[[Any], Any]
     """Gives the clean form of any value but None. Raises `Misfit`."""
+    for_null: Any = None
+    """What to write for a null that ClickHouse would turn into an invalid value."""
+
+    @property
+    def clean_or_null(self) -> Any:
+        keep = self.clean_json is Raw or self.for_null is not None
+        return self.clean_json if keep else self.clean_json | None
 
 
 def matching(pattern: str) -> Any:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import date, time
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from types import GenericAlias
@@ -22,23 +23,25 @@ NEVER = "(?!)"
 _UNPRINTABLE = re.compile(rb'[\x00-\x1f"\\]')
 _OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 
-encode_json = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
+
+def _as_json(value: object) -> Raw | str:
+    return Raw(str(value)) if isinstance(value, numbers.WrittenNumber) else str(value)
+
+
+encode_json = msgspec.json.Encoder(decimal_format="number", enc_hook=_as_json).encode
 
 
 def rule_for(kind: ColumnType) -> Rule:
     core = kind.core
     if bounds := core.integer_range:
         return numbers.integer_rule(core, *bounds)
-    return _RULES.get(core.name, _unchecked_rule)(core)
-
-
-def or_null(clean_json: Any) -> Any:
-    return clean_json if clean_json is Raw else clean_json | None
+    rule = _RULES.get(core.name, _unchecked_rule)(core)
+    return replace(rule, for_null=None) if kind.nullable else rule
 
 
 def fit_inside(name: object, rule: Rule, value: Any) -> Any:
     try:
-        return None if value is None else rule.fit(value)
+        return rule.for_null if value is None else rule.fit(value)
     except Misfit as error:
         raise error.inside(str(name)) from None
 
@@ -87,7 +90,7 @@ def _enum_rule(kind: ColumnType) -> Rule:
         return name
 
     plain = [label for label in labels if label.isascii() and label.isidentifier()]
-    return Rule(Literal[labels], "|".join(plain) or NEVER, fit)
+    return Rule(Literal[labels], "|".join(plain) or NEVER, fit, for_null=labels[0])
 
 
 def _parsed_rule(pattern: str, parse: Callable[[Any], object]) -> Callable[[ColumnType], Rule]:
@@ -116,7 +119,7 @@ def _array_rule(kind: ColumnType) -> Rule:
             raise unfit(value, kind, "it is not an array")
         return [fit_inside(at, item, element) for at, element in enumerate(value, 1)]
 
-    return Rule(GenericAlias(list, or_null(item.clean_json)), NEVER, fit)
+    return Rule(GenericAlias(list, item.clean_or_null), NEVER, fit)
 
 
 def _map_rule(kind: ColumnType) -> Rule:
@@ -131,7 +134,7 @@ def _map_rule(kind: ColumnType) -> Rule:
         }
 
     names = str if key.clean_text is None else matching(key.clean_text)
-    return Rule(GenericAlias(dict, (names, or_null(item.clean_json))), NEVER, fit)
+    return Rule(GenericAlias(dict, (names, item.clean_or_null)), NEVER, fit)
 
 
 def _tuple_rule(kind: ColumnType) -> Rule:
@@ -148,20 +151,28 @@ def _tuple_rule(kind: ColumnType) -> Rule:
         fitted = list(map(fit_inside, names, rules, value))
         return dict(zip(labels, fitted, strict=True)) if labels else fitted
 
-    types = [or_null(rule.clean_json) for rule in rules]
+    holds_enum = any(rule.for_null is not None for rule in rules)
+    for_null = fit([None] * len(rules)) if holds_enum else None
+    types = [rule.clean_or_null for rule in rules]
     if not labels:
-        return Rule(GenericAlias(tuple, tuple(types)), NEVER, fit)
-    return Rule(object_type(dict(zip(labels, types, strict=True))), NEVER, fit)
+        return Rule(GenericAlias(tuple, tuple(types)), NEVER, fit, for_null)
+    # ClickHouse fills a missing element with zeros, which an enum inside it may not have.
+    return Rule(
+        object_type(dict(zip(labels, types, strict=True)), not holds_enum), NEVER, fit, for_null
+    )
 
 
-def object_type(fields: dict[str, Any]) -> Any:
+def object_type(fields: dict[str, Any], optional: bool = True) -> Any:
     """The msgspec type of an object that may have these fields, and no others."""
     # msgspec cannot name a field that needs escaping, so such a field counts as unknown.
     plain = [name for name in fields if not _UNPRINTABLE.search(name.encode(errors="replace"))]
     names = {f"f{at}": name for at, name in enumerate(plain)}
     return msgspec.defstruct(
         "Clean",
-        [(attribute, fields[name], None) for attribute, name in names.items()],
+        [
+            (attribute, fields[name], None if optional else msgspec.NODEFAULT)
+            for attribute, name in names.items()
+        ],
         rename=names,
         forbid_unknown_fields=True,
         gc=False,

@@ -73,7 +73,15 @@ def time_rule(kind: ColumnType) -> Rule:
 
     seconds = Annotated[float, Meta(ge=0, le=_UINT32_MAX)]
     counted = "[1-3][0-9]{9}" + (r"(?:\.[0-9]{1,9})?" if wide else "")
+    counted += "|1[0-9]{12}" if precision == 3 else ""
     return Rule(seconds | matching(_CLEAN_TIME), f"{_CLEAN_TIME}|{counted}", fit)
+
+
+def clean_ticks(kind: ColumnType) -> Any:
+    """The clean JSON values of a time when ClickHouse takes numbers for ticks, not for seconds."""
+    scale = 10 ** kind.number(0) if kind.name == "DateTime64" else 1
+    low = max(_MAX_SECONDS, _MAX_SECONDS // 1000 * scale) if scale > 1 else 0
+    return Annotated[int, Meta(ge=low, le=max(low, _UINT32_MAX * scale))] | matching(_CLEAN_TIME)
 
 
 def _range(precision: int) -> tuple[int, int]:

@@ -27,6 +27,7 @@ STAGING = f"{HIDDEN}_staging"
 class Step:
     blame: str
     """The view or table that an error in this step is reported against."""
+    reads: TableName
     into: TableName
     trial_into: TableName
     rest: str
@@ -129,7 +130,7 @@ class Script:
         source = self._graph.source
         live, columns = self._copies.in_memory(source.name), listed(stored_columns(source))
         rest = f"({columns}) SELECT {columns} FROM {self.entry.sql} WHERE NOT {deletes.TOMBSTONE}"
-        self.steps.append(Step(f"table {source.name}", live, live, rest))
+        self.steps.append(Step(f"table {source.name}", self.entry, live, live, rest))
         return live
 
     def _pass_on(self, table: Table) -> None:
@@ -137,28 +138,29 @@ class Script:
         if received and is_stored(table):
             columns = listed(stored_columns(table))
             rest = f"({columns}) SELECT {columns} FROM {received.sql}"
-            self.steps.append(Step(f"table {table.name}", *self._sinks[table.name], rest))
+            self.steps.append(Step(f"table {table.name}", received, *self._sinks[table.name], rest))
         for view in self._graph.views:
             if received and view.source == table.name:
                 self._add_view(view, received)
 
     def _add_view(self, view: View, received: TableName) -> None:
-        if received != self.entry:
-            self._add_select(view, view.reading(received))
-        elif self._graph.mirrored_key:
-            self._add_select(view, view.reading(self._live))
-            self._add_deletes(view, deletes.only_tombstones(view.reading(self.entry)))
-            if filtered_out := deletes.only_filtered_out(view.reading(self._live)):
-                self._add_deletes(view, filtered_out)
+        entry, live, key = self.entry, self._live, self._graph.mirrored_key
+        if received != entry:
+            self._add(view, received, view.reading(received))
+        elif key:
+            self._add(view, live, view.reading(live))
+            self._add(view, entry, deletes.only_tombstones(view.reading(entry)), key)
+            if filtered_out := deletes.only_filtered_out(view.reading(live)):
+                self._add(view, live, filtered_out, key)
         elif deletes.sees_tombstones(view.select):
-            self._add_select(view, deletes.without_stray_tombstones(view.reading(self.entry)))
+            self._add(view, entry, deletes.without_stray_tombstones(view.reading(entry)))
         else:
-            self._add_select(view, view.reading(self._live))
+            self._add(view, live, view.reading(live))
 
-    def _add_deletes(self, view: View, select: Tree) -> None:
-        self._add_select(view, select, deleting=self._graph.mirrored_key)
-
-    def _add_select(self, view: View, select: Tree, deleting: tuple[str, ...] = ()) -> None:
+    def _add(
+        self, view: View, reads: TableName, select: Tree, deleting: tuple[str, ...] = ()
+    ) -> None:
+        """With `deleting`, the rows are deletes, and those are the columns that name them."""
         sql = self._parser.format(select)
         target = self._graph.tables[view.target]
         wanted = {c.name: c.type for c in target.all_columns if c.default_kind != "ALIAS"}
@@ -173,4 +175,4 @@ class Script:
         gathered = self._received.get(view.target)
         into = (gathered, gathered) if gathered else self._sinks[view.target]
         blame = f"table {view.table}" if view.name.hidden else f"view {view.name}"
-        self.steps.append(Step(blame, *into, rest))
+        self.steps.append(Step(blame, reads, *into, rest))

@@ -16,6 +16,7 @@ from tailrace.warehouse.staging.loading import Loader, Rows, insert_rows
 from tailrace.warehouse.staging.room import Room
 from tailrace.warehouse.staging.script import STAGING, Copies, Script, used_virtuals
 from tailrace.warehouse.store import SettingValue, Store
+from tailrace.warehouse.unique import write_settings
 
 _SETTINGS: dict[str, SettingValue] = {
     # The order of rows is the order of writes, which unique tables go by.
@@ -57,7 +58,7 @@ class Stage:
     """
 
     def __init__(self, store: Store, parser: Parser, graph: Graph, rejects: Table) -> None:
-        self._connection = store.connect(_SETTINGS)
+        self._connection = store.connect({**_SETTINGS, **write_settings(graph.tables.values())})
         self._copies = Copies(self._connection)
         self._dirty = False
         try:
@@ -93,7 +94,7 @@ class Stage:
         return [StagedPart(self._targets[table], Path(path)) for table, path in found]
 
     def attempt(self, rows: Rows) -> None:
-        """Runs rows through the views and stores nothing."""
+        """Runs rows through the views and stores nothing. With no rows, it runs every view."""
         self._run(rows, trial=True)
 
     def clear(self) -> None:
@@ -113,9 +114,13 @@ class Stage:
         self._dirty = True
         with _blaming(""):
             self._loader.load(rows)
+        filled = {self._script.entry}
         for step in self._script.steps:
-            with _blaming(f"{step.blame}: "):
-                self._connection.execute(step.sql(trial))
+            # A view that receives nothing does not run, or an aggregate would make a row of it.
+            if step.reads in filled or not rows.count:
+                with _blaming(f"{step.blame}: "):
+                    if self._connection.execute(step.sql(trial)).written_rows:
+                        filled.add(step.into)
         self._forget()
 
     def _forget(self) -> None:
