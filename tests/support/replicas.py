@@ -9,11 +9,12 @@ from tailrace.log import open_brokers
 from tests.conftest import Names
 from tests.support.node import Node
 from tests.support.topics import write
+from tests.support.traps import LAUNCHER
 from tests.support.waiting import eventually, eventually_equal
 
 
 class Service:
-    """Nodes go by names such as "1a": shard 1, replica a."""
+    """Nodes go by names such as "1a": shard 1, replica a. `{rank}` is 9 on a, and 10 on b."""
 
     def __init__(self, folder, kafka, zookeeper):
         self.unique = Names()
@@ -23,13 +24,14 @@ class Service:
         self._settings = {
             "bootstrap.servers": kafka,
             "zookeeper": zookeeper,
+            "cluster.session.timeout.ms": 4000,
             "ksql.service.id": self.unique("service"),
         }
 
-    def start(self, *names, **options):
+    def start(self, *names):
         for name in names:
             own = {"shard": name[0], "replica": name[1:], "macros.rank": ord(name[1]) - 88}
-            self.nodes[name] = Node(self._folder / name, self._settings | own, **options)
+            self.nodes[name] = Node(self._folder / name, self._settings | own, launcher=LAUNCHER)
         return together(*(self.nodes[name].start for name in names))
 
     def wipe(self, name):

@@ -1,0 +1,106 @@
+"""Which replica consumes, through hand-overs, crashes and a freeze."""
+
+import os
+import signal
+
+import pytest
+
+from tests.support import traps
+from tests.support.replicas import all_show, await_leader, feed, pipeline, rows, service
+from tests.support.waiting import eventually
+
+
+@pytest.fixture(scope="module")
+def shard(tmp_path_factory, kafka, zookeeper):
+    with service(tmp_path_factory, kafka, zookeeper, "1a", "1b") as running:
+        yield running
+
+
+class Flow:
+    """A pipeline that replica a leads, since 9 is less than 10."""
+
+    def __init__(self, shard, name, settings=""):
+        self.shard, self.name, self.sent = shard, name, 0
+        self.topic = shard.topic(2)
+        self.a, self.b = shard.nodes["1a"], shard.nodes["1b"]
+        self.a.sql(pipeline(name, self.topic, "kafka_leader_priority = '{rank}'" + settings))
+        self.led_by(self.a, self.b)
+
+    def led_by(self, leader, *standbys):
+        await_leader(leader, f"{self.name}_in", *standbys)
+
+    def send(self):
+        self.shard.send(self.topic, range(self.sent, self.sent + 10))
+        self.sent += 10
+
+    def is_whole_on(self, *nodes):
+        all_show(nodes, f"SELECT n FROM {self.name} ORDER BY n", [(n,) for n in range(self.sent)])
+
+
+def test_stop_and_priority_hand_the_lead_over_and_a_tie_does_not(shard):
+    flow = Flow(shard, "handed")
+    a, b = flow.a, flow.b
+    flow.send()
+    a.sql("SYSTEM STOP CONSUME handed_in")
+    flow.led_by(b, a)
+    flow.send()
+    a.sql(
+        "ALTER TABLE handed_in MODIFY SETTING kafka_leader_priority = '10'; SYSTEM START CONSUME handed_in"
+    )
+    b.sql("ALTER TABLE handed_in MODIFY SETTING kafka_max_block_size = 3")
+    flow.send()
+    flow.is_whole_on(a, b)
+    assert (feed(a, "handed_in", "is_leader"), feed(b, "handed_in", "is_leader")) == (0, 1)
+    b.sql("ALTER TABLE handed_in MODIFY SETTING kafka_leader_priority = '11'")
+    flow.led_by(a, b)
+    flow.send()
+    flow.is_whole_on(a, b)
+    b.sql("TRUNCATE TABLE handed; SYSTEM RESET CONSUME OFFSET handed_in TO EARLIEST")
+    flow.is_whole_on(a, b)
+
+
+def test_a_block_survives_the_loss_of_the_leaders_disk_and_the_leader_returns(shard):
+    flow = Flow(shard, "wiped")
+    traps.arm(flow.a, "before attach")
+    flow.send()
+    eventually(lambda: traps.has_sprung(flow.a, "before attach"))
+    shard.wipe("1a")
+    flow.send()
+    flow.led_by(flow.b)
+    flow.is_whole_on(flow.b)
+    flow.a.start()
+    flow.led_by(flow.a, flow.b)
+    flow.send()
+    flow.is_whole_on(flow.a, flow.b)
+
+
+@pytest.mark.parametrize("moment", ["before commit", "after offset check"])
+def test_a_frozen_leader_cannot_commit_when_it_wakes(shard, moment):
+    flow = Flow(shard, moment.split()[0], ", kafka_partition_num = 0")
+    flow.send()
+    flow.is_whole_on(flow.a)
+    traps.arm(flow.a, moment, signal.SIGSTOP)
+    try:
+        flow.send()
+        eventually(lambda: traps.has_sprung(flow.a, moment))
+        flow.is_whole_on(flow.b)
+    finally:
+        os.kill(flow.a.process.pid, signal.SIGCONT)
+    flow.led_by(flow.a, flow.b)
+    flow.send()
+    flow.is_whole_on(flow.a, flow.b)
+
+
+@pytest.mark.parametrize("moment", ["after seal", "after attach"])
+def test_a_replica_that_dies_in_a_block_lands_it_once(shard, moment):
+    a, b = shard.nodes["1a"], shard.nodes["1b"]
+    name = moment.split()[1]
+    a.sql(
+        f"CREATE TABLE {name} ON CLUSTER default (n UInt8) ENGINE = HaMergeTree PARTITION BY n ORDER BY n"
+    )
+    traps.arm(b, moment)
+    a.sql(f"INSERT INTO {name} VALUES (1), (2), (3)")
+    eventually(lambda: b.process.poll() is not None)
+    b.start().sql(f"SYSTEM SYNC REPLICA {name}")
+    assert rows(b, f"SELECT n FROM {name} ORDER BY n") == [(1,), (2,), (3,)]
+    assert rows(b, "SELECT name FROM system.detached_parts") == []

@@ -1,0 +1,105 @@
+"""How partitions are split between two shards, and move between them."""
+
+from contextlib import closing
+
+import pytest
+
+from tailrace.errors import TailraceError
+from tailrace.log import open_brokers
+from tests.support.replicas import all_show, column, feed, pipeline, service, together
+from tests.support.servers import Server
+from tests.support.waiting import eventually, eventually_equal
+
+STATIC = "kafka_partition_num = '{shard}', kafka_shard_count = 2"
+
+
+@pytest.fixture(scope="module")
+def shards(tmp_path_factory, kafka, zookeeper):
+    with service(tmp_path_factory, kafka, zookeeper, "1a", "2a") as running:
+        yield running
+
+
+@pytest.fixture
+def pair(shards):
+    return shards.nodes["1a"], shards.nodes["2a"]
+
+
+def has_each_once(pair, table, count):
+    def landed():
+        return sorted(n for node in pair for n in column(node, f"SELECT n FROM {table}"))
+
+    eventually_equal(landed, list(range(count)))
+
+
+def test_static_assignment_splits_reports_a_gap_and_can_change(shards, pair):
+    one, two = pair
+    topic = shards.topic(4)
+    one.sql(pipeline("split", topic, STATIC))
+    shards.send(topic, range(8))
+    all_show([one], "SELECT n FROM split ORDER BY n", [(1,), (3,), (5,), (7,)])
+    all_show([two], "SELECT n FROM split ORDER BY n", [(0,), (2,), (4,), (6,)])
+    one.sql("ALTER TABLE split_in ON CLUSTER default MODIFY SETTING kafka_shard_count = 3")
+    shards.send(topic, range(8, 16))
+    unowned = f"no live shard owns the partitions {topic}:0, {topic}:3"
+    eventually_equal(lambda: feed(one, "split_in", "last_exception"), unowned)
+    one.sql("ALTER TABLE split_in ON CLUSTER default MODIFY SETTING kafka_shard_count = 2")
+    has_each_once(pair, "split", 16)
+
+
+def test_partitions_of_another_kafka_move_between_shards_exactly_once(shards, pair, tmp_path):
+    one, two = pair
+    with Server("kafka", tmp_path) as broker, closing(open_brokers(broker.address, {})) as source:
+        topic = shards.topic(4, source)
+        one.sql(pipeline("moving", topic, f"kafka_broker_list = '{broker.address}'"))
+        sent, done = [0], []
+
+        def produce():
+            while not done:
+                shards.send(topic, range(sent[0], sent[0] + 40), source)
+                sent[0] += 40
+
+        def owns(node, count):
+            eventually_equal(lambda: feed(node, "moving_in", "length(assigned_partitions)"), count)
+            before = feed(node, "moving_in", "messages")
+            eventually(lambda: feed(node, "moving_in", "messages") > before)
+
+        def move():
+            try:
+                owns(two, 2)
+                two.sql("SYSTEM STOP CONSUME moving_in")
+                owns(one, 4)
+                two.sql("SYSTEM START CONSUME moving_in")
+                owns(two, 2)
+            finally:
+                done.append(True)
+
+        together(produce, move)
+        has_each_once(pair, "moving", sent[0])
+        one.sql("DROP TABLE moving_in ON CLUSTER default")
+
+
+def test_a_sharded_unique_table_needs_static_assignment(shards, pair):
+    unique, topic = "HaUniqueMergeTree ORDER BY n UNIQUE KEY n", shards.topic(2)
+    with pytest.raises(TailraceError, match="needs static assignment"):
+        pair[0].sql(pipeline("loose", topic, engine=unique))
+    pair[0].sql(pipeline("fixed", topic, STATIC, unique))
+    with pytest.raises(TailraceError, match="needs static assignment"):
+        pair[1].sql("ALTER TABLE fixed_in MODIFY SETTING kafka_partition_num = '-1'")
+    shards.send(topic, range(6))
+    has_each_once(pair, "fixed", 6)
+    pair[0].sql("ALTER TABLE fixed ON CLUSTER default DELETE WHERE n > 1")
+    assert [column(node, "SELECT n FROM fixed") for node in pair] == [[1], [0]]
+
+
+def test_a_view_over_a_stream_gives_partition_p_to_shard_p_mod_s(shards, pair):
+    topic = shards.topic(4)
+    shards.send(topic, range(4))
+    pair[0].sql(f"""
+        CREATE STREAM numbers (n INT) WITH (KAFKA_TOPIC = '{topic}', VALUE_FORMAT = 'JSON');
+        CREATE TABLE parted ON CLUSTER default (n Int32) ENGINE = HaMergeTree ORDER BY n;
+        CREATE TABLE whole (n Int32) ENGINE = MergeTree ORDER BY n;
+        CREATE MATERIALIZED VIEW parting ON CLUSTER default TO parted AS SELECT n FROM streams.numbers;
+        CREATE MATERIALIZED VIEW copying TO whole AS SELECT n FROM streams.numbers""")
+    all_show(pair[:1], "SELECT n FROM parted ORDER BY n", [(1,), (3,)])
+    all_show(pair[1:], "SELECT n FROM parted ORDER BY n", [(0,), (2,)])
+    has_each_once(pair[:1], "whole", 4)
