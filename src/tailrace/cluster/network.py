@@ -55,6 +55,11 @@ class Network:
         self.members.catch_up()
         return [member.node for member in self.members.known() if member.alive]
 
+    def shards(self) -> list[int]:
+        """Those with a replica that was not retired, alive or not."""
+        self.members.catch_up()
+        return sorted({member.node.shard for member in self.members.known()})
+
     def failed_lately(self, node: NodeName) -> bool:
         """Whether a call found it unreachable, so that another choice is likely to be quicker."""
         return time.monotonic() < self._failures.get(node, 0)

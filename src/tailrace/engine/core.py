@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Self
 
 from tailrace.cluster.network import Network
+from tailrace.cluster.shards import Shards
 from tailrace.config import Config
 from tailrace.engine.bridge import Bridge
 from tailrace.engine.clustering import Clustering
@@ -66,6 +67,7 @@ class Engine:
         self.clustering = Clustering(
             self.parts, self.warehouse, self.ingestion, self.peers, replication
         )
+        Shards(self.warehouse, self.peers, self.clustering.require_current).install()
         self._start(stack)
 
     def _open_streaming(self, stack: ExitStack) -> Parts:

@@ -101,6 +101,12 @@ class KafkaTable(Table):
         return column.name in VIRTUAL_COLUMNS and column.default_kind == "MATERIALIZED"
 
 
+@dataclass(frozen=True, kw_only=True)
+class DistributedTable(Table):
+    remote: TableName
+    """The table that it reads on each shard."""
+
+
 class StreamInput(Struct, frozen=True):
     """The stream or table that a view reads as `streams.<name>`."""
 

@@ -7,8 +7,24 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tailrace.warehouse import trees, unique
-from tailrace.warehouse.catalog import Catalog, KafkaTable, Table, TableColumn, Unique, View
-from tailrace.warehouse.entries import Entries, Entry, HaEntry, KafkaEntry, UniqueEntry, ViewEntry
+from tailrace.warehouse.catalog import (
+    Catalog,
+    DistributedTable,
+    KafkaTable,
+    Table,
+    TableColumn,
+    Unique,
+    View,
+)
+from tailrace.warehouse.entries import (
+    DistributedEntry,
+    Entries,
+    Entry,
+    HaEntry,
+    KafkaEntry,
+    UniqueEntry,
+    ViewEntry,
+)
 from tailrace.warehouse.failures import ClickHouseError
 from tailrace.warehouse.names import HIDDEN, TableName, literal
 from tailrace.warehouse.parser import SIZES, Parser
@@ -158,6 +174,8 @@ class Definitions:
             common |= {"path": self.expand(entry.path), "replica": self.expand(entry.replica)}
         if isinstance(entry, KafkaEntry):
             return KafkaTable(**common, settings=entry.settings)
+        if isinstance(entry, DistributedEntry):
+            return DistributedTable(**common, remote=entry.remote)
         if isinstance(entry, HaEntry) and entry.unique:
             storage = self._storage(row)
             common["unique"] = self.describe_unique(entry.unique, storage)

@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from tailrace.errors import UnknownVersion
 from tailrace.warehouse.catalog import StreamInput
+from tailrace.warehouse.names import TableName
 from tailrace.warehouse.store import SettingValue
 
 VERSION = 1
@@ -54,7 +55,12 @@ class ViewEntry(Struct, frozen=True, tag="view", kw_only=True):
     stream: StreamInput | None = None
 
 
-Entry = HaEntry | KafkaEntry | ViewEntry
+class DistributedEntry(Struct, frozen=True, tag="distributed", kw_only=True):
+    engine: str
+    remote: TableName
+
+
+Entry = HaEntry | KafkaEntry | ViewEntry | DistributedEntry
 
 
 class Entries:

@@ -1,9 +1,9 @@
 """How the warehouse calls up to the packages above it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import IO, TYPE_CHECKING, Literal, Protocol
 
 from tailrace.errors import Unsupported
 from tailrace.schema import Column, Row
@@ -77,6 +77,26 @@ class LiveTable:
     """Values that JSON can hold, and datetimes."""
 
 
+SHARD_FORMAT = "Native"
+SHARD_PARAMETER = "_tailrace_shard"
+"""The query parameter that each shard sets to its own number."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShardRead:
+    """The SELECT that a Distributed table has every shard run on `table`."""
+
+    table: TableName
+    sql: str
+    settings: dict[str, SettingValue]
+    parameters: dict[str, str]
+    user: str
+
+
+ShardReader = Callable[[ShardRead, Callable[[], None]], Generator[IO[bytes], None, None]]
+"""Gives each shard's whole answer. The callback raises once the statement is cancelled."""
+
+
 @dataclass
 class Hooks:
     """Filled in by whoever owns each part, after the warehouse has opened."""
@@ -90,6 +110,12 @@ class Hooks:
     """Given a statement, its query id and its user. Held until its result has ended."""
     reroute: "Callable[[Context, Tree], Result | None] | None" = None
     """Offered each write, definition and control, with no lock held. None runs it here."""
+    shards: ShardReader | None = None
+
+    def shard_reader(self) -> ShardReader:
+        if self.shards is None:
+            raise Unsupported("this warehouse was opened without a cluster")
+        return self.shards
 
     def consumer(self) -> Consumption:
         if self.consumption is None:

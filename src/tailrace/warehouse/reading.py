@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
 from tailrace.errors import Unsupported
-from tailrace.warehouse import bridge, trees, unique
-from tailrace.warehouse.catalog import KafkaTable, TableColumn
+from tailrace.warehouse import bridge, distributed, trees, unique
+from tailrace.warehouse.catalog import DistributedTable, KafkaTable, TableColumn
 from tailrace.warehouse.context import Context
 from tailrace.warehouse.guard.sources import RESERVED_DATABASES
 from tailrace.warehouse.hooks import LiveTable
@@ -15,6 +16,7 @@ from tailrace.warehouse.references import Reference, references, spell_out_in, t
 from tailrace.warehouse.trees import Tree
 from tailrace.warehouse.values import ROWS_FORMAT, encode_rows
 
+_FETCHED = (KafkaTable, DistributedTable)
 _PLAIN_SELECT = {"type", "select", "tables", "limit_length", "limit_offset", "settings"}
 
 
@@ -24,7 +26,7 @@ def find_references(context: Context, tree: Tree) -> list[Reference]:
         known = context.catalog.tables.get(table)
         if known is None:
             return len(trees.parts(name)) == 2 and table.database in RESERVED_DATABASES
-        return bool(known.unique or known.merges or isinstance(known, KafkaTable))
+        return bool(known.unique or known.merges or isinstance(known, _FETCHED))
 
     spell_out_in(tree, is_special, context.parser.parse("SELECT * FROM t"))
     return references(tree, context.database, context.temporary)
@@ -42,6 +44,10 @@ def resolve_lasting(context: Context, tree: Tree, found: Iterable[Reference]) ->
     """For a query that is kept and run later, such as a view's."""
     for reference in found:
         reference.qualify()
+        if isinstance(context.catalog.tables.get(reference.name), DistributedTable):
+            hint = "define it ON CLUSTER over the shards' table, and distribute that"
+            message = f"the Distributed table {reference.name} cannot be read here"
+            raise Unsupported(message, hint=hint)
         if not resolve_stored(context, tree, reference):
             raise Unsupported(
                 f"{reference.name} has no stored rows, so it cannot be read here",
@@ -54,7 +60,7 @@ def resolve_stored(context: Context, tree: Tree, reference: Reference) -> bool:
     """Says False, and does nothing, if the rows have to be fetched first."""
     name = reference.name
     table = context.catalog.tables.get(name)
-    if name.database == STREAMS or isinstance(table, KafkaTable):
+    if name.database == STREAMS or isinstance(table, _FETCHED):
         return False
     if table and (table.unique or (table.merges and _merges_unique(context, *table.merges))):
         unique.read_final(reference.select, reference.expression)
@@ -84,14 +90,13 @@ def resolve_merges(context: Context, tree: Tree) -> None:
 
 
 def _merges_unique(context: Context, database: str, pattern: str) -> bool:
-    tables = context.catalog.tables.values()
-    names = [
-        table.name.name for table in tables if table.unique and table.name.database == database
-    ]
-    try:
-        return any(re.search(pattern, name) for name in names)
-    except re.error:
-        return True
+    tables = [table for name, table in context.catalog.tables.items() if name.database == database]
+    with suppress(re.error):
+        tables = [table for table in tables if re.search(pattern, table.name.name)]
+    for table in tables:
+        if isinstance(table, DistributedTable):
+            raise Unsupported(f"a merge cannot read the Distributed table {table.name}")
+    return any(table.unique for table in tables)
 
 
 def _load(context: Context, tree: Tree, reference: Reference, with_rows: bool) -> None:
@@ -102,6 +107,8 @@ def _load(context: Context, tree: Tree, reference: Reference, with_rows: bool) -
             context.run.set({"insert_allow_materialized_columns": 1})
             limit = _enough_rows(context, reference.select)
             context.hooks.consumer().peek(table, limit, context.run.connection, temporary)
+    elif isinstance(table, DistributedTable):
+        temporary = distributed.load(context, tree, reference, with_rows)
     elif reference.name.database == STREAMS:
         bridge.unify_qualifiers(tree, reference)
         temporary = _load_stream(context, tree, reference.name.name, with_rows)

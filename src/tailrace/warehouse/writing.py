@@ -6,7 +6,7 @@ from itertools import chain
 
 from tailrace.errors import Rejected, Unsupported
 from tailrace.warehouse import reading, trees, unique
-from tailrace.warehouse.catalog import DELETE_FLAG, KafkaTable, Table
+from tailrace.warehouse.catalog import DELETE_FLAG, DistributedTable, KafkaTable, Table
 from tailrace.warehouse.context import Context
 from tailrace.warehouse.failures import failure
 from tailrace.warehouse.guard.allowed import denied
@@ -43,6 +43,9 @@ def target_of(context: Context) -> Table | None:
     if isinstance(table, KafkaTable):
         hint = "write to its topic, for instance with `tailrace produce`"
         raise Unsupported(f"{table.name} reads from Kafka, and cannot be written to", hint=hint)
+    if isinstance(table, DistributedTable):
+        hint = f"write to {table.remote} on a node of the shard that should hold the rows"
+        raise Unsupported(f"{table.name} is a Distributed table, which only reads", hint=hint)
     if table and (error := context.definitions.unwritable.get(table.name)):
         raise Rejected(f"{table.name} takes no writes as it is now defined: {error.message}")
     return table

@@ -4,7 +4,7 @@ from tailrace.errors import Unsupported
 from tailrace.warehouse import trees
 from tailrace.warehouse.catalog import INTERNAL_PREFIX, Table
 from tailrace.warehouse.definitions import Definitions
-from tailrace.warehouse.entries import HaEntry, KafkaEntry, UniqueEntry, ViewEntry
+from tailrace.warehouse.entries import DistributedEntry, HaEntry, KafkaEntry, UniqueEntry, ViewEntry
 from tailrace.warehouse.hooks import Hooks
 from tailrace.warehouse.parser import Parser
 from tailrace.warehouse.statements import rename_subject
@@ -28,7 +28,7 @@ class Written:
             tree = self._parser.parse(entry.statement)
             rename_subject(tree, table.name)
             return tree
-        if stored is None or not isinstance(entry, HaEntry | KafkaEntry):
+        if stored is None or not isinstance(entry, HaEntry | KafkaEntry | DistributedEntry):
             return None
         try:
             tree = self._parser.parse(stored.statement)
@@ -41,7 +41,7 @@ class Written:
         if isinstance(entry, KafkaEntry):
             shown = self._hooks.consumer().masked(entry.settings) if masked else entry.settings
             trees.put_settings(storage, "settings", dict(shown))
-        elif entry.unique:
+        elif isinstance(entry, HaEntry) and entry.unique:
             self._restore_keys(storage, entry.unique)
         return tree
 

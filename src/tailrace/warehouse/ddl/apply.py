@@ -36,7 +36,7 @@ def define(context: Context, tree: Tree) -> Result:
 
 def define_temporary(context: Context, tree: Tree) -> Result:
     if tree["type"] == "CreateQuery":
-        if tables.engine_of(tree) in tables.OUR_ENGINES or not tree.get("table"):
+        if tables.engine_of(tree) in tables.TRANSLATED_ENGINES or not tree.get("table"):
             raise Unsupported(f"a temporary table cannot have the engine {tables.engine_of(tree)}")
         context.run.session.connection = context.run.connection
     reading.resolve(context, tree)

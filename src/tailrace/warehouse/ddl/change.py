@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tailrace.errors import Rejected
-from tailrace.warehouse.catalog import KafkaTable, Table
+from tailrace.warehouse.catalog import DistributedTable, KafkaTable, Table
 from tailrace.warehouse.context import Context
 from tailrace.warehouse.entries import Entry, ViewEntry
 from tailrace.warehouse.names import TableName
@@ -36,6 +36,8 @@ def shape_of(table: Table | None) -> str:
     """What a query over a table, or into it, is rewritten for."""
     if isinstance(table, KafkaTable):
         return "a HaKafka table"
+    if isinstance(table, DistributedTable):
+        return "a Distributed table"
     if table and table.unique:
         return "a unique table with a version" if table.inlet else "a unique table"
     return "an ordinary table"

@@ -9,21 +9,31 @@ from tailrace.warehouse.catalog import (
     DELETE_FLAG,
     INTERNAL_PREFIX,
     VIRTUAL_COLUMNS,
+    DistributedTable,
     KafkaTable,
     Table,
     TableColumn,
 )
 from tailrace.warehouse.context import Context
 from tailrace.warehouse.ddl.change import Change, assign_id, check_shapes
+from tailrace.warehouse.ddl.distributed import create_distributed
 from tailrace.warehouse.definitions import DRAFT, MACRO
 from tailrace.warehouse.entries import HaEntry, KafkaEntry, UniqueEntry
 from tailrace.warehouse.failures import failure
-from tailrace.warehouse.guard.allowed import HA_ENGINES, KAFKA_ENGINES, UNIQUE_ENGINE
+from tailrace.warehouse.guard.allowed import (
+    DISTRIBUTED_ENGINE,
+    HA_ENGINES,
+    KAFKA_ENGINES,
+    UNIQUE_ENGINE,
+)
 from tailrace.warehouse.names import TableName, literal, quote
 from tailrace.warehouse.store import SettingValue
 from tailrace.warehouse.trees import Tree
 
 OUR_ENGINES = KAFKA_ENGINES | {UNIQUE_ENGINE, *HA_ENGINES}
+"""Those that have a path and replicas."""
+TRANSLATED_ENGINES = OUR_ENGINES | {DISTRIBUTED_ENGINE}
+"""None of these may reach chDB as it was written."""
 
 _KEYS = ("partition_by", "order_by", "primary_key", "sample_by", "ttl_table")
 _KAFKA_ARGUMENTS = (
@@ -45,6 +55,8 @@ def create_table(context: Context, tree: Tree) -> Change:
         return _kafka_table(context, tree)
     if engine == UNIQUE_ENGINE:
         return _unique_table(context, tree)
+    if engine == DISTRIBUTED_ENGINE:
+        return create_distributed(context, tree)
     check_shapes(context, {context.name: None})
     reading.resolve(context, tree, with_rows=not tree.get("is_create_empty"))
     disturbs = bool(context.table)
@@ -103,7 +115,8 @@ def _copy_definition(context: Context, tree: Tree) -> None:
         return
     source = TableName(tree.get("as_database") or context.database, tree["as_table"])
     table = context.catalog.tables.get(source)
-    if table is None or (table.path is None and engine_of(tree) not in OUR_ENGINES):
+    is_ours = isinstance(table, DistributedTable) or (table and table.path is not None)
+    if table is None or not (is_ours or engine_of(tree) in TRANSLATED_ENGINES):
         return
     if tree.get("is_clone_as"):
         raise Unsupported("CLONE AS does not work with Ha* tables", hint="use INSERT ... SELECT")
@@ -115,7 +128,8 @@ def _copy_definition(context: Context, tree: Tree) -> None:
     inherited = model.get("storage", {})
     if not engine_of(tree):
         # The same path would make the two tables replicas of each other.
-        _without_identity(inherited["engine"])
+        if table.path is not None:
+            _without_identity(inherited["engine"])
         tree["storage"] = inherited | tree.get("storage", {})
     elif engine_of(tree).endswith("MergeTree"):
         keys = (*_KEYS, "unique_key") if engine_of(tree) == UNIQUE_ENGINE else _KEYS

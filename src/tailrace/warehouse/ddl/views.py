@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tailrace.errors import Rejected, Unsupported
 from tailrace.warehouse import bridge, reading, trees, unique
-from tailrace.warehouse.catalog import KafkaTable, StreamInput, Table, View
+from tailrace.warehouse.catalog import DistributedTable, KafkaTable, StreamInput, Table, View
 from tailrace.warehouse.context import Context
 from tailrace.warehouse.ddl import tables
 from tailrace.warehouse.ddl.change import Change, assign_id, check_shapes, shape_of
@@ -95,6 +95,10 @@ def rewrite_select(
         raise Unsupported(f"a materialized view cannot follow {first.name}")
     else:
         source = context.catalog.table(first.name)
+    for table in (source, target):
+        if isinstance(table, DistributedTable):
+            hint = f"use {table.remote}, and create the view ON CLUSTER"
+            raise Unsupported(f"a view cannot use the Distributed table {table.name}", hint=hint)
     for reference in from_source if source.unique else ():
         unique.read_inserts(reference.select)
     if source.name in context.catalog.downstream(target.name):
@@ -128,7 +132,7 @@ def _target(context: Context, to: Tree, id: str) -> Table:
     engine = to.get("inner_engine", {}).get("engine", {"name": "MergeTree"})
     if engine["name"] in HA_ENGINES:
         tables.make_ordinary(context, engine)
-    elif engine["name"] in tables.OUR_ENGINES:
+    elif engine["name"] in tables.TRANSLATED_ENGINES:
         hint = "create the table first, and name it with TO"
         raise Unsupported(f"a view cannot have {engine['name']} as its own engine", hint=hint)
     name = TableName(context.name.database, f".inner_id.{id}")

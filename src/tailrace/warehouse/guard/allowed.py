@@ -17,13 +17,14 @@ MERGE_TREES = _words("""
 """)
 KAFKA_ENGINES = _words("HaKafka Kafka")
 UNIQUE_ENGINE = "HaUniqueMergeTree"
+DISTRIBUTED_ENGINE = "Distributed"
 HA_ENGINES = {prefix + name: name for prefix in ("Ha", "Replicated") for name in MERGE_TREES}
 """From each spelling to the engine that chDB runs."""
 ENGINES = (
     _words("Memory Null Log TinyLog StripeLog Set Join Merge Dictionary GenerateRandom")
     | MERGE_TREES
     | KAFKA_ENGINES
-    | {UNIQUE_ENGINE, *HA_ENGINES}
+    | {UNIQUE_ENGINE, DISTRIBUTED_ENGINE, *HA_ENGINES}
 )
 
 TABLE_FUNCTIONS = _words("""

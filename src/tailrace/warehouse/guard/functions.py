@@ -28,6 +28,8 @@ class Functions:
         self._aggregates = {name.lower() for name, _, _, aggregate, _ in rows if aggregate}
         takers = {name for name, *_, higher_order in rows if higher_order}
         self._higher_order = {name.lower() for name, real, *_ in rows if (real or name) in takers}
+        steady = connection.rows("SELECT lower(name) FROM system.functions WHERE deterministic")
+        self.deterministic = {name for (name,) in steady}
         combinators = connection.rows("SELECT name FROM system.aggregate_function_combinators")
         self._combinators = sorted((name.lower() for (name,) in combinators), key=len)
 

@@ -1,0 +1,178 @@
+"""Distributed tables, over three real nodes in two shards."""
+
+import os
+import signal
+
+import httpx
+import pytest
+
+from tailrace.errors import Denied, LimitExceeded, Rejected, TailraceError, Unavailable
+from tests.support.node import Node
+from tests.support.replicas import all_show, rows, service
+from tests.support.waiting import eventually, eventually_equal
+
+COLUMNS = "(n UInt32, s String, tags Array(String), twice UInt64 MATERIALIZED n * 2)"
+ROWS = "SELECT toUInt32(number) AS n, concat('it''s ', toString(n % 4)), [toString(n % 3)] FROM numbers(12)"
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, kafka, zookeeper):
+    with service(tmp_path_factory, kafka, zookeeper, "1a", "2a", "2b") as running:
+        one, two = running.nodes["1a"], running.nodes["2a"]
+        one.sql(f"""
+            CREATE TABLE part ON CLUSTER default {COLUMNS} ENGINE = HaMergeTree ORDER BY n;
+            CREATE TABLE d ON CLUSTER default AS part ENGINE = Distributed('{{cluster}}', currentDatabase(), part, rand());
+            CREATE TABLE plain {COLUMNS} ENGINE = MergeTree ORDER BY n;
+            INSERT INTO plain {ROWS};
+            INSERT INTO part {ROWS} WHERE n < 5""")
+        two.sql(f"INSERT INTO part {ROWS} WHERE n >= 5")
+        all_show([running.nodes["2b"]], "SELECT count() FROM part", [(7,)])
+        yield running
+
+
+@pytest.fixture
+def node(cluster):
+    return cluster.nodes["1a"]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT * FROM @",
+        "SELECT count(*), count() FROM @",
+        "SELECT *, twice FROM @ WHERE s = 'it''s 1' AND n > 1",
+        "SELECT s, uniqExact(n) FROM @ WHERE n IN (1, 5, 9, 10) GROUP BY s",
+        "SELECT n + 6 AS n FROM @ WHERE n > 10",
+        "SELECT default.@.n FROM default.@ PREWHERE default.@.twice > 8 WHERE has(tags, '1')",
+        "SELECT m FROM @ WHERE (n + 1 AS m) > 7 AND toDate(n) < today()",
+        "SELECT COLUMNS('^[ns]$') FROM @ WHERE arrayExists(x -> x = '2', tags)",
+        "WITH n * 3 AS thrice SELECT thrice FROM @ WHERE thrice > 20",
+        "SELECT n, tags FROM @ ARRAY JOIN tags WHERE tags = '0'",
+        "SELECT a.n, b.n FROM @ a JOIN @ b ON a.s = b.s WHERE a.n < 3 AND b.n > 6",
+        "SELECT a.n, b.n FROM @ a RIGHT JOIN @ b ON a.n = b.n + 6 WHERE a.n = 0",
+        "SELECT a.n, b.n FROM @ a LEFT JOIN @ b ON a.n = b.n + 6 WHERE b.n = 0 AND a.n != 2",
+        "SELECT n FROM @ WHERE n IN (SELECT n + 4 FROM @ WHERE n < 3)",
+        "SELECT number FROM numbers(20) WHERE (toUInt32(number), 'it''s 0', ['0']) IN @",
+        "SELECT n FROM @ WHERE n > 100",
+        "SELECT n FROM @ WHERE n > 2 ORDER BY n SETTINGS limit = 2, offset = 3",
+    ],
+)
+def test_it_answers_as_one_table_with_all_the_rows_would(node, query):
+    distributed, plain = (rows(node, query.replace("@", table)) for table in ("d", "plain"))
+    assert sorted(distributed) == sorted(plain)
+
+
+def test_rows_know_their_shard_and_parameters_reach_it(node):
+    query = "SELECT _shard_num, count() FROM d WHERE n >= {low:UInt8} GROUP BY 1 ORDER BY 1"
+    answer = httpx.post(
+        node.clickhouse_url, params={"param_low": 3}, content=query, trust_env=False
+    )
+    assert answer.text == "1\t2\n2\t7\n"
+
+
+def test_only_the_columns_and_rows_that_a_query_needs_are_fetched(node):
+    node.sql("""
+        CREATE VIEW huge ON CLUSTER default AS SELECT number AS n, throwIf(number >= 0) AS never FROM numbers(1e15);
+        CREATE TABLE all_huge (n UInt64, never UInt8) ENGINE = Distributed(default, default, huge)""")
+    assert rows(node, "SELECT sum(n) FROM all_huge WHERE n < 4 AND _shard_num > 0") == [(12,)]
+    with pytest.raises(Rejected, match=r"shard \d cannot read default.huge: .*throwIf"):
+        node.sql("SELECT never FROM all_huge WHERE n < 4")
+
+
+def test_a_read_past_the_limit_is_refused(tmp_path):
+    with Node(tmp_path, {"cluster.distributed.max.bytes": 100_000}) as alone:
+        alone.sql("""
+            CREATE VIEW v AS SELECT number AS n FROM numbers(1e12);
+            CREATE TABLE d AS v ENGINE = Distributed(default, default, v)""")
+        with pytest.raises(LimitExceeded, match="exceed 100,000 bytes"):
+            alone.sql("SELECT max(n) FROM d")
+        eventually_equal(lambda: rows(alone, "SELECT count() FROM system.processes"), [(1,)])
+
+
+def test_it_shows_as_it_was_written(node):
+    [(statement,)] = rows(node, "SHOW CREATE TABLE d")
+    assert statement.endswith("ENGINE = Distributed('{cluster}', 'default', 'part', rand())")
+    node.sql("CREATE TABLE copy AS d")
+    assert rows(node, "SELECT engine FROM system.tables WHERE name = 'copy'") == [("Distributed",)]
+    assert rows(node, "SELECT count() FROM copy") == [(12,)]
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("INSERT INTO d (n) VALUES (1)", "only reads"),
+        ("DELETE FROM d WHERE 1", "only reads"),
+        ("CREATE VIEW v AS SELECT * FROM d", "cannot be read here"),
+        (
+            "CREATE MATERIALIZED VIEW v TO d AS SELECT n FROM plain",
+            "cannot use the Distributed table",
+        ),
+        (
+            "CREATE MATERIALIZED VIEW v TO plain AS SELECT n FROM d",
+            "cannot use the Distributed table",
+        ),
+        (
+            "CREATE MATERIALIZED VIEW v ENGINE = Distributed(default, default, part) AS SELECT n FROM plain",
+            "its own engine",
+        ),
+        (
+            "CREATE TEMPORARY TABLE e (n UInt8) ENGINE = Distributed(default, default, part)",
+            "temporary table cannot",
+        ),
+        ("SELECT count() FROM merge('^d$')", "a merge cannot read"),
+        (
+            "CREATE TABLE e AS part ENGINE = Distributed(other, default, part)",
+            "cluster 'other' not found",
+        ),
+        ("CREATE TABLE e AS part ENGINE = Distributed(default, default, e)", "over itself"),
+        (
+            "CREATE TABLE e AS part ENGINE = Distributed(default, default)",
+            "takes a cluster, a database",
+        ),
+        (
+            "CREATE OR REPLACE TABLE e AS part ENGINE = Distributed(default, default, d); SELECT n FROM e",
+            "itself a Distributed",
+        ),
+        (
+            "CREATE OR REPLACE TABLE e AS part ENGINE = Distributed(default, default, plain); SELECT n FROM e",
+            "shard 2 cannot read default.plain",
+        ),
+    ],
+)
+def test_what_it_cannot_do_is_refused_by_name(node, statement, message):
+    with pytest.raises(TailraceError, match=message):
+        node.sql(statement)
+
+
+@pytest.mark.parametrize("table", ["_tailrace, dead_letters_1", "system, disks"])
+def test_it_reads_nothing_that_the_guard_forbids(node, table):
+    node.sql(f"CREATE OR REPLACE TABLE e (n UInt8) ENGINE = Distributed(default, {table})")
+    with pytest.raises(Denied):
+        node.sql("SELECT count() FROM e")
+
+
+def test_one_replica_a_shard_is_enough_and_none_is_an_error(cluster, node):
+    a, b = cluster.nodes["2a"], cluster.nodes["2b"]
+    alive = "SELECT shard_num, replica, is_local, is_active FROM system.clusters"
+    assert rows(node, alive) == [(1, "a", 1, 1), (2, "a", 0, 1), (2, "b", 0, 1)]
+    os.killpg(a.process.pid, signal.SIGSTOP)
+    for _ in range(5):
+        assert rows(node, "SELECT count() FROM d") == [(12,)]
+    b.stop()
+    all_show([node], alive, [(1, "a", 1, 1), (2, "a", 0, 0), (2, "b", 0, 0)])
+    with pytest.raises(
+        Unavailable, match=r"shard 2 has no live replica of default.part \(a: it is down; b"
+    ):
+        node.sql("SELECT count() FROM d")
+    status = httpx.get(f"{node.url}/clusterStatus", trust_env=False).json()["clusterStatus"]
+    assert {f"http://{host}": of["hostAlive"] for host, of in status.items()} == {
+        node.url: True,
+        a.url: False,
+        b.url: False,
+    }
+    a.kill()
+    for replica in "ab":
+        retired = httpx.delete(f"{node.url}/api/v1/nodes/2/{replica}", timeout=60, trust_env=False)
+        assert retired.status_code == 204
+    eventually(lambda: rows(node, alive) == [(1, "a", 1, 1)])
+    assert rows(node, "SELECT count() FROM d") == [(5,)]
