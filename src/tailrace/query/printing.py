@@ -56,7 +56,7 @@ class Printer:
         schema_id, _ = split_frame(data)
         if (schema := self._registry.by_id(schema_id)) is None:
             raise BadRecord(f"there is no schema {schema_id}")
-        name = _FORMAT_OF_SCHEMA[schema.type]
+        name = _FORMAT_OF_SCHEMA[schema.kind]
         format = make_format(name, is_key=False, column_count=1, schema_id=schema_id)
         fields = infer_fields(topic, format, self._registry, is_key=False)
         row = open_codec(Side(topic, format, fields, False), self._registry).decode(data) or ()
