@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tailrace.errors import Denied, LimitExceeded, NotFound, Position, Rejected
+from tailrace.errors import Denied, LimitExceeded, NotFound, Position, Rejected, TailraceError
 from tailrace.warehouse.lexer import statement_end
 from tailrace.warehouse.names import TableName
 from tailrace.warehouse.session import Request, Session
@@ -191,3 +191,53 @@ def test_a_result_waits_for_its_reader_and_ends_when_closed(sql, warehouse):
 )
 def test_a_script_is_split_at_the_end_of_a_statement(statement):
     assert statement_end(f"x;{statement}\n\nSELECT 1;", 2) == 2 + len(statement)
+
+
+@pytest.mark.parametrize("data", ["VALUES (1), (200)", "FORMAT CSV 1\n200"])
+@pytest.mark.parametrize(
+    ("definition", "cause"),
+    [
+        (", CONSTRAINT small CHECK n < 100) ORDER BY n", "Constraint `small`"),
+        (", m Int8 DEFAULT throwIf(n > 100, 'no default')) ORDER BY n", "no default"),
+        (", m Int8 MATERIALIZED throwIf(n > 100, 'no value')) ORDER BY n", "no value"),
+        (") PARTITION BY throwIf(n > 100, 'no partition') ORDER BY n", "no partition"),
+        (") ORDER BY n SETTINGS max_parts_in_total = 0", "Too many parts"),
+    ],
+)
+def test_an_insert_that_the_table_refuses_is_an_error(sql, definition, cause, data):
+    sql(f"CREATE TABLE t (n Int32{definition}")
+    with pytest.raises(TailraceError, match=cause):
+        sql(f"INSERT INTO t (n) {data}")
+    assert sql("SELECT count() FROM t") == [(0,)]
+
+
+def test_an_insert_that_fails_in_a_view_is_an_error(sql):
+    sql(
+        "CREATE TABLE feed (s String) ENGINE = Null",
+        "CREATE MATERIALIZED VIEW v ENGINE = Memory AS SELECT toUInt32(s) AS n FROM feed",
+    )
+    with pytest.raises(TailraceError, match="Cannot parse string 'abc' as UInt32"):
+        sql("INSERT INTO feed VALUES ('abc')")
+
+
+def test_an_upload_that_breaks_off_writes_nothing(sql):
+    def data():
+        yield b"1\n" * 1000
+        raise ConnectionError
+
+    sql("CREATE TABLE t (n Int32) ORDER BY n")
+    small_blocks = {"max_insert_block_size": 10, "min_insert_block_size_rows": 10}
+    with pytest.raises(ConnectionError):
+        sql("INSERT INTO t FORMAT CSV", data=data(), settings=small_blocks)
+    assert sql("SELECT count() FROM t") == [(0,)]
+
+
+def test_an_insert_reads_its_data_by_its_own_settings(sql):
+    sql(
+        "CREATE TABLE t (n Int32, _file String, s String DEFAULT 'unset') ORDER BY n",
+        "INSERT INTO t SETTINGS format_csv_delimiter = '|' FORMAT CSV 1|a|b",
+        'INSERT INTO t FORMAT JSONEachRow {"n": 2}',
+        "INSERT INTO t FORMAT CSV 3,c,d",
+        "INSERT INTO t FORMAT Parquet",
+    )
+    assert sql("SELECT * FROM t ORDER BY n") == [(1, "a", "b"), (2, "", "unset"), (3, "c", "d")]

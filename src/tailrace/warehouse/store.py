@@ -1,6 +1,7 @@
 """chDB itself: the process's one data directory, and unguarded connections to it."""
 
 import json
+import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
@@ -54,9 +55,10 @@ class Connection:
     Nothing here passes the SQL guard. Errors are `ClickHouseError`s.
     """
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, path: Path, options: str = "") -> None:
         with _translated():
-            self._handle = _chdb.connect(address)
+            self._handle = _chdb.connect(f"{path}{options}")
+        self._path = path
         self._busy = threading.RLock()
 
     def execute(self, sql: str) -> Summary:
@@ -74,8 +76,29 @@ class Connection:
         lines = self.query(sql, "JSONCompactEachRow").splitlines()
         return [json.loads(decode(line)) for line in lines]
 
+    def load(
+        self, into: str, format: str, data: bytes | Iterable[bytes], settings: str = ""
+    ) -> Summary:
+        """Runs `INSERT INTO t [(columns)]` on data, with the text of a SETTINGS clause.
+
+        The data waits in a file that has no name, so none is written if `data` raises.
+        """
+        with tempfile.TemporaryFile(dir=self._path) as file:
+            file.writelines((data,) if isinstance(data, bytes) else data)
+            if not file.tell():
+                format = "TabSeparated"  # Some formats take no bytes for a damaged file.
+            file.flush()
+            source = f"FROM INFILE '/dev/fd/{file.fileno()}'"
+            done = self.execute(f"{into} {source} {settings} FORMAT {quote(format)}")
+        return Summary(done.written_rows, done.written_bytes, *done[2:])
+
     def insert(self, sql: str, format: str, data: bytes | Iterable[bytes]) -> Summary:
-        """Feeds data to `INSERT INTO t [(columns)] [SETTINGS ...]`, which has no FORMAT."""
+        """Feeds data to `INSERT INTO t [(columns)] [SETTINGS ...]`, which has no FORMAT.
+
+        It starts faster than `load`, but chDB reports only errors in parsing. When a default, a
+        constraint, a view or the table fails, the rows are lost and still counted as written.
+        So the caller must count what has arrived, and ask `load` for the cause.
+        """
         with self._using() as handle:
             stream = handle.send_insert(encode(sql), format)
             try:
@@ -132,7 +155,7 @@ class Store:
         self._closed = False
         try:
             # The engine stops when its last connection closes.
-            self._anchor = Connection(f"{self.path}?config-file={config}")
+            self._anchor = Connection(self.path, f"?config-file={config}")
         except Exception as error:
             raise ConfigError(f"cannot open the tables in {self.path}: {error}") from error
         self._seal_default_database()
@@ -143,7 +166,7 @@ class Store:
         with self._lock:
             if self._closed:
                 raise Unavailable("the columnar store is closed")
-            connection = Connection(str(self.path))
+            connection = Connection(self.path)
             self._connections.add(connection)
         connection.set(settings or {})
         return connection

@@ -73,8 +73,9 @@ def insert(context: Context, tree: Tree, table: Table | None) -> Result:
     if "select" in tree:
         _load_input(context, tree, format)
         return context.execute(tree)
+    clause = context.parser.format(tree.pop("settings_ast") | {"is_standalone": False})
     sql = context.parser.format(tree | {"format": "Values"}).removesuffix(" FORMAT Values")
-    return Result(summary=_feed(context, sql, format or "Values"))
+    return Result(summary=_feed(context, sql, format or "Values", f"SETTINGS {clause}"))
 
 
 def _redirect(tree: Tree, table: Table) -> None:
@@ -90,7 +91,7 @@ def _redirect(tree: Tree, table: Table) -> None:
 
 
 def _load_input(context: Context, tree: Tree, format: str | None) -> None:
-    """chDB streams only into a plain INSERT, so the data of `input()` goes to a table first."""
+    """chDB takes data only in a plain INSERT, so the data of `input()` goes to a table first."""
     for expression, _ in list(table_functions(tree)):
         call = expression["table_function"]
         if call["name"].lower() == "input":
@@ -110,16 +111,20 @@ def _load_input(context: Context, tree: Tree, format: str | None) -> None:
             )
 
 
-def _feed(context: Context, sql: str, format: str) -> Summary:
+def _feed(context: Context, sql: str, format: str, settings: str = "") -> Summary:
     data: Iterable[bytes] = _watched(context)
     if format.lower() == "values":
         data = _vetted_values(context, iter(data))
-    return context.run.connection.insert(sql, format, data)
+    return context.run.connection.load(sql, format, data, settings)
 
 
 def _watched(context: Context) -> Iterator[bytes]:
+    size, limit = 0, context.config.server.max_upload_bytes
     for chunk in chain([encode(context.statement.data)], context.run.request.data):
         context.run.check()
+        if (size := size + len(chunk)) > limit:
+            message = f"an INSERT may have at most {limit:,} bytes of data, once decompressed"
+            raise failure("TOO_MANY_BYTES", message, hint="see http.max_upload_bytes")
         if chunk:
             yield chunk
 
