@@ -8,9 +8,9 @@ import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from tailrace.errors import Fenced, NotFound, Unavailable
-from tailrace.log.interface import Batch, OffsetOutOfRange, Offsets, Partition
+from tailrace.log.interface import Batch, Committed, OffsetOutOfRange, Offsets, Partition
 from tailrace.log.kafka.batch import MessageBatch
-from tailrace.log.kafka.clients import close_in_time, logger, make_client
+from tailrace.log.kafka.clients import REQUEST_SECONDS, close_in_time, logger, make_client
 from tailrace.log.kafka.errors import code_of, kind_of, translate, translating
 from tailrace.log.names import no_topic
 
@@ -228,6 +228,17 @@ class KafkaConsumer:
         for result in results:
             if result.error:
                 raise translate(result.error, f"commit offsets of {result.topic}")
+
+    def committed(self, partitions: Iterable[Partition]) -> dict[Partition, Committed]:
+        """The group's offsets, once pending transactions end. It raises librdkafka's own errors."""
+        found = self._client.committed(_handles(partitions), REQUEST_SECONDS)
+        if errors := [h.error for h in found if h.error and kind_of(h.error) is not NotFound]:
+            raise KafkaException(errors[0])
+        return {
+            Partition(h.topic, h.partition): Committed(h.offset, h.metadata or "")
+            for h in found
+            if h.offset >= 0
+        }
 
     def close(self) -> None:
         if not self._closed:

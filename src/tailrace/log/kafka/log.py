@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
+from functools import partial
 from typing import Any, TypeVar
 
 from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -190,24 +191,13 @@ class KafkaLog:
             self._call("purge records", self._admin.delete_records, handles)
 
     def committed(self, group: str, partitions: Iterable[Partition]) -> dict[Partition, Committed]:
-        handles = [TopicPartition(*partition) for partition in partitions]
-
-        def request() -> dict[Partition, Committed]:
-            futures = self._admin.list_consumer_group_offsets(
-                [ConsumerGroupTopicPartitions(group, handles)],
-                require_stable=True,
-                request_timeout=REQUEST_SECONDS,
-            )
-            found = futures[group].result().topic_partitions
-            if errors := [h.error for h in found if h.error and h.error.code() not in _MISSING]:
-                raise KafkaException(errors[0])
-            return {
-                Partition(h.topic, h.partition): Committed(h.offset, h.metadata or "")
-                for h in found
-                if h.offset >= 0
-            }
-
-        return (self._ask(f"read the offsets of group {group}", request) or {}) if handles else {}
+        if not (wanted := list(partitions)):
+            return {}
+        # The admin client's request crashes the process when the group's coordinator has moved.
+        options = {**self._options, "isolation.level": "read_committed"}
+        with closing(KafkaConsumer(options, group, None)) as consumer:
+            ask = partial(consumer.committed, wanted)
+            return self._ask(f"read the offsets of group {group}", ask) or {}
 
     def delete_group(self, group: str) -> None:
         gone = [KafkaError.GROUP_ID_NOT_FOUND]
