@@ -51,7 +51,9 @@ class Streams:
             )
             outcome = plan_definition(parse(piece.text), context)
             for topic in outcome.topics:
-                self.log.create_topic(topic.name, topic.partitions, config=topic.config)
+                # Kafka would soon delete records whose timestamps are in 1970.
+                config = {**topic.config, "retention.ms": "-1"}
+                self.log.create_topic(topic.name, topic.partitions, config=config)
             self.catalog = self.catalog.apply(outcome.change)
         if outcome.query_id is None:
             return None

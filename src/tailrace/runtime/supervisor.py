@@ -10,6 +10,8 @@ import shutil
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -25,6 +27,10 @@ from tailrace.runtime.workers.messages import Run
 logger = logging.getLogger(__name__)
 
 _ANSWER_SECONDS = 6
+# Each worker's part in a query costs a consumer, with its threads, even when idle. So once every
+# worker has this many queries, a new one gets a single worker until it falls this far behind.
+_CROWDED = 4
+_BEHIND_MESSAGES = 10_000
 
 
 class Supervisor:
@@ -37,6 +43,8 @@ class Supervisor:
         self._workers = [WorkerHandle(config) for _ in range(count)]
         self._queries: dict[str, tuple[Query, list[WorkerHandle]]] = {}
         self._lock = threading.RLock()
+        self._closing = threading.Event()
+        self._watcher = threading.Thread(target=self._watch_lag, name="query-lag", daemon=True)
 
     def run(self, query: Query) -> None:
         """Starts a query without waiting, or replaces the one with its id.
@@ -45,16 +53,44 @@ class Supervisor:
         """
         with self._lock:
             known = self._queries.get(query.id)
-            workers = known[1] if known else self._choose_workers(query)
-            self._queries[query.id] = query, workers
-            for slot, worker in enumerate(workers):
-                worker.run(Run(query, slot))
+            workers = known[1] if known else self._first_workers(query)
+            self._place(query, workers)
         if known:
             _wait(workers, query.id, lambda status: True)
 
-    def _choose_workers(self, query: Query) -> list[WorkerHandle]:
+    def _place(self, query: Query, workers: list[WorkerHandle]) -> None:
+        self._queries[query.id] = query, workers
+        for slot, worker in enumerate(workers):
+            worker.run(Run(query, slot))
+
+    def _first_workers(self, query: Query) -> list[WorkerHandle]:
+        freest = min(self._workers, key=_load)
+        if _load(freest) < _CROWDED or self._spread_mark(query).exists():
+            return self._spread(query, [freest])
+        if not self._watcher.ident:
+            self._watcher.start()
+        return [freest]
+
+    def _spread(self, query: Query, workers: list[WorkerHandle]) -> list[WorkerHandle]:
+        """Adds as many workers as the query's partitions can keep busy."""
         widest = max(stage.partitions for stage in cut(query.plan))
-        return sorted(self._workers, key=lambda worker: len(worker.wanted))[:widest]
+        others = sorted((worker for worker in self._workers if worker not in workers), key=_load)
+        # After a crash the same members must return, or the group would wait for them.
+        with suppress(OSError):
+            self._spread_mark(query).mkdir(parents=True, exist_ok=True)
+        return (workers + others)[: max(widest, len(workers))]
+
+    def _spread_mark(self, query: Query) -> Path:
+        return state_folder(self._config, query.id) / "spread"
+
+    def _watch_lag(self) -> None:
+        while not self._closing.wait(1):
+            with self._lock:
+                for query, workers in list(self._queries.values()):
+                    status = workers[0].status(query.id)
+                    behind = status.state == "RUNNING" and status.lag_messages > _BEHIND_MESSAGES
+                    if behind and len(more := self._spread(query, workers)) > len(workers):
+                        self._place(query, more)
 
     def pause(self, query_id: str) -> None:
         """Returns once this node has committed and stopped reading, or after a few seconds."""
@@ -115,10 +151,15 @@ class Supervisor:
 
     def close(self) -> None:
         """Lets every query commit, and ends the workers."""
+        self._closing.set()
         for worker in self._workers:
             worker.begin_closing()
         for worker in self._workers:
             worker.close()
+
+
+def _load(worker: WorkerHandle) -> int:
+    return len(worker.wanted)
 
 
 def _wait(

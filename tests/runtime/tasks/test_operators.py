@@ -9,8 +9,12 @@ from pathlib import Path
 import pytest
 
 from tailrace.log import partition_for
+from tailrace.runtime import supervisor
+from tailrace.runtime.queries import Query
+from tests.support.plans import Planned, final_table
+from tests.support.scenarios import SCENARIOS
 from tests.support.streaming import EVERY_UPDATE
-from tests.support.topics import read
+from tests.support.topics import read, write
 from tests.support.waiting import eventually_equal
 
 QUERIES = """
@@ -27,7 +31,8 @@ CREATE TABLE per_user AS SELECT who, COUNT(*) AS c FROM orders GROUP BY who
 """
 
 
-def test_every_kind_of_query_equals_a_plain_recomputation(start):
+def test_every_kind_of_query_equals_a_plain_recomputation(start, monkeypatch):
+    monkeypatch.setattr(supervisor, "_CROWDED", 100)
     streams = start(workers=2)
     streams.declare("STREAM", "clicks", "who INT, n INT", partitions=3)
     streams.declare("STREAM", "views", "n INT", partitions=3)
@@ -112,6 +117,42 @@ def test_a_join_of_old_data_sees_the_table_as_it_was_every_time(start):
         streams.run(sql, EVERY_UPDATE)
     for name in ("one", "two", "three"):
         eventually_equal(lambda name=name: sorted(streams.changes(name)), sorted(expected))
+
+
+GOLDEN = [
+    "table functions pad the shorter array",
+    "table filter deletes only what it let in",
+    "a table's groups undo old rows",
+    "stream-table join sees the table as it was",
+    "a stream joins itself",
+    "outer table join",
+    "a stream joins two tables",
+    "left foreign-key join",
+]
+
+
+@pytest.mark.parametrize("node_settings", ["kafka"], indirect=True)
+def test_golden_scenarios_hold_across_partitions(start, log, unique, monkeypatch):
+    monkeypatch.setattr(supervisor, "_CROWDED", 100)
+    streams, running = start(workers=2), []
+    for scenario in (each for each in SCENARIOS if each.name in GOLDEN):
+        prefix = unique("golden")
+        statements = [s.replace("topic='", f"topic='{prefix}") for s in scenario.statements((3, 2))]
+        planned = Planned(*statements, properties={"ksql.output.topic.name.prefix": prefix})
+        for source in planned.catalog.sources.values():
+            log.create_topic(source.topic, source.partitions, config={"retention.ms": "-1"})
+            if mine := [r for r in planned.records(scenario.inputs) if r.topic == source.topic]:
+                _, _, _, times, keys, values, _ = zip(*mine, strict=True)
+                write(log, source.topic, values, keys, timestamps=times)
+        streams.supervisor.run(Query(id=prefix, plan=planned.plan))
+        running.append((scenario, planned))
+    assert len(running) == len(GOLDEN)
+    for scenario, planned in running:
+        outcome = final_table if scenario.query.startswith("TABLE") else Counter
+        eventually_equal(
+            lambda p=planned, of=outcome: of(p.changes(read(log, p.sink.topic))),
+            outcome(scenario.outputs),
+        )
 
 
 @pytest.mark.soak

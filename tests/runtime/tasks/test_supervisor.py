@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tailrace.config.streaming import StreamingSettings
 from tailrace.errors import Rejected
 from tailrace.log import Partition
+from tailrace.runtime import supervisor
 from tailrace.runtime.queries import group_of, safe_name, settings_for, starting_points
 from tailrace.runtime.tasks.layout import state_folder
 from tests.support.waiting import eventually, eventually_equal
@@ -110,6 +111,24 @@ def test_a_query_whose_source_is_gone_fails_alone_and_recovers(streams):
     streams.send("doomed", [(1, {"n": 3})])
     expect(streams, "a", 1, 2, 3)
     streams.wait_for(failing, state="RUNNING")
+
+
+@pytest.mark.parametrize("node_settings", ["embedded"], indirect=True)
+def test_on_a_crowded_node_a_query_gets_more_workers_once_it_lags(start, monkeypatch):
+    monkeypatch.setattr(supervisor, "_CROWDED", 0)
+    streams = start(workers=2)
+    streams.declare("STREAM", "numbers", "n INT", partitions=2)
+    query = streams.run(COPY)
+
+    def taking_part():
+        return [worker.status(query).tasks for worker in streams.supervisor._workers]
+
+    eventually_equal(taking_part, [2, 0])
+    monkeypatch.setattr(supervisor, "_BEHIND_MESSAGES", -1)
+    eventually_equal(taking_part, [1, 1])
+    monkeypatch.setattr(supervisor, "_BEHIND_MESSAGES", 10)
+    streams.restart()
+    eventually_equal(taking_part, [1, 1])
 
 
 def test_a_source_may_gain_partitions(streams):
