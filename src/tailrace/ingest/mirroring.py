@@ -33,7 +33,7 @@ _DO_IT_UPSTREAM = "do that in CREATE TABLE ... AS SELECT, and read the result"
 def mirrored_key(
     view: View, source: Source, catalog: Catalog, changing: Collection[str]
 ) -> tuple[str, ...]:
-    """The view's columns that name a row. `changing` are the functions that are not deterministic."""
+    """The view's columns that name a row. `changing` are the non-deterministic functions."""
     target = catalog.table(view.table)
     try:
         query = _row_by_row(view.select)
@@ -106,7 +106,7 @@ def _key(query: Tree, view: View, source: Source, target: Table, unique: Unique)
 
 
 def _copied_columns(query: Tree, view: View) -> dict[str, str | None]:
-    """From each output that is a column of the table to that column, and from a constant to None."""
+    """From each output that copies a column to that column, and from a constant to None."""
     names = view.stream.columns if view.stream else {}
     origins = {name.casefold(): name for name in names} | {new: old for old, new in names.items()}
     items = trees.children(query["select"])

@@ -71,7 +71,8 @@ def _pages(connection: Connection, source: str) -> Iterator[list[Letter]]:
         fitting = sum(total <= _PAGE_BYTES for total in accumulate(int(size) for (size,) in sizes))
         found = connection.rows(
             f"SELECT {_ORDER}, attempts, toUnixTimestamp64Milli(timestamp), hex(key), hex(raw), "
-            f"header_names, arrayMap(value -> hex(value), header_values) {rest} LIMIT {max(1, fitting)}"
+            "header_names, arrayMap(value -> hex(value), header_values) "
+            f"{rest} LIMIT {max(1, fitting)}"
         )
         yield [_letter(source, *row) for row in found]
         topic, *numbers = found[-1][:4]

@@ -26,6 +26,7 @@ READABLE = [
     ("JSONEachRow", b'{"id":1,"name":"Ada"},\n{"id":2,"name":"Bob"},', [ADA, BOB]),
     ("JSONEachRow", b'[{"id":1,"name":"Ada"},{"id":2,"name":"Bob"}]', [ADA, BOB]),
     ("JSONEachRow", '{"id":1,"name":"Ada"}'.encode("utf-16"), [ADA]),
+    ("JSONEachRow", b'\0\0\0\0\xff{"id":1,"name":"Ada"}', [ADA]),
     ("JSONCompactEachRow", b'[1,"Ada"]\n["2","Bob"]', [ADA, BOB]),
     ("CSV", BOM + b"1,Ada\r\n2,Bob\r\n\r\n", [ADA, BOB]),
     ("CSV", b"1,Ada\r2,Bob\r", [ADA, BOB]),

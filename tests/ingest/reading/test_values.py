@@ -38,7 +38,7 @@ CASES = {
     "IPv6": {'"::1"': "::1", '"10.0.0.1"': "::ffff:10.0.0.1", '"::g"': REFUSED},
     "Date": {
         '"2024-02-29"': "2024-02-29", '"2024/1/2"': "2024-01-02", '"20240102"': "2024-01-02",
-        '"2024-01-02T00:00:00Z"': "2024-01-02", "19000": "2022-01-08", '"2023-02-29"': REFUSED,
+        '"2024-01-02T00:00:00Z"': "2024-01-02", '"45322"': REFUSED, '"2023-02-29"': REFUSED,
         '"1969-12-31"': REFUSED, '"2200-01-01"': REFUSED, '"01/02/2024"': REFUSED,
         '"2024-01-02T10:00:00"': REFUSED, "70000": REFUSED,
     },
@@ -49,7 +49,7 @@ CASES = {
         r'"2023-11-15T00:13:20\u002B02:00"': T, '"2023-11-14t20:43:20-0130"': T,
         '"20231114T221320Z"': T, f'"{T} UTC"': T, f'"{T} +00:00"': T, '"20231114221320"': T,
         '"2023-11-14"': "2023-11-14 00:00:00", '"5"': "1970-01-01 00:00:05",
-        "1700000000123": REFUSED, "-5": REFUSED, '"1960-01-01 00:00:00"': REFUSED,
+        "1700000000123": REFUSED, "-5": REFUSED, '"45322.39"': REFUSED, '"1960-01-01 00:00:00"': REFUSED,
         '"2200-01-01 00:00:00"': REFUSED, '"2024-01-01 25:00:00"': REFUSED,
         '"2024-02-30 10:00:00"': REFUSED, '"01/02/2024 10:00"': REFUSED, "true": REFUSED,
     },
@@ -103,6 +103,10 @@ def test_a_delimited_value_reads_as_the_same_json_string_does(plant, format):
         messages = [f"{f},1" for f in fields] if format == "CSV" else [f"{t}\t1" for t in texts]
         found = outcomes(plant, kind, format, [message.encode() for message in messages])
         assert (kind, dict(zip(texts, found, strict=True))) == (kind, texts)
+
+
+def test_a_json_number_is_a_count_of_days_to_a_date(plant):
+    assert outcomes(plant, "Date", "JSONEachRow", [b'{"x":19000}']) == ["2022-01-08"]
 
 
 def test_a_refusal_names_the_column_the_value_and_the_type(plant):

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from tailrace.errors import BadRecord
+from tailrace.formats.registry.interface import FRAME_SIZE
 from tailrace.ingest.reading.numbers import Checked, WrittenNumber
 from tailrace.ingest.reading.reader import not_utf8, raising, shown, text_of
 from tailrace.ingest.reading.records import Columns, RecordReader
@@ -84,6 +85,9 @@ class JsonReader(RecordReader):
         return found
 
     def _records(self, value: bytes) -> Iterator[Any]:
+        # A schema registry's JSON serializer puts a zero byte and a schema id first.
+        if value[:1] == b"\0" and value[FRAME_SIZE : FRAME_SIZE + 1] in (b"{", b"["):
+            value = value[FRAME_SIZE:]
         for _, document in documents(text_of(value), self._delimiter):
             yield from document if isinstance(document, list) else [document]
 

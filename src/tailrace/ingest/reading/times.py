@@ -29,6 +29,8 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UINT32_MAX = 2**32 - 1
 # A larger count of seconds would be past the year 5000, so it must be of some smaller unit.
 _MAX_SECONDS = 10**11
+# 1970 to 2099 as a spreadsheet's serials. As seconds, they would all be on 1 January 1970.
+_SPREADSHEET_DAYS = range(25569, 73051)
 _NOT_ISO = "write it as ISO 8601, such as 2024-01-31T09:30:00Z, or as seconds since 1970"
 
 
@@ -120,6 +122,8 @@ def _counted(value: Any, precision: int) -> tuple[datetime, str]:
         raise ValueError
     if number.adjusted() > 20:
         raise OverflowError
+    if isinstance(value, str) and "." in value and int(number) in _SPREADSHEET_DAYS:
+        raise ValueError
     if abs(number) >= _MAX_SECONDS:
         number = number.scaleb(-precision)
         # Milliseconds that were taken for microseconds would fall in January 1970.
@@ -132,7 +136,8 @@ def _counted(value: Any, precision: int) -> tuple[datetime, str]:
 
 def _day_number(value: Any) -> datetime:
     number = number_of(value)
-    if isinstance(value, bool) or number is None or number.adjusted() > 6 or number % 1:
+    # As text, it is as likely to be a spreadsheet's serial, which counts from 1900.
+    if isinstance(value, bool | str) or number is None or number.adjusted() > 6 or number % 1:
         raise ValueError
     return _EPOCH + timedelta(days=int(number))
 
