@@ -85,7 +85,7 @@ class Transport:
                     raise
                 if isinstance(error, httpx.TimeoutException):
                     raise Unavailable(f"{url} was silent for {self._timeout:g} s") from None
-                # The other node may have restarted since. Calls only read, so they can be repeated.
+                # The other node may have restarted since. Every call is safe to repeat.
                 if answered or not reused:
                     cause = str(error) or type(error).__name__
                     raise Unavailable(f"cannot reach {url}: {cause}") from None

@@ -1,0 +1,143 @@
+"""Persistent, pull and push queries on several nodes, with no ZooKeeper."""
+
+import json
+import os
+import signal
+import threading
+from collections import Counter
+from contextlib import closing, contextmanager
+from decimal import Decimal
+
+import pytest
+from confluent_kafka.admin import AdminClient
+
+from tailrace.cluster.peering import NodeName
+from tailrace.query.owners import owner_among
+from tests.support.replicas import rows, service
+from tests.support.topics import write
+from tests.support.waiting import eventually, eventually_equal
+
+A, B, C = (NodeName(1, replica) for replica in "abc")
+
+
+@pytest.fixture
+def pair(tmp_path_factory, kafka):
+    with service(tmp_path_factory, kafka, "", "1a", "1b") as running:
+        yield running
+
+
+def owned_by(node, stem):
+    return next(name for n in range(99) if owner_among([A, B], name := f"{stem}{n}") == node)
+
+
+def views(node):
+    return len(list((node.data_dir / "views").glob("*")))
+
+
+def test_a_node_that_leaves_gives_up_its_own_tables_and_no_others():
+    before = {f"T{n}": owner_among([A, B, C], f"T{n}") for n in range(300)}
+    assert min(Counter(before.values()).values()) > 70
+    moved = {table for table, owner in before.items() if owner_among([A, B], table) != owner}
+    assert moved == {table for table, owner in before.items() if owner == C}
+
+
+def test_the_owner_answers_pull_queries_and_the_asked_node_does_if_it_cannot(pair):
+    a, b = pair.nodes["1a"], pair.nodes["1b"]
+    table, topic = owned_by(B, "T"), pair.topic(2)
+    a.sql(f"""CREATE TABLE {table} (k STRING PRIMARY KEY, price DECIMAL(4, 2), tags ARRAY<INT>)
+        WITH (KAFKA_TOPIC='{topic}', VALUE_FORMAT='JSON')""")
+    for price in ("1.50", "2.50"):
+        a.sql(f"INSERT INTO {table} VALUES ('x', {price}, ARRAY[1, 2])")
+        assert rows(a, f"SELECT * FROM {table} WHERE k = 'x'") == [("x", Decimal(price), [1, 2])]
+    assert rows(a, f"SELECT k FROM {table} WHERE k IN ('x', 'y')") == [("x",)]
+    assert rows(a, f"SELECT k FROM {table} WHERE price > 2") == [("x",)]
+    assert rows(a, f"SELECT count() FROM streams.{table}") == [(1,)]
+    assert (views(a), views(b)) == (0, 1)
+    os.killpg(b.process.pid, signal.SIGSTOP)
+    assert rows(a, f"SELECT price FROM {table} WHERE k = 'x'") == [(Decimal("2.50"),)]
+    assert views(a) == 1
+
+
+def test_a_scan_outlives_its_owner_with_each_key_once(pair):
+    a, b = pair.nodes["1a"], pair.nodes["1b"]
+    table, topic = owned_by(B, "T"), pair.topic(3)
+    # More than the connections between the owner and this test can hold.
+    keys, value = [str(n) for n in range(20_000)], json.dumps({"v": "x" * 4000}).encode()
+    write(pair.log, topic, [value] * len(keys), [key.encode() for key in keys])
+    a.sql(
+        f"CREATE TABLE {table} (k STRING PRIMARY KEY, v STRING) WITH (KAFKA_TOPIC='{topic}', VALUE_FORMAT='JSON')"
+    )
+    with a.connect() as connection:
+        batches = (
+            frame.rows
+            for frame in connection.frames(f"SELECT * FROM {table}")
+            if hasattr(frame, "rows")
+        )
+        seen = [key for key, _ in next(filter(None, batches))]
+        assert views(a) == 0
+        b.kill()
+        seen += (key for batch in batches for key, _ in batch)
+    assert sorted(seen) == sorted(keys)
+    assert views(a) == 1
+
+
+@contextmanager
+def steady_numbers(log, topic):
+    """Gives the list of those that were sent. Number n has the key n mod 16."""
+    sent, stop = [], threading.Event()
+
+    def send():
+        with closing(log.producer()) as producer:
+            while not stop.wait(0.01):
+                producer.send(topic, [b'{"n": %d}' % len(sent)], [b"%d" % (len(sent) % 16)])
+                sent.append(len(sent))
+            producer.flush()
+
+    thread = threading.Thread(target=send)
+    thread.start()
+    try:
+        yield sent
+    finally:
+        stop.set()
+        thread.join()
+
+
+def shares_of(admin, topic):
+    """How many of a topic's partitions each of its readers has been assigned."""
+    listed = admin.list_consumer_groups().result().valid
+    ours = [group.group_id for group in listed if topic.split("_")[1] in group.group_id]
+    groups = (
+        [future.result() for future in admin.describe_consumer_groups(ours).values()]
+        if ours
+        else []
+    )
+    members = (member.assignment.topic_partitions for group in groups for member in group.members)
+    return [sum(partition.topic == topic for partition in assigned) for assigned in members]
+
+
+def test_state_moves_and_a_push_query_sees_each_row_once_through_a_join_and_a_death(pair, kafka):
+    a, b = pair.nodes["1a"], pair.nodes["1b"]
+    topic, seen, admin = pair.topic(6), [], AdminClient({"bootstrap.servers": kafka})
+    a.sql(f"""
+        CREATE STREAM s (k STRING KEY, n INT) WITH (KAFKA_TOPIC='{topic}', VALUE_FORMAT='JSON');
+        SET 'cache.max.bytes.buffering' = '0';
+        CREATE TABLE counts WITH (KAFKA_TOPIC='{pair.unique()}') AS SELECT k, COUNT(*) AS c, MAX(n) AS n FROM s GROUP BY k""")
+    with a.connect() as connection:
+        changes = connection.subscribe("SELECT k, c, n FROM counts EMIT CHANGES")
+        assert any(id.startswith("SCALABLE_PUSH") for id, *_ in a.sql("SHOW QUERIES"))
+        threading.Thread(target=lambda: seen.extend(c.row for c in changes), daemon=True).start()
+
+        def flows(shares):
+            eventually_equal(lambda: shares_of(admin, topic), shares)
+            goal = len(sent) + 50
+            eventually(lambda: len(seen) >= goal)
+
+        with steady_numbers(pair.log, topic) as sent:
+            flows([3, 3])
+            pair.start("1c")
+            flows([2, 2, 2])
+            b.kill()
+            flows([3, 3])
+        eventually(lambda: len(seen) >= len(sent))
+    expected = [{"K": str(n % 16), "C": n // 16 + 1, "N": n} for n in sent]
+    assert sorted(seen, key=lambda row: row["K"]) == sorted(expected, key=lambda row: row["K"])
