@@ -28,3 +28,10 @@ lint: install
 
 bench: install
 	$(BIN)/python -m bench
+
+# FAULTS (100) and SEED (random) choose the run.
+chaos: install
+	$(BIN)/python -m pytest -m soak --capture no tests/cluster/test_faults.py
+
+cluster: install
+	scripts/cluster

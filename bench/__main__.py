@@ -7,8 +7,9 @@ from collections.abc import Callable
 from functools import partial
 
 from bench import jobs, report
-from bench.broker import running_broker
+from bench.broker import running_server
 from bench.figures import Options
+from bench.workloads.failover import failover
 from bench.workloads.formats import filter_formats
 from bench.workloads.idle import idle
 from bench.workloads.ingestion import ingest, upsert
@@ -26,6 +27,7 @@ WORKLOADS: dict[str, Callable[[Options], dict[str, object]]] = {
     "pull": pull,
     "filter-formats": filter_formats,
     "idle": idle,
+    "failover": failover,
 }
 
 
@@ -42,7 +44,7 @@ def main() -> None:
         parser.error(f"there is no workload {min(unknown)}")
     # Collecting millions of prepared records would take processor time from the contenders.
     gc.disable()
-    with running_broker() as brokers:
+    with running_server("kafka") as brokers:
         options = Options(brokers, given.records, given.runs, given.peers)
         for name in given.workloads or WORKLOADS:
             figures = {"workload": name, **WORKLOADS[name](options)}

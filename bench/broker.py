@@ -20,18 +20,19 @@ from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 from bench.data import Message
 
 PARTITIONS = 4
-_SCRIPT = Path(__file__).parents[1] / "scripts" / "kafka"
+_SCRIPTS = Path(__file__).parents[1] / "scripts"
 
 
 @contextmanager
-def running_broker() -> Iterator[str]:
-    """The local broker's address. It is stopped afterwards unless it was running already."""
-    was_running = subprocess.run([_SCRIPT, "status"], capture_output=True).returncode == 0
+def running_server(name: str) -> Iterator[str]:
+    """A local server's address. It is stopped afterwards unless it was running already."""
+    script = _SCRIPTS / name
+    was_running = subprocess.run([script, "status"], capture_output=True).returncode == 0
     try:
-        yield subprocess.check_output([_SCRIPT, "start"], text=True).split()[-1]
+        yield subprocess.check_output([script, "start"], text=True).split()[-1]
     finally:
         if not was_running:
-            subprocess.run([_SCRIPT, "stop"], check=True)
+            subprocess.run([script, "stop"], check=True)
 
 
 class Topics:

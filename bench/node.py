@@ -12,10 +12,10 @@ from bench.processes import Processes
 
 
 class Node:
-    def __init__(self, processes: Processes, topics: Topics) -> None:
+    def __init__(self, processes: Processes, topics: Topics, *flags: str) -> None:
         command = [Path(sys.executable).with_name("tailrace"), "serve", "--data-dir", "data"]
         command += ["--bootstrap-servers", topics.brokers, "--service-id", topics.prefix]
-        processes.start([*command, "--ksql-port", "0", "--clickhouse-port", "0"])
+        processes.start([*command, *flags, "--ksql-port", "0", "--clickhouse-port", "0"])
         while not (ready := re.search(r"ready: ksqlDB at (\S+),", processes.log)):
             processes.check()
             time.sleep(0.01)
