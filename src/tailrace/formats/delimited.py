@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from tailrace.doubles import double_text
 from tailrace.formats.codec import Codec, Convert, Misfit, Side, each
-from tailrace.formats.values import as_text, double_text, text_parser
+from tailrace.formats.values import as_text, text_parser
 from tailrace.schema import BOOLEAN, BYTES, DOUBLE, DecimalType, Primitive, Row, SqlType
 
 

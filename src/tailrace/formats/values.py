@@ -4,9 +4,9 @@ import re
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Context, Decimal, Inexact, InvalidOperation
-from math import isfinite, isnan
 from typing import Any
 
+from tailrace.doubles import double_text
 from tailrace.formats.codec import Convert, Misfit
 from tailrace.schema import ArrayType, DecimalType, MapType, Primitive, SqlType, StructType
 
@@ -87,16 +87,6 @@ def declared_decimal(precision: Any, scale: Any) -> DecimalType:
     if not (0 <= wanted.scale <= wanted.precision <= MAX_PRECISION and wanted.precision):
         raise ValueError(f"{wanted} is not a valid type")
     return wanted
-
-
-def double_text(value: float) -> str:
-    """As Java prints a double."""
-    if not isfinite(value):
-        return "NaN" if isnan(value) else "Infinity" if value > 0 else "-Infinity"
-    if value == 0 or 1e-3 <= abs(value) < 1e7:
-        return repr(value)
-    mantissa, exponent = f"{Decimal(repr(value)).normalize(_EXACT):E}".split("E")
-    return f"{mantissa}{'' if '.' in mantissa else '.0'}E{int(exponent)}"
 
 
 def as_text(value: object) -> str:

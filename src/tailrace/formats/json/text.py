@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from tailrace.doubles import double_text
 from tailrace.formats.codec import Misfit
-from tailrace.formats.values import double_text
 
 loads = msgspec.json.Decoder(float_hook=Decimal).decode
 dumps = msgspec.json.Encoder(decimal_format="number").encode
