@@ -4,10 +4,11 @@ from decimal import Decimal
 
 import pytest
 
+from tailrace.doubles import double_text
 from tailrace.functions.java import regexes
 from tailrace.functions.java.date_patterns import timestamp_parser
 from tailrace.functions.java.iso_times import parse_timestamp as iso
-from tailrace.functions.java.numbers import double_text, fit_decimal
+from tailrace.functions.java.numbers import fit_decimal
 from tailrace.functions.scalar.regexps import regexp_replace
 from tailrace.functions.scalar.time_text import format_timestamp
 from tailrace.schema import DecimalType

@@ -6,7 +6,7 @@ from itertools import islice
 import pytest
 
 from tailrace.errors import LimitExceeded, Rejected
-from tailrace.sql import tree
+from tailrace.sql import tree, walking
 from tailrace.sql.lexer import tokenize
 from tailrace.sql.limits import MAX_JOINS, MAX_NESTING, MAX_STATEMENT_LENGTH
 from tailrace.sql.parser import parse, parse_expression
@@ -117,4 +117,4 @@ def test_explain_cannot_be_stacked():
 @pytest.mark.parametrize("operator", [" OR ", " AND ", " + ", " * ", " || "])
 def test_a_long_chain_is_one_level(operator):
     chain = parse_expression(operator.join(["a"] * 3000))
-    assert list(tree.children(chain)) == [tree.ColumnRef("A")] * 3000
+    assert list(walking.children(chain)) == [tree.ColumnRef("A")] * 3000

@@ -44,10 +44,16 @@ class LanguageSettings:
         "Whether an unreadable TIMESTAMP column stops a query. Otherwise it is a dead letter.",
     )
     collect_list_limit: int = setting(
-        "ksql.functions.collect_list.limit", 1000, "Most items in a COLLECT_LIST.", minimum=1
+        "ksql.functions.collect_list.limit",
+        -1,
+        "Most items in a COLLECT_LIST. -1 is no limit.",
+        minimum=-1,
     )
     collect_set_limit: int = setting(
-        "ksql.functions.collect_set.limit", 1000, "Most items in a COLLECT_SET.", minimum=1
+        "ksql.functions.collect_set.limit",
+        -1,
+        "Most items in a COLLECT_SET. -1 is no limit.",
+        minimum=-1,
     )
 
     def session_defaults(self) -> dict[str, object]:

@@ -1,16 +1,19 @@
 """Converts values from one SQL type to another. A conversion raises if the value does not fit."""
 
+from base64 import b64decode
 from collections.abc import Callable
 from decimal import Decimal
 from functools import partial
 from typing import Any
 
+from tailrace.doubles import double_text
 from tailrace.functions.java import iso_times, numbers
 from tailrace.functions.java.hash_order import in_hash_order
 from tailrace.functions.java.iso_times import DAY_MS
 from tailrace.schema import (
     BIGINT,
     BOOLEAN,
+    BYTES,
     DATE,
     DOUBLE,
     INTEGER,
@@ -43,6 +46,12 @@ def parse_boolean(text: str) -> bool | None:
     return None
 
 
+def from_base64(text: str) -> bytes:
+    """Takes the URL-safe alphabet, line breaks and missing padding."""
+    digits = "".join(text.split()).rstrip("=")
+    return b64decode(digits + "=" * (-len(digits) % 4), altchars=b"-_", validate=True)
+
+
 _PRIMITIVE: dict[tuple[SqlType, SqlType], Conversion] = {
     (BOOLEAN, STRING): lambda value: "true" if value else "false",
     (INTEGER, BIGINT): unchanged,
@@ -53,11 +62,12 @@ _PRIMITIVE: dict[tuple[SqlType, SqlType], Conversion] = {
     (BIGINT, STRING): str,
     (DOUBLE, INTEGER): partial(numbers.saturate, bits=32),
     (DOUBLE, BIGINT): partial(numbers.saturate, bits=64),
-    (DOUBLE, STRING): numbers.double_text,
+    (DOUBLE, STRING): double_text,
     (STRING, BOOLEAN): lambda text: bool(parse_boolean(text)),
     (STRING, INTEGER): partial(numbers.parse_integer, bits=32),
     (STRING, BIGINT): partial(numbers.parse_integer, bits=64),
     (STRING, DOUBLE): numbers.parse_double,
+    (STRING, BYTES): from_base64,
     (STRING, DATE): iso_times.parse_date,
     (STRING, TIME): iso_times.parse_time,
     (STRING, TIMESTAMP): iso_times.parse_timestamp,

@@ -3,6 +3,7 @@
 from itertools import groupby
 
 from tailrace.functions.aggregator import Aggregator
+from tailrace.functions.budget import CHARACTERS_AN_ITEM, MAX_SPENT
 from tailrace.functions.java.regexes import MAX_SECONDS
 from tailrace.functions.registry import Registry, load_registry
 from tailrace.functions.signatures import Function, Variant
@@ -40,6 +41,10 @@ same, and [your own](user-functions.md) too. [Expressions](expressions.md) has t
   path or encoding is refused if it is a literal.
 - A function that pads, replaces or generates gives NULL rather than grow a value past
   {MAX_ITEMS:,} items or {MAX_LENGTH:,} characters.
+- A call with a lambda gives NULL once it and all inside it have visited, generated or returned
+  {MAX_SPENT:,} items. {CHARACTERS_AN_ITEM} characters count as one item.
+- Lengths and positions in text count UTF-16 units. Half of a character becomes `?`.
+- In an aggregate other than `COUNT`, `*` or no argument means `ROWTIME`.
 """
 
 

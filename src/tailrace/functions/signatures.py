@@ -106,7 +106,10 @@ class Parameter:
 
 
 Template = str | Callable[[int], str | None]
-"""Python source with `{0}`, `{1}`... for the arguments, or a maker of it from their number."""
+"""Python source with `{0}`, `{1}`... for the arguments, or a maker of it from their number.
+
+`{call}` stands for a call of the function itself, for arguments that the source cannot handle.
+"""
 
 
 @dataclass(frozen=True)

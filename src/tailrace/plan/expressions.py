@@ -63,6 +63,8 @@ class Cast(_Node, frozen=True):
     type: SqlType
     exact: bool = False
     """Fail rather than round a decimal."""
+    written: bool = False
+    """The statement says CAST, so a failure inside it is a NULL to what stands around it."""
 
 
 class Negate(_Node, frozen=True):

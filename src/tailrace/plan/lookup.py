@@ -7,7 +7,7 @@ from tailrace.plan import expressions as ir
 from tailrace.plan.context import Context
 from tailrace.plan.select.frame import PSEUDOCOLUMNS, scan
 from tailrace.schema import BIGINT, INTEGER, Source
-from tailrace.sql import tree
+from tailrace.sql import tree, walking
 
 _MAX_COMBINATIONS = 10_000
 """IN lists on several key columns multiply. Past this many keys, the query scans."""
@@ -58,7 +58,9 @@ class _KeyFinder:
         return _ANY
 
     def _one_of(self, name: str, values: tuple[tree.Expression, ...]) -> Choices:
-        if any(isinstance(part, tree.ColumnRef) for value in values for part in tree.walk(value)):
+        if any(
+            isinstance(part, tree.ColumnRef) for value in values for part in walking.walk(value)
+        ):
             return _ANY
         found: Choices = []
         for value in values:

@@ -5,10 +5,9 @@ they say the same, wherever they stand. Chains of AND, OR and arithmetic are fla
 bounds all other nesting, so code may walk a tree by recursion.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, Literal, TypeVar
+from typing import Literal
 
 from tailrace.errors import Position
 from tailrace.schema import DecimalType, Primitive
@@ -309,58 +308,3 @@ class Select(Node):
     having: Expression | None = None
     emit: Literal["CHANGES", "FINAL"] | None = None
     limit: int | None = None
-
-
-# Walking
-
-N = TypeVar("N", bound=Node)
-
-
-def children(node: Node) -> Iterator[Node]:
-    """The nodes directly below one, in the order of the text."""
-    for each in fields(node):
-        yield from _nodes_in(getattr(node, each.name))
-
-
-def walk(node: Node) -> Iterator[Node]:
-    """A node and all below it, parents first."""
-    pending = [node]
-    while pending:
-        current = pending.pop()
-        yield current
-        pending.extend(reversed(list(children(current))))
-
-
-def rewrite(node: N, replacement: Callable[[Node], Node | None]) -> N:
-    """A copy in which `replacement` stands for each node that it answers, outermost first."""
-    result: Any = replacement(node)
-    if result is None:
-        changes = {
-            each.name: _rewritten(getattr(node, each.name), replacement) for each in fields(node)
-        }
-        result = replace(node, **changes)
-    rewritten: N = result
-    return rewritten
-
-
-def conjuncts(condition: Expression) -> list[Expression]:
-    """The conditions that AND joins, whatever their brackets."""
-    if isinstance(condition, Logical) and condition.operator == "AND":
-        return [part for operand in condition.operands for part in conjuncts(operand)]
-    return [condition]
-
-
-def _nodes_in(value: object) -> Iterator[Node]:
-    if isinstance(value, Node):
-        yield value
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from _nodes_in(item)
-
-
-def _rewritten(value: object, replacement: Callable[[Node], Node | None]) -> Any:
-    if isinstance(value, Node):
-        return rewrite(value, replacement)
-    if isinstance(value, tuple):
-        return tuple([_rewritten(item, replacement) for item in value])
-    return value

@@ -1,5 +1,6 @@
 """Aggregates that keep the values themselves."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from tailrace.schema import BIGINT, INTEGER, STRING, ArrayType, Field, MapType, 
 
 family = Family("AGGREGATE", "AGGREGATE")
 
-DEFAULT_LIMIT = 1000
+_HISTOGRAM_SIZE = 1000
 Values = list[Any]
 
 
@@ -27,7 +28,7 @@ def _position(values: Values, value: Any) -> int | None:
 class _Collection(Aggregator):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._limit = DEFAULT_LIMIT if setup.limit is None else setup.limit
+        self._limit = sys.maxsize if setup.limit is None else setup.limit
 
     def initial(self) -> Values:
         return []
@@ -43,7 +44,7 @@ class _Collection(Aggregator):
 
 @family.aggregate("COLLECT_LIST", [T], ArrayOf(T))
 class CollectList(_Collection):
-    """The first 1,000 values, NULLs included. `ksql.functions.collect_list.limit` sets the cap."""
+    """The values, NULLs included, up to `ksql.functions.collect_list.limit` if that is set."""
 
     limit_property = "ksql.functions.collect_list.limit"
 
@@ -60,7 +61,7 @@ class CollectList(_Collection):
 
 @family.aggregate("COLLECT_SET", [T], ArrayOf(T))
 class CollectSet(_Collection):
-    """The first 1,000 distinct values. `ksql.functions.collect_set.limit` sets the cap."""
+    """The distinct values, up to `ksql.functions.collect_set.limit` if that is set."""
 
     limit_property = "ksql.functions.collect_set.limit"
 
@@ -90,7 +91,7 @@ class Histogram(Aggregator):
 
     def merge(self, earlier: dict[str, int], later: dict[str, int]) -> dict[str, int]:
         for value, count in later.items():
-            if value in earlier or len(earlier) < DEFAULT_LIMIT:
+            if value in earlier or len(earlier) < _HISTOGRAM_SIZE:
                 earlier[value] = earlier.get(value, 0) + count
         return earlier
 

@@ -129,7 +129,8 @@ def _recent_year(digits: str) -> int:
 def day_in(fields: Fields, clamp: bool = True) -> int:
     """Days since the epoch. With `clamp`, as in Java, February 30 is that month's last day."""
     year = fields["y"] if "y" in fields else fields.get("Y", 1970)
-    if "M" in fields or not ("D" in fields or "w" in fields):
+    by_month = "M" in fields and ("d" in fields or "D" not in fields)
+    if by_month or not ("D" in fields or "w" in fields):
         month, day = fields.get("M", 3 * fields.get("Q", 1) - 2), fields.get("d", 1)
         if clamp and 28 < day <= 31:
             day = min(day, monthrange(year, month)[1])
@@ -138,6 +139,8 @@ def day_in(fields: Fields, clamp: bool = True) -> int:
         found = date(year, 1, 1) + timedelta(min(fields["D"], 367) - 1)
         if found.year != year:
             raise ValueError(f"{year} has no day {fields['D']}")
+        if fields.get("M", found.month) != found.month:
+            raise ValueError(f"day {fields['D']} of the year is not in month {fields['M']}")
     else:
         weekday = fields.get("e", fields.get("E", 0) % 7 + 1)
         if not (1 <= fields["w"] <= 53 and 1 <= weekday <= 7):

@@ -46,6 +46,7 @@ _ESCAPE = re.compile(
 _GROUP = re.compile(
     r"\((?:\?(?:([a-zA-Z]*)(?:-([a-zA-Z]*))?([:)])|[=!>]|<[=!]|<[a-zA-Z]\w*>)|(?![?*]))"
 )
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7f]|\\[ux0]")
 _REPEAT = re.compile(r"\{([0-9]{1,9})(?:,[0-9]{0,9})?\}")
 
 
@@ -71,8 +72,22 @@ class _Translation:
     def run(self) -> str:
         pieces = []
         while self._at < len(self._pattern):
-            pieces.append(self._next())
+            pieces.append(self._item())
         return "".join(pieces)
+
+    def _item(self) -> str:
+        start, pieces = self._at, [self._next()]
+        while self._open_sets and self._at < len(self._pattern):
+            pieces.append(self._next())
+        item, written = "".join(pieces), self._pattern[start : self._at]
+        one_character = item and not written.startswith(("(", r"\Q"))
+        return self._folding(item) if one_character and _BEYOND_ASCII.search(written) else item
+
+    def _folding(self, item: str) -> str:
+        """Without the flag u, Java's flag i is for ASCII alone."""
+        if self._open_sets or not self._has("i") or self._has("u") or self._has("U"):
+            return item
+        return rf"(?:(?=[\x00-\x7f]){item}|(?![\x00-\x7f])(?-i:{item}))"
 
     def _has(self, flag: str) -> bool:
         return flag in self._groups[-1].flags
@@ -162,7 +177,7 @@ class _Translation:
         letter = escape[0][1]
         match escape.lastgroup:
             case "quoted":
-                return "".join(_literal(ord(character)) for character in escape["quoted"])
+                return "".join(self._folding(_literal(ord(each))) for each in escape["quoted"])
             case "property" | "letter" as kind:
                 return f"[{'^' * (letter == 'P')}{self._property(escape[kind])}]"
             case "name":

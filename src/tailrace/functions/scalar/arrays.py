@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
+from tailrace.functions.budget import budget
 from tailrace.functions.casts import text_of
 from tailrace.functions.family import Family
 from tailrace.functions.signatures import SCALAR, ArrayOf, T
@@ -130,5 +131,6 @@ def generate_series(first: int, last: int, step: int | None = None) -> list[int]
     step = (1 if last > first else -1) if step is None else step
     if step == 0 or (last - first) * step < 0:
         raise ValueError(f"steps of {step} do not lead from {first} to {last}")
-    check_size((last - first) // step + 1, MAX_ITEMS)
+    check_size(count := (last - first) // step + 1, MAX_ITEMS)
+    budget.spend(count)
     return list(range(first, last + (1 if step > 0 else -1), step))

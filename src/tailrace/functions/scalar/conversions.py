@@ -3,17 +3,17 @@
 import hashlib
 import re
 import struct
-from base64 import b64decode, b64encode
+from base64 import b64encode, encodebytes
 from collections.abc import Callable
 from typing import Any
 
+from tailrace.functions.casts import from_base64
 from tailrace.functions.family import Family
 from tailrace.functions.signatures import Checked
 from tailrace.schema import BIGINT, BOOLEAN, BYTES, DOUBLE, INTEGER, STRING, SqlType
 
 family = Family("CONVERSIONS")
 
-_BLANK = re.compile(r"\s+")
 _QUOTED_HEX = re.compile(r"[xX]'(.*)'")
 _BYTE_ORDERS = {"BIG_ENDIAN": ">", "LITTLE_ENDIAN": "<"}
 
@@ -26,17 +26,11 @@ def _from_hex(text: str) -> bytes:
     return bytes.fromhex(text)
 
 
-def _from_base64(text: str) -> bytes:
-    """Takes the URL-safe alphabet, line breaks and missing padding."""
-    digits = _BLANK.sub("", text).rstrip("=")
-    return b64decode(digits + "=" * (-len(digits) % 4), altchars=b"-_", validate=True)
-
-
 _ENCODINGS: dict[str, tuple[Callable[[str], bytes], Callable[[bytes], str]]] = {
     "hex": (_from_hex, bytes.hex),
     "utf8": (str.encode, lambda data: data.decode(errors="replace")),
     "ascii": (lambda text: text.encode("ascii", "replace"), lambda b: b.decode("ascii", "replace")),
-    "base64": (_from_base64, lambda data: b64encode(data).decode()),
+    "base64": (from_base64, lambda data: b64encode(data).decode()),
 }
 
 
@@ -63,7 +57,9 @@ def to_bytes(text: str, encoding: str) -> bytes:
 
 @family.function([BYTES, ENCODING], STRING)
 def from_bytes(value: bytes, encoding: str) -> str:
-    """The bytes as text in `hex`, `utf8`, `ascii` or `base64`."""
+    """The bytes as text in `hex`, `utf8`, `ascii` or `base64`, which has lines of 76 characters."""
+    if encoding.lower() == "base64":
+        return "\r\n".join(encodebytes(value).decode().split())
     text = _encoding(encoding)[1](value)
     return text.upper() if encoding.lower() == "hex" else text
 
@@ -78,7 +74,7 @@ def _declare_number(name: str, type: SqlType, code: str) -> None:
     size = struct.calcsize(code)
     description = f"The {type} in exactly {size} bytes, `BIG_ENDIAN` or else `LITTLE_ENDIAN`."
 
-    @family.function([BYTES, Checked(_byte_order)], type, name=name, description=description)
+    @family.function([BYTES, STRING], type, name=name, description=description)
     def number(value: bytes, byte_order: str = "BIG_ENDIAN") -> Any:
         return struct.unpack(_byte_order(byte_order) + code, value)[0]
 

@@ -9,9 +9,10 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any, NoReturn
 
+from tailrace.doubles import double_text
 from tailrace.functions import casts
 from tailrace.functions.family import Family
-from tailrace.functions.java.numbers import double_text
+from tailrace.functions.java.utf16 import whole
 from tailrace.functions.signatures import ANY, Checked
 from tailrace.functions.widening import TIMES
 from tailrace.schema import (
@@ -28,8 +29,7 @@ from tailrace.schema import (
 family = Family("JSON")
 
 _BLANKS = " \t\n\r"
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_STEP = re.compile(r"""\.([^.\[]+)|\.?\[(?:(-?[0-9]{1,9})|"([^"]*)"|'([^']*)')\]""")
+_STEP = re.compile(r"""\.([^.\[]+)|\.?\[(?:(-?\w+)|"([^"]*)"|'([^']*)')\]""")
 
 
 def _refuse(word: str) -> NoReturn:
@@ -47,11 +47,6 @@ def _read(text: str) -> Any:
     return _DECODER.raw_decode(text)[0] if text.startswith(("{", "[")) else _DECODER.decode(text)
 
 
-def _whole(text: str) -> str:
-    """JSON can escape half of a character, which no format could then write."""
-    return text if text.isascii() else _SURROGATE.sub("?", text)
-
-
 def _written(value: Any) -> str:
     match value:
         case dict():
@@ -62,11 +57,11 @@ def _written(value: Any) -> str:
             return str(value)
         case float():
             return double_text(value) if math.isfinite(value) else f'"{double_text(value)}"'
-    return _whole(_quoted(value))
+    return whole(_quoted(value))
 
 
 def _as_text(value: Any) -> str:
-    return _whole(value) if isinstance(value, str) else _written(value)
+    return whole(value) if isinstance(value, str) else _written(value)
 
 
 @lru_cache(maxsize=256)
@@ -133,7 +128,7 @@ def json_items(json: str) -> list[str] | None:
 def json_keys(json: str) -> list[str] | None:
     """The keys of a JSON object. NULL for other JSON."""
     fields = _read(json)
-    return list(map(_whole, fields)) if isinstance(fields, dict) else None
+    return list(map(whole, fields)) if isinstance(fields, dict) else None
 
 
 @family.function([STRING], MapType(STRING, STRING))
@@ -142,7 +137,7 @@ def json_records(json: str) -> dict[str, str] | None:
     fields = _read(json)
     if not isinstance(fields, dict):
         return None
-    return {_whole(key): _as_text(value) for key, value in fields.items()}
+    return {whole(key): _as_text(value) for key, value in fields.items()}
 
 
 @family.function([STRING, STRING], STRING)

@@ -1,9 +1,9 @@
 """Functions that apply a lambda. If it fails for one item, the whole result is NULL."""
 
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
+from tailrace.functions.budget import budget
 from tailrace.functions.family import Family
 from tailrace.functions.java.hash_order import in_hash_order
 from tailrace.functions.signatures import ArrayOf, Generic, K, LambdaOf, MapOf, T, U, V
@@ -14,12 +14,15 @@ family = Family("LAMBDA")
 Function = Callable[..., Any]
 Map = dict[Any, Any]
 S = Generic("S")
+_COPIED_AN_ITEM = 100
 
 
 @family.function([ArrayOf(T), LambdaOf((T,), U)], ArrayOf(U))
 def transform(array: list[Any], function: Function) -> list[Any]:
     """The results of the lambda for each item of an array."""
-    return list(map(function, array))
+    with budget:
+        budget.spend(len(array))
+        return [budget.kept(function(item)) for item in array]
 
 
 @family.function(
@@ -27,7 +30,10 @@ def transform(array: list[Any], function: Function) -> list[Any]:
 )
 def transform_map(map: Map, new_key: Function, new_value: Function) -> Map:
     """For a map, one lambda gives each new key and another each new value."""
-    result = {new_key(key, value): new_value(key, value) for key, value in map.items()}
+    with budget:
+        budget.spend(len(map))
+        kept = budget.kept
+        result = {kept(new_key(*entry)): kept(new_value(*entry)) for entry in map.items()}
     if len(result) < len(map) or None in result:
         raise ValueError("the new keys must differ, and not be NULL")
     return result
@@ -42,19 +48,30 @@ def _holds(verdict: bool | None) -> bool:
 @family.function([ArrayOf(T), LambdaOf((T,), BOOLEAN)], ArrayOf(T))
 def filter_(array: list[Any], condition: Function) -> list[Any]:
     """The items of an array, or entries of a map, for which the lambda is true."""
-    return [item for item in array if _holds(condition(item))]
+    with budget:
+        budget.spend(len(array))
+        return [item for item in array if _holds(condition(item))]
 
 
 @family.function([MapOf(K, V), LambdaOf((K, V), BOOLEAN)], MapOf(K, V), name="FILTER")
 def filter_map(map: Map, condition: Function) -> Map:
-    return {key: value for key, value in map.items() if _holds(condition(key, value))}
+    return dict(filter_(list(map.items()), lambda entry: condition(*entry)))
 
 
 @family.function([ArrayOf(T), S, LambdaOf((S, T), S)], S, takes_nulls=True)
 def reduce_(array: list[Any] | None, initial: Any, function: Function) -> Any:
     """Folds an array or a map into one value. The lambda takes the value so far and the next
     item, or key and value. A NULL array or map gives the initial value."""
-    return None if initial is None else reduce(function, array or (), initial)
+    if initial is None or array is None:
+        return initial
+    state = initial
+    with budget:
+        budget.spend(len(array))
+        for item in array:
+            state = function(state, item)
+            # Each state replaces the last, so it must fit, but costs only the time to copy it.
+            budget.spend(budget.weight(state) // _COPIED_AN_ITEM)
+    return state
 
 
 @family.function([MapOf(K, V), S, LambdaOf((S, K, V), S)], S, name="REDUCE", takes_nulls=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from unicodedata import category
 
 from tailrace.functions.family import Family
+from tailrace.functions.java.utf16 import by_units
 from tailrace.functions.signatures import Pattern
 from tailrace.schema import INTEGER, STRING
 
@@ -14,15 +15,20 @@ _MASKS: list[Pattern] = [STRING] * 4
 
 
 @family.function([STRING, *_MASKS], STRING, takes_nulls=True)
+@by_units
 def mask(
     text: str | None, upper: Mask = "X", lower: Mask = "x", digit: Mask = "n", other: Mask = "-"
 ) -> str | None:
     """The text with X for each capital, x for each small letter, n for each digit and - for all
-    else. Other masks may be given, and a NULL one leaves its kind of character as it is."""
-    if text is None or "" in (upper, lower, digit, other):
+    else. Other characters may be given, and a NULL one leaves its kind of character as it is."""
+    return None if text is None else _masked(text, upper, lower, digit, other)
+
+
+def _masked(text: str, upper: Mask, lower: Mask, digit: Mask, other: Mask) -> str | None:
+    if any(each is not None and len(each) != 1 for each in (upper, lower, digit, other)):
         return None
     masks = {"Lu": upper, "Ll": lower, "Nd": digit}
-    return "".join([(masks.get(category(each), other) or each)[0] for each in text])
+    return "".join([masks.get(category(each), other) or each for each in text])
 
 
 def _declare(name: str, part: str, hidden: Callable[[int, int], tuple[int, int]]) -> None:
@@ -35,6 +41,7 @@ def _declare(name: str, part: str, hidden: Callable[[int, int], tuple[int, int]]
         description=f"MASK, {part}.",
         takes_nulls=True,
     )
+    @by_units
     def mask_part(
         text: str | None,
         count: int | None,
@@ -46,7 +53,7 @@ def _declare(name: str, part: str, hidden: Callable[[int, int], tuple[int, int]]
         if text is None or count is None or count < 0:
             return None
         start, end = hidden(min(count, len(text)), len(text))
-        masked = mask(text[start:end], upper, lower, digit, other)
+        masked = _masked(text[start:end], upper, lower, digit, other)
         return None if masked is None else text[:start] + masked + text[end:]
 
 

@@ -1,4 +1,4 @@
-"""Functions of text. Many work on BYTES too. Positions count from 1."""
+"""Functions of text. Many work on BYTES too. Positions count UTF-16 units, from 1."""
 
 import re
 import uuid
@@ -6,6 +6,7 @@ from typing import AnyStr
 
 from tailrace.functions.family import Family
 from tailrace.functions.java.numbers import BLANKS
+from tailrace.functions.java.utf16 import by_units
 from tailrace.functions.values import MAX_LENGTH, check_size
 from tailrace.schema import BYTES, INTEGER, STRING, ArrayType, MapType
 
@@ -40,9 +41,10 @@ def trim(text: str) -> str:
 
 
 @family.function([BYTES], INTEGER, inline="len({0})")
-@family.function([STRING], INTEGER, inline="len({0})")
+@family.function([STRING], INTEGER, inline="len({0}) if {0}.isascii() else {call}")
+@by_units
 def len_(value: str | bytes) -> int:
-    """The number of characters or bytes."""
+    """The number of bytes, or of UTF-16 units: an emoji counts as two."""
     return len(value)
 
 
@@ -75,8 +77,13 @@ def _sliced(count: int) -> str:
     return "{0}[{1} - ({1} > 0) :]" + "[: {2} * ({2} > 0)]" * (count == 3)
 
 
+def _sliced_text(count: int) -> str:
+    return _sliced(count) + " if {0}.isascii() else {call}"
+
+
 @family.function([BYTES, INTEGER, INTEGER], BYTES, inline=_sliced)
-@family.function([STRING, INTEGER, INTEGER], STRING, inline=_sliced)
+@family.function([STRING, INTEGER, INTEGER], STRING, inline=_sliced_text)
+@by_units
 def substring(value: AnyStr, position: int, length: int | None = None) -> AnyStr:
     """The part from a position on, up to a length. A negative position counts from the end."""
     rest = value[position - (position > 0) :]
@@ -84,14 +91,19 @@ def substring(value: AnyStr, position: int, length: int | None = None) -> AnyStr
 
 
 @family.function([STRING, STRING, INTEGER, INTEGER], INTEGER, takes_nulls=True)
+@by_units
 def instr(text: str | None, part: str | None, position: int = 1, occurrence: int = 1) -> int:
     """Where a part occurs in the text, or 0. The search starts at the position, and goes
     backwards if that is negative."""
     if text is None or part is None or not 0 < abs(position) <= len(text) or occurrence < 1:
         return 0
     if position < 0:
-        mirrored = instr(text[::-1], part[::-1], -position, occurrence)
+        mirrored = _found(text[::-1], part[::-1], -position, occurrence)
         return mirrored and len(text) - len(part) - mirrored + 2
+    return _found(text, part, position, occurrence)
+
+
+def _found(text: str, part: str, position: int, occurrence: int) -> int:
     found = position - 1
     for _ in range(occurrence):
         if not (found := text.find(part, found) + 1):
@@ -115,6 +127,7 @@ def _filler(value: AnyStr, length: int, padding: AnyStr) -> AnyStr:
 
 @family.function([BYTES, INTEGER, BYTES], BYTES)
 @family.function([STRING, INTEGER, STRING], STRING)
+@by_units
 def lpad(value: AnyStr, length: int, padding: AnyStr) -> AnyStr | None:
     """The value, cut to a length or padded on the left to reach it."""
     return _filler(value, length, padding) + value[:length] if padding and length >= 0 else None
@@ -122,6 +135,7 @@ def lpad(value: AnyStr, length: int, padding: AnyStr) -> AnyStr | None:
 
 @family.function([BYTES, INTEGER, BYTES], BYTES)
 @family.function([STRING, INTEGER, STRING], STRING)
+@by_units
 def rpad(value: AnyStr, length: int, padding: AnyStr) -> AnyStr | None:
     """The value, cut to a length or padded on the right to reach it."""
     return value[:length] + _filler(value, length, padding) if padding and length >= 0 else None

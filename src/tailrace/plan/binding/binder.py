@@ -14,7 +14,7 @@ from tailrace.plan.binding.coercion import assignable, convert, literal
 from tailrace.plan.binding.operators import NULL_HINT, Mistyped, named, require
 from tailrace.plan.expressions import Expression
 from tailrace.schema import BIGINT, BOOLEAN, STRING, TIMESTAMP, ArrayType, SqlType, StructType
-from tailrace.sql import tree
+from tailrace.sql import tree, walking
 from tailrace.sql.printer import to_sql
 from tailrace.sql.types import resolve
 
@@ -128,7 +128,7 @@ class Binder:
             self._variables = outer
 
     def _uses_variable(self, node: tree.Expression) -> bool:
-        return any(isinstance(part, tree.LambdaVariable) for part in tree.walk(node))
+        return any(isinstance(part, tree.LambdaVariable) for part in walking.walk(node))
 
     def _all(self, nodes: tuple[tree.Expression, ...]) -> list[Expression]:
         return [self.bind(node) for node in nodes]

@@ -83,8 +83,10 @@ def _fitted(
 
 
 def size_limit(name: str | None, properties: Mapping[str, object]) -> int | None:
+    """None for no limit, which a negative number also means."""
     if name is None or (given := properties.get(name)) is None:
         return None
-    if not str(given).isdecimal() or len(str(given)) > 9:
-        raise Rejected(f"{name} must be a whole number below a billion, not {given!r}")
-    return int(str(given))
+    digits = str(given).removeprefix("-")
+    if not digits.isdecimal() or len(digits) > 10:
+        raise Rejected(f"{name} must be a whole number of at most 10 digits, not {given!r}")
+    return int(digits) if digits == str(given) else None

@@ -30,6 +30,8 @@ from tailrace.schema import (
 )
 from tailrace.sql.limits import MAX_DECIMAL_PRECISION
 
+_READ_FROM_TEXT = (*TIMES, BYTES)
+
 
 def literal(value: bool | int | float | Decimal | str | None) -> Constant:
     match value:
@@ -131,7 +133,7 @@ def _admitting(type: SqlType, expression: Expression) -> SqlType:
         case Constant(_, of), _ if type == STRING and is_scalar(of) and of != BYTES:
             return type
     other = expression.type or type
-    if STRING in (type, other) and (type in TIMES or other in TIMES):
+    if STRING in (type, other) and (type in TIMES or other in TIMES or type == BYTES):
         return other if type == STRING else type
     if common := widest(type, other, pad=True):
         return common
@@ -164,5 +166,5 @@ def assignable(source: SqlType | None, target: SqlType) -> bool:
     return (
         source in (None, target)
         or 0 <= rank(source) <= rank(target)
-        or (source == STRING and target in TIMES)
+        or (source == STRING and target in _READ_FROM_TEXT)
     )

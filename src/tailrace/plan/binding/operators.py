@@ -123,10 +123,10 @@ def case(conditions: Sequence[Expression], results: Sequence[Expression]) -> Exp
 
 
 def cast(operand: Expression, type: SqlType) -> Expression:
-    if operand.type in (None, type):
+    if operand.type in (None, type) and isinstance(operand, ir.Constant | ir.ColumnAt):
         return convert(operand, type)
-    if operand.type and conversion(operand.type, type):
-        return ir.Cast(operand, type)
+    if conversion(operand.type or type, type):
+        return ir.Cast(operand, type, written=True)
     raise Mistyped(f"{operand.type} cannot be cast to {type}")
 
 

@@ -10,7 +10,7 @@ from tailrace.plan import nodes
 from tailrace.plan.catalog import nearest_name
 from tailrace.plan.expressions import ColumnAt
 from tailrace.schema import BIGINT, KeyWindow, Source, SqlType
-from tailrace.sql import tree
+from tailrace.sql import tree, walking
 from tailrace.sql.parser.literals import UNITS
 
 PSEUDOCOLUMNS = ("ROWTIME", "ROWPARTITION", "ROWOFFSET")
@@ -118,7 +118,7 @@ class Frame:
                     return replace(part, arguments=(unit, *map(self.qualified, (count, time))))
             return None
 
-        return tree.rewrite(node, qualify)
+        return walking.rewrite(node, qualify)
 
     def column(self, index: int) -> ColumnAt:
         return ColumnAt(index, self.slots[index].type)

@@ -1,6 +1,7 @@
 """Plans GROUP BY, its window and its aggregate functions."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from tailrace.errors import LimitExceeded, Rejected
 from tailrace.plan import nodes
@@ -9,7 +10,7 @@ from tailrace.plan.expressions import ColumnAt, Expression
 from tailrace.plan.select.frame import WINDOW_BOUNDS, Frame
 from tailrace.plan.select.keys import bind_key, distinct
 from tailrace.schema import BIGINT, KeyWindow
-from tailrace.sql import tree
+from tailrace.sql import tree, walking
 from tailrace.sql.limits import MAX_WINDOWS_PER_RECORD
 from tailrace.sql.printer import to_sql
 
@@ -21,7 +22,7 @@ def calls_in(query: tree.Select, kind: str, context: Context) -> list[tree.Call]
         if isinstance(node, tree.Call) and context.functions.kind(node.name) == kind:
             yield node
         else:
-            for child in tree.children(node):
+            for child in walking.children(node):
                 yield from search(child)
 
     roots = [*query.items, *filter(None, [query.having])]
@@ -39,7 +40,10 @@ class Grouping:
         self.key = distinct(frame, query.group_by or [tree.Constant(1)], "GROUP BY")
         key = [bind_key(frame, node, context) for node in self.key]
         binder = context.binder(frame)
-        by_node = {frame.qualified(call): binder.aggregate(call, frame.is_table) for call in calls}
+        by_node = {
+            frame.qualified(call): binder.aggregate(_with_argument(call, frame), frame.is_table)
+            for call in calls
+        }
         window = _window(query, frame)
         self.step = nodes.Aggregate(
             frame.step, tuple(bound for bound, _ in key), tuple(by_node.values()), window
@@ -96,6 +100,14 @@ class Grouping:
                     regrouped = tree.Arithmetic(*rest, position=chain.position)
                     return self._context.binder(self).bind(regrouped)
         return None
+
+
+def _with_argument(call: tree.Call, frame: Frame) -> tree.Call:
+    """`MAX(*)` and `MAX()` mean `MAX(ROWTIME)`."""
+    if call.arguments or call.name == "COUNT":
+        return call
+    time = tree.ColumnRef("ROWTIME", next(iter(frame.sources)), position=call.position)
+    return replace(call, arguments=(time,))
 
 
 def _window(query: tree.Select, frame: Frame) -> nodes.Window | None:

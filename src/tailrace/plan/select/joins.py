@@ -11,7 +11,7 @@ from tailrace.plan.expressions import Expression
 from tailrace.plan.select.frame import Frame, KeyPart, Slot
 from tailrace.plan.select.keys import bind_key, rekey
 from tailrace.plan.select.naming import Names
-from tailrace.sql import tree
+from tailrace.sql import tree, walking
 from tailrace.sql.printer import to_sql
 
 
@@ -78,12 +78,12 @@ def _equalities(left: Frame, right: Frame, clause: tree.Join) -> list[Equality]:
 
     def sides(node: tree.Expression) -> set[str]:
         # A bare word that names no column may be a unit of time; the binder judges it.
-        columns = [each for each in tree.walk(node) if isinstance(each, tree.ColumnRef)]
+        columns = [each for each in walking.walk(node) if isinstance(each, tree.ColumnRef)]
         known = [each for each in columns if each.source or both.matches(each)] or columns
         return {"left" if both.find(each) < len(left.slots) else "right" for each in known}
 
     pairs: list[Equality] = []
-    for condition in tree.conjuncts(clause.on):
+    for condition in walking.conjuncts(clause.on):
         if not isinstance(condition, tree.Comparison) or condition.operator != "=":
             raise Rejected(
                 "ON takes only equalities, joined by AND",

@@ -1,8 +1,8 @@
 """Makes one Python expression of a typed expression.
 
-A failure is an exception. As in ksqlDB, it makes NULL of the nearest function argument or
-constructor item around it, and otherwise of the whole expression. Catching it there costs a call,
-which is saved where the place is `lenient`: a NULL there would have the same effect as a failure.
+A failure is an exception. As in ksqlDB, it makes NULL of the nearest CAST, function argument
+or constructor item around it, and otherwise of the whole expression. Catching it there costs a
+call, which is saved where the place is `lenient`: a NULL there has the same effect as a failure.
 """
 
 from collections.abc import Sequence
@@ -84,6 +84,8 @@ class Emitter:
                 return names.constant(node.value)
             case ir.Unit(name):
                 return names.constant(name)
+            case ir.Cast(written=True) if not lenient:
+                return self._guarded(node) if self._guard_items else self._cast(node, lenient)
             case ir.Cast():
                 return self._cast(node, lenient)
             case ir.Negate(operand, type):
@@ -183,7 +185,9 @@ class Emitter:
         else:
             arguments = [self._guarded(argument) for argument in node.arguments]
         inline = _template(variant, arguments)
-        form = inline or f"{names.bind(resolved.callable())}({listed(['{}'] * len(arguments))})"
+        places = listed([f"{{{at}}}" for at in range(len(arguments))])
+        call = f"{names.bind(resolved.callable())}({places})"
+        form = inline.replace("{call}", call) if inline else call
         if variant.takes_nulls:
             source = f"({form.format(*arguments)})"
         else:

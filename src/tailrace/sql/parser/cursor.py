@@ -8,6 +8,8 @@ from typing import TypeVar
 from tailrace.errors import LimitExceeded, Position, Rejected, did_you_mean
 from tailrace.sql.lexer import RESERVED, Token
 from tailrace.sql.limits import MAX_NESTING
+from tailrace.sql.tree import Node
+from tailrace.sql.walking import below
 
 T = TypeVar("T")
 S = TypeVar("S", bound=str)
@@ -134,6 +136,11 @@ class Cursor:
 
 def too_deep(position: Position | None) -> LimitExceeded:
     return LimitExceeded(f"this is nested more than {MAX_NESTING} levels deep", position=position)
+
+
+def check_depth(root: Node) -> None:
+    if deepest := below(root, MAX_NESTING):
+        raise too_deep(deepest[0].position)
 
 
 def _shown(token: Token) -> str:

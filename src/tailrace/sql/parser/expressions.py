@@ -7,7 +7,7 @@ from typing import Literal
 from tailrace.errors import Position, Rejected
 from tailrace.sql import tree
 from tailrace.sql.limits import MAX_NESTING
-from tailrace.sql.parser.cursor import Cursor, too_deep
+from tailrace.sql.parser.cursor import Cursor, check_depth, too_deep
 from tailrace.sql.parser.literals import at_literal, decimal_of, literal
 from tailrace.sql.parser.types import new_field_name, written_type
 from tailrace.sql.tree import ArithmeticOperator, ComparisonOperator, Expression
@@ -33,16 +33,8 @@ def expression(cursor: Cursor) -> Expression:
         result = _logical(cursor, "OR", _conjunction)
     # One pair of brackets can hold several levels of the tree, and later passes recurse on those.
     if outermost and cursor.consumed - first_token > MAX_NESTING:
-        _check_depth(result)
+        check_depth(result)
     return result
-
-
-def _check_depth(root: Expression) -> None:
-    level: list[tree.Node] = [root]
-    for _ in range(MAX_NESTING):
-        level = [child for node in level for child in tree.children(node)]
-    if level:
-        raise too_deep(level[0].position)
 
 
 def _conjunction(cursor: Cursor) -> Expression:
@@ -170,6 +162,12 @@ def _access(cursor: Cursor) -> Expression:
         elif not cursor.at("->", "*") and cursor.accept("->"):
             name = cursor.any_name("a field's name")
             base = tree.Dereference(base, name, position=cursor.since(start))
+        elif cursor.at("AT", "TIME", "ZONE"):
+            raise Rejected(
+                "AT TIME ZONE does not convert a time in ksqlDB's dialect",
+                hint="write CONVERT_TZ(timestamp, 'UTC', 'Europe/Paris')",
+                position=cursor.token.position,
+            )
         else:
             return base
     raise too_deep(cursor.token.position)
@@ -198,6 +196,8 @@ def _primary(cursor: Cursor) -> Expression:
 def _named(cursor: Cursor, start: Position) -> Expression:
     name = cursor.name("an expression")
     if cursor.accept("("):
+        if cursor.at("DISTINCT"):
+            raise cursor.unexpected("an expression", "use COUNT_DISTINCT(x) or COLLECT_SET(x)")
         arguments = () if cursor.accept("*", ")") else cursor.until(")", _argument)
         return tree.Call(name.upper(), arguments, position=cursor.since(start))
     if cursor.accept("."):
@@ -266,7 +266,11 @@ def _array(cursor: Cursor, start: Position) -> Expression:
 
 
 def _map(cursor: Cursor, start: Position) -> Expression:
-    return tree.MakeMap(cursor.until(")", _pair), position=cursor.since(start))
+    entries = cursor.until(")", _pair)
+    keys = [key for key, _ in entries if isinstance(key, tree.Constant)]
+    if len(set(keys)) < len(keys):
+        raise Rejected("the MAP has a key twice", position=cursor.since(start))
+    return tree.MakeMap(entries, position=cursor.since(start))
 
 
 def _struct(cursor: Cursor, start: Position) -> Expression:

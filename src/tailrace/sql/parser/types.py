@@ -1,15 +1,28 @@
 """Parses types."""
 
 from tailrace.errors import Position, Rejected
-from tailrace.schema import STRING, DecimalType
+from tailrace.schema import DecimalType
 from tailrace.sql import tree
 from tailrace.sql.limits import MAX_DECIMAL_PRECISION
-from tailrace.sql.parser.cursor import Cursor
+from tailrace.sql.parser.cursor import Cursor, check_depth
 from tailrace.sql.parser.literals import whole_number
 from tailrace.sql.types import PRIMITIVES
 
 
 def written_type(cursor: Cursor) -> tree.Type:
+    """`INT ARRAY` is another way to write `ARRAY<INT>`."""
+    start = cursor.token.position
+    written = _plain(cursor)
+    if not cursor.accept("ARRAY"):
+        return written
+    array = tree.ArrayOf(written, position=cursor.since(start))
+    while cursor.accept("ARRAY"):
+        array = tree.ArrayOf(array, position=cursor.since(start))
+    check_depth(array)
+    return array
+
+
+def _plain(cursor: Cursor) -> tree.Type:
     start = cursor.token.position
     if cursor.token.kind != "word" or cursor.token.value not in _WITH_PARAMETERS:
         return _simple(cursor)
@@ -25,10 +38,9 @@ def _simple(cursor: Cursor) -> tree.Type:
     name = cursor.name()
     if name not in PRIMITIVES:
         return tree.NamedType(name, position=start)
-    # ksqlDB prints VARCHAR(STRING), and takes a length without enforcing it.
-    if PRIMITIVES[name] == STRING and cursor.accept("("):
-        if not cursor.accept("STRING"):
-            whole_number(cursor)
+    # ksqlDB prints VARCHAR(STRING), and ignores sizes such as those of INT(11) and TIMESTAMP(3).
+    if cursor.accept("("):
+        cursor.separated(lambda each: each.accept("STRING") or whole_number(each))
         cursor.expect(")")
     return PRIMITIVES[name]
 
