@@ -38,6 +38,11 @@ def test_an_illegal_name_is_refused(log, name):
     assert log.topic(name) is None
 
 
+def test_a_topic_tells_only_its_own_retention(log, topic, unique):
+    forever = log.create_topic(unique(), 1, config={"retention.ms": "-1"}).name
+    assert [log.retention_ms(name) for name in (forever, topic, unique())] == [-1, None, None]
+
+
 def test_bad_settings_are_refused(log, unique):
     with pytest.raises(Rejected, match="at least one partition"):
         log.create_topic(unique(), 0)

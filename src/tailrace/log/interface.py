@@ -99,8 +99,11 @@ class Consumer(Protocol):
     def commit(self, offsets: Offsets) -> None:
         """Stores offsets in the group, outside any transaction."""
 
-    def close(self) -> None:
-        """Returns within a few seconds, whatever the broker does."""
+    def close(self, *, stay: bool = False) -> None:
+        """Returns within a few seconds, whatever the broker does.
+
+        With `stay`, a static member keeps its place on Kafka, for a successor of the same name.
+        """
 
 
 class Producer(Protocol):
@@ -112,17 +115,20 @@ class Producer(Protocol):
         values: Sequence[bytes | None],
         keys: Sequence[bytes | None] | None = None,
         *,
-        partition: int | None = None,
+        partition: int | Sequence[int] | None = None,
         timestamps: Sequence[int] | None = None,
         headers: Sequence[Headers] | None = None,
     ) -> None:
-        """Queues records in order. Without `partition`, keys are placed by murmur2, as in Java."""
+        """Queues records in order, for one partition or for one each.
+
+        Without `partition`, keys are placed by murmur2, as in Java.
+        """
 
     def flush(self) -> dict[Partition, int]:
         """Waits until all is written, and raises if any record was not.
 
         Returns the offset after the last record that this producer wrote to each partition, for
-        the sends that named their partition. In a transaction, both are certain only once it has
+        the sends that named one partition. In a transaction, both are certain only once it has
         committed.
         """
 
@@ -163,6 +169,9 @@ class Log(Protocol):
         config: Mapping[str, str] | None = None,
     ) -> Topic:
         """Returns the topic once it can be used. One that exists is left as it is."""
+
+    def retention_ms(self, name: str) -> int | None:
+        """The topic's own `retention.ms`. None if it has none, is missing or may not be read."""
 
     def add_partitions(self, name: str, total: int) -> None: ...
     def delete_topic(self, name: str) -> None: ...

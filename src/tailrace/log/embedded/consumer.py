@@ -193,7 +193,7 @@ class EmbeddedConsumer:
                 raise Fenced("the consumer no longer owns its partitions")
         tables.store_offsets(connection, self._group, offsets, notes)
 
-    def close(self) -> None:
+    def close(self, *, stay: bool = False) -> None:
         if self._closed:
             return
         self._closed = True

@@ -64,6 +64,13 @@ class EmbeddedLog:
         self._ring(name)
         return topic
 
+    def retention_ms(self, name: str) -> int | None:
+        query = "SELECT config FROM topics WHERE name = ?"
+        with self._database.reading() as connection:
+            row = is_legal(name) and connection.execute(query, (name,)).fetchone()
+        text = json.loads(row[0]).get("retention.ms") if row else None
+        return None if text is None else int(text)
+
     def add_partitions(self, name: str, total: int) -> None:
         check_topic(name, total)
         with self._database.writing() as connection:

@@ -56,7 +56,7 @@ class EmbeddedProducer:
         values: Sequence[bytes | None],
         keys: Sequence[bytes | None] | None = None,
         *,
-        partition: int | None = None,
+        partition: int | Sequence[int] | None = None,
         timestamps: Sequence[int] | None = None,
         headers: Sequence[Headers] | None = None,
     ) -> None:
@@ -82,18 +82,23 @@ class EmbeddedProducer:
             self._seal()
             self.flush()
 
-    def _place(self, topic: str, chunk: Chunk, partition: int | None) -> dict[int, Chunk]:
+    def _place(
+        self, topic: str, chunk: Chunk, places: int | Sequence[int] | None
+    ) -> dict[int, Chunk]:
         count = self._counts.get(topic, 0)
-        if count <= (partition or 0):
+        highest = max(places) if isinstance(places, Sequence) else places or 0
+        if count <= highest:
             with self._database.reading() as connection:
-                tables.bounds(connection, Partition(topic, partition or 0))
+                tables.bounds(connection, Partition(topic, highest))
                 count = self._counts[topic] = tables.partition_count(connection, topic)
-        if partition is not None or count == 1:
-            return {partition or 0: chunk}
-        keyless = random.randrange(count)
+        if isinstance(places, int) or count == 1:
+            return {highest: chunk}
+        if places is None:
+            keyless = random.randrange(count)
+            places = [keyless if key is None else partition_for(key, count) for key in chunk.keys]
         rows: dict[int, list[int]] = defaultdict(list)
-        for row, key in enumerate(chunk.keys):
-            rows[keyless if key is None else partition_for(key, count)].append(row)
+        for row, number in enumerate(places):
+            rows[number].append(row)
         return {number: chunk.select(chosen) for number, chosen in rows.items()}
 
     def _seal(self) -> None:

@@ -34,6 +34,8 @@ class MessageBatch:
         return list(map(_time, map(_Message.timestamp, self._messages)))
 
     def headers(self) -> list[Headers]:
+        if not any(map(_Message.headers, self._messages)):
+            return [()] * len(self._messages)
         return [headers or () for headers in map(_Message.headers, self._messages)]
 
     def topics(self) -> list[str]:

@@ -240,10 +240,10 @@ class KafkaConsumer:
             if h.offset >= 0
         }
 
-    def close(self) -> None:
+    def close(self, *, stay: bool = False) -> None:
         if not self._closed:
             self._closed = True
-            close_in_time(self._leave)
+            close_in_time(self._client.close if stay else self._leave)
 
     def _leave(self) -> None:
         try:

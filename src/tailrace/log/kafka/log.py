@@ -29,8 +29,9 @@ T = TypeVar("T")
 
 _MISSING = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
 _BROKER_DEFAULT = -1
-# The client leaves this class out of its type annotations.
-OffsetSpec: Any = admin.OffsetSpec  # type: ignore[attr-defined]
+# The client leaves most of these classes out of its type annotations.
+_admin_types: Any = admin
+OffsetSpec = _admin_types.OffsetSpec
 
 
 class KafkaLog:
@@ -131,6 +132,17 @@ class KafkaLog:
                     return topic
             time.sleep(0.02)
         raise Unavailable(f"topic {name} was created, but its partitions have no leaders yet")
+
+    def retention_ms(self, name: str) -> int | None:
+        if not is_legal(name):
+            return None
+        resource = _admin_types.ConfigResource("topic", name)
+        hidden = [*_MISSING, KafkaError.TOPIC_AUTHORIZATION_FAILED]
+        doing = f"read the settings of topic {name}"
+        found = self._call(doing, self._admin.describe_configs, [resource], hidden)
+        entry = found[resource].get("retention.ms") if found else None
+        own = _admin_types.ConfigSource.DYNAMIC_TOPIC_CONFIG
+        return int(entry.value) if entry and entry.source in (own, own.value) else None
 
     def add_partitions(self, name: str, total: int) -> None:
         check_topic(name, total)

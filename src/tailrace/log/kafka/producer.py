@@ -55,7 +55,7 @@ class KafkaProducer:
         values: Sequence[bytes | None],
         keys: Sequence[bytes | None] | None = None,
         *,
-        partition: int | None = None,
+        partition: int | Sequence[int] | None = None,
         timestamps: Sequence[int] | None = None,
         headers: Sequence[Headers] | None = None,
     ) -> None:
@@ -63,20 +63,21 @@ class KafkaProducer:
             return
         if topic not in self._known_topics:
             self._look_up(topic)
-        if timestamps is not None and 0 in timestamps:
+        if timestamps is not None and not all(timestamps):
             # To librdkafka 0 means "now", so the nearest time that it can write stands in.
             timestamps = [timestamp or 1 for timestamp in timestamps]
         lists = None if headers is None else [list(each) or None for each in headers]
         # A transaction fails by itself if any record does, so only the last needs a report.
         each = None if self._transactional else self._reports.check
-        last = self._reports.check if partition is None else self._reports.track
+        last = self._reports.track if isinstance(partition, int) else self._reports.check
+        places = _ANY_PARTITION if partition is None else partition
 
         def columns() -> list[Iterable[Any]]:
             return [
                 repeat(topic),
                 values,
                 repeat(None) if keys is None else keys,
-                repeat(_ANY_PARTITION if partition is None else partition),
+                repeat(places) if isinstance(places, int) else places,
                 chain(repeat(each, len(values) - 1), [last]),
                 repeat(None),
                 repeat(0) if timestamps is None else timestamps,
