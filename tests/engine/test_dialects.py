@@ -46,6 +46,7 @@ def test_ksql(text):
         "CREATE TABLE t AS SELECT * FROM sales",
         "CREATE MATERIALIZED VIEW v TO sales AS SELECT * FROM streams.orders",
         "SELECT 1",
+        "DESCRIBE streams.orders",
         "SELECT {n:Int32}",
         "SELECT extract(DAY FROM orders) FROM sales",
         "SELECT * FROM streams.orders",

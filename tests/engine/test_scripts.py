@@ -1,6 +1,6 @@
 import pytest
 
-from tailrace.errors import NotFound, Rejected
+from tailrace.errors import NotFound, Rejected, Unsupported
 from tests.support.waiting import eventually_equal
 
 USERS = """CREATE TABLE users (id INT PRIMARY KEY, city STRING)
@@ -60,3 +60,16 @@ def test_a_source_that_a_view_reads_cannot_be_dropped(client):
 
 def test_a_format_clause_gives_clickhouse_s_own_bytes(client):
     assert client.sql("SELECT 1 AS a FORMAT CSVWithNames") == [(b'"a"\n1\n',)]
+
+
+def test_streams_are_listed_and_described_in_clickhouses_dialect(client):
+    client.sql(USERS)
+    assert client.sql("SHOW TABLES FROM streams") == [("USERS",)]
+    described = [row[:2] for row in client.sql("DESCRIBE streams.users")]
+    assert described == [("ID", "Nullable(Int32)"), ("CITY", "Nullable(String)")]
+
+
+def test_a_session_keeps_parameters_and_refuses_a_temporary_table(client):
+    assert client.sql("SET param_n = 5; SELECT {n:Int8}") == [(5,)]
+    with pytest.raises(Unsupported, match="would not outlast"):
+        client.sql("CREATE TEMPORARY TABLE t (n Int8)")

@@ -1,10 +1,12 @@
+from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
+from itertools import repeat
 
 import pytest
 
 from tailrace import schema
-from tailrace.errors import NotFound, Unsupported
+from tailrace.errors import LimitExceeded, NotFound, Unsupported
 from tailrace.schema import ArrayType, Column, DecimalType, Field, MapType, StructType
 from tailrace.warehouse.hooks import LiveTable, Stream
 from tailrace.warehouse.names import TableName
@@ -106,3 +108,28 @@ def test_system_tables_come_from_callbacks_and_hidden_tables(sql, warehouse):
     ]
     assert sql("USE system", "SELECT system.kept.n, live.name FROM kept, live") == [(7, "a")]
     assert sql("SELECT cluster, shard_num, replica FROM clusters") == [("default", 1, "r1")]
+
+
+def test_streams_are_listed_as_a_database(sql, warehouse):
+    warehouse.hooks.stream_names = lambda: ["ORDERS", "EVERY_TYPE"]
+    assert sql("SHOW TABLES FROM streams") == [("EVERY_TYPE",), ("ORDERS",)]
+    assert sql("SHOW TABLES FROM streams ILIKE 'ord%'") == [("ORDERS",)]
+    with pytest.raises(NotFound, match="did you mean ORDERS"):
+        sql("SELECT * FROM streams.order")
+
+
+def test_an_endless_stream_is_read_only_as_far_as_a_limit(sql, warehouse):
+    endless = Stream("S", (Column("N", schema.BIGINT),), lambda: repeat([(1,)] * 1000))
+    warehouse.hooks.stream = lambda _: endless
+    assert sql("SELECT n FROM streams.s LIMIT 2") == [(1,), (1,)]
+    with pytest.raises(LimitExceeded, match="take more than 20,000,000 bytes"):
+        sql("SELECT count() FROM streams.s", settings={"max_memory_usage": 20_000_000})
+    warehouse.hooks.stream = lambda _: replace(endless, rows=lambda: repeat([]))
+    with pytest.raises(LimitExceeded, match=r"took more than 0\.5 s|Timeout exceeded"):
+        sql("SELECT count() FROM streams.s SETTINGS max_execution_time = 0.5")
+
+
+def test_a_limit_does_not_cut_short_what_is_aggregated(sql):
+    sql("CREATE OR REPLACE FUNCTION total AS x -> sum(x)")
+    for total in ("sum(id)", "total(id)", "COLUMNS('ID') APPLY sum"):
+        assert sql(f"SELECT {total} FROM streams.orders LIMIT 1") == [(3,)]

@@ -253,3 +253,12 @@ def test_controls_reach_ingestion(sql, warehouse):
         sql("SYSTEM STOP CONSUME kk")
     with pytest.raises(Rejected, match="TO EARLIEST"):
         sql("SYSTEM RESET CONSUME OFFSET k")
+
+
+def test_two_tables_of_a_node_cannot_share_a_path(sql):
+    sql("CREATE TABLE a (n Int8) ENGINE = HaMergeTree('/shared/{shard}', '{replica}') ORDER BY n")
+    with pytest.raises(Rejected, match=r"test\.a already has the path /shared/1"):
+        sql("CREATE TABLE b (n Int8) ENGINE = HaUniqueMergeTree('/shared/1', 'r') UNIQUE KEY n")
+    scoped = "CREATE TABLE c (n Int8) ENGINE = HaMergeTree('{shard}', '{replica}') ORDER BY n"
+    sql(scoped, "RENAME TABLE c TO d", scoped)
+    assert sql("SHOW TABLES") == [("a",), ("c",), ("d",)]

@@ -107,10 +107,13 @@ def applied(model, key, version, value, deletes):
         model[key] = (version, None if deletes else value)
 
 
-@pytest.mark.parametrize(("seed", "scope"), [(1, ""), (2, TABLE_WIDE)])
-def test_random_writes_follow_the_rules_of_versions_and_deletes(sql, seed, scope):
+@pytest.mark.parametrize(
+    ("seed", "engine", "scope"),
+    [(1, VERSIONED, ""), (2, VERSIONED, TABLE_WIDE), (3, PLAIN, ""), (4, PLAIN, TABLE_WIDE)],
+)
+def test_random_writes_follow_the_rules_of_versions_and_deletes(sql, seed, engine, scope):
     sql(
-        f"CREATE TABLE t (k Int32, p Int32, ver UInt8, v Int32) {VERSIONED}"
+        f"CREATE TABLE t (k Int32, p Int32, ver UInt8, v Int32) {engine}"
         f" PARTITION BY p UNIQUE KEY k {scope}",
         "CREATE TABLE feed (k Int32, p Int32, ver UInt8, v Int32, _delete_flag_ UInt8) ENGINE=Null",
         "CREATE MATERIALIZED VIEW load TO t AS SELECT * FROM feed",
@@ -118,6 +121,8 @@ def test_random_writes_follow_the_rules_of_versions_and_deletes(sql, seed, scope
     pick, model = random.Random(seed).randrange, {}
     for step in range(12):
         rows = [(pick(12), pick(2), pick(4), pick(1000), int(pick(3) == 0)) for _ in range(20)]
+        if engine == PLAIN:
+            rows = [(k, p, 0, *rest) for k, p, _, *rest in rows]
         target = "feed" if step % 2 else "t (k, p, ver, v, _delete_flag_)"
         sql(f"INSERT INTO {target} VALUES {', '.join(map(str, rows))}")
         for k, p, version, value, deletes in rows:
@@ -209,3 +214,68 @@ def test_a_wrong_definition_is_refused_by_name(sql, definition, reason):
     with pytest.raises(Rejected, match=reason):
         sql(f"CREATE TABLE t {definition}")
     assert sql("SHOW TABLES") == []
+
+
+@pytest.mark.parametrize("engine", [PLAIN, VERSIONED])
+def test_a_view_that_writes_a_unique_table_shows_its_current_rows(sql, engine):
+    sql(
+        f"CREATE TABLE t (k Int32, ver UInt8, more Int8) {engine} UNIQUE KEY k",
+        "SYSTEM STOP MERGES t",
+        "CREATE TABLE feed (k Int32, ver UInt8, _delete_flag_ UInt8) ENGINE = Null",
+        "CREATE MATERIALIZED VIEW load TO t AS SELECT * FROM feed",
+        "CREATE VIEW above AS SELECT * FROM load",
+        "INSERT INTO feed VALUES (1, 1, 0), (2, 1, 0)",
+        "INSERT INTO feed VALUES (1, 2, 0), (2, 2, 1)",
+    )
+    for source in ("load", "test.load FINAL", "load PREWHERE test.load.k > 0", "above"):
+        assert sql(f"SELECT * FROM {source}") == [(1, 2)], source
+    assert sql("SELECT (1, 1) IN load, (1, 2) IN load") == [(0, 1)]
+    if engine == PLAIN:
+        assert sql("SELECT k, ver FROM merge('^load$')") == [(1, 2)]
+    else:
+        with pytest.raises(Unsupported, match=r"cannot read the view test\.load"):
+            sql("SELECT k, ver FROM merge('^load$')")
+
+
+@pytest.mark.parametrize(
+    ("query", "rows"),
+    [
+        ("SELECT COLUMNS('.') FROM t", [(1, 2)]),
+        ("SELECT * FROM merge('^merged$')", [(1, 2)]),
+        ("WITH a AS (SELECT * FROM t), t AS (SELECT * FROM a) SELECT * FROM t", [(1, 2)]),
+        (
+            "WITH RECURSIVE t AS (SELECT v FROM t UNION ALL SELECT v + 5 FROM t WHERE v < 5)"
+            " SELECT * FROM t",
+            [(2,), (7,)],
+        ),
+    ],
+)
+def test_a_roundabout_read_sees_only_the_current_rows(sql, query, rows):
+    sql(
+        f"CREATE TABLE t (k Int32, v Int32) {PLAIN} UNIQUE KEY k",
+        "SYSTEM STOP MERGES t",
+        "CREATE TABLE merged (k Int32, v Int32) ENGINE = Merge(test, '^t$')",
+        "INSERT INTO t VALUES (1, 1), (1, 2)",
+    )
+    assert sql(query) == rows
+
+
+@pytest.mark.parametrize("source", ["merged", "merge('test', '^day')"])
+def test_a_unique_table_cannot_join_a_merge_that_a_view_reads_as_ordinary(sql, source):
+    sql(
+        "CREATE TABLE day1 (k Int32) ORDER BY k",
+        "CREATE TABLE merged (k Int32) ENGINE = Merge(test, '^day')",
+        f"CREATE VIEW days AS SELECT * FROM {source}",
+        f"CREATE TABLE other (k Int32) {PLAIN} UNIQUE KEY k",
+    )
+    for statement in ("CREATE TABLE day2 AS other", "RENAME TABLE other TO day2"):
+        with pytest.raises(Rejected, match=r"test\.days would merge test\.day2"):
+            sql(statement)
+
+
+def test_an_asterisk_among_an_inserts_columns_leaves_out_the_flag(sql):
+    sql(
+        f"CREATE TABLE t (k Int32, ver UInt8, v Int32 DEFAULT 7) {VERSIONED} UNIQUE KEY k",
+        "INSERT INTO t (* EXCEPT (v)) VALUES (1, 2)",
+    )
+    assert sql("SELECT * FROM t") == [(1, 2, 7)]

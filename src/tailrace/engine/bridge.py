@@ -31,6 +31,7 @@ class Bridge:
 
     def install(self, hooks: Hooks) -> None:
         hooks.stream = self._stream
+        hooks.stream_names = lambda: list(self._parts.catalog.sources)
         hooks.observe = self._observe
         hooks.system_tables["query_log"] = LiveTable(_QUERY_LOG_COLUMNS, self._log_rows)
 
@@ -47,11 +48,11 @@ class Bridge:
 
         def rows() -> Iterator[Sequence[Row]]:
             for changes in self._parts.queries.contents(source):
-                if changes:
-                    yield [
-                        change.row[:width] + change.row[width + len(PSEUDOCOLUMN_TYPES) :]
-                        for change in changes
-                    ]
+                # An empty batch gives the reader a chance to stop.
+                yield [
+                    change.row[:width] + change.row[width + len(PSEUDOCOLUMN_TYPES) :]
+                    for change in changes
+                ]
 
         return Stream(source.name, source.columns + bounds, rows)
 

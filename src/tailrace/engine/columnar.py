@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tailrace.engine.results import Result
 from tailrace.engine.session import Session
-from tailrace.errors import Position, TailraceError
+from tailrace.errors import Position, TailraceError, Unsupported
 from tailrace.query.cursor import Cursor, Scan
 from tailrace.schema import BYTES, STRING, Column, Row
 from tailrace.sql.script import Piece
@@ -12,12 +12,16 @@ from tailrace.warehouse import results
 from tailrace.warehouse import session as sessions
 from tailrace.warehouse.warehouse import Warehouse
 
+_PARAMETER = "param_"
+
 
 def run_columnar(warehouse: Warehouse, piece: Piece, script: str, session: Session) -> Result:
     request = sessions.Request(default_format=results.ROWS)
+    kept = session.clickhouse_settings.items()
     own = sessions.Session(
         database=session.database,
-        settings=dict(session.clickhouse_settings),
+        settings={name: value for name, value in kept if not name.startswith(_PARAMETER)},
+        parameters={n.removeprefix(_PARAMETER): v for n, v in kept if n.startswith(_PARAMETER)},
         read_only=session.read_only,
         user=session.user or "default",
     )
@@ -25,6 +29,9 @@ def run_columnar(warehouse: Warehouse, piece: Piece, script: str, session: Sessi
     try:
         result = warehouse.execute(piece.text, own, request)
         try:
+            if own.connection:
+                hint = "use ENGINE = Memory, or a session_id on the ClickHouse port"
+                raise Unsupported("a temporary table would not outlast its statement", hint=hint)
             cursor, type_names = _cursor(result, request.query_id)
         except BaseException:
             result.close()
@@ -36,6 +43,7 @@ def run_columnar(warehouse: Warehouse, piece: Piece, script: str, session: Sessi
         raise
     session.database = own.database
     session.clickhouse_settings = {name: str(value) for name, value in own.settings.items()}
+    session.clickhouse_settings |= {_PARAMETER + n: v for n, v in own.parameters.items()}
     if cursor is None:
         result.close()
         own.close()

@@ -30,7 +30,7 @@ _SHARED_STARTS = re.compile(
     r"""(?:EXPLAIN\ )?(?: (?=SELECT\ )
       | (?P<create>CREATE\ (?:OR\ REPLACE\ )?TABLE\ )
       | (?P<named>INSERT\ INTO\ | (?:DROP|ALTER)\ TABLE\ (?:IF\ EXISTS\ )?
-        | DESCRIBE\ (?!(?:FUNCTION|STREAMS|TABLES|CONNECTOR|EXTENDED)\ ))
+        | DESCRIBE\ (?!(?:FUNCTION|STREAMS|TABLES|CONNECTOR|EXTENDED)\ (?!\.)))
     )""",
     re.VERBOSE,
 )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from tailrace.errors import did_you_mean
 from tailrace.schema import SqlType, StructType
 from tailrace.warehouse import trees
 from tailrace.warehouse.failures import failure
@@ -16,7 +17,8 @@ def find_stream(hooks: Hooks, name: str) -> Stream:
     if stream := hooks.stream(name):
         return stream
     message = f"there is no stream or table called {name}"
-    raise failure("UNKNOWN_TABLE", message, hint="SHOW STREAMS and SHOW TABLES list them")
+    hint = did_you_mean(name.upper(), hooks.stream_names()) or "SHOW TABLES FROM streams lists them"
+    raise failure("UNKNOWN_TABLE", message, hint=hint)
 
 
 def match_name(name: str, names: Iterable[str]) -> str | None:

@@ -57,11 +57,12 @@ def load(context: Context, tree: Tree, reference: Reference, with_rows: bool) ->
 
 def _fill(context: Context, temporary: str, columns: list[TableColumn], read: ShardRead) -> None:
     names = ", ".join(quote(column.name) for column in columns)
-    insert = f"INSERT INTO {temporary} ({names}) SETTINGS insert_allow_materialized_columns = 1"
+    insert = f"INSERT INTO {temporary} ({names})"
+    settings = "SETTINGS insert_allow_materialized_columns = 1"
     with closing(context.hooks.shard_reader()(read, context.run.check)) as answers:
         for answer in answers:
             chunks = iter(partial(answer.read, _CHUNK_BYTES), b"")
-            context.run.connection.insert(insert, SHARD_FORMAT, chunks)
+            context.run.connection.load(insert, SHARD_FORMAT, chunks, settings)
 
 
 def _chosen_settings(context: Context) -> dict[str, SettingValue]:

@@ -53,6 +53,8 @@ class ViewEntry(Struct, frozen=True, tag="view", kw_only=True):
     """The database, name and shape of each table for which the query was rewritten or not."""
     target: tuple[str, str] | None = None
     stream: StreamInput | None = None
+    merges: tuple[tuple[str, str], ...] = ()
+    """The database and pattern of each merge that it reads without FINAL."""
 
 
 class DistributedEntry(Struct, frozen=True, tag="distributed", kw_only=True):

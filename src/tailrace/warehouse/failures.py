@@ -11,6 +11,7 @@ from tailrace.errors import (
     Unavailable,
     Unsupported,
 )
+from tailrace.warehouse.messages import without_noise
 
 
 class ClickHouseError(TailraceError):
@@ -110,7 +111,7 @@ def translate(raised: Exception) -> ClickHouseError:
     prefix, suffix = _PREFIX.search(text), _SUFFIX.search(text)
     code = int(prefix[1]) if prefix else 1002
     message = text[prefix.end() if prefix else 0 : suffix.start() if suffix else None]
-    error = _BY_CODE.get(code, _Rejected)(message)
+    error = _BY_CODE.get(code, _Rejected)(without_noise(message))
     error.code, error.name = code, suffix[1] if suffix else "UNKNOWN_EXCEPTION"
     return error
 

@@ -104,6 +104,7 @@ class Hooks:
     consumption: Consumption | None = None
     stream: Callable[[str], Stream | None] = lambda name: None
     """Finds a stream or table by its name in any letter case."""
+    stream_names: Callable[[], Iterable[str]] = tuple
     system_tables: dict[str, LiveTable | TableName] = field(default_factory=dict)
     """By name in `system`: live rows, or the hidden table that stores them."""
     observe: Callable[[str, str, str], AbstractContextManager[object]] = lambda *_: nullcontext()

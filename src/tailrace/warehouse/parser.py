@@ -5,6 +5,7 @@ import re
 from functools import lru_cache
 
 from tailrace.warehouse.failures import ClickHouseError, failure
+from tailrace.warehouse.messages import syntax_error
 from tailrace.warehouse.names import decode, encode, literal
 from tailrace.warehouse.positions import position_at
 from tailrace.warehouse.store import Store
@@ -16,7 +17,6 @@ MAX_DEPTH = 500
 _CACHED_LENGTH = 4096
 SIZES = {"max_query_size": 1 << 30, "max_ast_elements": 1_000_000}
 """ClickHouse's limits on size are lifted: ours apply, to the text that the user sent."""
-_FAILED_AT = re.compile(r"Syntax error[^:]*: failed at position (\d+)")
 _UNSERIALIZABLE = re.compile(r"AST node of type '([A-Za-z]+)")
 
 
@@ -69,8 +69,8 @@ def _located(error: ClickHouseError, sql: str) -> ClickHouseError:
     if kind := _UNSERIALIZABLE.search(error.message):
         what = kind[1].removeprefix("AST")
         return failure("NOT_IMPLEMENTED", f"the SQL guard cannot check {what}, so it is refused")
-    error.message = re.split(r": (?:while executing 'FUNCTION|In scope SELECT)", error.message)[0]
-    if at := _FAILED_AT.match(error.message):
-        error.position = position_at(sql, len(decode(encode(sql)[: int(at[1]) - 1])))
+    if found := syntax_error(error.message):
+        error.message, byte = found
+        error.position = position_at(sql, len(decode(encode(sql)[:byte])))
         error.sql = sql
     return error

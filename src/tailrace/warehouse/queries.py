@@ -1,5 +1,6 @@
 """Runs the statements that give a result: SELECT, EXPLAIN, DESCRIBE, EXISTS and SHOW."""
 
+from tailrace.errors import Unsupported
 from tailrace.warehouse import reading, trees
 from tailrace.warehouse.catalog import Table
 from tailrace.warehouse.context import Context
@@ -61,6 +62,9 @@ def inspect(context: Context, tree: Tree) -> Result:
     if verb == "EXISTS" and full.database in ("system", STREAMS):
         exists = full.database == "system" or context.hooks.stream(full.name) is not None
         return context.answer(f"SELECT {int(exists)} AS result")
+    if full.database == STREAMS:
+        hint = f"DESCRIBE {full.name} EXTENDED shows the statement that made it"
+        raise Unsupported(f"{full} is defined in ksqlDB's dialect", hint=hint)
     table = context.catalog.tables.get(full)
     if verb == "SHOW CREATE" and table and (create := context.written.create(table)):
         statement = literal(context.parser.format(create))
@@ -89,8 +93,10 @@ def show_tables(context: Context, tree: Tree) -> Result:
         sql = "SELECT name FROM system.databases"
     elif tree.get("clusters") or tree.get("cluster"):
         column, sql = "cluster", "SELECT DISTINCT cluster FROM system.clusters"
+    elif (database := tree.get("from", {}).get("name", context.database)) == STREAMS:
+        names = ", ".join(map(literal, context.hooks.stream_names()))
+        sql = f"SELECT name FROM (SELECT arrayJoin(CAST([{names}], 'Array(String)')) AS name)"
     else:
-        database = tree["from"]["name"] if "from" in tree else context.database
         context.run.connection.execute(f"SHOW TABLES FROM {quote(database)} LIMIT 0")
         columns = "name, engine" if tree.get("full") else "name"
         sql = f"SELECT {columns} FROM system.tables WHERE database = {literal(database)}"
@@ -104,6 +110,8 @@ def show_tables(context: Context, tree: Tree) -> Result:
 
 
 def show_columns(context: Context, tree: Tree) -> Result:
+    if context.name.database == STREAMS:
+        raise Unsupported("SHOW COLUMNS does not list a stream's", hint=f"DESCRIBE {context.name}")
     if table := context.table:
         names = trees.call("array", *(trees.constant(column.name) for column in table.columns))
         declared = trees.call("has", names, trees.identifier("field"))

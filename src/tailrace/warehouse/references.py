@@ -1,7 +1,7 @@
 """Finds the tables that a tree reads, telling them from names that WITH defines."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tailrace.warehouse import trees
@@ -94,9 +94,18 @@ def _inside(
             yield rest, select, local | _defined(first)
         case "SelectQuery":
             defined = _defined(node)
-            for item in trees.children(node.get("with")):
-                itself = set() if node.get("recursive_with") else {item.get("name")}
-                yield item, node, local | (defined - itself)
+            items = trees.children(node.get("with"))
+            reads = {item["name"]: _bare_names(item) for item in items if _is_table(item)}
+            for item in items:
+                # While a name is being defined, it and what leads back to it mean real tables.
+                hidden = _leading_to(item["name"], reads) if _is_table(item) else set()
+                inside = local | (defined - hidden)
+                if node.get("recursive_with") and _is_table(item):
+                    first, *rest = _branches(item)
+                    yield first, node, inside
+                    yield rest, node, inside | {item["name"]}
+                else:
+                    yield item, node, inside
             yield [value for key, value in node.items() if key != "with"], node, local | defined
         case _:
             yield list(node.values()), select, local
@@ -104,4 +113,34 @@ def _inside(
 
 def _defined(select: Tree) -> frozenset[str]:
     items = trees.children(select.get("with"))
-    return frozenset(item["name"] for item in items if item["type"] == "WithElement")
+    return frozenset(item["name"] for item in items if _is_table(item))
+
+
+def _is_table(item: Tree) -> bool:
+    return bool(item["type"] == "WithElement")
+
+
+def _branches(item: Tree) -> list[Tree]:
+    return trees.children(trees.find(item, "SelectWithUnionQuery")[0]["list_of_selects"])
+
+
+def _bare_names(item: Tree) -> set[str]:
+    return {node["name"] for node in trees.find(item, "TableIdentifier")}
+
+
+def _leading_to(name: str, reads: Mapping[str, set[str]]) -> set[str]:
+    """A name of a WITH, and the others that are in a cycle with it."""
+    reached = _reachable(name, reads)
+    if name not in reached:
+        return {name}
+    return {other for other in reached if name in _reachable(other, reads)}
+
+
+def _reachable(name: str, reads: Mapping[str, set[str]]) -> set[str]:
+    reached: set[str] = set()
+    pending = [name]
+    while pending:
+        new = (reads[pending.pop()] & reads.keys()) - reached
+        reached |= new
+        pending += new
+    return reached

@@ -13,7 +13,7 @@ from collections.abc import Collection
 
 from tailrace.errors import Rejected
 from tailrace.warehouse import trees
-from tailrace.warehouse.catalog import DELETE_FLAG, Table, TableColumn, Unique
+from tailrace.warehouse.catalog import DELETE_FLAG, INTERNAL_PREFIX, Table, TableColumn, Unique
 from tailrace.warehouse.names import HIDDEN, TableName, literal, quote
 from tailrace.warehouse.parser import Parser
 from tailrace.warehouse.trees import Tree
@@ -155,9 +155,19 @@ def deletion(table: Table, predicate: Tree, parser: Parser) -> Tree:
 def read_final(select: Tree, table_expression: Tree) -> None:
     table_expression["final"] = True
     trees.put_settings(select, "settings", READ_SETTINGS)
+    hide(select["select"], f"^{INTERNAL_PREFIX}", "ColumnsRegexpMatcher")
     # PREWHERE runs before FINAL, so it could hide a key's newest row and show an older one.
     if prewhere := select.pop("prewhere", None):
         trees.add_condition(select, prewhere)
+
+
+def hide(columns: Tree, pattern: str, matcher: str) -> None:
+    """Has each matcher of a kind in a list of columns leave out those of ours."""
+    for node in trees.find(columns, matcher):
+        clause = node.setdefault("transformers", {"type": "ColumnsTransformerList"})
+        leave_out = {"type": "ColumnsExceptTransformer", "pattern": pattern}
+        if leave_out not in trees.children(clause):
+            clause["children"] = [leave_out, *trees.children(clause)]
 
 
 def read_inserts(select: Tree) -> None:

@@ -11,6 +11,7 @@ from tailrace.warehouse.context import Context
 from tailrace.warehouse.failures import failure
 from tailrace.warehouse.guard.allowed import denied
 from tailrace.warehouse.lexer import tokens
+from tailrace.warehouse.messages import CURLY_QUOTES, curly_quote
 from tailrace.warehouse.names import TableName, decode, encode, quote
 from tailrace.warehouse.references import table_functions
 from tailrace.warehouse.results import Result
@@ -88,6 +89,7 @@ def _redirect(tree: Tree, table: Table) -> None:
         else:
             has_flag = bool(_BY_NAME.fullmatch(tree.get("format", "Values").lower()))
         tree["columns"] = trees.listing(map(trees.identifier, names + [DELETE_FLAG] * has_flag))
+    unique.hide(tree["columns"], f"^{DELETE_FLAG}$", "Asterisk")
 
 
 def _load_input(context: Context, tree: Tree, format: str | None) -> None:
@@ -164,6 +166,8 @@ def _rows(values: str) -> Iterator[str]:
     row: list[str] = []
     end = 0
     for token in tokens(values):
+        if token.text in CURLY_QUOTES:
+            raise failure("SYNTAX_ERROR", curly_quote(token.text))
         is_odd = len(token.text) == 1 and not token.text.isalnum() and token.text not in _MARKS
         if is_odd or (token.depth <= 0 and token.text not in ("(", ")", ",", ";")):
             raise failure("SYNTAX_ERROR", f"unexpected {token.text[:40]!r} in VALUES")

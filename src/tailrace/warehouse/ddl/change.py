@@ -8,6 +8,7 @@ from tailrace.errors import Rejected
 from tailrace.warehouse.catalog import DistributedTable, KafkaTable, Table
 from tailrace.warehouse.context import Context
 from tailrace.warehouse.entries import Entry, ViewEntry
+from tailrace.warehouse.merges import Merge
 from tailrace.warehouse.names import TableName
 from tailrace.warehouse.trees import Tree
 
@@ -49,10 +50,13 @@ def check_shapes(context: Context, arriving: Mapping[TableName, Table | None]) -
         entry = context.definitions.entries.by_id.get(view.id)
         if not isinstance(entry, ViewEntry) or view.name in arriving:
             continue
+        hint = f"drop {view.name} first, and create it again afterwards"
         for database, table, shape in entry.shapes:
             name = TableName(database, table)
             if name in arriving and (new := shape_of(arriving[name])) != shape:
-                raise Rejected(
-                    f"{view.name} was made when {name} was {shape}, and it would now be {new}",
-                    hint=f"drop {view.name} first, and create it again afterwards",
-                )
+                message = f"{view.name} was made when {name} was {shape}, and it would now be {new}"
+                raise Rejected(message, hint=hint)
+        for name in (name for name, table in arriving.items() if table and table.unique):
+            if any(Merge(*merge).takes(name) for merge in entry.merges):
+                message = f"{view.name} would merge {name}, but was made for ordinary tables"
+                raise Rejected(message, hint=hint)

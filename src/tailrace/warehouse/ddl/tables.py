@@ -51,6 +51,8 @@ def create_table(context: Context, tree: Tree) -> Change:
     engine = engine_of(tree)
     if engine != UNIQUE_ENGINE and "unique_key" in tree.get("storage", {}):
         raise Rejected(f"UNIQUE KEY needs ENGINE = {UNIQUE_ENGINE}")
+    if engine in OUR_ENGINES:
+        _check_path_is_free(context, tree)
     if engine in KAFKA_ENGINES:
         return _kafka_table(context, tree)
     if engine == UNIQUE_ENGINE:
@@ -81,6 +83,20 @@ def path_of(context: Context, create: Tree) -> str:
     if engine["name"] in KAFKA_ENGINES:
         _positional_settings(engine)
     return context.definitions.expand(_take_identity(context, engine)[0])
+
+
+def _check_path_is_free(context: Context, create: Tree) -> None:
+    """Tables with one path are replicas, which one node cannot keep equal."""
+    written = next(map(trees.text_of, trees.arguments(create["storage"]["engine"])), None) or ""
+    # Any other path is the table's own, even if one that had its name has been renamed.
+    if not written.startswith("/") or "{uuid}" in written:
+        return
+    path, is_kafka = path_of(context, create), engine_of(create) in KAFKA_ENGINES
+    for other in context.catalog.tables.values():
+        is_alike = isinstance(other, KafkaTable) == is_kafka
+        if other.path == path and is_alike and other.name != context.name:
+            hint = "replicas belong on different nodes; give this table a path of its own"
+            raise Rejected(f"{other.name} already has the path {path} on this node", hint=hint)
 
 
 def _as_call(engine: Tree) -> Tree:
@@ -225,6 +241,8 @@ def _unique_table(context: Context, tree: Tree) -> Change:
     storage, engine = tree["storage"], tree["storage"]["engine"]
     if not trees.members(storage.get("unique_key")):
         raise Rejected(f"{UNIQUE_ENGINE} needs a UNIQUE KEY", hint="add UNIQUE KEY (column, ...)")
+    if "sample_by" in storage:
+        raise Unsupported("a unique table takes no SAMPLE BY, since it is sorted by its key")
     written = context.parser.format_expression(_as_call(engine))
     path, replica = _take_identity(context, engine)
     described = _unique_entry(context, storage)

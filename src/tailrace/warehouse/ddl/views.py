@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+from msgspec import structs
+
 from tailrace.errors import Rejected, Unsupported
-from tailrace.warehouse import bridge, reading, trees, unique
+from tailrace.warehouse import bridge, merges, reading, trees, unique
 from tailrace.warehouse.catalog import DistributedTable, KafkaTable, StreamInput, Table, View
 from tailrace.warehouse.context import Context
 from tailrace.warehouse.ddl import tables
@@ -28,7 +30,7 @@ def create_view(context: Context, tree: Tree) -> Change:
 
 def create_dictionary(context: Context, tree: Tree) -> Change:
     names: list[TableName] = []
-    written = trees.copy(tree)
+    written, selects = trees.copy(tree), []
     # The guard has left the source as one QUERY, or none.
     for pair in trees.find(tree["dictionary"].get("source"), "Pair"):
         select = context.parser.parse(pair["second"]["value"]["value"])
@@ -36,7 +38,9 @@ def create_dictionary(context: Context, tree: Tree) -> Change:
         reading.resolve_lasting(context, select, found)
         pair["second"] = trees.constant(context.parser.format(select))
         names += (reference.name for reference in found)
+        selects.append(select)
     entry = _entry(context, written, tree, names)
+    entry = structs.replace(entry, merges=_plain_merges(context, trees.listing(selects), names))
     return Change(tree=tree, before=(assign_id(tree), entry))
 
 
@@ -175,7 +179,7 @@ def _respell_outputs(select: Tree, wanted: list[str]) -> None:
 
 def _is_unique(context: Context, name: TableName) -> bool:
     table = context.catalog.tables.get(name)
-    return bool(table and table.unique)
+    return bool(table and (table.unique or merges.unique_target(context.catalog, table)))
 
 
 def _qualified(context: Context, select: Tree) -> list[Reference]:
@@ -201,4 +205,13 @@ def _entry(
         if view and view.table != view.target
         else None,
         stream=view.stream if view else None,
+        merges=_plain_merges(context, written, used),
     )
+
+
+def _plain_merges(context: Context, query: Tree, used: list[TableName]) -> tuple[merges.Merge, ...]:
+    catalog = context.catalog
+    read = [merge for merge, _, _ in merges.calls(query, context.database)]
+    read += (merges.Merge(*t.merges) for t in map(catalog.tables.get, used) if t and t.merges)
+    plain = (merge for merge in read if not merges.reads_unique(catalog, merge))
+    return tuple(inner for merge in plain for inner in merges.nested(catalog, merge))
