@@ -106,6 +106,7 @@ class Members:
         self._roll = Roll(config.cluster.session_timeout_ms)
         self._partition = Partition(node.internal("nodes"), 0)
         self._read = 0
+        self._last_heard = time.monotonic()
         self._writing = Lock()
         self._tail = Tail("members", self._follow)
         self._joined = False
@@ -116,6 +117,11 @@ class Members:
         """Every node that has joined and was not retired, by shard and name. It does not block."""
         own = Member(self._own, time.time_ns() // 1_000_000, alive=True)
         return [member for _, member in sorted((self._roll.members | {self.node: own}).items())]
+
+    @property
+    def in_touch(self) -> bool:
+        """False once the brokers have brought no heartbeat for a timeout, not even our own."""
+        return not self._joined or time.monotonic() < self._last_heard + self._timeout
 
     def catch_up(self) -> None:
         """Takes in every heartbeat that was written before this call."""
@@ -221,6 +227,7 @@ class Members:
                     self.changed()
 
     def _take(self, record: Record) -> None:
+        self._last_heard = time.monotonic()
         what = f"a record in {record.topic}"
         if record.value is None:
             self._roll.forget(unpack(record.key, NodeName, what))

@@ -60,6 +60,9 @@ class Network:
         self.members.catch_up()
         return sorted({member.node.shard for member in self.members.known()})
 
+    def in_touch(self) -> bool:
+        return self.members.in_touch
+
     def failed_lately(self, node: NodeName) -> bool:
         """Whether a call found it unreachable, so that another choice is likely to be quicker."""
         return time.monotonic() < self._failures.get(node, 0)

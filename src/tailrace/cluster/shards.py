@@ -125,8 +125,9 @@ class _Gathering:
                 )
 
     def _preference(self, replica: Member) -> tuple[bool, bool, float]:
-        node = replica.node
-        return node != self._network.node, self._network.failed_lately(node), random()
+        """This node comes first, unless it is cut off from the brokers and may be behind."""
+        network, node = self._network, replica.node
+        return network.failed_lately(node), (node == network.node) != network.in_touch(), random()
 
     def _failure(self, shard: int, failures: dict[str, TailraceError]) -> TailraceError:
         table = self._read.table
