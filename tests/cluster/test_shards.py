@@ -85,6 +85,8 @@ def test_a_sharded_unique_table_needs_static_assignment(shards, pair):
     pair[0].sql(pipeline("fixed", topic, STATIC, unique))
     with pytest.raises(TailraceError, match="needs static assignment"):
         pair[1].sql("ALTER TABLE fixed_in MODIFY SETTING kafka_partition_num = '-1'")
+    with pytest.raises(TailraceError, match="fixed_in reads the same partitions"):
+        pair[0].sql(pipeline("rival", topic, STATIC))
     shards.send(topic, range(6))
     has_each_once(pair, "fixed", 6)
     pair[0].sql("ALTER TABLE fixed ON CLUSTER default DELETE WHERE n > 1")

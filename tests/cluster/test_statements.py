@@ -26,8 +26,9 @@ def test_a_statement_on_the_clickhouse_port_runs_everywhere_with_each_nodes_macr
     httpx.post(
         pair[0].clickhouse_url, params={"param_name": "spread"}, content=create
     ).raise_for_status()
-    twin = "CREATE TABLE twin (n UInt8) ENGINE = Log; INSERT INTO spread VALUES (1); SELECT count() FROM spread"
-    assert [column(node, twin) for node in pair] == [[1], [1]]
+    for number, node in enumerate(pair, 1):
+        assert column(node, "INSERT INTO spread VALUES (1); SELECT count() FROM spread") == [1]
+        assert column(node, "SELECT zookeeper_path FROM system.replicas") == [f"/t/{number}"]
 
 
 def test_conflicting_statements_give_one_winner_and_one_error(pair):
@@ -58,12 +59,26 @@ def test_a_failure_on_one_node_is_reported_and_stays_on_show(pair):
     assert rows(one, queue) == [(1, "Refused"), (2, "Refused"), (1, "Finished"), (2, "Failed")]
 
 
-def test_a_secret_never_reaches_the_command_topic(shards, pair):
-    with pytest.raises(TailraceError, match="the secret in kafka_sasl_password"):
-        pair[0].sql("""CREATE TABLE private ON CLUSTER default (n Int8) ENGINE = HaKafka
-            SETTINGS kafka_topic_list = 't', kafka_group_name = 'g', kafka_format = 'CSV', kafka_sasl_password = 'hunter2'""")
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ("kafka_sasl_password = 'hunter2'", "the secret in kafka_sasl_password"),
+        (
+            """extra_librdkafka_config = '{"sasl.password": "hunter2"}'""",
+            "the secret in extra_librdkafka_config",
+        ),
+        ("kafka_partition_num = '-1'", "cannot share a consumer group"),
+    ],
+)
+def test_secrets_and_groups_that_shards_cannot_share_never_reach_the_command_topic(
+    shards, pair, setting, cause
+):
     topic = f"_tailrace-{pair[0].settings['ksql.service.id']}-commands"
-    assert not [command for command in values(shards.log, topic) if b"hunter2" in command]
+    before = values(shards.log, topic)
+    with pytest.raises(TailraceError, match=cause):
+        pair[0].sql(f"""CREATE TABLE private ON CLUSTER default (n Int8) ENGINE = HaKafka
+            SETTINGS kafka_topic_list = 't', kafka_group_name = 'g', kafka_format = 'CSV', {setting}""")
+    assert values(shards.log, topic) == before
 
 
 @pytest.mark.parametrize("moment", ["before statement", "after statement"])

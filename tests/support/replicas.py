@@ -24,7 +24,6 @@ class Service:
         self._settings = {
             "bootstrap.servers": kafka,
             "zookeeper": zookeeper,
-            "cluster.session.timeout.ms": 4000,
             "ksql.service.id": self.unique("service"),
         }
 

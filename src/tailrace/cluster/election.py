@@ -15,6 +15,7 @@ from uuid import uuid4
 from msgspec import Struct
 
 from tailrace.cluster.peering import NodeName
+from tailrace.cluster.pulse import Pulse
 from tailrace.cluster.stored import pack, unpack
 from tailrace.cluster.zookeeper import ZooKeeper
 from tailrace.errors import TailraceError
@@ -74,8 +75,9 @@ class Seat:
 class Elections:
     """Thread-safe."""
 
-    def __init__(self, zookeeper: ZooKeeper, node: NodeName) -> None:
-        self.error: TailraceError | None = None
+    def __init__(self, zookeeper: ZooKeeper, node: NodeName, pulse: Pulse) -> None:
+        self.error: Exception | None = None
+        self._pulse = pulse
         self._zookeeper = zookeeper
         self._node = node
         self._process = uuid4().hex[:8]
@@ -103,9 +105,13 @@ class Elections:
         leader = self._zookeeper.read(f"leaders/{seat.name}")
         return bool(leader and leader.mine and seat.leads)
 
+    def has_rival(self, seat: Seat) -> bool:
+        return any(c.seat == seat.name and c.node != self._node for c in self._field)
+
     def shares(self, source: str) -> set[Share]:
-        """Those of a source that some node is ready to read."""
-        return {c.share for c in self._field if c.share and c.share.source == source}
+        """Those of a source that the best candidate of some seat reads."""
+        best = {c.seat: c.share for c in sorted(self._field, key=lambda c: -c.priority)}
+        return {share for share in best.values() if share and share.source == source}
 
     def close(self) -> None:
         self._closed = True
@@ -118,9 +124,10 @@ class Elections:
             try:
                 self._round()
                 self.error = None
-            except TailraceError as error:
+            except Exception as error:
                 if not self.error:
-                    logger.warning("no election can be held: %s", error)
+                    unexpected = not isinstance(error, TailraceError)
+                    logger.warning("no election can be held: %s", error, exc_info=unexpected)
                 self.error = error
             self._zookeeper.changed.wait(_ROUND_SECONDS)
 
@@ -129,7 +136,7 @@ class Elections:
             seats = list(self._seats.values())
         for seat in seats:
             over = seat.withdrawn and time.monotonic() > seat.withdrawn + _LINGER_SECONDS
-            seat.stands = not over and seat.candidacy.fit(seat.stands)
+            seat.stands = not over and self._pulse.is_felt() and seat.candidacy.fit(seat.stands)
         self._register([self._candidate(seat) for seat in seats if seat.stands])
         for seat in seats:
             self._decide(seat)

@@ -9,7 +9,6 @@ from msgspec import Struct
 from tailrace.cluster.ledger import Ledger
 from tailrace.cluster.peering import NodeName
 from tailrace.cluster.replication import mutations
-from tailrace.cluster.replication.refusals import is_replicated
 from tailrace.cluster.stored import digest
 from tailrace.errors import TailraceError, Unavailable
 from tailrace.warehouse import trees
@@ -17,11 +16,13 @@ from tailrace.warehouse.catalog import Table
 from tailrace.warehouse.context import Context
 from tailrace.warehouse.names import decode, encode, literal
 from tailrace.warehouse.session import Request, Session
+from tailrace.warehouse.staging.graph import is_stored
 from tailrace.warehouse.statements import Statement, rename_subject
 from tailrace.warehouse.store import SettingValue
 from tailrace.warehouse.warehouse import Warehouse
 
 _KEY = "commands"
+_MUTATION = "toUInt64OrZero(extract(mutation_id, '[0-9]+'))"
 _MAX_ERROR = 2000
 
 
@@ -94,7 +95,7 @@ class Execution:
         named = (
             self._warehouse.catalog.tables.get(statement.tables[0]) if statement.tables else None
         )
-        if statement.tree["type"] == "UpdateQuery" and named and is_replicated(named):
+        if statement.tree["type"] == "UpdateQuery" and named and is_stored(named):
             subject = subject or named
         if subject is None:
             return statement
@@ -118,11 +119,17 @@ class Execution:
         elif tree["type"] == "DropQuery":
             # It may have dropped some of its tables and not the others.
             tree["if_exists"] = True
-        if now == self.progress.before or tree["type"] == "DropQuery":
-            self._execute(command, statement, shared)
-        with self._warehouse.store.connect() as connection:
-            for table in shared:
-                mutations.finish(table.name, connection)
+        try:
+            if now == self.progress.before or tree["type"] == "DropQuery":
+                self._execute(command, statement, shared)
+        finally:
+            with self._warehouse.store.connect() as connection:
+                for table in shared:
+                    mutations.finish(table.name, connection)
+
+    def has_changed(self, statement: Statement) -> bool:
+        """Whether the command that was begun last has left a mark."""
+        return self._fingerprint(statement) != self.progress.before
 
     def conclude(self, number: int, error: TailraceError | str) -> None:
         text = error if isinstance(error, str) else error.message or type(error).__name__
@@ -160,7 +167,7 @@ class Execution:
         databases = ", ".join(literal(name.database) for name in names)
         queries = [
             f"SELECT database, name, uuid, create_table_query FROM system.tables WHERE {tables}",
-            f"SELECT max((create_time, mutation_id)) FROM system.mutations WHERE {tables}",
+            f"SELECT table, max({_MUTATION}) FROM system.mutations WHERE {tables} GROUP BY table",
             f"SELECT name, uuid, comment FROM system.databases WHERE name IN ({databases})",
         ]
         if not names:

@@ -22,7 +22,7 @@ class Group(Struct, frozen=True, kw_only=True):
     structure: str = ""
     """Of that member's table. Only a table of this structure can follow from the first block."""
     shards: tuple[int, ...] = ()
-    """Those that were alive then. A view over a stream is split among them for good."""
+    """Those that the cluster had then. A view over a stream is split among them for good."""
 
 
 class _Record(Struct, frozen=True):
@@ -65,8 +65,12 @@ class Groups:
                 return None if members else record.group
 
     def members(self, key: str, group: Group) -> tuple[NodeName, ...]:
-        """None are left once it has ended."""
-        _, record = self._read(key)
+        """Of a group that this node has joined. None are left once it has ended."""
+        found, record = self._read(key)
+        if not found or (record.group == group and self._node not in record.members):
+            # ZooKeeper has lost its data, and each member restores what it knows.
+            self.join(key, group)
+            _, record = self._read(key)
         return record.members if record.group == group else ()
 
     def _read(self, key: str) -> tuple[Znode | None, _Record]:

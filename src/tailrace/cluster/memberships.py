@@ -66,7 +66,15 @@ class Memberships:
         found = self._known.get(id)
         if found and not found.group and not found.obsolete and not self._is_taken(found.key):
             raise Unavailable(self._trouble)
-        return self._groups.members(found.key, found.group) if found and found.group else ()
+        if not found or not found.group or found.gone:
+            return ()
+        return self._groups.members(found.key, found.group)
+
+    def reaffirm(self) -> None:
+        """Puts back whatever ZooKeeper has lost."""
+        for id, known in self._known.items():
+            if known.group:
+                self.members(id)
 
     def follow(self, present: Collection[str], new: Mapping[str, Wish], command: int) -> None:
         with self._lock:
@@ -101,7 +109,7 @@ class Memberships:
         return joined
 
     def _join(self, id: str, known: Membership) -> None:
-        shards = tuple(sorted({node.shard for node in self._peers.alive()}))
+        shards = tuple(sorted(self._peers.shards()))
         proposed = Group(id=new_id(), born=known.born, structure=known.structure, shards=shards)
         group = self._groups.join(known.key, proposed)
         self._put(id, replace(known, group=group, obsolete=group is None))

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple, Protocol
 
-from tailrace.errors import Unavailable
-
 
 class NodeName(NamedTuple):
     shard: int
@@ -18,23 +16,10 @@ class Peers(Protocol):
     def alive(self) -> Collection[NodeName]:
         """Every node that was serving before the call, and this one."""
 
+    def shards(self) -> Collection[int]:
+        """Also those with no live replica."""
+
     def serve(self, route: str, handler: Callable[[bytes], Iterator[bytes]]) -> None: ...
 
     def fetch(self, node: NodeName, route: str, request: bytes) -> Iterator[bytes]:
         """What the node's handler yields, in pieces of any size."""
-
-
-class Alone:
-    """The peers of a node that has none."""
-
-    def __init__(self, name: NodeName) -> None:
-        self._name = name
-
-    def alive(self) -> Collection[NodeName]:
-        return [self._name]
-
-    def serve(self, route: str, handler: Callable[[bytes], Iterator[bytes]]) -> None:
-        pass
-
-    def fetch(self, node: NodeName, route: str, request: bytes) -> Iterator[bytes]:
-        raise Unavailable(f"{node} cannot be reached")

@@ -1,13 +1,14 @@
 """Decides the road of each ClickHouse statement that changes something."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from uuid import uuid4
 
 from tailrace.cluster.commands import CommandLog
 from tailrace.cluster.execution import ColumnarCommand, command_of
-from tailrace.cluster.peering import Peers
+from tailrace.cluster.peering import NodeName, Peers
 from tailrace.cluster.replication import mutations, refusals
 from tailrace.cluster.replication.inserts import Inserts
 from tailrace.cluster.replication.replicas import Replicas
@@ -17,12 +18,15 @@ from tailrace.errors import Rejected, Unavailable
 from tailrace.warehouse import trees, writing
 from tailrace.warehouse.catalog import Table
 from tailrace.warehouse.context import Context
-from tailrace.warehouse.names import decode
+from tailrace.warehouse.ddl.tables import engine_of
+from tailrace.warehouse.guard.allowed import KAFKA_ENGINES
+from tailrace.warehouse.names import STREAMS, decode
 from tailrace.warehouse.results import Result
 from tailrace.warehouse.trees import Tree
 from tailrace.warehouse.warehouse import Warehouse
 
-_DELETE_ROUTE = "delete"
+_ROUTE = "statement"
+_PASSWORD_IN_URL = re.compile(r"://[^/@\s']*:[^/@\s']+@")
 _SYNC_SECONDS = 120.0
 
 
@@ -42,12 +46,15 @@ class Router:
         self._statements = statements
         self._peers = peers
         self._replication = replication
-        peers.serve(_DELETE_ROUTE, self._delete_here)
+        peers.serve(_ROUTE, self._run_forwarded)
 
     def __call__(self, context: Context, tree: Tree) -> Result | None:
         if self._replication and (result := self._replicate(context, tree, *self._replication)):
             return result
         if not context.statement.on_cluster or _is_once_for_all(tree):
+            return None
+        if _is_momentary(tree):
+            self._forward(context, set(self._peers.alive()) - {self._statements.node})
             return None
         if secret := _secret_in(context):
             if not self._replication and len(self._peers.alive()) == 1:
@@ -55,6 +62,15 @@ class Router:
             raise Rejected(
                 f"ON CLUSTER would leave {secret} in the command topic, for any reader to see",
                 hint="put it in a named connection (kafka_cluster) in each node's configuration",
+            )
+        if (
+            not self._replication
+            and (what := _needs_zookeeper(context, tree))
+            and len(self._peers.shards()) > 1
+        ):
+            raise Rejected(
+                f"shards cannot share {what} exactly once without ZooKeeper",
+                hint="start the nodes with --zookeeper, or set a HaKafka's kafka_partition_num",
             )
         self._statements.submit(context)
         return Result()
@@ -72,10 +88,8 @@ class Router:
         subjects = subjects_of(context.statement, context.catalog)
         shared = list(filter(refusals.is_replicated, subjects))
         refusals.check(context, tree, shared)
-        if tree.get("query_type") == "SYNC_REPLICA" and not context.statement.on_cluster:
-            for table in shared:
-                self._commands.catch_up()
-                replicas.of(table.id).catch_up(_SYNC_SECONDS)
+        if tree["type"] == "SystemQuery" and (table := context.table):
+            self._steer(context, tree["query_type"], table, replicas)
         if not shared or not mutations.changes_table(tree):
             return None
         if shared[0].unique and tree["type"] == "DeleteQuery":
@@ -90,31 +104,70 @@ class Router:
         self._statements.submit(context, only=shared[0])
         return Result()
 
+    def _steer(self, context: Context, command: str, table: Table, replicas: Replicas) -> None:
+        if not refusals.is_replicated(table) and table.id not in replicas.running:
+            return
+        if command == "SYNC_REPLICA":
+            self._commands.catch_up()
+            replicas.of(table.id).catch_up(_SYNC_SECONDS)
+        elif command == "RESTORE_REPLICA":
+            if context.statement.on_cluster:
+                raise Rejected("restore only the replica that the others should copy")
+            replicas.declare_right(table.id)
+
     def _delete(self, context: Context, tree: Tree, table: Table, inserts: Inserts) -> Result:
         """A unique table's deletes are rows, so one replica of each shard writes them."""
-        node, others = self._statements.node, {}
+        others = {}
         if context.statement.on_cluster:
             others = {other.shard: other for other in self._peers.alive()}
-            known = {report.node.shard for report in self._statements.reports.all()}
-            if down := known - others.keys():
+            if down := set(self._peers.shards()) - others.keys():
                 raise Unavailable(f"nothing was deleted: shard {min(down)} has no live replica")
+            del others[self._statements.node.shard]
         result = inserts.delete(context, tree, table)
-        for shard in others.keys() - {node.shard}:
-            request = pack(command_of(context, node, uuid4().hex, None))
-            b"".join(self._peers.fetch(others[shard], _DELETE_ROUTE, request))
+        self._forward(context, others.values())
         return result
 
-    def _delete_here(self, request: bytes) -> Iterator[bytes]:
-        command: ColumnarCommand = unpack(request, ColumnarCommand, "a delete from another node")
+    def _forward(self, context: Context, nodes: Iterable[NodeName]) -> None:
+        request = pack(command_of(context, self._statements.node, uuid4().hex, None))
+        for node in nodes:
+            for _ in self._peers.fetch(node, _ROUTE, request):
+                context.run.check()
+
+    def _run_forwarded(self, request: bytes) -> Iterator[bytes]:
+        command: ColumnarCommand = unpack(request, ColumnarCommand, "another node's statement")
         with closing(command.session()) as session:
             statement = self._warehouse.prepare(decode(command.text), session)
             self._warehouse.run(replace(statement, on_cluster=False), session).close()
         yield b""
 
 
+def _is_momentary(tree: Tree) -> bool:
+    """It leaves nothing behind, so a node that is down need not run it later."""
+    kinds = ("KillQueryQuery", "SystemQuery", "OptimizeQuery")
+    return tree["type"] in kinds and not mutations.changes_table(tree)
+
+
 def _is_once_for_all(tree: Tree) -> bool:
     """Offsets and dead letters are shared, and a node that came later must not move them again."""
     return tree["type"] == "Control" and tree["action"] in ("reset", "replay")
+
+
+def _needs_zookeeper(context: Context, tree: Tree) -> str | None:
+    """What the statement would have shards split, which they cannot with offsets on their disks."""
+    settings = {
+        name: str(value)
+        for clause in trees.find(tree, "SetQuery")
+        for name, value in trees.settings_of(clause).items()
+    }
+    is_new = tree["type"] == "CreateQuery" and engine_of(tree) in KAFKA_ENGINES
+    is_dynamic = settings.get("kafka_partition_num", "-1" if is_new else "0").startswith("-")
+    if is_dynamic and "{" not in settings.get("kafka_group_name", ""):
+        return "a consumer group"
+    read = {trees.table_of(name, context.database) for name in trees.find(tree, "TableIdentifier")}
+    target = refusals.target_of_view(context, tree)
+    if target and refusals.is_replicated(target) and any(n.database == STREAMS for n in read):
+        return "a stream"
+    return None
 
 
 def _secret_in(context: Context) -> str | None:
@@ -125,4 +178,4 @@ def _secret_in(context: Context) -> str | None:
         for name, value in settings.items():
             if isinstance(value, str) and value and shown[name] != value:
                 return f"the secret in {name}"
-    return None
+    return "the password in a URL" if _PASSWORD_IN_URL.search(context.statement.text) else None

@@ -9,7 +9,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from uuid import uuid4
 
@@ -19,7 +19,7 @@ from tailrace.cluster.commands import CommandLog
 from tailrace.cluster.execution import ColumnarCommand, Execution, command_of
 from tailrace.cluster.peering import NodeName, Peers
 from tailrace.cluster.replication import mutations
-from tailrace.cluster.replication.barriers import stop_at
+from tailrace.cluster.replication.barriers import held_at
 from tailrace.cluster.replication.refusals import is_replicated
 from tailrace.cluster.replication.replica import Replica
 from tailrace.cluster.replication.replicas import Replicas
@@ -68,14 +68,13 @@ class Statements:
         execution: Execution,
         peers: Peers,
         replicas: Replicas | None,
-        closing: threading.Event,
+        stopping: threading.Event,
     ) -> None:
         node = warehouse.config.node
         self.node = NodeName(node.shard, node.replica)
         self.reports = Reports(log, node.internal("command-reports"))
-        self.closing = closing
+        self._stopping = stopping
         self._warehouse = warehouse
-        self._log = log
         self._commands = commands
         self._execution = execution
         self._peers = peers
@@ -86,13 +85,18 @@ class Statements:
 
     def submit(self, context: Context, only: Table | None = None) -> None:
         """Runs a statement on every node, or on the replicas of one table."""
-        memberships = self._replicas.memberships if self._replicas else None
-        key = memberships.key_of(only.id) if memberships and only else None
-        members = memberships.members(only.id) if memberships and only else None
+        key, members = None, None
+        if self._replicas and only:
+            key, members = self._replicas.memberships.key_of(only.id), list[NodeName]()
+            with suppress(Unavailable):
+                members += self._replicas.memberships.members(only.id)
         command = command_of(context, self.node, uuid4().hex, key)
         self._errors[command.id] = None
         try:
             index = self._commands.submit(lambda: msgspec.json.encode(command))
+        except Unavailable as trouble:
+            hint = "it may still take effect: see system.distributed_ddl_queue"
+            raise Unavailable(trouble.message, hint=hint) from None
         finally:
             error = self._errors.pop(command.id)
         if error:
@@ -141,15 +145,11 @@ class Statements:
         subjects = subjects_of(statement, self._warehouse.catalog)
         changes = self._replicas and mutations.changes_table(statement.tree)
         shared = [table for table in subjects if changes and is_replicated(table)]
-        to_run = execution.outcome_of(number) is None
-        replicas = self._stopped(shared, number) if to_run else self._following(shared)
         with ExitStack() as held:
-            for replica in replicas:
-                held.enter_context(replica.table.lock)
-                replica.table.land()
-            if to_run:
+            if execution.outcome_of(number) is None:
+                self._hold(shared, number, held)
                 self._run(number, command, statement, subjects, shared)
-            for replica in replicas:
+            for replica in (replicas := self._following(shared)):
                 assert self._replicas is not None
                 self._replicas.pass_command(replica, number)
         return replicas
@@ -166,11 +166,18 @@ class Statements:
         try:
             self._execution.run(number, command, statement, shared)
         except TailraceError as error:
+            if shared and self._execution.has_changed(statement):
+                self._set_aside(shared, f"command {number} failed half way")
             self._failed(number, command, error)
         else:
             self._execution.conclude(number, "")
         finally:
             self._blame(subjects, 0)
+
+    def _set_aside(self, tables: Sequence[Table], why: str) -> None:
+        for replica in self._following(tables):
+            if self._replicas and len(self._replicas.memberships.members(replica.table.id)) > 1:
+                replica.lose(why)
 
     def _blame(self, tables: Sequence[Table], number: int) -> None:
         if self._replicas:
@@ -179,7 +186,7 @@ class Statements:
     def _failed(self, number: int, command: ColumnarCommand, error: TailraceError) -> None:
         is_awaited = command.id in self._errors
         # What worked where it was submitted will work here too, once the disk has room.
-        if self.closing.is_set() or (isinstance(error, Unavailable) and not is_awaited):
+        if self._stopping.is_set() or (isinstance(error, Unavailable) and not is_awaited):
             raise error
         self._execution.conclude(number, error)
         if is_awaited:
@@ -195,7 +202,7 @@ class Statements:
                 return reports[0].error
             if command.origin == self.node or time.monotonic() > deadline:
                 break
-            if self.closing.wait(_LOOK_SECONDS):
+            if self._stopping.wait(_LOOK_SECONDS):
                 raise Unavailable("the node is stopping")
         return ""
 
@@ -203,15 +210,16 @@ class Statements:
         running = self._replicas.running if self._replicas else {}
         return [running[table.id] for table in tables if table.id in running]
 
-    def _stopped(self, tables: Sequence[Table], number: int) -> list[Replica]:
+    def _hold(self, tables: Sequence[Table], number: int, held: ExitStack) -> None:
         for table in tables:
-            assert self._replicas is not None
-            if replica := self._replicas.unless_obsolete(table.id):
-                stop_at(replica, number, self._log, self._replicas.memberships, self.closing)
-        return self._following(tables)
+            if self._replicas and (replica := self._replicas.unless_obsolete(table.id)):
+                memberships = self._replicas.memberships
+                held.enter_context(held_at(replica, number, memberships, self._stopping))
 
     def _report(self, number: int, changed: Sequence[Replica]) -> None:
         error = self._execution.outcome_of(number) or ""
+        # What happens to a table that lacks its rows says nothing about the other replicas.
+        changed = [replica for replica in changed if not replica.table.applied.lost]
         topics = tuple(replica.partition.topic for replica in changed)
         self.reports.post(Report(number, self.node, error, topics, time.time_ns() // 1_000_000))
         for replica in changed:
@@ -227,7 +235,7 @@ class Statements:
             wanted = {node for node in self._peers.alive() if among is None or node in among}
             reports = self.reports.of(number) if wanted - {self.node} else []
             late = sorted(wanted - {self.node} - {report.node for report in reports})
-            if not late or time.monotonic() > deadline or self.closing.wait(_LOOK_SECONDS):
+            if not late or time.monotonic() > deadline or self._stopping.wait(_LOOK_SECONDS):
                 break
             check()
         hint = f"system.distributed_ddl_queue shows it as entry {number}"

@@ -11,6 +11,7 @@ from kazoo.exceptions import BadVersionError, KazooException, NodeExistsError, N
 from kazoo.handlers.threading import KazooTimeoutError
 from kazoo.retry import KazooRetry
 
+from tailrace.cluster.stored import digest
 from tailrace.config import Config
 from tailrace.errors import ConfigError, Unavailable
 
@@ -32,19 +33,24 @@ class Znode(NamedTuple):
 class ZooKeeper:
     """Thread-safe. Calls raise `Unavailable` while there is no connection."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, identity: str, *, required: bool) -> None:
+        """`identity` is the command topic's, so that a cluster made anew inherits nothing.
+
+        Unless it is `required`, a ZooKeeper that is down is connected to when it is back.
+        """
         self.changed = threading.Event()
         """Set when a watched znode or the connection changes."""
         self.session_seconds = config.cluster.session_timeout_ms / 1000
         self._hosts = config.node.zookeeper
-        self._root = f"/tailrace/service-{quote(config.node.service_id, safe='')}"
+        self._root = f"/tailrace/{quote(config.node.service_id, safe='')}-{digest(identity)}"
         retry = KazooRetry(max_tries=-1, delay=0.1, max_delay=1)
         try:
             self._client = KazooClient(self._hosts, self.session_seconds, connection_retry=retry)
         except (ValueError, KazooException) as error:
             raise ConfigError(f"zookeeper: {self._hosts!r} is not host:port: {error}") from None
         self._client.add_listener(self._notice)
-        if not self._client.start_async().wait(_CONNECT_SECONDS):
+        connected = self._client.start_async().wait(_CONNECT_SECONDS if required else _CALL_SECONDS)
+        if required and not connected:
             self.close()
             raise self._down()
 

@@ -19,8 +19,8 @@ class ClusterSettings:
     retention_ms: int = setting(
         "cluster.replication.retention.ms",
         86_400_000,
-        "How long a new table's replication topic keeps a block. A replica that is further "
-        "behind copies the table from another.",
+        "How long a replication topic keeps a block that some replica has. A replica that is "
+        "further behind copies the table from another.",
         minimum=1000,
     )
     advertised_listener: str = setting(

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from contextlib import ExitStack, closing
 from functools import partial
 
@@ -11,8 +12,11 @@ from tailrace.cluster.election import Elections
 from tailrace.cluster.execution import Execution
 from tailrace.cluster.groups import Groups
 from tailrace.cluster.ledger import Ledger
-from tailrace.cluster.peering import NodeName, Peers
+from tailrace.cluster.memberships import Membership
+from tailrace.cluster.network import Network
+from tailrace.cluster.peering import NodeName
 from tailrace.cluster.positions import Positions
+from tailrace.cluster.pulse import Pulse
 from tailrace.cluster.replication import status
 from tailrace.cluster.replication.inserts import Inserts
 from tailrace.cluster.replication.refusals import is_replicated
@@ -31,6 +35,7 @@ from tailrace.warehouse.warehouse import Warehouse
 logger = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 1.0
+_TRIM_SECONDS = 60.0
 _CATCH_UP_SECONDS = 5.0
 
 
@@ -46,7 +51,7 @@ class Clustering:
         parts: Parts,
         warehouse: Warehouse,
         ingestion: Ingestion,
-        peers: Peers,
+        peers: Network,
         stack: ExitStack,
     ) -> None:
         self._parts = parts
@@ -55,9 +60,9 @@ class Clustering:
         self._peers = peers
         self._stopping = threading.Event()
         self._replicas: Replicas | None = None
-        self._joiner = threading.Thread(target=self._join_late, name="groups", daemon=True)
+        self._tender: threading.Thread | None = None
         tables, node = warehouse.hooks.system_tables, parts.config.node
-        tables["replicas"] = LiveTable(status.COLUMNS, list)
+        tables["replicas"] = LiveTable(status.COLUMNS, partial(status.rows_alone, warehouse))
         tables["distributed_ddl_queue"] = LiveTable(QUEUE_COLUMNS, list)
         if node.bootstrap_servers:
             self._open(stack)
@@ -66,13 +71,15 @@ class Clustering:
 
     def start(self) -> None:
         if self._replicas:
-            self._joiner.start()
+            tend = partial(self._tend, self._replicas)
+            self._tender = threading.Thread(target=tend, name="replicas", daemon=True)
+            self._tender.start()
 
     def stop(self) -> None:
         """Ends whatever waits for other nodes, so that the parts above can close."""
         self._stopping.set()
-        if self._joiner.is_alive():
-            self._joiner.join()
+        if self._tender:
+            self._tender.join(_RETRY_SECONDS)
 
     def require_current(self, name: TableName) -> None:
         """Raises `Unavailable` while this node's replica of a table is far behind the others."""
@@ -103,13 +110,19 @@ class Clustering:
     ) -> tuple[Replicas, Inserts]:
         config, log, warehouse = self._parts.config, self._parts.log, self._warehouse
         name, peers = NodeName(config.node.shard, config.node.replica), self._peers
-        positions = stack.enter_context(closing(Positions(log, config.node.internal("offsets"))))
+        topic, patience = config.node.internal("offsets"), config.cluster.session_timeout_ms / 1000
+        positions = stack.enter_context(closing(Positions(log, topic)))
+        pulse = stack.enter_context(closing(Pulse(log, topic, patience)))
+        # A node that has worked before can serve its tables while ZooKeeper is down.
+        is_new = not ledger.all(Membership)
         with ExitStack() as session:
-            zookeeper = session.enter_context(closing(ZooKeeper(config)))
+            zookeeper = session.enter_context(
+                closing(ZooKeeper(config, execution.progress.log, required=is_new))
+            )
             groups = Groups(zookeeper, name)
-            replicas = Replicas(warehouse, log, ledger, groups, peers, execution.done)
+            replicas = Replicas(warehouse, log, ledger, groups, peers, execution)
             stack.callback(replicas.close)
-            elections = session.enter_context(closing(Elections(zookeeper, name)))
+            elections = session.enter_context(closing(Elections(zookeeper, name, pulse)))
             coordination = Replicated(
                 warehouse, log, replicas, positions, elections, peers, execution.begun
             )
@@ -119,7 +132,7 @@ class Clustering:
         coordination.follow()
         positions.catch_up(_CATCH_UP_SECONDS)
         self._ingestion.coordination, self._replicas = coordination, replicas
-        rows = partial(status.rows, warehouse, replicas, peers)
+        rows = partial(status.rows, warehouse, replicas, peers.members)
         warehouse.hooks.system_tables["replicas"] = LiveTable(status.COLUMNS, rows)
         return replicas, Inserts(warehouse, replicas, positions)
 
@@ -135,13 +148,18 @@ class Clustering:
             )
         ledger.put("mode", mode)
 
-    def _join_late(self) -> None:
-        """A table that was defined while ZooKeeper or Kafka was down starts once they are back."""
-        assert self._replicas is not None
+    def _tend(self, replicas: Replicas) -> None:
+        """Starts tables that were defined while ZooKeeper or Kafka was down, and trims topics."""
+        interval = min(_TRIM_SECONDS, self._parts.config.cluster.retention_ms / 1000)
+        trimmed = -interval
         while not self._stopping.wait(_RETRY_SECONDS):
             try:
-                if self._replicas.settle():
+                if replicas.settle():
                     with self._ingestion.changing():
                         pass
+                if time.monotonic() > trimmed + interval:
+                    trimmed = time.monotonic()
+                    replicas.trim()
+                    replicas.memberships.reaffirm()
             except TailraceError as error:
-                logger.warning("cannot start the tables that joined their replicas: %s", error)
+                logger.warning("cannot tend the replicas: %s", error)

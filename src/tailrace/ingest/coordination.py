@@ -49,6 +49,9 @@ class Leadership(Protocol):
     def term(self) -> int:
         """Changes when the lead is won anew. Consumers then start again from what is stored."""
 
+    def has_standby(self) -> bool:
+        """Whether another node would go on if this one stopped."""
+
     def check(self, partitions: Sequence[Partition]) -> None:
         """Raises to report that some of the topics' partitions have no owner."""
 

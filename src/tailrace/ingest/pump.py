@@ -33,7 +33,9 @@ class Pump:
         topics: Topics,
         index: int,
         of_siblings: Callable[[], Positions],
+        hands_over: Callable[[], bool],
     ) -> None:
+        self._hands_over = hands_over
         self._route = route
         self._subscription = route.spec.subscription
         self._log = log
@@ -81,11 +83,13 @@ class Pump:
         writer.start()
         try:
             self._new_block = self._route.blocks(self._route.spec.open_reader())
-            with closing(self._connect()) as self._consumer:
-                try:
-                    self._consume()
-                finally:
-                    self._mirror()
+            self._consumer = self._connect()
+            try:
+                self._consume()
+            finally:
+                self._mirror()
+                # A standby that takes this member's place in the group causes no rebalance.
+                self._consumer.close(stay=self._hands_over())
         except Halted:
             pass
         except Exception as error:

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 from dataclasses import replace
+from math import gcd
 
 from tailrace.cluster.election import Elections, Share
 from tailrace.cluster.peering import Peers
@@ -19,6 +20,7 @@ from tailrace.ingest.spec import FeedSpec
 from tailrace.log import Log
 from tailrace.warehouse.catalog import Catalog
 from tailrace.warehouse.entries import HaEntry
+from tailrace.warehouse.names import TableName
 from tailrace.warehouse.staging.graph import Graph, is_stored
 from tailrace.warehouse.staging.landing import find_targets
 from tailrace.warehouse.warehouse import Warehouse
@@ -51,20 +53,26 @@ class Replicated:
         self._command = command
         self._shard = warehouse.config.node.shard
         self._feeds: dict[str, ReplicatedFeed] = {}
+        self._subscriptions: dict[str, Subscription] = {}
         with warehouse.store.connect() as connection:
             targets = find_targets(connection)
         self._letters = next(each.id for each in targets if each.name == dead_letters.STORED)
+        replicas.expendable = self._letters
 
     def follow(self) -> None:
         catalog = self._warehouse.catalog
         self._replicas.follow(self._keys(catalog), self._command())
         present = {_LETTERS_FEED, *(table.id for table in catalog.tables.values())}
+        self._subscriptions = {id: s for id, s in self._subscriptions.items() if id in present}
         for id in self._feeds.keys() - present:
+            feed = self._feeds.pop(id)
+            feed.dropped = True
             # Its last commit may still be waiting for a broker.
-            threading.Thread(target=self._feeds.pop(id).close, daemon=True).start()
+            threading.Thread(target=feed.close, daemon=True).start()
 
     def validate(self, subscription: Subscription, graph: Graph) -> None:
-        if subscription.shard is not None or len({node.shard for node in self._peers.alive()}) < 2:
+        self._check_group(subscription, graph.source.name)
+        if subscription.shard is not None or len(self._peers.shards()) < 2:
             return
         for table in graph.stored:
             entry = self._warehouse.definitions.entries.by_id.get(table.id)
@@ -77,6 +85,7 @@ class Replicated:
 
     def placed(self, spec: FeedSpec) -> FeedSpec:
         memberships, subscription = self._replicas.memberships, spec.subscription
+        self._subscriptions[spec.feed.id] = subscription
         if spec.feed.id not in memberships:
             return replace(spec, member=spec.feed.id)
         group = memberships.group_of(spec.feed.id)
@@ -85,9 +94,9 @@ class Replicated:
         return replace(spec, subscription=subscription, member=group.id)
 
     def committer(self, spec: FeedSpec) -> ReplicatedFeed:
-        if spec.feed.id not in self._feeds:
-            # The shards of a view share its offsets, and each has a leader of its own.
-            seat = f"{spec.member}-{self._shard}" if spec.feed.kind == "view" else spec.member
+        # The shards of a view share its offsets, and each has a leader of its own.
+        seat = f"{spec.member}-{self._shard}" if spec.feed.kind == "view" else spec.member
+        if spec.feed.id not in self._feeds or self._feeds[spec.feed.id].seat_name != seat:
             prefix = self._warehouse.config.node.internal(f"feed-{seat}")
             self._feeds[spec.feed.id] = ReplicatedFeed(
                 seat, prefix, self._log, self._replicas, self._positions, self._elections
@@ -118,6 +127,16 @@ class Replicated:
         for feed in self._feeds.values():
             feed.close()
 
+    def _check_group(self, subscription: Subscription, name: TableName) -> None:
+        """Feeds that share partitions take one another's offsets, so each would miss messages."""
+        for table in self._warehouse.catalog.kafka_tables:
+            other = self._subscriptions.get(table.id)
+            if other and table.name != name and _compete(subscription, other):
+                raise Rejected(
+                    f"{table.name} reads the same partitions in the group {other.group}",
+                    hint="give each table a kafka_group_name of its own",
+                )
+
     def _keys(self, catalog: Catalog) -> dict[str, str]:
         """What each table and feed has in common with its replicas."""
         keys = {
@@ -131,16 +150,28 @@ class Replicated:
         for view in catalog.stream_views:
             target = catalog.tables.get(view.table)
             # Each node fills a table without replicas for itself, from all the partitions.
-            is_own = target and is_stored(target) and not is_replicated(target)
+            is_own = not target or (is_stored(target) and not is_replicated(target))
             if view.stream and (view.id in self._replicas.memberships or not is_own):
                 keys[view.id] = f"the view {view.name} over {view.stream.name}"
         return keys
 
 
 def _reader(spec: FeedSpec) -> Reader:
-    subscription = spec.subscription
-    shares = subscription.shard is None or subscription.shard_count > 1
-    return Reader(spec.member, subscription.group or "", shares)
+    return Reader(spec.member, spec.subscription.group or "", _shares(spec.subscription))
+
+
+def _shares(subscription: Subscription) -> bool:
+    return subscription.shard is None or subscription.shard_count > 1
+
+
+def _compete(one: Subscription, other: Subscription) -> bool:
+    if (one.brokers, one.group) != (other.brokers, other.group):
+        return False
+    if set(one.topics).isdisjoint(other.topics) or not (_shares(one) or _shares(other)):
+        return False
+    if one.shard is None or other.shard is None:
+        return one.shard != other.shard
+    return (one.shard - other.shard) % gcd(one.shard_count, other.shard_count) == 0
 
 
 def _split(subscription: Subscription, shards: tuple[int, ...], own: int) -> Subscription:

@@ -13,7 +13,7 @@ from tailrace.cluster.replication.commits import Load
 from tailrace.cluster.replication.replica import Replica
 from tailrace.cluster.replication.replicas import Replicas
 from tailrace.cluster.transactions import CLAIM_SECONDS, Pen
-from tailrace.errors import Fenced, Rejected, TailraceError, Unavailable
+from tailrace.errors import Fenced, Rejected, Unavailable
 from tailrace.ingest.coordination import Commit
 from tailrace.ingest.journal import Position
 from tailrace.ingest.settings import Subscription
@@ -42,6 +42,7 @@ class ReplicatedFeed:
         self.elections = elections
         self.seat_name = seat
         self.seat: Seat | None = None
+        self.dropped = False
         self.taken_in = ""
         """The term in which this node last fenced the others."""
         self._prefix = transactional_prefix
@@ -87,7 +88,7 @@ class ReplicatedFeed:
             if not (replica := running.get(id)):
                 if id in self._replicas.memberships:
                     return "a table that it writes has not joined its replicas"
-            elif replica.table.applied.lost or (strictly and not replica.is_current):
+            elif replica.trouble or (strictly and not replica.is_current):
                 return replica.unready().message
         return ""
 
@@ -169,10 +170,12 @@ class Lead:
             self._terms += 1
         return self._terms + self._feed.resets
 
+    def has_standby(self) -> bool:
+        return not self._feed.dropped and self._feed.elections.has_rival(self._seat)
+
     def check(self, partitions: Sequence[Partition]) -> None:
-        error: TailraceError | None = self._feed.elections.error
-        if error and not self._seat.leads:
-            raise Unavailable(f"no leader can be elected: {error.message}")
+        if (error := self._feed.elections.error) and not self._seat.leads:
+            raise Unavailable(f"no leader can be elected: {error}")
         if time.monotonic() < self._since + _UNOWNED_SECONDS:
             return
         if not self._seat.stands and (why := self._feed.unfit(strictly=True)):
@@ -189,5 +192,5 @@ class Lead:
         return not self._feed.unfit(strictly=not stands)
 
     def _unowned(self, own: Share, partitions: Sequence[Partition]) -> list[Partition]:
-        shares = {own, *self._feed.elections.shares(own.source)}
+        shares = self._feed.elections.shares(own.source) or {own}
         return [p for p in partitions if all(p.number % s.count != s.index for s in shares)]

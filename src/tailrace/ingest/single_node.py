@@ -73,6 +73,9 @@ class _AlwaysLeading:
     def term(self) -> int:
         return 0
 
+    def has_standby(self) -> bool:
+        return False
+
     def check(self, partitions: Sequence[Partition]) -> None:
         """Other shards may be other nodes', which this one knows nothing of."""
 

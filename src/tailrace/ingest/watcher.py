@@ -161,9 +161,14 @@ class Watcher:
         # Inside the gate, `halt` cannot come between the check and the start.
         with self.route.gate.landing(self.halted):
             self._pumps = [
-                Pump(self.route, log, topics, index, self._of_siblings)
+                Pump(self.route, log, topics, index, self._of_siblings, self._hands_over)
                 for index in range(self._subscription.consumers)
             ]
+
+    def _hands_over(self) -> bool:
+        leadership = self._leadership
+        is_leaving = self.halted.is_set() or not self.leads
+        return leadership is not None and is_leaving and leadership.has_standby()
 
     def _stop_pumps(self) -> None:
         for pump in self._pumps:

@@ -44,7 +44,7 @@ def control(context: Context, tree: Tree, running: Running) -> Result:
                 context.catalog.table(context.name)
             context.hooks.consumer().control(Control(action, context.name, position))
             return Result()
-        case {"type": "SystemQuery", "query_type": "SYNC_REPLICA"}:
+        case {"type": "SystemQuery", "query_type": "SYNC_REPLICA" | "RESTORE_REPLICA"}:
             # A table that has replicas never gets here, and one that has none is up to date.
             context.catalog.table(context.name)
             return Result()

@@ -102,6 +102,8 @@ def _works(node, statement):
         ("ALTER TABLE firm ADD COLUMN t DateTime DEFAULT now()", r"now\(\) may differ"),
         ("ALTER TABLE firm DROP PART 'all_1_1_0'", "parts of its own"),
         ("ALTER TABLE firm UPDATE s = toString(toUInt8(s) + 1) WHERE 1", "Cannot parse"),
+        ("ALTER TABLE firm MODIFY COLUMN s UInt8", "Cannot parse"),
+        ("SYSTEM RESTORE REPLICA firm", "needs no restoring"),
         ("DETACH TABLE firm", "cannot be detached"),
         ("CREATE TABLE full ENGINE = HaMergeTree ORDER BY k AS SELECT 1 AS k", "cannot be filled"),
         (
@@ -160,3 +162,22 @@ def test_a_replica_that_missed_what_the_topic_has_lost_copies_a_snapshot(shard, 
     assert rows(a, summary)[0][:3] == (30001, 1, 60002)
     eventually_equal(lambda: rows(b, summary), rows(a, summary))
     assert "deep was copied from another replica" in b.log
+
+
+def test_with_no_snapshot_to_copy_a_replica_waits_to_be_restored_and_landed_blocks_are_purged(
+    shard, pair
+):
+    a, b = pair
+    create = "CREATE TABLE orphan (k Int8) ENGINE = HaMergeTree ORDER BY k"
+    a.sql(f"{create}; INSERT INTO orphan VALUES (1)")
+    topic = Partition(*column(a, "SELECT topic FROM system.replicas WHERE table = 'orphan'"), 0)
+    shard.log.purge(shard.log.ends([topic]))
+    assert a.stop() == 0
+    b.sql(create)
+    state = "SELECT is_readonly, last_exception LIKE '%SYSTEM RESTORE REPLICA%' FROM system.replicas WHERE table = 'orphan'"
+    all_show([b], state, [(1, 1)])
+    b.sql("SYSTEM RESTORE REPLICA orphan; INSERT INTO orphan VALUES (2)")
+    a.settings["cluster.replication.retention.ms"] = 1000
+    a.start()
+    all_show(pair, "SELECT k FROM orphan", [(2,)])
+    eventually_equal(lambda: shard.log.starts([topic]), shard.log.ends([topic]))

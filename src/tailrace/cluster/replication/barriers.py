@@ -1,42 +1,56 @@
 """Gives a command the same place among a table's blocks on every replica."""
 
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from threading import Event
 
 from tailrace.cluster.memberships import Memberships
 from tailrace.cluster.replication.entries import Barrier
 from tailrace.cluster.replication.replica import Replica
-from tailrace.cluster.stored import pack
-from tailrace.log import Log
+from tailrace.errors import Unavailable
 
 _CHECK_SECONDS = 1.0
 
 
-def stop_at(
-    replica: Replica, command: int, log: Log, memberships: Memberships, closing_down: Event
-) -> None:
-    """Returns once the replica waits at the command's barrier, or has no place to keep."""
-    table, partition = replica.table, replica.partition
+@contextmanager
+def held_at(
+    replica: Replica, command: int, memberships: Memberships, stopping: Event
+) -> Iterator[None]:
+    """Locks a table once it waits at the command's barrier, or has no place to keep."""
+    while True:
+        _stop_at(replica, command, memberships, stopping)
+        with replica.table.lock:
+            # A snapshot may have given it a place again meanwhile.
+            if _is_still(replica, command):
+                replica.table.land()
+                yield
+                return
 
-    def is_placed() -> object:
-        return replica.stopped_at == command or table.applied.command >= command
 
-    def wait(condition: Callable[[], object]) -> bool:
-        while not replica.tail.wait(
-            lambda: condition() or is_placed() or table.applied.lost, _CHECK_SECONDS
-        ):
-            if closing_down.is_set() or replica.tail.closed.is_set():
-                raise replica.unready()
-            if replica.tail.error and not memberships.members(table.id):
+def _is_still(replica: Replica, command: int) -> bool:
+    applied = replica.table.applied
+    return bool(applied.lost) or max(replica.stopped_at, applied.command) >= command
+
+
+def _stop_at(replica: Replica, command: int, memberships: Memberships, stopping: Event) -> None:
+    def check_group() -> None:
+        with suppress(Unavailable):
+            if not memberships.members(replica.table.id):
                 replica.lose("it has been dropped from the cluster")
-        return bool(is_placed() or table.applied.lost)
 
+    def wait(condition: Callable[[], object]) -> None:
+        while not replica.tail.wait(
+            lambda: condition() or _is_still(replica, command), _CHECK_SECONDS
+        ):
+            if stopping.is_set() or replica.tail.closed.is_set():
+                raise replica.unready()
+            check_group()
+
+    check_group()
     # A node that comes late finds the barrier there already.
-    if wait(lambda: replica.end is not None and replica.read >= replica.end):
-        return
-    if replica.barrier < command:
-        with closing(log.producer()) as producer:
-            producer.send(partition.topic, [pack(Barrier(command))], partition=0)
-            producer.flush()
+    wait(lambda: replica.end is not None)
+    end = replica.end or 0
+    wait(lambda: replica.read >= end)
+    if replica.barrier < command and not _is_still(replica, command):
+        replica.append(Barrier(command))
     wait(lambda: False)

@@ -45,7 +45,11 @@ class Barrier(Struct, frozen=True, tag="barrier"):
     command: int
 
 
-Entry = Block | Chunk | Barrier
+class Restored(Struct, frozen=True, tag="restored"):
+    """One replica has been declared right as it is. It starts after this, and the rest copy it."""
+
+
+Entry = Block | Chunk | Barrier | Restored
 
 
 def size_of(parts: Sequence[Path]) -> int:

@@ -5,7 +5,7 @@ import time
 from tailrace.errors import Rejected, Unsupported
 from tailrace.warehouse import trees
 from tailrace.warehouse.catalog import Table
-from tailrace.warehouse.names import TableName, literal
+from tailrace.warehouse.names import TableName, literal, quote
 from tailrace.warehouse.parser import Parser
 from tailrace.warehouse.store import Connection
 from tailrace.warehouse.trees import Tree
@@ -102,6 +102,14 @@ def rehearse(tree: Tree, table: Table, connection: Connection, parser: Parser) -
     if mutations and table.engine != "MergeTree":
         connection.execute(f"OPTIMIZE TABLE {table.name.sql} FINAL")
     types = {column.name: column.type for column in table.all_columns}
+    for command in trees.find(tree, "AlterCommand"):
+        column = command.get("col_decl", {})
+        retyped = command["command_type"] == "MODIFY_COLUMN" and "data_type" in column
+        if retyped and column["name"] in types:
+            name, type = quote(column["name"]), literal(parser.format(column["data_type"]))
+            connection.execute(
+                f"SELECT CAST({name}, {type}) FROM {table.name.sql} WHERE {name} IS NOT NULL"
+            )
     for mutation in (mutation for mutation in mutations if "partition" not in mutation):
         values = [
             trees.call("CAST", *trees.children(item), trees.constant(types[item["column_name"]]))

@@ -58,7 +58,13 @@ def _check_view(context: Context, tree: Tree) -> None:
         if (engine := to.get("inner_engine", {}).get("engine", {}).get("name")) in HA_ENGINES:
             hint = "create the table first, and name it with TO"
             raise Unsupported(f"a view's own {engine} table would have no replicas", hint=hint)
+    target = target_of_view(context, tree)
+    if tree.get("is_populate") and target and reaches_replicas(target, context.catalog):
+        raise Unsupported("POPULATE cannot fill a replicated table", hint=_THEN_INSERT)
+
+
+def target_of_view(context: Context, create: Tree) -> Table | None:
+    for to in create.get("targets", {}).get("targets", ()):
         name = TableName(to.get("table_database") or context.database, to.get("table_name", ""))
-        target = context.catalog.tables.get(name)
-        if tree.get("is_populate") and target and reaches_replicas(target, context.catalog):
-            raise Unsupported("POPULATE cannot fill a replicated table", hint=_THEN_INSERT)
+        return context.catalog.tables.get(name)
+    return None

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 
-from tailrace.cluster.replication.entries import Arrival, Barrier, Block, Chunk, Entry
+from tailrace.cluster.replication.entries import Arrival, Barrier, Block, Chunk, Entry, Restored
 from tailrace.cluster.replication.table import LocalTable
-from tailrace.cluster.stored import unpack
+from tailrace.cluster.stored import pack, unpack
 from tailrace.cluster.tail import Tail
 from tailrace.errors import Unavailable
 from tailrace.log import Consumer, Log, OffsetOutOfRange, Partition, Record
@@ -20,7 +20,7 @@ _NEAR_RECORDS = 64
 
 @dataclass(frozen=True)
 class _Waiting:
-    entry: Block | Barrier
+    entry: Block | Barrier | Restored
     offset: int
     timestamp: int
     arrival: Arrival
@@ -112,6 +112,15 @@ class Replica:
         self.table.record(lost=self.table.applied.lost or why)
         self.tail.notify()
 
+    def append(self, entry: Barrier | Restored) -> int:
+        """Writes outside any transaction, and gives the offset after the entry."""
+        with closing(self._log.producer()) as producer:
+            producer.send(self.partition.topic, [pack(entry)], partition=0)
+            end = producer.flush().get(self.partition)
+        if end is None:
+            raise Unavailable(f"Kafka did not say where in {self.partition.topic} it put a record")
+        return end
+
     def _run(self) -> None:
         self.end = None
         self._queue.clear()
@@ -161,7 +170,9 @@ class Replica:
     def _apply(self, waiting: _Waiting) -> bool:
         if isinstance(waiting.entry, Barrier):
             return self._pass(waiting.entry.command)
-        if waiting.entry.structure != self.structure:
+        if isinstance(waiting.entry, Restored):
+            self.lose("SYSTEM RESTORE REPLICA was run on another replica")
+        elif waiting.entry.structure != self.structure:
             self.lose("its columns or keys differ from those of another replica")
         if self.table.applied.lost or not waiting.arrival.complete:
             return False

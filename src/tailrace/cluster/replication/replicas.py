@@ -3,25 +3,36 @@
 import logging
 import queue
 import threading
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
+from tailrace.cluster.execution import Execution
 from tailrace.cluster.groups import Group, Groups
 from tailrace.cluster.ledger import Ledger
 from tailrace.cluster.memberships import Memberships, Wish
 from tailrace.cluster.peering import NodeName, Peers
 from tailrace.cluster.replication import snapshots
+from tailrace.cluster.replication.entries import Restored
 from tailrace.cluster.replication.replica import Replica
 from tailrace.cluster.replication.table import Applied, LocalTable, discard_snapshots, structure_of
 from tailrace.cluster.stored import unpack
 from tailrace.cluster.transactions import Pen
-from tailrace.errors import NotFound, Rejected, TailraceError
+from tailrace.errors import NotFound, Rejected, TailraceError, Unavailable
 from tailrace.log import Log
 from tailrace.warehouse.staging.landing import find_targets
 from tailrace.warehouse.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)
 
+# Blocks are purged by `trim`, since the broker would also delete those that no replica has.
+_TOPIC_CONFIG = {
+    "cleanup.policy": "delete",
+    "retention.ms": "-1",
+    "retention.bytes": "-1",
+    "segment.bytes": str(128 << 20),
+    "max.message.bytes": str(2 << 20),
+}
 _PENS = 4
 _TABLE = "the table at "
 
@@ -44,16 +55,18 @@ class Replicas:
         ledger: Ledger,
         groups: Groups,
         peers: Peers,
-        done: Callable[[], int],
+        execution: Execution,
     ) -> None:
         node = warehouse.config.node
         self.node = NodeName(node.shard, node.replica)
         self.memberships = Memberships(groups, ledger, peers, self._ended)
+        self.expendable = ""
+        """The table of dead letters. No user can make it again, and every feed needs it."""
         self._warehouse = warehouse
         self._log = log
         self._ledger = ledger
         self._peers = peers
-        self._done = done
+        self._execution = execution
         self._lock = threading.RLock()
         self._running: dict[str, Replica] = {}
         self._wanted: set[str] = set()
@@ -107,6 +120,17 @@ class Replicas:
             self._start_wanted()
             return joined
 
+    def trim(self) -> None:
+        """Purges the blocks that have landed here, once other replicas have had time for them."""
+        retention = self._warehouse.config.cluster.retention_ms
+        landed = {
+            replica.partition: replica.table.applied.offset
+            for replica in self._running.values()
+            if replica.is_current
+        }
+        old = self._log.offsets_at(landed, time.time_ns() // 1_000_000 - retention)
+        self._log.purge({partition: min(landed[partition], old[partition]) for partition in old})
+
     def unless_obsolete(self, id: str) -> Replica | None:
         """None for a table that will never follow a topic. Raises for one that does not yet."""
         try:
@@ -115,10 +139,19 @@ class Replicas:
             return None
 
     def pass_command(self, replica: Replica, command: int) -> None:
-        """Lets a replica go on from a barrier. The caller holds its table's lock."""
-        replica.structure = structure_of(replica.table.id, self._warehouse.store)
-        replica.table.record(command=max(command, replica.table.applied.command))
+        """Lets a replica go on from a barrier."""
+        with replica.table.lock:
+            replica.structure = structure_of(replica.table.id, self._warehouse.store)
+            replica.table.record(command=max(command, replica.table.applied.command))
         replica.tail.notify()
+
+    def declare_right(self, id: str) -> None:
+        """SYSTEM RESTORE REPLICA: the last resort when no replica can give a snapshot."""
+        replica = self.of(id)
+        if not replica.table.applied.lost:
+            raise Rejected(f"this replica of {replica} follows its topic, and needs no restoring")
+        self._go_on(replica)
+        self._go_on(self.of(self.expendable))
 
     @contextmanager
     def pen(self) -> Iterator[Pen]:
@@ -145,17 +178,21 @@ class Replicas:
 
     def _start(self, id: str) -> Replica:
         store = self._warehouse.store
+        found = [table for table in self._warehouse.catalog.tables.values() if table.id == id]
+        if not found and id != self.expendable:
+            raise NotFound("the table has been dropped")
+        if found and found[0].path and id not in self.memberships:
+            raise Unavailable(f"{found[0].name} is still being created")
         group = self.memberships.group_of(id) if id in self.memberships else None
         topic = self._topic(group.id if group else id)
         structure = structure_of(id, store) if group else ""
         if not (applied := self._ledger.all(Applied).get(id)):
-            retention = self._warehouse.config.cluster.retention_ms
-            self._log.create_topic(topic, 1, config=_topic_config(retention))
+            self._log.create_topic(topic, 1, config=_TOPIC_CONFIG)
             alike = not group or group.structure == structure
             applied = Applied(lost="" if alike else "it was not made like the first replica")
             self._ledger.put(id, applied)
         table = LocalTable(id, store, self._ledger, applied)
-        replica = Replica(table, structure, self._log, topic, self._done, self._restore)
+        replica = Replica(table, structure, self._log, topic, self._execution.done, self._restore)
         replica.tail.start()
         return replica
 
@@ -178,25 +215,24 @@ class Replicas:
         except TailraceError as error:
             logger.warning("the topic %s is left behind: %s", self._topic(id), error)
 
+    def _go_on(self, replica: Replica) -> None:
+        with replica.table.lock:
+            if why := replica.table.applied.lost:
+                logger.warning("%s goes on with the rows that it has, though %s", replica, why)
+                replica.table.record(offset=replica.append(Restored()), lost="")
+
     def _restore(self, replica: Replica) -> None:
         members = set(self.memberships.members(replica.table.id)) - {self.node}
+        if not members and replica.table.id == self.expendable:
+            self._go_on(replica)
+            return
         sources = sorted(members.intersection(self._peers.alive()))
-        snapshots.restore(replica, self._peers, sources, self._done())
+        snapshots.restore(replica, self._peers, sources, self._execution)
         logger.info("%s was copied from another replica", replica)
 
     def _send_snapshot(self, request: bytes) -> Iterator[bytes]:
         wanted: snapshots.Wanted = unpack(request, snapshots.Wanted, "a request for a snapshot")
         for replica in self._running.values():
             if replica.partition.topic == wanted.topic:
-                return snapshots.send(replica, wanted, self._done)
+                return snapshots.send(replica, wanted, self._execution)
         raise NotFound("it does not have the table")
-
-
-def _topic_config(retention_ms: int) -> dict[str, str]:
-    return {
-        "cleanup.policy": "delete",
-        "retention.ms": str(retention_ms),
-        "retention.bytes": "-1",
-        "segment.bytes": str(128 << 20),
-        "max.message.bytes": str(2 << 20),
-    }

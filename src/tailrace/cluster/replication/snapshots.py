@@ -1,9 +1,10 @@
 """Copies a whole table from another replica, with the offset from which to follow on."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
+from tailrace.cluster.execution import Execution
 from tailrace.cluster.peering import NodeName, Peers
 from tailrace.cluster.replication.entries import Chunk, chunks_of
 from tailrace.cluster.replication.replica import Replica
@@ -28,12 +29,13 @@ class _Header(Struct, frozen=True):
     command: int
 
 
-def send(replica: Replica, wanted: Wanted, done: Callable[[], int]) -> Iterator[bytes]:
-    finished = done()
+def send(replica: Replica, wanted: Wanted, execution: Execution) -> Iterator[bytes]:
+    finished = execution.done()
     if not replica.is_current:
         raise replica.unready()
     with replica.table.frozen() as (applied, parts):
-        if applied.lost or applied.command > wanted.newest or finished < wanted.oldest:
+        is_steady = execution.begun() == finished and not applied.lost
+        if not is_steady or applied.command > wanted.newest or finished < wanted.oldest:
             raise Unavailable("it is at another point in the command log")
         if replica.structure != wanted.structure:
             raise Rejected(
@@ -43,22 +45,25 @@ def send(replica: Replica, wanted: Wanted, done: Callable[[], int]) -> Iterator[
         yield from map(_frame, chunks_of("", parts))
 
 
-def restore(replica: Replica, peers: Peers, sources: Sequence[NodeName], done: int) -> None:
+def restore(
+    replica: Replica, peers: Peers, sources: Sequence[NodeName], execution: Execution
+) -> None:
     failures = []
     for source in sources:
         try:
-            return _copy(replica, peers, source, done)
+            return _copy(replica, peers, source, execution)
         except TailraceError as error:
             failures.append(f"{source}: {error.message}")
             replica.table.recover()
-    raise Unavailable(f"no snapshot can be copied: {'; '.join(failures) or 'no replica is alive'}")
+    alone = "no other replica is alive; SYSTEM RESTORE REPLICA would go on without what is missing"
+    raise Unavailable(f"no snapshot can be copied: {'; '.join(failures) or alone}")
 
 
-def _copy(replica: Replica, peers: Peers, source: NodeName, done: int) -> None:
+def _copy(replica: Replica, peers: Peers, source: NodeName, execution: Execution) -> None:
     table = replica.table
     with table.lock:
         command, structure = table.applied.command, replica.structure
-    wanted = Wanted(replica.partition.topic, structure, command, max(command, done))
+    wanted = Wanted(replica.partition.topic, structure, command, max(command, execution.done()))
     frames = _frames(peers.fetch(source, ROUTE, pack(wanted)))
     arrival, header = table.arrival(), None
     for frame in frames:
@@ -72,7 +77,9 @@ def _copy(replica: Replica, peers: Peers, source: NodeName, done: int) -> None:
         raise Unavailable("the snapshot was cut short")
     parts = arrival.seal()
     with table.lock:
-        if table.applied.command != command:
+        # A command that was interrupted must find the table as it left it.
+        is_steady = execution.begun() == execution.done()
+        if not is_steady or not table.applied.lost or table.applied.command != command:
             raise Unavailable("the table was changed meanwhile")
         latest = max(command, header.command)
         table.record(offset=header.offset, command=latest, lost="", pending=parts, replacing=True)

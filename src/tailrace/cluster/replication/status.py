@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from tailrace.cluster.peering import Peers
+from tailrace.cluster.members import Members
 from tailrace.cluster.replication.refusals import is_replicated
 from tailrace.cluster.replication.replicas import Replicas
 from tailrace.errors import TailraceError
@@ -19,8 +19,14 @@ COLUMNS = {
 }
 
 
-def rows(warehouse: Warehouse, replicas: Replicas, peers: Peers) -> Iterator[Sequence[object]]:
-    alive = set(peers.alive())
+def rows_alone(warehouse: Warehouse) -> Iterator[Sequence[object]]:
+    """Without ZooKeeper, each table is its own only replica."""
+    for table in filter(is_replicated, warehouse.catalog.tables.values()):
+        yield *table.name, table.path, table.replica, "", 0, 0, 0, 0, 0, 0.0, 1, 1, ""
+
+
+def rows(warehouse: Warehouse, replicas: Replicas, members: Members) -> Iterator[Sequence[object]]:
+    alive = {member.node for member in members.known() if member.alive}
     for table in filter(is_replicated, warehouse.catalog.tables.values()):
         named = (*table.name, table.path, table.replica)
         try:
@@ -28,9 +34,9 @@ def rows(warehouse: Warehouse, replicas: Replicas, peers: Peers) -> Iterator[Seq
         except TailraceError as error:
             yield *named, "", 1, 0, 0, 0, 0, 0.0, 0, 0, error.message
             continue
-        members = set()
+        holders = set()
         with suppress(TailraceError):
-            members = set(replicas.memberships.members(table.id))
+            holders = set(replicas.memberships.members(table.id))
         applied = replica.table.applied
         yield (
             *(
@@ -40,5 +46,5 @@ def rows(warehouse: Warehouse, replicas: Replicas, peers: Peers) -> Iterator[Seq
                 int(bool(applied.lost)),
             ),
             *(applied.offset, applied.offset + replica.behind, replica.behind, replica.delay),
-            *(len(members), len(members & alive), replica.trouble),
+            *(len(holders), len(holders & alive), replica.trouble),
         )

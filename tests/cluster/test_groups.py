@@ -1,0 +1,48 @@
+"""Which tables are replicas of one another, through drops, replayed history and ZooKeeper's loss."""
+
+from contextlib import closing
+
+import pytest
+
+from tailrace.cluster.groups import Group, Groups
+from tailrace.cluster.peering import NodeName
+from tailrace.cluster.stored import digest
+from tailrace.cluster.zookeeper import ZooKeeper
+from tailrace.config.loading import load
+
+A, B = NodeName(1, "a"), NodeName(1, "b")
+
+
+@pytest.fixture
+def session(zookeeper, unique):
+    config = load({"zookeeper": zookeeper}, environment={})
+    with closing(ZooKeeper(config, unique(), required=True)) as opened:
+        yield opened
+
+
+def test_a_group_lasts_until_its_last_member_leaves(session):
+    a, b, first = Groups(session, A), Groups(session, B), Group(id="first", born=0)
+    assert [a.join("t", first), b.join("t", Group(id="other", born=0))] == [first, first]
+    assert [a.leave("t", 0), b.leave("t", 0)] == [None, first]
+    assert a.join("t", Group(id="second", born=0)).id == "second"
+
+
+def test_a_node_that_replays_an_old_drop_neither_joins_nor_ends_the_new_table(session):
+    a, b = Groups(session, A), Groups(session, B)
+    old, new = Group(id="old", born=3), Group(id="new", born=7)
+    a.join("t", old)
+    assert a.leave("t", dropped_by=5) == old
+    assert a.join("t", new) == new
+    assert b.join("t", Group(id="replayed", born=3)) is None
+    assert b.leave("t", dropped_by=5) is None
+    assert b.join("t", Group(id="replayed", born=7)) == new
+    assert (a.members("t", old), sorted(a.members("t", new))) == ((), [A, B])
+
+
+def test_members_put_back_a_group_that_zookeeper_has_lost(session):
+    a, b, group = Groups(session, A), Groups(session, B), Group(id="kept", born=0)
+    a.join("t", group)
+    b.join("t", group)
+    session.delete(f"groups/{digest('t')}")
+    assert a.members("t", group) == (A,)
+    assert sorted(b.members("t", group)) == [A, B]
