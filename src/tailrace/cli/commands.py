@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -44,10 +45,14 @@ def run() -> None:
 
 
 def connect(url: str, user: str | None, ca_file: Path | None) -> "Connection":
+    return tailrace.connect(url, user=user, password=_password_of(user), ca_file=ca_file)
+
+
+def _password_of(user: str | None) -> str | None:
     password = os.environ.get("TAILRACE_PASSWORD")
     if user and password is None:
         password = typer.prompt(f"Password of {user}", hide_input=True, err=True)
-    return tailrace.connect(url, user=user, password=password, ca_file=ca_file)
+    return password
 
 
 def _show_version(asked: bool) -> None:
@@ -168,6 +173,24 @@ def produce(
     reading = Reading(layout, header, encoding, key_field, key_separator)
     with connect(url, user, ca_file) as connection:
         produce_file(connection, topic, file, reading, key_type)
+
+
+@app.command("import")
+def import_(
+    topic: Annotated[str, Argument(help="It is loaded from its beginning, and then followed.")],
+    url: Url = DEFAULT_URL,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the SQL, and run none.")] = False,
+    table: Annotated[str | None, Option(help="The table's name. [default: the topic's]")] = None,
+    cluster: Annotated[str, Option(help="A named connection to another Kafka cluster.")] = "",
+    user: UserName = None,
+    ca_file: CaFile = None,
+) -> None:
+    """Infer a topic's format and columns, and load it into a table."""
+    from tailrace.cli.importing import import_topic
+    from tailrace.client.http import HttpTransport
+
+    with closing(HttpTransport(url, user, _password_of(user), ca_file)) as node:
+        import_topic(node, {"topic": topic, "cluster": cluster}, table, dry_run=dry_run)
 
 
 @app.command()

@@ -4,6 +4,7 @@ import ssl
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import httpx
 import msgspec
@@ -35,7 +36,7 @@ class HttpTransport:
         )
 
     def run(self, request: SqlRequest) -> Generator[bytes, None, None]:
-        with self._post(SQL_PATH, request, request.sql) as response:
+        with self._request(SQL_PATH, request, request.sql) as response:
             pending = bytearray()
             for chunk in response.iter_bytes():
                 pending += chunk
@@ -44,20 +45,26 @@ class HttpTransport:
                     yield from map(bytes, lines)
 
     def produce(self, request: ProduceRequest) -> None:
-        with self._post(PRODUCE_PATH, request) as response:
+        with self._request(PRODUCE_PATH, request) as response:
             response.read()
 
     def close_query(self, query_id: str) -> None:
-        with self._post("/close-query", {"queryId": query_id}) as response:
+        with self._request("/close-query", {"queryId": query_id}) as response:
             response.read()
+
+    def call(self, route: str, body: object = None) -> Any:
+        """The answer of a JSON route under /api/v1. With no body, the request is a GET."""
+        with self._request(f"/api/v1/{route}", body) as response:
+            return msgspec.json.decode(response.read())
 
     def close(self) -> None:
         self._http.close()
 
     @contextmanager
-    def _post(self, path: str, body: object, sql: str | None = None) -> Iterator[httpx.Response]:
+    def _request(self, path: str, body: object, sql: str | None = None) -> Iterator[httpx.Response]:
+        method, content = ("GET", None) if body is None else ("POST", msgspec.json.encode(body))
         try:
-            with self._http.stream("POST", path, content=msgspec.json.encode(body)) as response:
+            with self._http.stream(method, path, content=content) as response:
                 if response.status_code != 200:
                     raise self._refusal(response, sql)
                 yield response

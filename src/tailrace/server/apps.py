@@ -15,6 +15,7 @@ from tailrace.errors import TailraceError
 from tailrace.server import members
 from tailrace.server.asgi import json_response
 from tailrace.server.clickhouse.app import create_app
+from tailrace.server.console import api, metrics, pages
 from tailrace.server.gate import Gate, Rules, basic_credentials, clickhouse_credentials
 from tailrace.server.ksql.admin import Admin
 from tailrace.server.ksql.inserts import Inserts
@@ -39,6 +40,9 @@ def _routes(engine: Engine) -> list[BaseRoute]:
         Route("/inserts-stream", Inserts(engine), methods=["POST"]),
         WebSocketRoute("/ws/query", WebSocketQueries(engine)),
         *native.routes(engine),
+        *api.routes(engine),
+        *pages.routes(),
+        metrics.route(engine),
         *members.routes(engine.peers.members),
     ]
 

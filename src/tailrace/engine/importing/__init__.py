@@ -1,0 +1,1 @@
+"""Turns a topic into a table: sample it, infer its columns, preview them, and create the objects."""

@@ -1,0 +1,65 @@
+"""The fields of messages that have a schema, in the registry or inside themselves."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from io import BytesIO
+
+import fastavro
+
+from tailrace.errors import BadRecord, Rejected
+from tailrace.formats import MemoryRegistry, Registry, Schema, split_frame, subject_of
+from tailrace.formats.languages import LANGUAGES
+from tailrace.formats.protobuf.reader import split_indexes
+from tailrace.schema import StructType
+from tailrace.warehouse.values import clickhouse_type
+
+_MAX_SCHEMAS = 20
+
+
+def registered_fields(
+    topic: str, values: Sequence[bytes], registry: Registry
+) -> tuple[str | None, dict[str, str]]:
+    """The kind of schema, and the fields of all its versions in use. The newest type wins."""
+    examples: dict[int, bytes | None] = {}
+    framed = 0
+    for value in values:
+        with suppress(BadRecord):
+            examples[split_frame(value)[0]] = value
+            framed += 1
+    if framed * 2 < len(values):
+        return None, {}
+    if latest := registry.latest(subject_of(topic, is_key=False)):
+        examples.setdefault(latest.id, None)
+    kind, fields = None, dict[str, str]()
+    for schema_id in sorted(examples, reverse=True)[:_MAX_SCHEMAS]:
+        if (schema := registry.by_id(schema_id)) and kind in (None, schema.kind):
+            kind = schema.kind
+            known = set(map(str.casefold, fields))
+            found = _fields(schema, registry, examples[schema_id])
+            fields |= {name: found[name] for name in found if name.casefold() not in known}
+    return kind, fields
+
+
+def container_fields(value: bytes) -> dict[str, str]:
+    try:
+        schema = json.loads(fastavro.reader(BytesIO(value)).metadata["avro.schema"])
+    except Exception:  # Damaged bytes make fastavro raise anything.
+        return {}
+    return _fields(Schema("AVRO", json.dumps(schema)), MemoryRegistry(), None)
+
+
+def _fields(schema: Schema, registry: Registry, example: bytes | None) -> dict[str, str]:
+    language, name = LANGUAGES[schema.kind], None
+    try:
+        parsed = language.parse(schema, registry)
+        if schema.kind == "PROTOBUF" and example:
+            with suppress(BadRecord, KeyError):
+                name = parsed.messages[split_indexes(example)[0]].full_name
+        whole = language.message_type(parsed, name)
+    except Rejected:
+        if schema.kind == "JSON":
+            return {}  # The messages themselves will tell.
+        raise
+    members = whole.fields if isinstance(whole, StructType) else ()
+    return {member.name: clickhouse_type(member.type) for member in members}

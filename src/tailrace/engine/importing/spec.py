@@ -1,0 +1,72 @@
+"""What an import is to do. Inference proposes one, and the user may change any of it."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+MAX_COLUMNS = 1000
+
+Origin = Literal["field", "key", "int_key", "bigint_key", "partition", "offset", "timestamp"]
+"""A field of the message's value, or something that Kafka keeps beside it."""
+
+
+class Cluster(Struct, kw_only=True, forbid_unknown_fields=True):
+    """With neither of its fields, the node's own topics."""
+
+    cluster: str = ""
+    """A named connection."""
+    brokers: str = ""
+
+
+class TopicRequest(Cluster, kw_only=True):
+    topic: str
+    format: str = ""
+    """Empty leaves it to inference."""
+
+
+class ImportColumn(Struct, forbid_unknown_fields=True):
+    name: str
+    type: str
+    field: str | None = None
+    """Its name in the messages, if that differs."""
+    origin: Origin = "field"
+
+    @property
+    def source(self) -> str:
+        return self.name if self.field is None else self.field
+
+
+class ImportSpec(TopicRequest, kw_only=True):
+    table: str
+    columns: Annotated[list[ImportColumn], Meta(max_length=MAX_COLUMNS)]
+    database: str = "default"
+    delimiter: str = ","
+    """Of CSV."""
+    mode: Literal["append", "upsert"] = "append"
+    keys: list[str] = []
+    """The unique key of an upsert, or the order of an appended table."""
+    start: Literal["earliest", "latest"] = "earliest"
+    group: str = ""
+
+    @property
+    def fields(self) -> list[ImportColumn]:
+        return [column for column in self.columns if column.origin == "field"]
+
+    @property
+    def format_settings(self) -> dict[str, str]:
+        own = self.format.upper().startswith("CSV") and self.delimiter != ","
+        return {"format_csv_delimiter": self.delimiter} if own else {}
+
+    @property
+    def deletes(self) -> bool:
+        """Whether a message with no value deletes a row, which its key alone must then name."""
+        origins = [column.origin for column in self.columns if column.name in self.keys]
+        return self.mode == "upsert" and len(origins) == 1 and origins[0].endswith("key")
+
+
+class Message(Struct, kw_only=True):
+    partition: int = 0
+    offset: int = 0
+    timestamp: Annotated[int, Meta(ge=-1, lt=2**47)] = 0
+    key: bytes | None = None
+    value: bytes | None = None

@@ -1,0 +1,101 @@
+"""The streams and tables of both dialects: a listing, and the definition and plan of one."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+from msgspec import Struct
+
+from tailrace.engine.columnar import run_columnar
+from tailrace.engine.core import Engine
+from tailrace.engine.session import Session
+from tailrace.errors import NotFound, Position
+from tailrace.plan.explain import explain
+from tailrace.schema import quoted
+from tailrace.sql.script import Piece
+from tailrace.warehouse.catalog import Catalog, KafkaTable, Table, View
+from tailrace.warehouse.names import TableName, quote
+
+
+class ListedColumn(Struct):
+    name: str
+    sql_name: str
+    type: str
+
+
+class Listed(Struct):
+    name: str
+    sql_name: str
+    dialect: str
+    kind: str
+    columns: list[ListedColumn]
+
+
+class Definition(Struct):
+    statement: str
+    plan: str | None = None
+
+
+def user_tables(catalog: Catalog) -> list[Table]:
+    return [table for name, table in sorted(catalog.tables.items()) if not name.hidden]
+
+
+def engine_of(table: Table) -> str:
+    if isinstance(table, KafkaTable):
+        return "HaKafka"
+    return "HaUniqueMergeTree" if table.unique else "Ha" * bool(table.path) + table.engine
+
+
+def listing(engine: Engine) -> list[Listed]:
+    listed = []
+    for name, source in sorted(engine.catalog.sources.items()):
+        columns = [ListedColumn(c.name, quoted(c.name), str(c.type)) for c in source.columns]
+        listed.append(Listed(name, quoted(name), "ksql", source.kind, columns))
+    for table in user_tables(engine.warehouse.catalog):
+        columns = [ListedColumn(c.name, quote(c.name), c.type) for c in table.columns]
+        name = str(table.name).removeprefix("default.")
+        listed.append(Listed(name, table.name.sql, "clickhouse", engine_of(table), columns))
+    return listed
+
+
+def definition(engine: Engine, id: str, session: Session) -> Definition:
+    kind, _, name = id.partition(":")
+    if kind == "query":
+        query = engine.catalog.query(name)
+        return Definition(query.statement, explain(query.plan))
+    if kind == "source":
+        plans = [explain(query.plan) for query in engine.catalog.writers(name)]
+        return Definition(engine.catalog.source(name).statement, "\n\n".join(plans) or None)
+    catalog = engine.warehouse.catalog
+    for table in user_tables(catalog):
+        if id == f"table:{table.name}":
+            # SHOW CREATE masks secrets.
+            text = f"SHOW CREATE TABLE {table.name.sql}"
+            cursor = run_columnar(
+                engine.warehouse, Piece(text, Position(1, 1)), text, session
+            ).cursor
+            assert cursor is not None
+            with closing(cursor):
+                [(statement,)] = cursor
+            return Definition(statement, "\n".join(_flow(table, catalog)) or None)
+    raise NotFound(f"the pipeline has nothing with a definition called {id[:300]}")
+
+
+def _flow(table: Table, catalog: Catalog) -> Iterator[str]:
+    """The road that a block of rows takes from here."""
+    if view := catalog.views.get(table.name):
+        yield f"Read {f'streams.{view.stream.name}' if view.stream else view.source}"
+        yield from _through([view], catalog, (table.name,))
+    elif isinstance(table, KafkaTable):
+        settings = table.settings
+        yield f"Read {settings.get('kafka_topic_list')} as {settings.get('kafka_format')}"
+        yield from _through(catalog.views_from(table.name), catalog, (table.name,))
+
+
+def _through(views: list[View], catalog: Catalog, seen: tuple[TableName, ...]) -> Iterator[str]:
+    indent = "  " * len(seen)
+    for view in views:
+        if (target := catalog.tables.get(view.table)) and view.table not in seen:
+            yield f"{indent}Select with {view.name}"
+            yield f"{indent}  {'Upsert into' if target.unique else 'Append to'} {view.table}"
+            onward = catalog.views_from(view.table)
+            yield from _through(onward, catalog, (*seen, view.name, view.table))

@@ -1,0 +1,180 @@
+"""The pipeline as a graph: from topics, through queries and views, to tables."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from tailrace.engine.core import Engine
+from tailrace.engine.everywhere import on_cluster
+from tailrace.engine.monitoring import dead_letters
+from tailrace.engine.monitoring.figures import Figures, Share, lag_of, state_of
+from tailrace.engine.monitoring.objects import engine_of, user_tables
+from tailrace.engine.monitoring.recent import Recent
+from tailrace.log import partitions_of
+from tailrace.schema import quoted
+from tailrace.warehouse.catalog import Catalog, KafkaTable, Table
+
+Kind = Literal["topic", "stream", "streaming table", "query", "consumer", "view", "table"]
+
+
+class Node(Struct, kw_only=True, omit_defaults=True):
+    id: str
+    kind: Kind
+    name: str
+    inputs: list[str]
+    detail: str = ""
+    sql_name: str | None = None
+    """How a SELECT names it."""
+    state: str | None = None
+    messages: int | None = None
+    """A count that only rises, except when a node restarts. Its slope is the rate."""
+    lag_messages: int | None = None
+    lag_seconds: float | None = None
+    error: str | None = None
+    dead_letters: int = 0
+    dead_letter_source: str | None = None
+    replicas: list[Share] = []
+    actions: dict[str, str] = {}
+    """The SQL that starts, stops and restarts it."""
+
+
+class Graph(Struct):
+    time: float
+    nodes: list[Node]
+    """Each after its inputs, unless they form a loop."""
+
+
+class Pipeline:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._figures = Figures(engine)
+        self._ends = Recent(self._read_ends, {})
+        self._dead = Recent(lambda: dead_letters.counts(engine), {})
+
+    def graph(self) -> Graph:
+        nodes: dict[str, Node] = {}
+        ends = self._ends.get()
+        self._add_streaming(nodes, ends)
+        self._add_columnar(nodes, ends)
+        shares, dead = self._figures.by_id(), self._dead.get()
+        ordered = _in_order(nodes)
+        for node in ordered:
+            node.dead_letters = dead.get(node.dead_letter_source or "", 0)
+            if node.actions:
+                _measure(node, shares.get(node.id, []))
+            elif node.kind in ("view", "table"):
+                _inherit(node, [nodes[id] for id in node.inputs])
+        return Graph(time.time(), ordered)
+
+    def _add_streaming(self, nodes: dict[str, Node], ends: Mapping[str, int]) -> None:
+        catalog = self._engine.catalog
+        for source in catalog.sources.values():
+            inputs = [f"query:{query.id}" for query in catalog.writers(source.name)]
+            if not source.derived:
+                inputs.append(self._topic(nodes, "", source.topic, ends))
+            nodes[f"source:{source.name}"] = Node(
+                id=f"source:{source.name}",
+                kind="stream" if source.kind == "STREAM" else "streaming table",
+                name=source.name,
+                inputs=inputs,
+                detail=f"{source.value_format.name} in the topic {source.topic}",
+                sql_name=quoted(source.name),
+                messages=ends.get(source.topic),
+            )
+        for query in catalog.queries.values():
+            pause, resume = f"PAUSE {quoted(query.id)};", f"RESUME {quoted(query.id)};"
+            nodes[f"query:{query.id}"] = Node(
+                id=f"query:{query.id}",
+                kind="query",
+                name=query.id,
+                inputs=[f"source:{source.name}" for source in query.sources],
+                dead_letter_source=query.id,
+                actions={"start": resume, "stop": pause, "restart": f"{pause} {resume}"},
+            )
+
+    def _add_columnar(self, nodes: dict[str, Node], ends: Mapping[str, int]) -> None:
+        catalog = self._engine.warehouse.catalog
+        topics = {(s.database, s.table): s.topics for s in self._engine.ingestion.status()}
+        for table in user_tables(catalog):
+            node = self._table_node(table, catalog)
+            if isinstance(table, KafkaTable):
+                where = table.settings.get("kafka_cluster") or table.settings.get(
+                    "kafka_broker_list"
+                )
+                for topic in topics.get(table.name, ()):
+                    node.inputs.append(self._topic(nodes, str(where or ""), topic, ends))
+            nodes[node.id] = node
+
+    def _table_node(self, table: Table, catalog: Catalog) -> Node:
+        name, view = table.name, catalog.views.get(table.name)
+        writers = [v for v in catalog.views.values() if v.table == name and not v.name.hidden]
+        node = Node(
+            id=f"table:{name}",
+            kind="consumer" if isinstance(table, KafkaTable) else "view" if view else "table",
+            name=name.name if name.database == "default" else str(name),
+            inputs=[f"table:{writer.name}" for writer in writers],
+            detail=engine_of(table),
+        )
+        if view:
+            stream = view.stream
+            node.inputs = [f"source:{stream.name}" if stream else f"table:{view.source}"]
+        elif node.kind == "table":
+            node.sql_name = name.sql
+        if node.kind == "consumer" or (view and view.stream):
+            target = name.sql + on_cluster(self._engine.config)
+            verbs = ("start", "stop", "restart")
+            node.actions = {verb: f"SYSTEM {verb.upper()} CONSUME {target};" for verb in verbs}
+            node.dead_letter_source = str(name)
+        return node
+
+    def _topic(self, nodes: dict[str, Node], where: str, name: str, ends: Mapping[str, int]) -> str:
+        engine = self._engine
+        where = "" if where == engine.config.node.bootstrap_servers else where
+        sinks = [s for s in engine.catalog.sources.values() if s.derived and s.topic == name]
+        id = f"topic:{where}:{name}"
+        nodes[id] = Node(
+            id=id,
+            kind="topic",
+            name=name,
+            inputs=[] if where else [f"source:{sink.name}" for sink in sinks],
+            detail=where and f"On {where}",
+            messages=None if where else ends.get(name),
+        )
+        return id
+
+    def _read_ends(self) -> dict[str, int]:
+        engine = self._engine
+        names = {source.topic for source in engine.catalog.sources.values()}
+        names.update(topic for status in engine.ingestion.status() for topic in status.topics)
+        topics = [topic for topic in engine.log.topics() if topic.name in names] if names else []
+        ends = engine.log.ends([p for t in topics for p in partitions_of(t)]) if topics else {}
+        return {topic.name: sum(ends[p] for p in partitions_of(topic)) for topic in topics}
+
+
+def _measure(node: Node, shares: list[Share]) -> None:
+    node.replicas, node.state = shares, state_of(shares)
+    node.messages = sum(share.messages for share in shares)
+    node.lag_messages, node.lag_seconds = lag_of(shares)
+    node.error = next((share.error for share in shares if share.error), None)
+
+
+def _inherit(node: Node, inputs: Sequence[Node]) -> None:
+    """A block passes through a feed's views and lands in one step, so they share its figures."""
+    if fed := [each for each in inputs if each.lag_messages is not None]:
+        node.messages = sum(each.messages or 0 for each in fed)
+        node.lag_messages = sum(each.lag_messages or 0 for each in fed)
+        node.lag_seconds = max(each.lag_seconds or 0.0 for each in fed)
+
+
+def _in_order(nodes: Mapping[str, Node]) -> list[Node]:
+    for node in nodes.values():
+        node.inputs = [id for id in node.inputs if id in nodes]
+    placed: dict[str, Node] = {}
+    waiting = list(nodes.values())
+    while waiting:
+        ready = [node for node in waiting if all(id in placed for id in node.inputs)]
+        placed |= {node.id: node for node in ready or waiting[:1]}
+        waiting = [node for node in waiting if node.id not in placed]
+    return list(placed.values())

@@ -1,0 +1,1 @@
+"""The web console, the JSON routes that it uses, and `/metrics`."""

@@ -1,0 +1,125 @@
+"""The routes under `/api/v1` for the catalog, the pipeline, imports and dead letters."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+import tailrace
+from tailrace.engine.core import Engine
+from tailrace.engine.importing.importer import Importer
+from tailrace.engine.importing.sampling import cluster_names
+from tailrace.engine.importing.spec import Cluster, ImportSpec, Message, TopicRequest
+from tailrace.engine.monitoring import dead_letters, objects
+from tailrace.engine.monitoring.pipeline import Pipeline
+from tailrace.engine.session import Session
+from tailrace.errors import Rejected
+from tailrace.server.asgi import JSON, decode, decoder, json_response, read_body
+from tailrace.server.native.script import failure_line
+from tailrace.server.refusals import explained, status_of
+from tailrace.server.streaming import in_thread
+from tailrace.server.users import user_of
+
+# Brokers that do not answer may hold these threads, and none that queries need.
+_IMPORT_THREADS = ThreadPoolExecutor(4, "import")
+
+
+class _Nothing(Struct):
+    pass
+
+
+class _Id(Struct):
+    id: str
+
+
+class _Source(Struct, forbid_unknown_fields=True):
+    source: str
+
+
+class _Page(_Source):
+    skip: Annotated[int, Meta(ge=0, lt=2**32)] = 0
+
+
+class _Trial(Struct, forbid_unknown_fields=True):
+    spec: ImportSpec
+    samples: list[Message] = []
+
+
+def routes(engine: Engine) -> list[Route]:
+    importer, pipeline = Importer(engine), Pipeline(engine)
+
+    def replay(request: _Source, session: Session) -> object:
+        session.require_admin("replay dead letters")
+        return dead_letters.replay(engine, request.source)
+
+    return [
+        _get("node", _Nothing, lambda _, session: _node(engine, session)),
+        _get("catalog", _Nothing, lambda *_: objects.listing(engine)),
+        _get("pipeline", _Nothing, lambda *_: pipeline.graph()),
+        _get("definition", _Id, lambda it, session: objects.definition(engine, it.id, session)),
+        _get("dead-letters/sources", _Nothing, lambda *_: dead_letters.sources(engine)),
+        _get("dead-letters", _Page, lambda it, _: dead_letters.page(engine, it.source, it.skip)),
+        _post("dead-letters/replay", _Source, replay),
+        # These only read, but may call other brokers, which a link must not be able to cause.
+        _post("import/topics", Cluster, importer.topics),
+        _post("import/infer", TopicRequest, importer.infer),
+        _post("import/preview", _Trial, lambda it, _: importer.preview(it.spec, it.samples)),
+        _post("import/create", ImportSpec, importer.create),
+    ]
+
+
+def _node(engine: Engine, session: Session) -> object:
+    node = engine.config.node
+    return {
+        "version": tailrace.__version__,
+        "shard": node.shard,
+        "replica": node.replica,
+        "embedded": not node.bootstrap_servers,
+        "clusters": cluster_names(engine.config),
+        "user": session.user,
+        "read_only": session.read_only,
+    }
+
+
+def _get(path: str, shape: type[Any], answer: Callable[[Any, Session], object]) -> Route:
+    async def endpoint(request: Request) -> Response:
+        def call() -> object:
+            try:
+                given = msgspec.convert(dict(request.query_params), shape, strict=False)
+            except msgspec.ValidationError as error:
+                raise Rejected(f"cannot read the request's parameters: {error}") from None
+            return answer(given, _session(request))
+
+        return await _answered(call, None)
+
+    return Route(f"/api/v1/{path}", endpoint)
+
+
+def _post(path: str, shape: type[Any], answer: Callable[[Any, Session], object]) -> Route:
+    reading = decoder(shape)
+
+    async def endpoint(request: Request) -> Response:
+        body, session = await read_body(request.receive), _session(request)
+        return await _answered(lambda: answer(decode(body, reading), session), _IMPORT_THREADS)
+
+    return Route(f"/api/v1/{path}", endpoint, methods=["POST"])
+
+
+def _session(request: Request) -> Session:
+    user = user_of(request.scope)
+    return Session(user=user.name, read_only=user.read_only)
+
+
+async def _answered(call: Callable[[], object], threads: ThreadPoolExecutor | None) -> Response:
+    try:
+        response = json_response(await in_thread(call, threads))
+    except Exception as error:
+        cause = explained(error)
+        response = Response(failure_line(cause), status_of(cause), media_type=JSON.decode())
+    response.headers.update({"cache-control": "no-store", "x-content-type-options": "nosniff"})
+    return response

@@ -1,0 +1,56 @@
+// Line and bar charts.
+
+import { h, svg } from "./dom.js";
+import { clipped, compact } from "./format.js";
+
+const MARGIN = { left: 46, right: 10, top: 10, bottom: 22 };
+
+/** Three or so round values that span the numbers, and zero. */
+function ticks(numbers) {
+  const low = numbers.reduce((a, b) => Math.min(a, b), 0);
+  const high = numbers.reduce((a, b) => Math.max(a, b), 0) || (low ? 0 : 1);
+  const rough = (high - low) / 3;
+  const unit = 10 ** Math.floor(Math.log10(rough));
+  const step = unit * [1, 2, 5, 10].find((factor) => unit * factor >= rough);
+  const first = Math.floor(low / step);
+  return Array.from({ length: Math.ceil(high / step) - first + 1 }, (_, at) => (first + at) * step);
+}
+
+const scale = (from, to, start, end) => (value) => start + ((value - from) / (to - from || 1)) * (end - start);
+
+/** `points` are [x, y] in the order of x, and `spellX` labels that axis. */
+export function lineChart(points, { label, spellX, width, height }) {
+  if (points.length < 2) return h("p.chart-wait.muted", {}, "Waiting for more points…");
+  const levels = ticks(points.map(([, value]) => value));
+  const [first, last] = [points[0][0], points.at(-1)[0]];
+  const x = scale(first, last, MARGIN.left, width - MARGIN.right);
+  const y = scale(levels[0], levels.at(-1), height - MARGIN.bottom, MARGIN.top);
+  const line = `M${points.map(([at, value]) => `${x(at).toFixed(1)},${y(value).toFixed(1)}`).join("L")}`;
+  const text = (content, x, y, anchor) => svg("text", { x, y, "text-anchor": anchor }, content);
+  return svg(
+    "svg",
+    { class: "chart", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label },
+    levels.map((level) => [
+      svg("path", { class: "level", d: `M${MARGIN.left},${y(level)}H${width - MARGIN.right}` }),
+      text(compact(level), MARGIN.left - 8, y(level) + 4, "end"),
+    ]),
+    svg("path", { class: "area", d: `${line}V${y(0)}H${x(first)}Z` }),
+    svg("path", { class: "line", d: line }),
+    text(spellX(first), x(first), height - 4, "start"),
+    text(spellX(last), x(last), height - 4, "end"),
+  );
+}
+
+/** `bars` are [name, number]. */
+export function barChart(bars, label) {
+  const levels = ticks(bars.map(([, value]) => value));
+  const percent = scale(levels[0], levels.at(-1), 0, 100);
+  const rows = bars.map(([name, value]) => {
+    const bar = h("i");
+    bar.style.marginLeft = `${percent(Math.min(0, value))}%`;
+    bar.style.width = `${Math.abs(percent(value) - percent(0))}%`;
+    const number = value.toLocaleString("en", { maximumSignificantDigits: 12 });
+    return h("li", {}, h("span", {}, clipped(name, 40)), h("div", {}, bar), h("b", {}, number));
+  });
+  return h("ul.bars", { "aria-label": label }, rows);
+}

@@ -1,0 +1,108 @@
+// One part of the pipeline: its controls, charts, replicas, definition and plan.
+
+import { execute, get } from "./api.js";
+import { lineChart } from "./charts.js";
+import { button, fill, h, link, problem, scroller, table, turns, update } from "./dom.js";
+import { clock, compact, counted, duration, whole } from "./format.js";
+import { sqlBlock } from "./highlight.js";
+import { forAdmins, live } from "./live.js";
+
+const KINDS = { consumer: "HaKafka", "streaming table": "Streaming table" };
+const capital = (word) => word[0].toUpperCase() + word.slice(1);
+
+export const kindOf = (part) => KINDS[part.kind] ?? capital(part.kind);
+export const stateBadge = (state) => state && h("span.state", { "data-state": state }, state);
+
+function chart(part, figure, title, now) {
+  const points = live.history.get(part.id).filter((point) => point[figure] !== undefined);
+  const options = { label: `${title} of ${part.name}`, spellX: clock, width: 330, height: 170 };
+  return h("figure", {}, h("figcaption", {}, h("h3", {}, title), h("b", {}, now)),
+    lineChart(points.map((point) => [point.time * 1000, point[figure]]), options));
+}
+
+function charts(part) {
+  const { rate, lag_messages: lag, lag_seconds: seconds } = part;
+  return [
+    part.messages !== undefined && chart(part, "rate", "Rate", rate === undefined ? "" : `${compact(rate)} messages/s`),
+    lag !== undefined && chart(part, "lag", "Lag", `${counted(lag, "message")} · ${duration(seconds)}`),
+  ];
+}
+
+function replicas(part) {
+  const role = (share) => (part.kind === "query" ? "Worker" : share.leads ? "Leader" : "Standby");
+  const head = [...["Replica", "Shard", "Role", "State"].map((name) => h("th", {}, name)), h("th.number", {}, "Messages")];
+  const rows = part.replicas.map((share) =>
+    h("tr", {}, [share.replica, share.shard, role(share), stateBadge(share.state)].map((cell) => h("td", {}, cell)),
+      h("td.number", {}, whole(share.messages))));
+  return table(head, rows);
+}
+
+function links(part) {
+  const stream = part.kind === "stream" || part.kind === "streaming table";
+  const sql = `SELECT * FROM ${part.sql_name} ${stream ? "EMIT CHANGES" : "LIMIT 100"};`;
+  return [
+    part.dead_letters > 0 &&
+      h("a.button", { href: link("dead-letters", { source: part.dead_letter_source }) }, counted(part.dead_letters, "dead letter")),
+    part.sql_name && h("a.button", { href: link("editor", { sql }) }, stream ? "Watch in the editor" : "Query in the editor"),
+    part.id.startsWith("topic::") && h("a.button", { href: link("import", { topic: part.name }) }, "Import into a table"),
+  ];
+}
+
+export function detailsPanel() {
+  const [title, shortcuts, controls] = [h("div.row.grow"), h("div.row"), h("div.row")];
+  const [trouble, outcome, figures, shares, definition] = [h("div"), h("div"), h("div.figures"), h("div"), h("div.definition")];
+  const element = h("section.panel", { "aria-label": "Details", hidden: true },
+    h("header", {}, title, shortcuts, controls), trouble, outcome,
+    h("div.details", {}, h("div", {}, figures, shares), definition));
+  const nextTurn = turns();
+  let shown = null;
+
+  async function act(verb) {
+    const { actions, name } = shown;
+    fill(outcome);
+    try {
+      await execute(actions[verb]);
+      if (verb === "restart") fill(outcome, h("div.notice", { role: "status" }, `Restarted ${name}.`));
+    } catch (error) {
+      fill(outcome, problem(error));
+    }
+  }
+
+  const isOff = () => shown.state === "stopped" || shown.state === "paused";
+  const toggle = button("", "", () => act(isOff() ? "start" : "stop"));
+  const restart = button("", "Restart", () => act("restart"));
+
+  async function describe(part) {
+    const current = nextTurn();
+    fill(definition);
+    fill(outcome);
+    if (part.kind === "topic") return;
+    const content = await get("definition", { id: part.id }).then(
+      ({ statement, plan }) => [
+        h("h3", {}, "Definition"), scroller("", "Definition", sqlBlock(statement)),
+        plan && [h("h3", {}, "Plan"), scroller("", "Plan", h("pre", {}, plan))],
+      ],
+      problem,
+    );
+    if (current()) fill(definition, content);
+  }
+
+  function show(part) {
+    if (part && part.id !== shown?.id) describe(part);
+    shown = part;
+    element.hidden = !part;
+    if (!part) return;
+    update(title, [part.id, part.state], () =>
+      [h("h2", {}, part.name), stateBadge(part.state), h("span.muted", {}, part.detail ?? kindOf(part))]);
+    update(shortcuts, [part.id, part.dead_letters], () => links(part));
+    update(controls, Boolean(part.actions), () => part.actions && [toggle, restart]);
+    update(toggle, isOff(), () => (isOff() ? "Start" : "Stop"));
+    toggle.classList.toggle("primary", isOff());
+    for (const control of [toggle, restart]) Object.assign(control, { disabled: false, title: "" }, forAdmins());
+    update(trouble, part.error ?? "", () => part.error && problem({ message: part.error }));
+    update(shares, [part.id, part.replicas], () => part.replicas && replicas(part));
+    fill(figures, charts(part));
+  }
+
+  return { element, show, forget: () => (shown = null) };
+}

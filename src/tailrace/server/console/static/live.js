@@ -1,0 +1,47 @@
+// Follows the node: who the user is, the pipeline, and each part's recent rate and lag.
+
+import { get } from "./api.js";
+
+const POLL_MS = 1000;
+const HISTORY_SECONDS = 300;
+// Counts rise a block at a time, and a block may take 7.5 s to fill.
+const RATE_SECONDS = 10;
+
+export const live = { node: null, parts: null, error: null, history: new Map() };
+const listeners = [];
+
+export const watch = (listener) => listeners.push(listener);
+
+function record(part, time) {
+  const points = (live.history.get(part.id) ?? []).filter((p) => p.time > time - HISTORY_SECONDS);
+  const count = part.messages;
+  // A count that fell was reset by a restart, so the points before it give no rate.
+  if (count < points.at(-1)?.count) for (const point of points) point.count = undefined;
+  const known = points.filter((point) => point.count !== undefined);
+  const since = known.findLast((point) => point.time <= time - RATE_SECONDS) ?? known[0];
+  part.rate = since && count !== undefined ? (count - since.count) / (time - since.time) : undefined;
+  return [...points, { time, count, rate: part.rate, lag: part.lag_messages }];
+}
+
+async function read() {
+  try {
+    live.node ??= await get("node");
+    const { time, nodes } = await get("pipeline");
+    live.history = new Map(nodes.map((part) => [part.id, record(part, time)]));
+    Object.assign(live, { parts: nodes, error: null });
+  } catch (error) {
+    Object.assign(live, { node: null, error });
+  }
+  for (const listener of listeners) listener();
+}
+
+export async function follow() {
+  // A refused login is not tried again, since each try would open the browser's prompt.
+  while (live.error?.status !== 401) {
+    if (!document.hidden || !live.parts) await read();
+    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+  }
+}
+
+/** The attributes of a control that only an admin may use. */
+export const forAdmins = () => (live.node?.read_only ? { disabled: true, title: "Needs the admin role" } : {});
