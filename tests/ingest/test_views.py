@@ -115,6 +115,16 @@ def test_a_view_does_not_wrap_a_value_to_fit_its_target(own_line, given, wanted,
     line.expect_ids([1])
 
 
+@pytest.mark.parametrize("at", ["0", "_offset"])
+def test_a_default_that_fails_is_one_dead_letter_and_its_block_lands(own_line, at):
+    line = own_line
+    line.create_source("s String, id Int32 MATERIALIZED toInt32(s)")
+    line.send({"s": "1"}, {"s": "abc"}, {"s": "3"})
+    line.create_target("id Int32, at UInt64", f"SELECT id, {at} AS at FROM source")
+    line.expect_ids([1, 3])
+    line.expect_letters([(1, 1)], "offset, reason LIKE '%Cannot parse string ''abc''%'")
+
+
 def test_a_constraint_of_the_target_turns_away_only_its_own_rows(own_line):
     line = own_line
     line.create_source()

@@ -61,6 +61,8 @@ class FeedStatus:
     rows: int = 0
     bytes: int = 0
     blocks: int = 0
+    block_seconds: float = 0.0
+    """How long those blocks took to stage and commit."""
     dead_letters: int = 0
 
 
@@ -96,12 +98,14 @@ class Report:
         self._lock = threading.Lock()
         self._totals: Counter[str] = Counter()
         self._errors: dict[Hashable, str] = {}
+        self._block_ms = 0
         self._loss = ""
 
     def block(self, consumer: int | None, started: float, amounts: Amounts) -> None:
+        elapsed = round((time.monotonic() - started) * 1000)
         with self._lock:
             self._totals.update(amounts._asdict(), blocks=1)
-        elapsed = round((time.monotonic() - started) * 1000)
+            self._block_ms += elapsed
         kind = "REPLAY" if consumer is None else "BLOCK"
         now, name = datetime.now(UTC), self.feed.name
         self._events.append(Event(now, *name, kind, consumer or 0, *amounts, elapsed))
@@ -138,9 +142,9 @@ class Report:
             return next(reversed(self._errors.values()), self._loss)
 
     @property
-    def totals(self) -> dict[str, int]:
+    def totals(self) -> dict[str, float]:
         with self._lock:
-            return dict(self._totals)
+            return {**self._totals, "block_seconds": self._block_ms / 1000}
 
     def _event(self, kind: str) -> Event:
         return Event(datetime.now(UTC), *self.feed.name, kind)

@@ -34,6 +34,7 @@ class Loader:
         self._connection = connection
         self._into = into
         self._inputs = [name for name, _ in input_columns(source)]
+        self._virtuals = virtuals
         self._paste = ""
         if not virtuals:
             return
@@ -57,7 +58,9 @@ class Loader:
             return
         try:
             insert_rows(self._connection, _PARSED, self._inputs, rows)
-            self._connection.insert(f"INSERT INTO {_VIRTUAL}", ROWS_FORMAT, rows.virtual)
+            # PASTE JOIN would drop rows silently, but each side is now known to have them all.
+            virtual = Rows(ROWS_FORMAT, rows.virtual, rows.count)
+            insert_rows(self._connection, _VIRTUAL, self._virtuals, virtual)
             self._connection.execute(self._paste)
         finally:
             self._connection.execute(f"TRUNCATE TABLE {_PARSED}")
@@ -65,13 +68,22 @@ class Loader:
 
 
 def insert_rows(connection: Connection, table: str, columns: Sequence[str], rows: Rows) -> None:
+    """Fills an empty table with exactly these rows, or raises."""
     pairs = [f"{quote(name)} = {literal(str(value))}" for name, value in rows.settings.items()]
-    settings = f" SETTINGS {', '.join(pairs)}" if pairs else ""
-    statement = f"INSERT INTO {table} ({listed(columns)}){settings}"
-    written = connection.insert(statement, rows.format, rows.data).written_rows
-    # PASTE JOIN would hide a difference by dropping rows, so it is looked for here.
-    if written != rows.count:
-        raise BadRecord(f"ClickHouse finds {written} rows in it, where there are {rows.count}")
+    settings = f"SETTINGS {', '.join(pairs)}" if pairs else ""
+    into = f"INSERT INTO {table} ({listed(columns)})"
+    connection.insert(f"{into} {settings}", rows.format, rows.data)
+    if _count(connection, table) == rows.count:
+        return
+    # The quick way drops rows without a word when a default or the table fails. This one says why.
+    connection.execute(f"TRUNCATE TABLE {table}")
+    connection.load(into, rows.format, rows.data, settings)
+    if (found := _count(connection, table)) != rows.count:
+        raise BadRecord(f"ClickHouse finds {found} rows in it, where there are {rows.count}")
+
+
+def _count(connection: Connection, table: str) -> int:
+    return int(connection.rows(f"SELECT count() FROM {table}")[0][0])
 
 
 def listed(columns: Sequence[str]) -> str:

@@ -84,7 +84,10 @@ class Stage:
         if rows.count:
             self._run(rows, trial=False)
         if rejects:
-            insert_rows(self._connection, self._rejects.sql, self._reject_columns, rejects)
+            try:
+                insert_rows(self._connection, self._rejects.sql, self._reject_columns, rejects)
+            except BadRecord as error:
+                raise Unavailable(f"cannot store dead letters: {error}") from None
         found = self._connection.rows(
             f"SELECT table, path FROM system.parts WHERE database = {literal(STAGING)} "
             f"AND table IN ({', '.join(map(literal, self._targets))}) AND active AND rows > 0 "
