@@ -202,7 +202,8 @@ def load_rows(
     """Puts a few rows into a temporary table, and gives its name."""
     temporary = context.run.temporary_table(f"{quote(n)} {type}" for n, type in columns.items())
     if lines := [json.dumps(row, ensure_ascii=False, default=str) for row in rows]:
-        settings, data = "SETTINGS date_time_input_format = 'best_effort'", encode("\n".join(lines))
+        settings = "SETTINGS date_time_input_format = 'best_effort'"
+        data = encode("\n".join(lines))
         context.run.connection.load(
             f"INSERT INTO {temporary}", "JSONCompactEachRow", data, settings
         )

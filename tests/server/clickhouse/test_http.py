@@ -12,6 +12,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+from tailrace.server.clickhouse.blocks import packed, unpacked
 from tests.support.node import Node
 from tests.support.waiting import eventually
 
@@ -84,7 +85,7 @@ def test_get_only_reads(http, table):
         ("SELECT * FROM system.disks", {}, (403, 497)),
         (SLOW, {"max_execution_time": 0.05}, (408, 159)),
         ("SELECT groupArray(number) FROM numbers(1e9)", {"max_memory_usage": 10**7}, (500, 241)),
-        ("SELECT 1", {"compress": 1}, (501, 48)),
+        ("SELECT 1", {"decompress": 1}, (400, 271)),
     ],
 )
 def test_errors_have_clickhouses_codes(http, sql, parameters, expected):
@@ -159,6 +160,12 @@ def test_compression_works_both_ways(http, encoding):
     codec = {"br": "brotli", "deflate": "gzip"}.get(encoding, encoding)
     assert pyarrow.CompressedInputStream(packed, codec).read() == MANY_ROWS
     assert code_of(post(http, body[:-6], headers)) == (400, 271)
+
+
+def test_block_compression_works_both_ways(http):
+    response = post(http, packed(MANY.encode()), compress=1, decompress=1)
+    assert len(response.content) < len(MANY_ROWS)
+    assert b"".join(unpacked(iter([response.content]))) == MANY_ROWS
 
 
 def test_a_session_keeps_state_for_one_statement_at_a_time(http):

@@ -125,7 +125,8 @@ class _App:
             asked = _wants_compression(call, session)
             accepted = headers_of(scope).get("accept-encoding", "") if asked else ""
             waits = call.flag("wait_end_of_query") or call.flag("http_wait_end_of_query")
-            response.send(result, SPOOLED_BYTES if waits else HELD_BYTES, chosen_encoding(accepted))
+            held_bytes = SPOOLED_BYTES if waits else HELD_BYTES
+            response.send(result, held_bytes, chosen_encoding(accepted), call.flag("compress"))
 
     @contextmanager
     def _with_tables(

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, Protocol
 
 from tailrace.errors import Unsupported
+from tailrace.server.clickhouse.blocks import packed
 from tailrace.warehouse.failures import failure
 
 _PIECE_BYTES = 1 << 20
@@ -46,7 +47,9 @@ def chosen_encoding(accepted: str) -> str | None:
     return next((name for name in _CODECS if name in names), None)
 
 
-def compressor(encoding: str | None) -> Compressor:
+def compressor(encoding: str | None, *, in_blocks: bool = False) -> Compressor:
+    if in_blocks:
+        return _InBlocks(compressor(encoding))
     if encoding is None:
         return _Identity()
     if encoding in _ZLIB_WINDOWS:
@@ -60,6 +63,17 @@ class _Identity:
 
     def flush(self) -> bytes:
         return b""
+
+
+class _InBlocks:
+    def __init__(self, outer: Compressor) -> None:
+        self._outer = outer
+
+    def compress(self, data: bytes) -> bytes:
+        return self._outer.compress(packed(data))
+
+    def flush(self) -> bytes:
+        return self._outer.flush()
 
 
 class _ArrowCompressor:

@@ -13,7 +13,8 @@ from urllib.parse import parse_qsl
 from starlette.types import Scope
 
 from tailrace.config import Config
-from tailrace.errors import LimitExceeded, Rejected, Unsupported
+from tailrace.errors import LimitExceeded, Rejected
+from tailrace.server.clickhouse.blocks import unpacked
 from tailrace.server.clickhouse.compression import decompressed
 from tailrace.warehouse.lexer import data_start
 from tailrace.warehouse.names import decode, encode
@@ -30,6 +31,7 @@ _FROM_HEADERS = {
     "x-clickhouse-query-id": "query_id",
 }
 _OF_EXTERNAL_TABLES = ("_format", "_structure", "_types")
+_NO_CHECKSUMS = "http_native_compression_disable_checksumming_on_decompress"
 _QUERY_ID = re.compile(r"[ -~]{1,256}")
 _GLANCE_BYTES = 1 << 14
 
@@ -71,11 +73,10 @@ def options_of(scope: Scope) -> dict[str, str]:
 
 
 def read_call(scope: Scope, options: dict[str, str], raw: Iterator[bytes], config: Config) -> Call:
-    if is_on(options.get("compress", 0)) or is_on(options.get("decompress", 0)):
-        hint = "use HTTP compression: Content-Encoding, and enable_http_compression=1"
-        raise Unsupported("ClickHouse's own block compression is not supported", hint=hint)
     headers = headers_of(scope)
     body = decompressed(raw, headers.get("content-encoding", "").strip().lower())
+    if is_on(options.get("decompress", 0)):
+        body = unpacked(body, verify=not is_on(options.get(_NO_CHECKSUMS, 0)))
     external: tuple[ExternalTable, ...] = ()
     if headers.get("content-type", "").startswith("multipart/form-data"):
         fields, files = _form(headers["content-type"], body, config.server.max_request_bytes)

@@ -65,15 +65,15 @@ class Response:
             "X-Content-Type-Options": "nosniff",
         }
 
-    def send(self, result: Result, held_bytes: int, encoding: str | None) -> None:
+    def send(self, result: Result, held_bytes: int, encoding: str | None, in_blocks: bool) -> None:
         """Sends all but the end, which `finish` sends once the session is free again."""
         with SpooledTemporaryFile(2 * HELD_BYTES) as held:
             while held.tell() < held_bytes and (chunk := result.fetch()):
                 held.write(chunk)
             headers = self.headers | self._describe(result, held.tell())
-            if encoding and held.tell():
-                headers["Content-Encoding"] = encoding
-                self._compressor = compressor(encoding)
+            if held.tell():
+                headers |= {"Content-Encoding": encoding} if encoding else {}
+                self._compressor = compressor(encoding, in_blocks=in_blocks)
             is_small = held.tell() < HELD_BYTES
             held.seek(0)
             if is_small:
