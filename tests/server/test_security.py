@@ -3,12 +3,14 @@
 import json
 import ssl
 import subprocess
+from contextlib import nullcontext
 
 import httpx
 import pytest
 from websockets.exceptions import InvalidStatus
 
 import tailrace
+from tailrace.config.loading import load
 from tailrace.config.server import ServerSettings
 from tailrace.errors import ConfigError, Denied, Unavailable
 from tailrace.server.ports import check_tls
@@ -190,3 +192,24 @@ def test_a_ping_without_a_login_cannot_carry_a_statement(secured, client):
     for path in ("/", "/ping"):
         response = client.request("GET", secured.clickhouse_url + path, content="SELECT 42")
         assert response.text == "Ok.\n"
+
+
+@pytest.mark.parametrize(
+    ("kind", "usable"),
+    [
+        ("ec -pkeyopt ec_paramgen_curve:P-256", True),
+        ("ec -pkeyopt ec_paramgen_curve:P-384", True),
+        ("ed25519", True),
+        ("rsa:2048", True),
+        ("ec -pkeyopt ec_paramgen_curve:P-521", False),
+        ("ed448", False),
+    ],
+)
+def test_a_key_that_the_server_cannot_use_is_refused_by_name(tmp_path, kind, usable):
+    files = {"tls.certificate": tmp_path / "chain.pem", "tls.key": tmp_path / "key.pem"}
+    command = f"openssl req -x509 -nodes -subj /CN=node -newkey {kind}".split()
+    command += ["-out", files["tls.certificate"], "-keyout", files["tls.key"]]
+    subprocess.run(command, check=True, capture_output=True)
+    refusal = pytest.raises(ConfigError, match=r"key\.pem is a kind of key that TLS cannot use")
+    with nullcontext() if usable else refusal:
+        check_tls(load(files, environment={}).server)

@@ -2,8 +2,11 @@
 
 import asyncio
 import errno
+import re
 import socket
 import ssl
+from base64 import b64decode
+from pathlib import Path
 
 from granian.constants import Interfaces, SSLProtocols
 from granian.http import HTTP1Settings, HTTP2Settings
@@ -17,6 +20,12 @@ from tailrace.errors import ConfigError
 _LOGGING = {"handlers": {}, "loggers": {"_granian": {"propagate": True}}}
 _MAX_HEADER_BYTES = 1 << 20
 _MAX_STREAMS = 2048
+_PRIVATE_KEY = re.compile(rb"-----BEGIN (\w+ )?PRIVATE KEY-----([^-]*)")
+# The object identifiers, in DER, of RSA and of P-256, P-384 and Ed25519.
+_RSA = bytes.fromhex("06092a864886f70d010101")
+_CURVES = tuple(map(bytes.fromhex, ("06082a8648ce3d030107", "06052b81040022", "06032b6570")))
+_RSA_KEY_BYTES = range(1150, 2450)
+"""A key of n bits takes about 0.58 n bytes."""
 
 
 class Port:
@@ -102,6 +111,18 @@ def check_tls(settings: ServerSettings) -> None:
         raise ConfigError(f"cannot use {certificate} with {key} for TLS: {cause}") from None
     except OSError as error:
         raise ConfigError(f"cannot read {certificate} or {key}: {error.strerror}") from None
+    if not _is_usable(key):
+        hint = "use RSA of 2,048 to 4,096 bits, P-256, P-384 or Ed25519"
+        raise ConfigError(f"{key} is a kind of key that TLS cannot use here", hint=hint)
+
+
+def _is_usable(key: Path) -> bool:
+    """Granian panics on a key that OpenSSL takes and rustls does not."""
+    found = _PRIVATE_KEY.search(key.read_bytes())
+    encoded = b64decode(found[2]) if found else b""
+    if found and (found[1] == b"RSA " or _RSA in encoded[:32]):
+        return len(encoded) in _RSA_KEY_BYTES
+    return any(name in encoded for name in _CURVES)
 
 
 def _claim(host: str, number: int, flag: str) -> socket.socket:
