@@ -3,7 +3,7 @@
 from tailrace.config import Config
 from tailrace.engine.results import Answer
 from tailrace.engine.session import Session
-from tailrace.errors import LimitExceeded, Rejected, did_you_mean
+from tailrace.errors import LimitExceeded, Position, Rejected, did_you_mean
 from tailrace.query.offsets import RESET_PROPERTIES, offset_reset
 from tailrace.sql.statements import Define, SetProperty
 
@@ -26,15 +26,16 @@ def effective_properties(config: Config, session: Session) -> dict[str, object]:
     return {**({RESET_PROPERTIES[-1]: default} if default else {}), **session.properties}
 
 
-def set_property(statement: SetProperty, config: Config, session: Session) -> Answer:
-    name, value = statement.name, statement.value
+def check_property(name: str, config: Config, position: Position | None = None) -> None:
     known = [*RESET_PROPERTIES, *config.language.session_defaults(), *_TUNING]
     if name not in known and not name.startswith(_TUNING_PREFIXES):
-        raise Rejected(
-            f"there is no property '{name}'",
-            hint=did_you_mean(name, known),
-            position=statement.position,
-        )
+        hint = did_you_mean(name, known)
+        raise Rejected(f"there is no property '{name}'", hint=hint, position=position)
+
+
+def set_property(statement: SetProperty, config: Config, session: Session) -> Answer:
+    name, value = statement.name, statement.value
+    check_property(name, config, statement.position)
     if value is None:
         session.properties.pop(name, None)
         return Answer(message=f"Unset '{name}'.")

@@ -16,6 +16,8 @@ class Session:
     database: str = "default"
     clickhouse_settings: dict[str, str] = field(default_factory=dict)
     user: str = ""
+    after_command: int | None = None
+    """A command that this node must have applied before it runs a statement."""
     read_only: bool = False
     cancel: Callable[[], object] = field(default=lambda: None, repr=False, compare=False)
     """Kills the ClickHouse statement that is running, if any. It is safe from any thread."""

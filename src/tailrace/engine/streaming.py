@@ -9,7 +9,7 @@ from tailrace.engine.query_log import QueryLog, Shape
 from tailrace.engine.results import Answer, Result
 from tailrace.engine.session import Session
 from tailrace.engine.writing import encode_insert
-from tailrace.errors import NotFound, Rejected, TailraceError, Unsupported
+from tailrace.errors import NotFound, Rejected, TailraceError, Unavailable, Unsupported
 from tailrace.plan.context import Context
 from tailrace.plan.inserts import plan_insert
 from tailrace.plan.transient import Pull, plan_select
@@ -40,6 +40,7 @@ class Streaming:
             with _pointing_into(script):
                 statement = parse(piece.text, session.variables, piece.origin)
                 _check_endpoint(statement, query)
+                self._await_command(session.after_command)
                 if not isinstance(statement, _QUERIES):
                     result = self._answer(statement, session).result(piece.text)
                     finish(None)
@@ -88,6 +89,13 @@ class Streaming:
         if context.catalog is not self._parts.catalog:
             self._lookups.forget()
         return queries.pull(planned)
+
+    def _await_command(self, number: int | None) -> None:
+        commands = self._parts.definitions.commands
+        if number is not None and number >= commands.accepted:
+            commands.catch_up()
+            if number >= commands.accepted:
+                raise Unavailable(f"there is no command with the sequence number {number} yet")
 
     def _know(self, *names: str) -> None:
         """Looks for newer definitions if a name is unknown: another node may just have made it."""

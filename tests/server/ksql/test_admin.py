@@ -44,3 +44,21 @@ def test_a_failed_script_reports_what_ran_before(client):
 def test_a_wrong_path_or_method_has_ksqldbs_error_shape(client, path, code):
     response = client.get(path)
     assert (response.status_code, response.json()["error_code"]) == (code // 100, code)
+
+
+def test_a_property_can_be_checked(client):
+    assert client.get("/is_valid_property/auto.offset.reset").json() is True
+    refused = client.get("/is_valid_property/auto.ofset.reset")
+    assert refused.status_code == 400
+    assert "did you mean auto.offset.reset" in refused.json()["message"]
+
+
+def test_a_request_waits_for_the_command_that_it_names(client, unique):
+    name = unique()
+    create = (
+        f"CREATE STREAM {name} (a INT) WITH (KAFKA_TOPIC='{name}', FORMAT='JSON', PARTITIONS=1);"
+    )
+    number = client.post("/ksql", json={"ksql": create}).json()[0]["commandSequenceNumber"]
+    for path, text in (("/ksql", f"DESCRIBE {name};"), ("/query", f"SELECT * FROM {name};")):
+        asked = [{"ksql": text, "commandSequenceNumber": n} for n in (-1, number, number + 1)]
+        assert [client.post(path, json=each).status_code for each in asked] == [200, 200, 503]

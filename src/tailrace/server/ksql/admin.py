@@ -10,6 +10,7 @@ from starlette.routing import Route
 
 from tailrace import __version__
 from tailrace.engine.core import Engine
+from tailrace.engine.properties import check_property
 from tailrace.server.asgi import decode, decoder, json_response, read_body
 from tailrace.server.ksql import requests
 from tailrace.server.streaming import QUERY_THREADS, in_thread
@@ -39,6 +40,7 @@ class Admin:
             Route("/healthcheck", self.healthcheck),
             Route("/status", self.statuses),
             Route("/status/{command:path}", self.status),
+            Route("/is_valid_property/{name}", self.is_valid_property),
             Route("/v1/metadata", self.metadata),
             Route("/v1/metadata/id", self.metadata_id),
         ]
@@ -81,6 +83,10 @@ class Admin:
         if status is None:
             raise HTTPException(404, "there is no such command")
         return json_response({"status": status, "message": "Statement executed"})
+
+    async def is_valid_property(self, request: Request) -> Response:
+        check_property(request.path_params["name"], self._engine.config)
+        return json_response(True)
 
     async def metadata(self, _: Request) -> Response:
         return json_response({"version": KSQL_VERSION, "clusterId": await self._cluster()})

@@ -28,7 +28,7 @@ class Queries:
         try:
             request = read_request(await read_body(receive))
             text, session = request.text, request.session(scope)
-            cursor = self._engine.lookup(text, session)
+            cursor = self._engine.lookup(text, session) if session.after_command is None else None
             if cursor is not None and not by_frames:
                 framing = _framing(scope, accept, cursor)
                 return await respond(send, 200, _whole(cursor, framing), framing.media_type)

@@ -19,6 +19,7 @@ class Request(Struct, rename="camel"):
     streams_properties: dict[str, Any] | None = None
     properties: dict[str, Any] | None = None
     session_variables: dict[str, Any] | None = None
+    command_sequence_number: int | None = None
 
     @property
     def text(self) -> str:
@@ -27,6 +28,7 @@ class Request(Struct, rename="camel"):
     def session(self, scope: Scope) -> Session:
         user = user_of(scope)
         session = Session(user=user.name, read_only=user.read_only)
+        session.after_command = self.command_sequence_number
         if properties := self.streams_properties or self.properties:
             session.properties = properties
         if variables := self.session_variables:
