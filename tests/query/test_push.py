@@ -115,3 +115,19 @@ def test_a_subscriber_to_a_table_gets_its_rows_and_then_its_changes(client):
         send(client, [3])
         assert take(cursor, 1) == [(3, 1)]
         assert threads("push") == 0
+
+
+@pytest.mark.parametrize(
+    ("query", "key"),
+    [
+        ("SELECT COUNT(*), n FROM s GROUP BY n", (1,)),
+        ("SELECT n, WINDOWSTART, COUNT(*) FROM s WINDOW TUMBLING (SIZE 1 HOUR) GROUP BY n", (0, 1)),
+        ("SELECT n, COUNT(*) FROM s WINDOW TUMBLING (SIZE 1 HOUR) GROUP BY n", ()),
+        ("SELECT COUNT(*) FROM s GROUP BY n", ()),
+        ("SELECT n FROM s PARTITION BY n", ()),
+    ],
+)
+def test_rows_replace_each_other_only_in_a_table_that_shows_its_key(client, query, key):
+    client.sql(NUMBERS)
+    with closing(client.open(f"{query} EMIT CHANGES")) as cursor:
+        assert cursor.row_key == key

@@ -1,5 +1,6 @@
 """Runs a script and shows its results as they arrive: as tables, JSON lines or CSV."""
 
+import os
 import re
 import shutil
 import sys
@@ -31,7 +32,7 @@ def run_script(connection: Connection, sql: str, output: str, *, timed: bool = F
             for frame in frames:
                 match frame:
                     case Start():
-                        shown = (_Formatted if frame.format else _OUTPUTS[output])(frame)
+                        shown = _way_to_show(frame, output)(frame)
                         status.write(shown.head())
                     case Rows() if shown:
                         shown.count += len(frame.rows)
@@ -130,25 +131,83 @@ def _tabbed(line: bytes) -> str:
 class _Table(_Shown):
     def __init__(self, start: Start) -> None:
         super().__init__(start)
-        numeric = [bool(_NUMERIC.fullmatch(parse(column.type).name)) for column in start.columns]
+        self._numeric = [bool(_NUMERIC.fullmatch(parse(c.type).name)) for c in start.columns]
+        self._grid = self._new_grid()
+        self._lone: list[str] = []
+        """A first and so far only cell that has several lines, such as SHOW CREATE gives."""
+
+    def _new_grid(self) -> Grid:
         room = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-        self._grid = Grid([visible(name) for name in self.names], numeric, room)
+        return Grid([visible(name) for name in self.names], self._numeric, room)
 
     def head(self) -> Iterable[str]:
         return self._grid.lines([], _LIVE_COLUMN_WIDTH) if self.endless else []
 
     def rows(self, frame: Rows) -> Iterable[str]:
+        match frame.rows:
+            case [[str(text)]] if self.count == 1 and "\n" in text and not self.endless:
+                self._lone = [text]
+                return []
         cells = [[_cell(value, "NULL") for value in row] for row in frame.rows]
         for index in frame.deleted:
             cells[index] = [_cell(value, "<deleted>") for value in frame.rows[index]]
-        return self._grid.lines(cells)
+        if cells and self._lone:
+            cells.insert(0, [visible(self._lone.pop())])
+        return self._grid.lines(cells) if cells else []
 
     def tail(self) -> Iterable[str]:
+        if self._lone:
+            return [visible_lines(self._lone[0])]
         heading = self._grid.lines([]) if self.names else []
         return heading + self._grid.end()
 
 
-_OUTPUTS: dict[str, type[_Shown]] = {"table": _Table, "json": _Json, "csv": _Csv}
+class _LiveTable(_Table):
+    """Redraws a table's rows in place. Once they outgrow the screen, it lists each change."""
+
+    def __init__(self, start: Start) -> None:
+        super().__init__(start)
+        self._key = start.key
+        self._current: dict[bytes, list[str]] | None = {}
+        self._height = 0
+
+    def head(self) -> Iterable[str]:
+        return self.rows(Rows([]))
+
+    def rows(self, frame: Rows) -> Iterable[str]:
+        if (current := self._current) is None:
+            return super().rows(frame)
+        deleted = set(frame.deleted)
+        for index, row in enumerate(frame.rows):
+            key = _encode([row[column] for column in self._key])
+            if index in deleted:
+                current.pop(key, None)
+            else:
+                current[key] = [_cell(value, "NULL") for value in row]
+        self._grid = self._new_grid()
+        lines = self._grid.lines(list(current.values()), _LIVE_COLUMN_WIDTH)
+        screen = shutil.get_terminal_size()
+        # The bottom rule and the status take a line each.
+        if len(lines) + 2 > screen.lines or len(lines[0]) > screen.columns:
+            self._current = None
+        else:
+            lines += self._grid.end()
+        if self._height:
+            lines[0] = f"\x1b[{self._height}F\x1b[J{lines[0]}"
+        self._height = len(lines)
+        return lines
+
+    def tail(self) -> Iterable[str]:
+        return super().tail() if self._current is None else []
+
+
+def _way_to_show(start: Start, output: str) -> type[_Shown]:
+    if start.format:
+        return _Formatted
+    can_redraw = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+    table = _LiveTable if start.key and can_redraw else _Table
+    ways: dict[str, type[_Shown]] = {"table": table, "json": _Json, "csv": _Csv}
+    return ways[output]
 
 
 def _text(value: Any) -> str:

@@ -59,6 +59,8 @@ class Start(Struct, tag="start", omit_defaults=True):
     columns: list[Column] = []
     query_id: str | None = None
     endless: bool = False
+    key: list[int] = []
+    """Of a push query on a table: the columns by which a row replaces an earlier one."""
     format: str | None = None
     """The statement's FORMAT clause. Each row is then one piece of ClickHouse's output."""
 

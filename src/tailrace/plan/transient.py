@@ -34,6 +34,8 @@ class Push:
     sources: tuple[Source, ...]
     selection: Selection | None
     """The same query, if it only filters and projects."""
+    row_key: tuple[int, ...] = ()
+    """The columns that identify a row, if the result is a table and they are all there."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ def plan_push(query: tree.Select, context: Context) -> Push:
         stop_on_bad_timestamp=context.stops_on_bad_timestamp,
     )
     columns = tuple(Column(item.name, item.type) for item in planned.items)
-    return Push(columns, query.limit, plan, planned.sources, _selection(planned))
+    return Push(columns, query.limit, plan, planned.sources, _selection(planned), _row_key(planned))
 
 
 def _plan_pull(query: tree.Select, context: Context) -> Pull:
@@ -115,6 +117,14 @@ def _selection(planned: Planned) -> Selection | None:
             return None
     projection = tuple(item.expression for item in planned.items)
     return Selection(source, predicate, projection, _key_positions(planned))
+
+
+def _row_key(planned: Planned) -> tuple[int, ...]:
+    positions = _key_positions(planned)
+    needed = range(len(planned.key) + bool(planned.window))
+    if not nodes.is_table(planned.step) or not all(place in positions for place in needed):
+        return ()
+    return tuple(column for column, place in enumerate(positions) if place is not None)
 
 
 def _key_positions(planned: Planned) -> tuple[int | None, ...]:

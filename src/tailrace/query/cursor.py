@@ -23,6 +23,8 @@ class Cursor:
     """Whether `fetch` and `close` return at once, so that an event loop may call them."""
     endless = False
     """Whether it is a push query, whose `fetch` may have nothing yet."""
+    row_key: tuple[int, ...] = ()
+    """Of a push query that shows a table with its whole key: the columns that identify a row."""
     final_message: str | None = None
     """Once it has ended: "Limit Reached", "Query Completed" or None, as ksqlDB reports it."""
     completed_message: str | None = None

@@ -105,9 +105,12 @@ class Queries:
         can_tap = self._settings.scalable_push and reset != "earliest"
         if can_tap and selection and selection.source.derived:
             running = RunningPush(statement, user, names, scalable=True)
-            return self._admit(running, lambda id: self._tap(id, push, selection, reset))
-        running = RunningPush(statement, user, names, scalable=False)
-        return self._admit(running, lambda id: self._run(id, push, reset))
+            cursor = self._admit(running, lambda id: self._tap(id, push, selection, reset))
+        else:
+            running = RunningPush(statement, user, names, scalable=False)
+            cursor = self._admit(running, lambda id: self._run(id, push, reset))
+        cursor.row_key = push.row_key
+        return cursor
 
     def print(self, wanted: PrintTopic, statement: str = "", user: str = "") -> Cursor:
         def start(query_id: str) -> Cursor:

@@ -76,6 +76,7 @@ def start_line(result: Result) -> bytes:
         pairs = zip(cursor.columns, types, strict=True)
         start.columns = [Column(column.name, type_name) for column, type_name in pairs]
         start.query_id, start.endless = cursor.query_id, cursor.endless
+        start.key = list(cursor.row_key)
     return _line(start)
 
 
