@@ -180,7 +180,7 @@ EXAMPLES = {
     "MAP_VALUES(MAP('b' := 1, 'c' := 2, 'a' := 3))": [3, 1, 2],
     "MAP_UNION(MAP('a' := 1, 'b' := 1), MAP('a' := 2))": {"a": 2, "b": 1},
     f"MAP_UNION({NO_MAP}, NULL)": None,
-    "AS_MAP(ARRAY['a', 'b'], ARRAY[1])": {"a": 1},
+    "AS_MAP(ARRAY['a', 'b'], ARRAY[1])": {"a": 1, "b": None},
     "ENTRIES(MAP('d' := 1, 'c' := 2), true)": [{"K": "c", "V": 2}, {"K": "d", "V": 1}],
     "TRANSFORM(ARRAY[1, 2], x => x * 1.5)": [D("1.5"), D("3.0")],
     "TRANSFORM(ARRAY[1, NULL], x => x + 1)": None,

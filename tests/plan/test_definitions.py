@@ -197,3 +197,23 @@ def test_a_change_is_stored_exactly_and_an_unknown_version_is_refused(shop, fiel
     assert decode_change(encode_change(change)) == change
     with pytest.raises(UnknownVersion, match="format version 99"):
         decode_change(encode_change(msgspec.structs.replace(change, **{field: 99})))
+
+
+@pytest.mark.parametrize(
+    ("definition", "retention"),
+    [
+        ("STREAM s AS SELECT * FROM views", "5000"),
+        ("STREAM s WITH (RETENTION_MS=7) AS SELECT * FROM views", "7"),
+        ("STREAM s AS SELECT * FROM clicks", None),
+        ("TABLE t AS SELECT id, COUNT(*) FROM views GROUP BY id", None),
+        (
+            "TABLE t AS SELECT id, COUNT(*) FROM views"
+            " WINDOW TUMBLING (SIZE 1 SECOND, RETENTION 9 SECONDS) GROUP BY id",
+            "9000",
+        ),
+    ],
+)
+def test_a_new_topic_keeps_records_as_long_as_its_source_does(shop, definition, retention):
+    shop.retention_ms = {shop.catalog.sources["VIEWS"].topic: 5000}.get
+    (topic,) = shop.plan(f"CREATE {definition}").topics
+    assert topic.config.get("retention.ms") == retention

@@ -28,6 +28,9 @@ class _Topics:
     def topic(self, name):
         return self.known.get(name)
 
+    def retention_ms(self, name):
+        return None
+
 
 def declare(what, partitions=1, extra=""):
     """Completes `STREAM s (...)` to a statement, on a topic of the source's name."""

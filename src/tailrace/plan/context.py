@@ -14,6 +14,7 @@ from tailrace.plan.catalog import Catalog
 
 class Topics(Protocol):
     def topic(self, name: str) -> Topic | None: ...
+    def retention_ms(self, name: str) -> int | None: ...
 
 
 @dataclass(frozen=True)

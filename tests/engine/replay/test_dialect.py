@@ -142,3 +142,26 @@ def test_wrong_sql_is_refused_by_name(expression, message):
 @pytest.mark.parametrize(("text", "expected"), [("1970-01-15", 14), ("1970-03-15", None)])
 def test_a_day_of_the_year_must_agree_with_the_month(text, expected):
     assert selected("PARSE_DATE(t, 'yyyy-MM-DD')", "t STRING", {"t": text}) == expected
+
+
+def test_a_script_in_the_style_of_a_tutorial_runs_unchanged():
+    script = """
+    -- Where the couriers are.
+    set 'auto.offset.reset' = 'earliest';
+    define format = 'json';
+    create stream pings (courierId varchar, lat double, `Lon` double) /* no key */
+      with (kafka_topic = 'pings', value_format = '${format}', partitions = 1);
+    create table lastSeen as
+      select courierId, latest_by_offset(lat) as lat, latest_by_offset(`Lon`) lon
+      from pings group by courierId emit changes;
+    create table rings as
+      select round(geo_distance(lat, lon, 0.0, 0.0), -2) as km,
+             collect_list(courierId) as couriers, count() as count
+      from lastSeen group by round(geo_distance(lat, lon, 0.0, 0.0), -2);
+    insert into pings (courierId, lat, `Lon`) values ('ann', 0, 0.1);
+    insert into pings (courierId, lat, `Lon`) values ('bo', -0.1, 0);
+    insert into pings values ('ann', 1, 0);
+    select * from rings where km <= 100;
+    """
+    rows = [item["row"]["columns"] for item in run([script])["responses"][-1]["query"][1:]]
+    assert sorted(rows) == [[0, ["bo"], 1], [100, ["ann"], 1]]

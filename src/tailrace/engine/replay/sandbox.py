@@ -54,6 +54,10 @@ class Sandbox:
     def topic(self, name: str) -> Topic | None:
         return self.topics.get(name)
 
+    def retention_ms(self, name: str) -> int | None:
+        """No topic here has one, as a scenario's records never expire."""
+        return None
+
     def context(self) -> Context:
         parts = (self.schemas, self.functions, self._settings, self.properties)
         return Context(self.catalog, self, *parts)

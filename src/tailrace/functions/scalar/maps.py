@@ -1,5 +1,6 @@
 """Functions of maps."""
 
+from itertools import zip_longest
 from typing import Any
 
 from tailrace.functions.family import Family
@@ -37,8 +38,9 @@ def map_union(left: Map | None, right: Map | None) -> Map | None:
 
 @family.function([ArrayOf(K), ArrayOf(V)], _MAP)
 def as_map(keys: list[Any], values: list[Any]) -> Map:
-    """A map of each key to the value at its position, as far as the shorter array goes."""
-    return {key: value for key, value in zip(keys, values, strict=False) if key is not None}
+    """A map of each key to the value at its position, or to NULL if the values end sooner."""
+    entries = zip_longest(keys, values[: len(keys)])
+    return {key: value for key, value in entries if key is not None}
 
 
 @family.function([_MAP, BOOLEAN], _ENTRIES)

@@ -26,7 +26,8 @@ def topic_for(
         )
     partitions = options.number("PARTITIONS", 1, MAX_PARTITIONS)
     replicas = options.number("REPLICAS", -1, 2**15 - 1)
-    config = _config(options, is_table, window)
+    policy = _policy(options, is_table, window)
+    retention = options.number("RETENTION_MS", -1, 2**63 - 1)
     if existing := context.topics.topic(name):
         if partitions not in (None, existing.partitions):
             raise options.error(
@@ -37,22 +38,27 @@ def topic_for(
         return existing.partitions, ()
     if like:
         partitions, replicas = partitions or like.partitions, replicas or like.replicas
+        if retention is None and policy != "compact":
+            retention = context.topics.retention_ms(like.name)
     if partitions is None:
         raise options.error(
             "KAFKA_TOPIC", f"there is no topic {name}", "to create it, add PARTITIONS=1 to WITH"
         )
     wanted = replicas if replicas and replicas > 0 else None
-    return partitions, (NewTopic(name, partitions, wanted, config),)
+    return partitions, (NewTopic(name, partitions, wanted, _config(policy, retention, window)),)
 
 
-def _config(options: Options, is_table: bool, window: KeyWindow | None) -> dict[str, str]:
+def _policy(options: Options, is_table: bool, window: KeyWindow | None) -> str:
     policy = ("compact,delete" if window else "compact") if is_table else "delete"
     # ksqlDB writes the policy into the statements that it shows, and people run those again.
     if (options.text("CLEANUP_POLICY") or policy).lower().replace(" ", "") != policy:
         raise options.error("CLEANUP_POLICY", f"this topic's cleanup policy is always {policy}")
-    retention = options.number("RETENTION_MS", -1, 2**63 - 1)
-    if retention is not None and policy == "compact":
+    if "RETENTION_MS" in options and policy == "compact":
         raise options.error("RETENTION_MS", "a table that is not windowed keeps every key")
+    return policy
+
+
+def _config(policy: str, retention: int | None, window: KeyWindow | None) -> dict[str, str]:
     if window and window.retention_ms and retention != -1:
         retention = max(retention or 0, window.retention_ms)
     kept = {} if retention is None else {"retention.ms": str(retention)}
