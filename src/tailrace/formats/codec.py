@@ -8,6 +8,7 @@ from operator import call, itemgetter
 from typing import Any, TypeVar
 
 from tailrace.errors import BadRecord
+from tailrace.formats.precision import row_check
 from tailrace.schema import Field, Format, Row, Source, SqlType, StructType
 
 In = TypeVar("In")
@@ -89,6 +90,7 @@ class Codec(ABC):
         everything = tuple(range(len(side.fields)))
         self.columns = everything if columns is None else tuple(columns)
         self._narrow = None if self.columns == everything else picker(self.columns)
+        self._oversized = row_check(side.fields)
 
     def decode(self, data: bytes | None) -> Row | None:
         if data is None:
@@ -103,7 +105,7 @@ class Codec(ABC):
         if row is None:
             return None
         try:
-            return self._write(row)
+            return self._write(self._checked(row))
         except (Misfit, RecursionError, UnicodeError) as error:
             raise self._refusal("write", error) from None
 
@@ -111,7 +113,14 @@ class Codec(ABC):
         return _convert(messages, self._read_many, self.decode)
 
     def encode_batch(self, rows: Sequence[Row | None]) -> tuple[list[bytes | None], Failures]:
-        return _convert(rows, self._write_many, self.encode)
+        if self._oversized is None:
+            return _convert(rows, self._write_many, self.encode)
+        return _convert(rows, lambda rest: self._write_many(map(self._checked, rest)), self.encode)
+
+    def _checked(self, row: Any) -> Any:
+        if self._oversized and (fault := self._oversized(row)):
+            raise Misfit(fault)
+        return row
 
     @abstractmethod
     def _read(self, data: bytes) -> Row | None:
