@@ -111,6 +111,12 @@ def test_keys_go_where_the_java_client_puts_them(log, unique):
     assert {key: partition_for(key, 7) for key in hashes} == expected
 
 
+def test_each_record_can_name_its_partition(log, unique):
+    name = log.create_topic(unique(), 3).name
+    write(log, name, [b"a", b"b", b"c"], [b"key"] * 3, partition=[2, 0, 2])
+    assert [(r.partition, r.value) for r in read(log, name)] == [(0, b"b"), (2, b"a"), (2, b"c")]
+
+
 def test_a_small_queue_makes_send_wait_and_keeps_the_order(log, topic, keep):
     sent = [b"%d" % number for number in range(10_000)]
     producer = keep(log.producer(options={"queue.buffering.max.messages": "700"}))

@@ -6,7 +6,7 @@ from tailrace.runtime.packs import MAX_BYTES, MAX_ROWS, Label, has_rows, pack, r
 
 @pytest.mark.parametrize(("count", "size"), [(3 * MAX_ROWS, 1), (40, 100_000)])
 def test_packs_are_capped_and_only_the_last_says_that_the_sender_is_idle(count, size):
-    rows = [[number, "x" * size] for number in range(count)]
+    rows = [(number, "x" * size) for number in range(count)]
     label = Label(channel=1, sender=2, clock=count, position=7, idle=True)
     packs = list(pack(label, rows, list(range(count))))
     assert [row for data in packs for row in read_rows(data)[0]] == rows

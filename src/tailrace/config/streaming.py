@@ -11,7 +11,14 @@ class StreamingSettings:
     commit_interval_ms: int = setting(
         "ksql.streams.commit.interval.ms",
         100,
-        "The longest that a query holds results back before it commits them. SET overrides it.",
+        "The longest that a query holds results back, while it keeps up. SET overrides it.",
+        minimum=0,
+    )
+    backlog_interval_ms: int = setting(
+        "commit.backlog.interval.ms",
+        2000,
+        "The commit interval of a query that has a backlog, if it is the longer of the two. "
+        "Fewer commits merge more updates, so the query catches up sooner.",
         minimum=0,
     )
     buffering_bytes: int = setting(

@@ -11,7 +11,7 @@ from tailrace.formats.properties import check_columns, features, make_format
 from tailrace.formats.registry.interface import Registry, Schema, split_frame, subject_of
 from tailrace.formats.registry.memory import MemoryRegistry
 from tailrace.formats.subjects import check_schema, infer_fields, register_schema
-from tailrace.formats.windowed import join_window, split_window
+from tailrace.formats.windowed import join_window, join_windows, split_window
 
 __all__ = [
     "Codec",
@@ -25,6 +25,7 @@ __all__ = [
     "features",
     "infer_fields",
     "join_window",
+    "join_windows",
     "make_format",
     "open_codec",
     "open_registry",

@@ -128,5 +128,6 @@ class LocalQuery:
                 out.written += produced.written
                 out.rows += produced.rows
                 out.dead_letters += produced.dead_letters
+                out.late += produced.late
             if not any(task.inbox for task in self._tasks.values()):
                 return

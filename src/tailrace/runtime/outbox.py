@@ -26,13 +26,19 @@ class Outbox:
     """For a client: each row, and whether it is a tombstone."""
     packs: list[Pack] = field(default_factory=list)
     dead_letters: list[DeadLetter] = field(default_factory=list)
+    late: int = 0
+    """How many records were dropped because their windows had closed."""
 
     def __bool__(self) -> bool:
-        return bool(self.written or self.rows or self.packs or self.dead_letters)
+        return bool(self.written or self.rows or self.packs or self.dead_letters or self.late)
+
+    def count_late(self) -> None:
+        self.late += 1
 
     def take(self) -> "Outbox":
-        taken = Outbox(self.written, self.rows, self.packs, self.dead_letters)
+        taken = Outbox(self.written, self.rows, self.packs, self.dead_letters, self.late)
         self.written, self.rows, self.packs, self.dead_letters = [], [], [], []
+        self.late = 0
         return taken
 
     def records(self, topic: str) -> list[Record]:

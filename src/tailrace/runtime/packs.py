@@ -5,7 +5,7 @@ from struct import Struct
 from typing import Any, NamedTuple
 
 from tailrace.errors import UnknownVersion
-from tailrace.runtime.values import decode, encode
+from tailrace.runtime.values import decoder_of, encode
 
 PACK_VERSION = 1
 MAX_ROWS = 1024
@@ -13,6 +13,8 @@ MAX_BYTES = 512 * 1024
 
 _LABEL = Struct(">BHIqq?")
 _NO_ROWS = encode(((), ()))
+# A tuple is one allocation, and a list is two.
+_decode = decoder_of(tuple[list[tuple[Any, ...]], list[int]])
 
 
 class Pack(NamedTuple):
@@ -57,5 +59,5 @@ def has_rows(data: bytes) -> bool:
 
 
 def read_rows(data: bytes) -> tuple[list[Any], list[int]]:
-    rows, clocks = decode(memoryview(data)[_LABEL.size :])
+    rows, clocks = _decode(memoryview(data)[_LABEL.size :])
     return rows, clocks

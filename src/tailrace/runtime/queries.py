@@ -59,6 +59,8 @@ class QueryStatus(Struct, kw_only=True):
     records_in: int = 0
     records_out: int = 0
     dead_letters: int = 0
+    late_records: int = 0
+    """Dropped by an aggregate, because all their windows had closed."""
     lag_messages: int = 0
     lag_seconds: float = 0.0
     """While there is lag, the age of the last record read."""
@@ -79,6 +81,7 @@ def combine(parts: Sequence[QueryStatus]) -> QueryStatus:
         records_in=sum(part.records_in for part in parts),
         records_out=sum(part.records_out for part in parts),
         dead_letters=sum(part.dead_letters for part in parts),
+        late_records=sum(part.late_records for part in parts),
         lag_messages=sum(part.lag_messages for part in parts),
         lag_seconds=max(part.lag_seconds for part in parts),
         commits=sum(part.commits for part in parts),

@@ -9,11 +9,12 @@ from itertools import islice
 from typing import Any, Protocol
 
 from tailrace.errors import UnknownVersion
-from tailrace.runtime.values import decode, encode
+from tailrace.runtime.values import decode, decoder_of, encode
 
 STATE_VERSION = 1
 
 _VERSION_KEY = b"\x00version"
+_BEFORE_ALL = b""
 # What a cached entry costs in memory: a fixed part, and a multiple of its serialized size.
 _ENTRY_BYTES = 250
 _EXPANSION = 5
@@ -35,29 +36,30 @@ class Store:
     `dirty`. Both stay the same objects, and nothing leaves them between two commits.
     """
 
-    def __init__(self, disk: Disk, number: int, raw: bool) -> None:
+    def __init__(self, disk: Disk, number: int, raw: bool, shape: Any) -> None:
         self.cache: dict[bytes, Any] = {}
         self.dirty: dict[bytes, Any] = {}
         self._disk = disk
         self._raw = raw
+        self._decode = decoder_of(shape)
         self._prefix = bytes([number])
         self._stop = bytes([number + 1])
         self._sorted_dirty: list[bytes] = []
         self._value_bytes = 0.0
-        # A store that began empty has every entry in its cache, until the first eviction.
-        self._complete = not disk.scan(self._prefix, self._stop, 1)
+        self._horizon = None if disk.scan(self._prefix, self._stop, 1) else _BEFORE_ALL
+        """From this key on all entries are cached, so a new window's keys are never looked for."""
 
     def load(self, keys: Iterable[bytes]) -> None:
         """Brings keys into `cache` with one read."""
-        if self._complete:
+        cache, prefix, horizon = self.cache, self._prefix, self._horizon
+        if horizon == _BEFORE_ALL:
             return
-        cache, prefix = self.cache, self._prefix
-        missing = [key for key in keys if key not in cache]
+        missing = [key for key in keys if (not horizon or key < horizon) and key not in cache]
         if not missing:
             return
         missing = list(dict.fromkeys(missing))
         found = self._disk.get_many([prefix + key for key in missing])
-        values = found if self._raw else [data and decode(data) for data in found]
+        values = found if self._raw else [data and self._decode(data) for data in found]
         cache.update(zip(missing, values, strict=True))
         self._weigh(found)
 
@@ -101,7 +103,8 @@ class Store:
         for stored_key, data in stored:
             key = stored_key[1:]
             if key not in page and (resume is None or key < resume):
-                page[key] = cache.get(key, data) if self._raw or key in cache else decode(data)
+                is_ready = self._raw or key in cache
+                page[key] = cache.get(key, data) if is_ready else self._decode(data)
         return [(key, page[key]) for key in sorted(page) if page[key] is not None], resume
 
     def _dirty_between(self, start: bytes, stop: bytes | None, limit: int) -> list[bytes]:
@@ -146,11 +149,12 @@ class Store:
 
     def evict(self, share: float) -> None:
         """Forgets the entries that were cached first."""
-        self._complete = False
         cache = self.cache
-        kept = dict(islice(cache.items(), int(len(cache) * share), None))
-        cache.clear()
-        cache.update(kept)
+        oldest = list(islice(cache, int(len(cache) * share)))
+        if oldest and self._horizon is not None:
+            self._horizon = max(self._horizon, max(oldest) + b"\x00")
+        for key in oldest:
+            del cache[key]
         cache.update(self.dirty)
 
 
@@ -165,13 +169,14 @@ class State:
             raise UnknownVersion("a query's state", decode(version), STATE_VERSION)
         self._versioned = version is not None
 
-    def new_store(self, *, raw: bool = False) -> Store:
+    def new_store(self, *, raw: bool = False, shape: Any = Any) -> Store:
         """Stores are known by the order in which they are made.
 
         The values of a `raw` one are bytes, never empty. Where a key seldom repeats in a commit
         that is faster, since an entry is one object and not many that are spread over memory.
+        Other values are read back as the type `shape`.
         """
-        self._stores.append(Store(self._disk, len(self._stores) + 1, raw))
+        self._stores.append(Store(self._disk, len(self._stores) + 1, raw, shape))
         return self._stores[-1]
 
     @property

@@ -4,7 +4,9 @@ Equal keys give equal bytes, whatever format they were read from, and no key is 
 another. So those bytes serve to look a key up, to choose its partition and to start a range.
 """
 
+from collections.abc import Callable
 from decimal import Decimal
+from typing import Any
 
 from msgspec.msgpack import Decoder, Encoder, Ext
 
@@ -20,8 +22,12 @@ def _read_decimal(code: int, data: memoryview) -> Decimal:
     return Decimal(str(data, "ascii"))
 
 
+def decoder_of(shape: Any) -> Callable[[bytes | memoryview], Any]:
+    return Decoder(shape, ext_hook=_read_decimal).decode
+
+
 encode = Encoder(decimal_format=_write_decimal).encode
-decode = Decoder(ext_hook=_read_decimal).decode
+decode = decoder_of(Any)
 """A row comes back as a list."""
 
 NULL_KEY = encode((None,))

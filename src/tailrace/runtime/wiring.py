@@ -147,15 +147,16 @@ class Wiring:
         final = window is not None and window.emit_final
         results = Results(chain, run.filtered, run.emit, "close" if final else timing)
         folding = Folding(step, functions, run.filtered)
+        late = self.outbox.count_late
         operator: Groups | Sessions | TimeWindows
         if window is None:
-            operator = Groups(folding, state.new_store(), results)
+            operator = Groups(folding, state.new_store(shape=folding.shape), results)
         elif window.kind == "SESSION":
-            operator = Sessions(window, folding, state, results)
+            operator = Sessions(window, folding, state, results, late)
         else:
-            store = state.new_store()
+            store = state.new_store(shape=folding.shape)
             groups = Groups(folding, store, results)
-            operator = TimeWindows(window, groups, Timeline(store), state.new_store())
+            operator = TimeWindows(window, groups, Timeline(store), state.new_store(), late)
         self._add(operator)
         if window is None:
             self.channels[LEFT] = lambda records, _: operator(records)

@@ -155,3 +155,46 @@ def test_coalescing_emits_a_key_once_a_commit():
     )
     records = planned.records([("sales", shop, ("tea", 1), t) for t, shop in enumerate("abab")])
     assert run(planned, *records, coalesce=True)[1] == [("a", (2,), 2), ("b", (2,), 3)]
+
+
+def test_a_sum_that_outgrows_its_precision_is_a_dead_letter():
+    planned = Planned(
+        declare("STREAM events (id INT KEY, price DECIMAL(3, 1))"),
+        "CREATE TABLE out AS SELECT id, SUM(price) AS total FROM events GROUP BY id;",
+    )
+    prices = [b'{"price": 99.9}', b'{"price": 0.1}', b'{"price": -0.5}']
+    out, changes = run(planned, *(Record("events", 0, n, 1, b"1", v) for n, v in enumerate(prices)))
+    assert [str(total) for _, (total,), _ in changes] == ["99.9", "99.5"]
+    assert [(each.offset, each.reason) for each in out.dead_letters] == [
+        (1, "cannot write the value as JSON: column TOTAL: 100.0 does not fit DECIMAL(3, 1)")
+    ]
+
+
+def windowed_count(window):
+    return Planned(
+        declare("STREAM events (id INT KEY, n INT)"),
+        f"CREATE TABLE out AS SELECT id, COUNT(*) AS c FROM events WINDOW {window} GROUP BY id;",
+    )
+
+
+def events_at(*times):
+    return [Record("events", 0, offset, time, b"1", b"{}") for offset, time in enumerate(times)]
+
+
+@pytest.mark.parametrize(
+    "window",
+    [
+        "TUMBLING (SIZE 1 SECOND, GRACE PERIOD 0 SECONDS)",
+        "HOPPING (SIZE 2 SECONDS, ADVANCE BY 1 SECOND, GRACE PERIOD 0 SECONDS)",
+        "SESSION (1 SECOND, GRACE PERIOD 0 SECONDS)",
+    ],
+)
+def test_records_whose_windows_have_all_closed_are_counted(window):
+    out, _ = run(windowed_count(window), *events_at(9500, 1000, 9100, 2000))
+    assert out.late == 2
+
+
+def test_a_window_that_closes_within_a_commit_still_gives_its_merged_result():
+    planned = windowed_count("TUMBLING (SIZE 1 SECOND, GRACE PERIOD 0 SECONDS)")
+    _, changes = run(planned, *events_at(100, 200, 5000, 5100, 5200), coalesce=True)
+    assert [change[1:] for change in changes] == [((2,), 200), ((3,), 5200)]

@@ -189,3 +189,9 @@ def test_properties_override_settings_under_either_name():
     assert (settings.commit_interval_ms, settings.buffering_bytes) == (7, 0)
     with pytest.raises(Rejected, match="must be a whole number"):
         settings_for(settings, {"commit.interval.ms": "-1"})
+
+
+def test_late_records_are_counted_in_the_status(streams):
+    send(streams, 1, 2, 3, timestamps=[9000, 1000, 9001])
+    window = "WINDOW TUMBLING (SIZE 1 SECOND, GRACE PERIOD 0 SECONDS) GROUP BY"
+    streams.wait_for(streams.run(COUNT.replace("GROUP BY", window)), records_in=3, late_records=1)

@@ -1,11 +1,12 @@
 """GROUP BY without a window, and the groups of tumbling and hopping windows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from itertools import islice
 
-from tailrace.runtime.operators.base import Emit, Operator, Record, slices
+from tailrace.runtime.operators.base import SLICE, Emit, Operator, Record
 from tailrace.runtime.operators.chain import Chain
-from tailrace.runtime.operators.folding import SHOWN, Folding, Timing
+from tailrace.runtime.operators.folding import Folding, Group, Timing
 from tailrace.runtime.state import Store
 
 
@@ -25,39 +26,44 @@ class Groups(Operator):
         self._results = results
         self._fold = folding.fold(store, results.timing)
         self._to_records = folding.results()
-        self._changed: dict[bytes, Any] = {}
+        self._take_due = folding.take_due()
 
     def __call__(self, records: list[Record]) -> None:
         self.add([record[0] for record in records], records)
 
     def add(self, slots: list[bytes], records: list[Record]) -> None:
         self._store.load(slots)
-        self._show(self._fold(slots, records, self._changed))
+        self._show(self._fold(slots, records), self._store.cache)
 
     def flush(self) -> None:
-        changed = self._changed
-        groups = map(self._store.cache.__getitem__, changed)
-        for part in slices(zip(changed, groups, changed.values(), strict=True)):
-            self._show(self._to_records(part))
-        changed.clear()
+        if self._results.timing == "commit":
+            dirty = self._store.dirty
+            entries = iter(dirty.items())
+            for _ in range(0, len(dirty), SLICE):
+                self._show(self._take_due(islice(entries, SLICE)), dirty)
 
-    def show_final(self, entries: list[tuple[bytes, Any]]) -> None:
-        finals = self._results.chain(self._to_records((*entry, None) for entry in entries))
-        self._results.emit([record for record in finals if record[1] is not None])
+    def close(self, entries: list[tuple[bytes, Group]]) -> None:
+        """Emits what is still owed for groups that have left the store."""
+        if self._results.timing == "close":
+            finals = self._results.chain(self._to_records((*entry, None) for entry in entries))
+            self._results.emit([record for record in finals if record[1] is not None])
+        else:
+            self._show(self._take_due(entries), dict(entries))
 
-    def _show(self, updates: list[Record]) -> None:
+    def _show(self, updates: list[Record], groups: Mapping[bytes, Group]) -> None:
         records = self._results.chain(updates)
         if self._results.filtered:
-            records = self._without_needless_tombstones(updates, records)
+            records = _without_needless_tombstones(updates, records, groups)
         self._results.emit(records)
 
-    def _without_needless_tombstones(
-        self, updates: list[Record], records: list[Record]
-    ) -> list[Record]:
-        kept = []
-        for update, record in zip(updates, records, strict=True):
-            group = self._store.cache[update[0]]
-            if group[SHOWN] or record[1] is not None:
-                kept.append(record)
-            group[SHOWN] = record[1] is not None
-        return kept
+
+def _without_needless_tombstones(
+    updates: list[Record], records: list[Record], groups: Mapping[bytes, Group]
+) -> list[Record]:
+    kept = []
+    for update, record in zip(updates, records, strict=True):
+        group = groups[update[0]]
+        if group.shown or record[1] is not None:
+            kept.append(record)
+        group.shown = record[1] is not None
+    return kept

@@ -1,11 +1,13 @@
 """Generates the functions that keep the groups of one GROUP BY.
 
-A group's entry is a list: its latest timestamp, whether it is in the result (HAVING may hide it),
-the carried values, and the state of each aggregate function.
+A group's entry is a `Group` with more fields: the carried values, and the state of each aggregate
+function. That is one block of memory, which the garbage collector need not walk.
 """
 
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
+
+import msgspec
 
 from tailrace.functions import Registry
 from tailrace.plan import nodes
@@ -16,12 +18,18 @@ from tailrace.runtime.operators.code import block, define, names, tuple_of
 from tailrace.runtime.shapes import width
 from tailrace.runtime.state import Store
 
-TIME, SHOWN = 0, 1
 
-Group = list[Any]
+class Group(msgspec.Struct, array_like=True, gc=False):
+    time: int
+    shown: bool
+    """Whether it is in the result. HAVING may hide it."""
+    due: Any
+    """False, or the cause of a result that waits for the commit. It is stored only as False."""
+
+
 Timing = Literal["each", "commit", "close"]
 """When a result is due: after each record, once a commit, or when its window closes."""
-Fold = Callable[[Iterable[bytes], Iterable[Record], dict[bytes, Any]], list[Record]]
+Fold = Callable[[Iterable[bytes], Iterable[Record]], list[Record]]
 
 
 def result_entry(step: nodes.Aggregate) -> Entry:
@@ -44,62 +52,71 @@ class Folding:
     def __init__(self, step: nodes.Aggregate, functions: Registry, filtered: bool) -> None:
         self._step = step
         self._filtered = filtered
-        self._writer = ExpressionWriter(functions)
+        fields = names("f", len(step.carried) + len(step.calls))
+        self.shape = msgspec.defstruct("Group", fields, bases=(Group,))
+        self._writer = ExpressionWriter(functions, {"Group": self.shape})
         self._columns = names("c", width(step.input) - len(step.key))
-        self._carried = [f"group[{SHOWN + 1 + place}]" for place in range(len(step.carried))]
-        self._calls = [
-            (place, self._writer.aggregate(call))
-            for place, call in enumerate(step.calls, SHOWN + 1 + len(step.carried))
-        ]
+        self._carried = [f"group.{field}" for field in fields[: len(step.carried)]]
+        calls = map(self._writer.aggregate, step.calls)
+        self._calls = list(zip(fields[len(step.carried) :], calls, strict=True))
 
     def fold(self, store: Store, timing: Timing) -> Fold:
         """The loop that adds records to the groups in their slots, which must be loaded.
 
-        It returns the results that are due, and notes in `changed` those that wait for a commit.
+        It returns the results that are due, and marks the groups that wait for a commit.
         """
         self._writer.namespace.update(cache=store.cache, dirty=store.dirty)
         body = [
             "group = get(slot)",
             *block("if group is None:", [f"group = cache[slot] = {self._fresh()}"]),
-            *block(f"elif time > group[{TIME}]:", [f"group[{TIME}] = time"]),
-            "dirty[slot] = group",
+            *block("elif time > group.time:", ["group.time = time"]),
         ]
+        if timing == "commit":
+            body += [*block("if group.due is False:", ["dirty[slot] = group"]), "group.due = cause"]
+        else:
+            body.append("dirty[slot] = group")
         if not self._filtered:
-            body.append(f"group[{SHOWN}] = True")
+            body.append("group.shown = True")
         if nodes.is_table(self._step.input):
             undo = [f"{tuple_of(self._columns)} = old"]
-            for place, call in self._calls:
-                undo += call.undo(f"group[{place}]", self._columns)
+            for field, call in self._calls:
+                undo += call.undo(f"group.{field}", self._columns)
             body += ["old, row = row", *block("if old is not None:", undo)]
             body += block("if row is not None:", self._add())
         else:
             body += self._add()
         if timing == "each":
-            body.append(f"out.append((slot, {self._result()}, group[{TIME}], cause))")
-        elif timing == "commit":
-            body.append("changed[slot] = cause")
+            body.append(f"out.append((slot, {self._result()}, group.time, cause))")
         loop = block("for slot, (_, row, time, cause) in zip(slots, records):", body)
         lines = ["out, get = [], cache.get", *loop, "return out"]
-        fold: Fold = self._define("fold", "slots, records, changed", lines)
+        fold: Fold = self._define("fold", "slots, records", lines)
         return fold
 
     def results(self) -> Callable[[Iterable[tuple[bytes, Group, Any]]], list[Record]]:
         """From slots, their groups and causes, to records."""
-        record = f"(slot, {self._result()}, group[{TIME}], cause)"
+        record = f"(slot, {self._result()}, group.time, cause)"
         results: Callable[..., list[Record]] = self._define(
             "results", "groups", [f"return [{record} for slot, group, cause in groups]"]
         )
         return results
 
+    def take_due(self) -> Callable[[Iterable[tuple[bytes, Group | None]]], list[Record]]:
+        """From some entries to the results that wait in them, which then wait no more."""
+        take = [f"out.append((slot, {self._result()}, group.time, group.due))", "group.due = False"]
+        body = block("if group is not None and group.due is not False:", take)
+        lines = ["out = []", *block("for slot, group in entries:", body), "return out"]
+        take_due: Callable[..., list[Record]] = self._define("take_due", "entries", lines)
+        return take_due
+
     def combine(self) -> Callable[[list[Group], Any, int], Group]:
         """From the groups of some sessions, earliest first, a row and a time, to their union."""
         merge = [
-            f"group[{place}] = {call.merge(f'group[{place}]', f'other[{place}]')}"
-            for place, call in self._calls
+            f"group.{field} = {call.merge(f'group.{field}', f'other.{field}')}"
+            for field, call in self._calls
         ]
         lines = [
             f"group = groups[0] if groups else {self._fresh()}",
-            f"group[{TIME}] = time",
+            "group.time = time",
             *block("for other in groups[1:]:", merge),
             *self._add(),
             "return group",
@@ -109,19 +126,19 @@ class Folding:
 
     def _fresh(self) -> str:
         states = [call.initial() for _, call in self._calls]
-        return f"[{', '.join(['time', 'False', *['None'] * len(self._carried), *states])}]"
+        return f"Group(time, False, False, {', '.join(['None'] * len(self._carried) + states)})"
 
     def _add(self) -> list[str]:
         lines = [f"{tuple_of(self._columns)} = row"]
         for target, expression in zip(self._carried, self._step.carried, strict=True):
             lines += self._writer.assign("carried", expression, self._columns)
             lines.append(f"{target} = carried")
-        for place, call in self._calls:
-            lines += call.add(f"group[{place}]", self._columns)
+        for field, call in self._calls:
+            lines += call.add(f"group.{field}", self._columns)
         return lines
 
     def _result(self) -> str:
-        results = [call.result(f"group[{place}]") for place, call in self._calls]
+        results = [call.result(f"group.{field}") for field, call in self._calls]
         return tuple_of(self._carried + results)
 
     def _define(self, name: str, parameters: str, lines: list[str]) -> Any:

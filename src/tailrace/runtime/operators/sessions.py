@@ -5,12 +5,13 @@ Beside them, each key has a sorted list of its sessions as [end, start].
 """
 
 from bisect import bisect_left, insort
+from collections.abc import Callable
 from typing import Any
 
 from tailrace.plan import nodes
 from tailrace.runtime.operators.aggregate import Results
 from tailrace.runtime.operators.base import STEP, Operator, Record, slices
-from tailrace.runtime.operators.folding import SHOWN, Folding, Group
+from tailrace.runtime.operators.folding import Folding, Group
 from tailrace.runtime.operators.timeline import Timeline, stamp
 from tailrace.runtime.operators.windows import STREAM_TIME, grace_of
 from tailrace.runtime.state import State
@@ -26,7 +27,12 @@ def _slot(key: bytes, end: int, start: int) -> bytes:
 
 class Sessions(Operator):
     def __init__(
-        self, window: nodes.Window, folding: Folding, state: State, results: Results
+        self,
+        window: nodes.Window,
+        folding: Folding,
+        state: State,
+        results: Results,
+        count_late: Callable[[], None],
     ) -> None:
         self._gap = window.size_ms
         self._lifetime = window.size_ms + grace_of(window)
@@ -34,9 +40,10 @@ class Sessions(Operator):
         retention = 0 if window.emit_final else window.retention_ms or 0
         self._retention = max(retention, self._lifetime)
         self._results = results
+        self._count_late = count_late
         self._combine = folding.combine()
         self._to_records = folding.results()
-        self._groups, self._bounds = state.new_store(), state.new_store()
+        self._groups, self._bounds = state.new_store(shape=folding.shape), state.new_store()
         self._progress = state.new_store()
         self._timeline = Timeline(self._groups)
         self._now: int = self._progress.get(STREAM_TIME) or 0
@@ -57,6 +64,7 @@ class Sessions(Operator):
         end = max([time, *(session[0] for session in near)])
         start = min([time, *(session[1] for session in near)])
         if end < self._now - self._lifetime:
+            self._count_late()
             return
         groups = []
         for session in near:
@@ -88,16 +96,16 @@ class Sessions(Operator):
     def _retract(self, slot: bytes, group: Group, end: int, cause: Any) -> None:
         self._groups.delete(slot)
         self._changed.pop(slot, None)
-        if group[SHOWN]:
+        if group.shown:
             self._out += self._results.chain([(slot, None, end, cause)])
-            group[SHOWN] = False
+            group.shown = False
 
     def _show(self, updates: list[_Update]) -> None:
         records = self._results.chain(self._to_records(updates))
         for (_, group, _), record in zip(updates, records, strict=True):
-            if group[SHOWN] or record[1] is not None:
+            if group.shown or record[1] is not None:
                 self._out.append(record)
-            group[SHOWN] = record[1] is not None
+            group.shown = record[1] is not None
 
     def _send(self) -> None:
         out, self._out = self._out, []

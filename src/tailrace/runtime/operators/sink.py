@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
-from tailrace.formats import Failures, Side, join_window, open_codec
+from tailrace.formats import Failures, Side, join_windows, open_codec
 from tailrace.formats import Registry as Schemas
 from tailrace.plan import nodes
 from tailrace.runtime.operators.base import Record
@@ -47,11 +47,7 @@ class TopicWriter:
         if window is None:
             return self._key_codec.encode_batch(keys) if count else ([None] * len(keys), {})
         inner, bad = self._key_codec.encode_batch([key and key[:count] for key in keys])
-        bounds = [key and key[count:] for key in keys]
-        session = window.kind == "SESSION"
-        ends = {each: join_window(b"", each[0], each[-1], session) for each in set(bounds) if each}
-        pairs = zip(inner, bounds, strict=True)
-        return [each and (data or b"") + ends[each] for data, each in pairs], bad
+        return join_windows(inner, keys, window.kind == "SESSION"), bad
 
     def _times(
         self, keys: Sequence[Any], rows: Sequence[Any], times: Sequence[int]

@@ -22,11 +22,12 @@ from tailrace.runtime.tasks.disk import Checkpoint, RocksDisk
 from tailrace.runtime.tasks.layout import TOMBSTONE_SECONDS
 
 JOURNAL_VERSION = 1
-SPILL_SECONDS = 30.0
+SPILL_SECONDS = 300.0
 
 # The keys of stores begin with 1 or more.
 _JOURNAL = b"\x00journal"
 _RECORD_BYTES = 512 << 10
+_RECORD_KEYS = 4096
 _ENTRY_BYTES = 130
 _SPILL_KEYS = 2000
 _SCANNING_SECONDS = 1.0
@@ -221,10 +222,12 @@ class Changelog:
 def _pack(keys: Keys, values: Values) -> Iterator[bytes]:
     if not keys:
         return
-    data = _encode((keys, values))
-    if len(data) <= _RECORD_BYTES or len(keys) == 1:
-        yield bytes([JOURNAL_VERSION]) + data
-        return
-    step = max(1, len(keys) // (len(data) // _RECORD_BYTES + 2))
+    step = _RECORD_KEYS
+    if len(keys) <= step:
+        data = _encode((keys, values))
+        if len(data) <= _RECORD_BYTES or len(keys) == 1:
+            yield bytes([JOURNAL_VERSION]) + data
+            return
+        step = max(1, len(keys) // (len(data) // _RECORD_BYTES + 2))
     for start in range(0, len(keys), step):
         yield from _pack(keys[start : start + step], values[start : start + step])

@@ -3,11 +3,17 @@
 import time
 
 _MAX_INTERVAL = 60.0
-_MAX_RECORDS = 16_384
+_DORMANT_SECONDS = 10.0
+# A batch is walked a dozen times, so it should fit the CPU's cache.
+_MAX_RECORDS = 2048
 _BATCH_SECONDS = 0.05
 # With time to spare, a query of several stages commits this many times as often, so that its
 # internal hops together take about one interval.
 _HOPS = 4
+# A step that takes this long had records waiting for it.
+_BACKLOG_SECONDS = 0.02
+# A commit writes out what was merged, and that must fit well within the transaction's timeout.
+_COMMIT_SECONDS = 2.0
 
 
 class Timer:
@@ -27,20 +33,28 @@ class Timer:
 
 
 class Pace:
-    idle_wait = 0.5
-
-    def __init__(self, interval: float, *, has_hops: bool) -> None:
-        self.interval = min(interval, _MAX_INTERVAL)
+    def __init__(self, interval: float, backlog_interval: float, *, has_hops: bool) -> None:
+        self._interval = min(interval, _MAX_INTERVAL)
+        self.longest_interval = min(max(interval, backlog_interval), _MAX_INTERVAL)
         self.records = 64
         """It follows the cost of a record, so that a slow query keeps within its transaction."""
         self.has_work = False
         """Whether anything has happened since the last commit."""
-        self._spare_interval = self.interval / _HOPS if has_hops else self.interval
-        self._busy = False
-        self._last_commit = self._work_began = 0.0
+        self._spare_interval = self._interval / _HOPS if has_hops else self._interval
+        self._backlog_interval = self._interval
+        self._busy = self._full_poll = False
+        self._made = time.monotonic()
+        self._last_commit = self._work_began = self._step_began = self._commit_began = 0.0
 
-    def polled(self) -> None:
-        self._busy = False
+    @property
+    def idle_wait(self) -> float:
+        """Records end a wait at once, but an order to stop does not. Each waking costs CPU."""
+        dormant = time.monotonic() - max(self._last_commit, self._made) > _DORMANT_SECONDS
+        return 2.0 if dormant else 0.5
+
+    def polled(self, records: int) -> None:
+        self._busy, self._full_poll = False, records >= self.records
+        self._step_began = time.monotonic()
 
     def worked(self) -> None:
         if not self.has_work:
@@ -63,14 +77,21 @@ class Pace:
 
     def commit_is_due(self) -> bool:
         """The interval runs from the last commit, so a record after a lull goes out at once."""
-        return self._since_commit() >= (self.interval if self._busy else self._spare_interval)
+        if self._full_poll or time.monotonic() - self._step_began > _BACKLOG_SECONDS:
+            return self._since_commit() >= self._backlog_interval
+        return self._since_commit() >= (self._interval if self._busy else self._spare_interval)
 
     def commit_is_overdue(self) -> bool:
         """Whether to break off in the middle of what was polled."""
-        return time.monotonic() - self._work_began > self.interval + _BATCH_SECONDS
+        return time.monotonic() - self._work_began > self._backlog_interval + _BATCH_SECONDS
 
     def committing(self) -> None:
         self.has_work = False
+        self._commit_began = time.monotonic()
 
     def committed(self, began: float) -> None:
+        """Takes what this commit cost as a guide to how much the next may hold."""
+        gathered = min(self._commit_began - self._work_began, self._backlog_interval)
+        affordable = gathered * _COMMIT_SECONDS / max(time.monotonic() - self._commit_began, 1e-3)
+        self._backlog_interval = min(max(affordable, self._interval), self.longest_interval)
         self._last_commit = began

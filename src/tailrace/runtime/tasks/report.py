@@ -33,6 +33,7 @@ class Report:
         status.records_in += records_in
         status.records_out += counts["results"]
         status.dead_letters += counts["dead_letters"]
+        status.late_records += counts["late"]
         status.commits += 1
         status.commit_seconds += seconds
         status.last_commit_ms = _now_ms()

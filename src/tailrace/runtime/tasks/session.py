@@ -36,14 +36,21 @@ class Session:
         self._report = report
         self._layout = layout = Layout(log, resources.config, query)
         self._environment = resources.environment(query.id, settings.buffering_bytes > 0)
-        self._pace = Pace(settings.commit_interval_ms / 1000, has_hops=bool(layout.inboxes))
+        self._pace = Pace(
+            settings.commit_interval_ms / 1000,
+            settings.backlog_interval_ms / 1000,
+            has_hops=bool(layout.inboxes),
+        )
         self._observing, self._reporting, self._tidying = Timer(0.02), Timer(1), Timer(10)
         self._share: Share | None = None
         self._held = False
         # The same names after a restart take the old ones' places at once.
         member = f"{slot}-{node.shard}-{node.replica}"
+        timeout_ms = _MIN_TRANSACTION_MS + int(self._pace.longest_interval * 1000)
         producing = {
-            "transaction.timeout.ms": str(_MIN_TRANSACTION_MS + int(self._pace.interval * 1000)),
+            # A commit sends whatever lingers, so this delays nothing.
+            "linger.ms": "100",
+            "transaction.timeout.ms": str(timeout_ms),
             "message.max.bytes": str(max(INTERNAL_RECORD_BYTES, settings.max_record_bytes + 1000)),
         }
         consuming = {
@@ -132,7 +139,7 @@ class Session:
         # What arrived after the order to stop belongs to the query's replacement.
         if share is not self._share or stopping():
             return
-        self._pace.polled()
+        self._pace.polled(len(batch) if batch else 0)
         if batch:
             self._feed(share, batch)
         self._observe(share)

@@ -5,8 +5,9 @@ written only after it has committed, so a disk is never ahead of its changelog.
 """
 
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from random import randrange
 
 import msgspec
 
@@ -40,7 +41,7 @@ class Transaction:
         self._last_used = time.monotonic()
         self.is_open = False
         self.counts: Counter[str] = Counter()
-        """The `results` and `dead_letters` in the open transaction."""
+        """The `results`, `dead_letters` and `late` records in the open transaction."""
 
     def _writer(self) -> Producer:
         if self._producer is None:
@@ -60,29 +61,27 @@ class Transaction:
             inbox = self._layout.inboxes[pack.stage].name
             self._writer().send(inbox, [pack.data], partition=pack.partition)
         self.write_dead_letters(outputs.dead_letters)
+        self.counts["late"] += outputs.late
 
     def _write_results(self, written: Written) -> None:
         largest = _longest(written.keys) + _longest(written.values)
         if written.headers or largest > self._max_record_bytes:
             rows = range(len(written.values))
             written = _select(written, [row for row in rows if self._fits(written, row)])
-        topic = self._layout.sink.name
-        for partition, (keys, values, times, headers) in self._placed(written).items():
-            self._writer().send(
-                topic, values, keys, partition=partition, timestamps=times, headers=headers
-            )
-            self.counts["results"] += len(values)
+        keys, values, times, headers = written
+        topic, places = self._layout.sink.name, self._places(keys)
+        self._writer().send(
+            topic, values, keys, partition=places, timestamps=times, headers=headers
+        )
+        self.counts["results"] += len(values)
 
-    def _placed(self, written: Written) -> dict[int | None, Written]:
+    def _places(self, keys: Sequence[bytes | None]) -> list[int] | None:
         """All the windows of a key share a partition, as in Kafka Streams. None goes by the key."""
         window, count = self._layout.sink_window, self._layout.sink.partitions
         if window is None or count == 1:
-            return {None: written}
+            return None
         bounds = len(join_window(b"", 0, 0, window.kind == "SESSION"))
-        rows: dict[int | None, list[int]] = defaultdict(list)
-        for row, key in enumerate(written.keys):
-            rows[partition_for(key[:-bounds], count) if key else None].append(row)
-        return {partition: _select(written, chosen) for partition, chosen in rows.items()}
+        return [partition_for(key[:-bounds], count) if key else randrange(count) for key in keys]
 
     def _fits(self, written: Written, row: int) -> bool:
         """Makes a dead letter of a result that the broker would refuse for ever."""
