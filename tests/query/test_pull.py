@@ -1,5 +1,8 @@
+from contextlib import closing
+
 import pytest
 
+from tailrace.errors import Unavailable
 from tailrace.query.table_store import TableStore
 from tests.support.topics import write
 from tests.support.waiting import eventually_equal
@@ -66,6 +69,31 @@ def test_a_repeated_lookup_skips_planning_and_gives_the_same_rows(users):
     eventually_equal(lambda: lookup(2), [("new", 2)])
     users.sql("DROP TABLE users")
     assert lookup(2) is None
+
+
+def test_a_lookup_is_not_remembered_across_an_insert(users, monkeypatch):
+    queries, text = users.engine.parts.queries, "SELECT name FROM users WHERE id = 1;"
+
+    def view_then_insert(source):
+        monkeypatch.undo()
+        view = queries.view(source)
+        users.sql("INSERT INTO users VALUES (1, 'newer')")
+        return view
+
+    monkeypatch.setattr(queries, "view", view_then_insert)
+    assert list(users.open(text)) == [("newer",)]
+    assert users.engine.lookup(text, users.session) is None
+
+
+def test_an_unfinished_scan_does_not_block_a_new_table_of_the_same_name(users):
+    keys = [n.to_bytes(4) for n in range(3000)]
+    write(users.engine.log, "users", [b'{"name": "many"}'] * len(keys), keys)
+    with closing(users.open("SELECT * FROM users")) as scan:
+        assert scan.fetch()
+        users.sql("DROP TABLE users DELETE TOPIC;" + USERS + "INSERT INTO users VALUES (7, 'new');")
+        assert users.sql("SELECT * FROM users") == [(7, "new")]
+        with pytest.raises(Unavailable, match="changed or dropped"):
+            scan.fetch()
 
 
 def test_a_table_whose_topic_is_made_again_forgets_the_old_rows(users):

@@ -7,6 +7,7 @@ key names what was planned the first time.
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from threading import Lock
 from typing import Any, Generic, TypeVar
 
 from tailrace.plan.transient import Pull
@@ -40,6 +41,9 @@ class Lookups(Generic[T]):
     def __init__(self, queries: Queries) -> None:
         self._queries = queries
         self._shapes: dict[str, _Lookup[T]] = {}
+        self._waiting: dict[object, str] = {}
+        """The topic of each shape that waits for its view, unless it has been written since."""
+        self._lock = Lock()
 
     def answer(self, text: str) -> tuple[Cursor, T] | None:
         """Never blocks. None unless the shape is known and its view is following its topic."""
@@ -60,16 +64,28 @@ class Lookups(Generic[T]):
             return
         if self._queries.owners.other_owner(source):
             return
-        if len(self._shapes) >= _MAX_SHAPES:
-            self._shapes.clear()
         selector = selector_for(pull.selection, self._queries.functions)
-        view = self._queries.view(source)
-        self._shapes[match[1]] = _Lookup(view, selector, pull.columns, read_key, note)
+        ticket = object()
+        with self._lock:
+            self._waiting[ticket] = source.topic
+        try:
+            known = _Lookup(self._queries.view(source), selector, pull.columns, read_key, note)
+            with self._lock:
+                if len(self._shapes) >= _MAX_SHAPES:
+                    self._shapes.clear()
+                if ticket in self._waiting:
+                    self._shapes[match[1]] = known
+        finally:
+            with self._lock:
+                self._waiting.pop(ticket, None)
 
     def forget(self, topic: str | None = None) -> None:
         """Sends the next lookups on a topic, or on all, the long way: it waits for the view."""
-        shapes = self._shapes.copy().items() if topic else ()
-        self._shapes = {text: known for text, known in shapes if known.view.source.topic != topic}
+        with self._lock:
+            shapes = self._shapes.items() if topic else ()
+            self._shapes = {text: one for text, one in shapes if one.view.source.topic != topic}
+            waiting = self._waiting.items() if topic else ()
+            self._waiting = {ticket: other for ticket, other in waiting if other != topic}
 
 
 def _compares_a_column_to_a_literal(where: tree.Expression | None) -> bool:

@@ -3,14 +3,17 @@
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from threading import Lock
+from weakref import finalize
 
 import msgspec
-from rocksdict import Options, Rdict, WriteBatch
+from rocksdict import Options, Rdict, RdictIter, WriteBatch
 
-from tailrace.errors import UnknownVersion
+from tailrace.errors import Unavailable, UnknownVersion
 
 VERSION = 1
 _WRITE_BUFFER_BYTES = 16 * 1024 * 1024
+_SCAN_ENTRIES = 256
 # Row keys start with a partition number, which is never this large.
 _PROGRESS_KEY = b"\xff\xff\xff\xff"
 
@@ -28,6 +31,9 @@ class TableStore:
 
     def __init__(self, path: Path, definition: bytes) -> None:
         self._path = path
+        self._iterators: dict[object, RdictIter] = {}
+        self._lock = Lock()
+        self._closed = False
         path.parent.mkdir(parents=True, exist_ok=True)
         self._db = self._open()
         self.progress = self._stored_progress() or Progress(definition)
@@ -43,16 +49,31 @@ class TableStore:
 
     def scan(self, start: bytes = b"", stop: bytes | None = None) -> Iterator[tuple[bytes, bytes]]:
         """The entries from `start` up to `stop`, as they are at the time of this call."""
-        stop = stop or _PROGRESS_KEY
-        entries = self._db.iter()
-        entries.seek(start)
+        name = object()
+        with self._lock:
+            if self._closed:
+                raise _gone()
+            self._iterators[name] = self._db.iter()
+            self._iterators[name].seek(start)
+        entries = self._walk(name, stop or _PROGRESS_KEY)
+        finalize(entries, self._iterators.pop, name, None)
+        return entries
 
-        def walk() -> Iterator[tuple[bytes, bytes]]:
-            while entries.valid() and (key := entries.key()) < stop:
-                yield key, entries.value()
+    def _walk(self, name: object, stop: bytes) -> Iterator[tuple[bytes, bytes]]:
+        while batch := self._next_batch(name, stop):
+            yield from batch
+
+    def _next_batch(self, name: object, stop: bytes) -> list[tuple[bytes, bytes]]:
+        batch: list[tuple[bytes, bytes]] = []
+        with self._lock:
+            if self._closed:
+                raise _gone()
+            entries = self._iterators[name]
+            while len(batch) < _SCAN_ENTRIES and entries.valid() and (key := entries.key()) < stop:
+                batch.append((key, entries.value()))
                 entries.next()
-
-        return walk()
+            del entries
+        return batch
 
     def write(self, entries: Iterable[tuple[bytes, bytes | None]], progress: Progress) -> None:
         batch = WriteBatch(raw_mode=True)
@@ -66,7 +87,11 @@ class TableStore:
         self.progress = progress
 
     def close(self) -> None:
-        self._db.close()
+        """Ends unfinished scans, whose iterators would keep the files locked."""
+        with self._lock:
+            self._closed = True
+            self._iterators.clear()
+            self._db.close()
 
     def _open(self) -> Rdict:
         options = Options(raw_mode=True)
@@ -81,3 +106,7 @@ class TableStore:
         if (version := msgspec.msgpack.decode(data).get("version")) != VERSION:
             raise UnknownVersion(f"the table in {self._path}", version, VERSION)
         return msgspec.msgpack.decode(data, type=Progress)
+
+
+def _gone() -> Unavailable:
+    return Unavailable("the table was changed or dropped while it was being read")
