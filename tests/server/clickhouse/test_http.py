@@ -226,3 +226,13 @@ def test_curl(node, table, version):
 
     curl(f"INSERT INTO {table} FORMAT TSV", "--data-binary", "@-", data=MANY_ROWS)
     assert curl(f"SELECT n FROM {table} ORDER BY n", "--compressed") == MANY_ROWS
+
+
+def test_neither_a_late_error_nor_a_stop_during_a_query_logs_a_traceback(tmp_path):
+    with Node(tmp_path) as node, client_of(node) as http, ThreadPoolExecutor(1) as pool:
+        with pytest.raises(httpx.RemoteProtocolError):
+            post(http, "SELECT number, throwIf(number = 900000) FROM system.numbers")
+        slow = pool.submit(post, http, SLOW, query_id="slow")
+        eventually(lambda: is_running(http, "slow"))
+        assert node.stop() == 0
+        assert (slow.result().status_code, "Traceback" in node.log) == (503, False), node.log

@@ -77,6 +77,10 @@ class _App:
         answering, listening = asyncio.wrap_future(job), asyncio.create_task(wire.listen())
         try:
             await asyncio.wait([answering, listening], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            # Or a job that outlasts the loop would try to report to it.
+            answering.cancel()
+            raise
         finally:
             listening.cancel()
             wire.gone.set()

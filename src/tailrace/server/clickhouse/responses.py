@@ -1,6 +1,7 @@
 """Writes results and errors with ClickHouse's headers, status codes and wording."""
 
 import json
+import logging
 import secrets
 import time
 from collections.abc import Iterator
@@ -34,6 +35,12 @@ _STATUS_OF_CODE = {48: 501, 159: 408, 229: 413, 241: 500, 394: 500}
 
 class CutShort(Exception):
     """Raised to the HTTP server, which breaks the stream: half a result must not look whole."""
+
+
+# The client has been told the cause, so it is no fault of the node's for Granian to log.
+logging.getLogger("_granian.utils").addFilter(
+    lambda record: not record.getMessage().rstrip().rpartition("\n")[2].startswith("CutShort: ")
+)
 
 
 def error_text(error: TailraceError) -> bytes:
