@@ -203,6 +203,7 @@ def test_a_ping_without_a_login_cannot_carry_a_statement(secured, client):
         ("rsa:2048", True),
         ("ec -pkeyopt ec_paramgen_curve:P-521", False),
         ("ed448", False),
+        ("rsa:2560", False),
     ],
 )
 def test_a_key_that_the_server_cannot_use_is_refused_by_name(tmp_path, kind, usable):

@@ -24,8 +24,8 @@ _PRIVATE_KEY = re.compile(rb"-----BEGIN (\w+ )?PRIVATE KEY-----([^-]*)")
 # The object identifiers, in DER, of RSA and of P-256, P-384 and Ed25519.
 _RSA = bytes.fromhex("06092a864886f70d010101")
 _CURVES = tuple(map(bytes.fromhex, ("06082a8648ce3d030107", "06052b81040022", "06032b6570")))
-_RSA_KEY_BYTES = range(1150, 2450)
-"""A key of n bits takes about 0.58 n bytes."""
+_RSA_KEY_BYTES = (1205, 1780, 2360)
+"""About what keys of 2,048, 3,072 and 4,096 bits take, with or without a PKCS #8 wrapper."""
 
 
 class Port:
@@ -112,7 +112,7 @@ def check_tls(settings: ServerSettings) -> None:
     except OSError as error:
         raise ConfigError(f"cannot read {certificate} or {key}: {error.strerror}") from None
     if not _is_usable(key):
-        hint = "use RSA of 2,048 to 4,096 bits, P-256, P-384 or Ed25519"
+        hint = "use RSA of 2,048, 3,072 or 4,096 bits, P-256, P-384 or Ed25519"
         raise ConfigError(f"{key} is a kind of key that TLS cannot use here", hint=hint)
 
 
@@ -121,7 +121,7 @@ def _is_usable(key: Path) -> bool:
     found = _PRIVATE_KEY.search(key.read_bytes())
     encoded = b64decode(found[2]) if found else b""
     if found and (found[1] == b"RSA " or _RSA in encoded[:32]):
-        return len(encoded) in _RSA_KEY_BYTES
+        return any(abs(len(encoded) - size) < 40 for size in _RSA_KEY_BYTES)
     return any(name in encoded for name in _CURVES)
 
 
