@@ -1,6 +1,5 @@
 """`tailrace import`: has the node infer and create an import, then waits for the topic to load."""
 
-import shlex
 import time
 from typing import Any
 
@@ -33,12 +32,11 @@ def import_topic(
     print(f"Created {spec['table']}:", *columns, sep="\n", flush=True)
     note("Loading. It goes on if you press Ctrl-C.")
     feed = _loaded(node, created["feed"], inference["size"] if inference["sampled"] else 0)
-    dead = feed.get("dead_letters", 0)
-    print(f"Loaded {counted(max(0, feed['messages'] - dead), 'message')} into {spec['table']}.")
+    dead = sum(share["failed"] for share in feed.get("replicas", ()))
+    print(f"Loaded {counted(feed['messages'] - dead, 'message')} into {spec['table']}.")
     if dead:
         note(f"{counted(dead, 'message')} could not be read: see system.dead_letters.")
-    query = shlex.quote(f"SELECT * FROM {created['table']} LIMIT 10")
-    note(f"New messages keep arriving in it. Try: tailrace sql -e {query}")
+    note(f"New messages will follow. In `tailrace sql`, try: SELECT * FROM {created['table']};")
 
 
 def _loaded(node: HttpTransport, id: str, size: int) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""Turns a topic into a table: sample it, infer its columns, preview them, and create the objects."""
+"""Turns a topic into a table: sampling, inference, a preview, and the three statements."""

@@ -61,7 +61,7 @@ def type_of(values: Iterable[Any], depth: int = 0) -> str:
         return "Nullable(Bool)"
     if kinds == {str}:
         return _time_type(set(present))
-    if kinds and kinds <= {int, float, Decimal, str}:
+    if kinds and all(issubclass(kind, int | float | Decimal | str) for kind in kinds):
         return _number_type([spelled(v) if isinstance(v, str) else v for v in present])
     return TEXT
 

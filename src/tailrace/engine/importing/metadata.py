@@ -1,4 +1,4 @@
-"""The columns that come from beside a message's value: as a view reads them, and as a preview does."""
+"""The columns that come from beside a message's value, for a view and for a preview."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta

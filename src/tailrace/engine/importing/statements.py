@@ -1,4 +1,4 @@
-"""Writes an import's three statements. Names are quoted, and types are ClickHouse's own spelling."""
+"""Writes an import's three statements. Names are quoted, and ClickHouse spells the types."""
 
 from collections import Counter
 from collections.abc import Mapping

@@ -24,6 +24,8 @@ class Share(Struct, kw_only=True):
     state: str
     leads: bool = False
     messages: int = 0
+    failed: int = 0
+    """Those of `messages` that became dead letters."""
     lag_messages: int = 0
     lag_seconds: float = 0.0
     error: str | None = None
@@ -61,6 +63,7 @@ class Figures:
             replica=node.replica,
             state=status.state.lower(),
             messages=status.records_in,
+            failed=status.dead_letters,
             lag_messages=status.lag_messages,
             lag_seconds=status.lag_seconds,
             error=status.error if status.state == "ERROR" else None,
@@ -74,6 +77,7 @@ class Figures:
             state=_feed_state(status),
             leads=status.is_leader,
             messages=status.messages,
+            failed=status.dead_letters,
             lag_messages=status.lag_messages,
             lag_seconds=status.lag_seconds,
             error=status.last_exception or None,

@@ -5,7 +5,7 @@ from importlib.resources import files
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
 _MEDIA_TYPES = {
@@ -45,7 +45,4 @@ def routes() -> list[Route]:
             return Response(status_code=304, headers=headers)
         return Response(body, headers=headers, media_type=media_type)
 
-    async def home(_: Request) -> Response:
-        return RedirectResponse("/ui")
-
-    return [Route("/", home), Route("/ui", serve), Route("/ui/{name:path}", serve)]
+    return [Route("/ui", serve), Route("/ui/{name:path}", serve)]

@@ -2,10 +2,15 @@
 
 const failure = (fields) => Object.assign(new Error(), fields);
 const unreachable = () =>
-  failure({ message: "The node is not answering.", hint: "Check that it is running, then try again." });
+  failure({
+    message: "The node is not answering.",
+    hint: "Check that it is running, then try again.",
+  });
 
 function keepDigits(_, value, { source } = {}) {
-  return typeof value === "number" && source && source !== String(value) ? JSON.rawJSON(source) : value;
+  return typeof value === "number" && source && source !== String(value)
+    ? JSON.rawJSON(source)
+    : value;
 }
 
 /** Large integers and decimals keep every digit, where the browser can do that. */
@@ -31,7 +36,8 @@ export async function get(path, parameters = {}) {
   return (await request(address, null, AbortSignal.timeout(15000))).json();
 }
 
-export const post = async (path, body, parse = JSON.parse) => parse(await (await request(path, body)).text());
+export const post = async (path, body, parse = JSON.parse) =>
+  parse(await (await request(path, body)).text());
 
 /** Yields a script's frames as they arrive. Aborting `signal` cancels its running statement. */
 export async function* frames(sql, session, signal) {

@@ -35,9 +35,18 @@ function route(event) {
 function outage(error) {
   const advice =
     error.status === 401
-      ? [h("div", {}, "Your login is no longer valid."), button("", "Log in", () => location.reload())]
-      : h("div", {}, h("strong", {}, error.message), " What you see may be out of date. If the node has stopped, start it with ",
-          h("code", {}, "tailrace serve"), ". This page reconnects by itself.");
+      ? [
+          h("div", {}, "Your login is no longer valid."),
+          button("", "Log in", () => location.reload()),
+        ]
+      : h(
+          "div",
+          {},
+          h("strong", {}, error.message),
+          " What you see may be out of date. If the node has stopped, start it with ",
+          h("code", {}, "tailrace serve"),
+          ". This page reconnects by itself.",
+        );
   return h("div.notice.bad", {}, advice);
 }
 
@@ -68,7 +77,10 @@ function setUpTheme() {
   apply();
 }
 
-fill(document.querySelector("main"), [...pages.values()].map((page) => page.element));
+fill(
+  document.querySelector("main"),
+  [...pages.values()].map((page) => page.element),
+);
 setUpTheme();
 addEventListener("hashchange", route);
 route();

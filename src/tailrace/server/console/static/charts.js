@@ -16,7 +16,8 @@ function ticks(numbers) {
   return Array.from({ length: Math.ceil(high / step) - first + 1 }, (_, at) => (first + at) * step);
 }
 
-const scale = (from, to, start, end) => (value) => start + ((value - from) / (to - from || 1)) * (end - start);
+const scale = (from, to, start, end) => (value) =>
+  start + ((value - from) / (to - from || 1)) * (end - start);
 
 /** `points` are [x, y] in the order of x, and `spellX` labels that axis. */
 export function lineChart(points, { label, spellX, width, height }) {
@@ -43,8 +44,8 @@ export function lineChart(points, { label, spellX, width, height }) {
 
 /** `bars` are [name, number]. */
 export function barChart(bars, label) {
-  const levels = ticks(bars.map(([, value]) => value));
-  const percent = scale(levels[0], levels.at(-1), 0, 100);
+  const values = bars.map(([, value]) => value);
+  const percent = scale(Math.min(0, ...values), Math.max(0, ...values), 0, 100);
   const rows = bars.map(([name, value]) => {
     const bar = h("i");
     bar.style.marginLeft = `${percent(Math.min(0, value))}%`;

@@ -16,7 +16,10 @@ function rangeOf(text, { line, column, length }) {
 }
 
 export function codeArea({ onrun, onedit }) {
-  const [copy, gutter] = [h("pre.sql", { "aria-hidden": "true" }), h("pre.gutter", { "aria-hidden": "true" })];
+  const [copy, gutter] = [
+    h("pre.sql", { "aria-hidden": "true" }),
+    h("pre.gutter", { "aria-hidden": "true" }),
+  ];
   const input = h("textarea", {
     "aria-label": "SQL",
     placeholder: "Write ksqlDB or ClickHouse SQL, or choose a table on the left.",
@@ -42,7 +45,13 @@ export function codeArea({ onrun, onedit }) {
 
   function paint(error = null) {
     fill(copy, highlight(input.value, error));
-    fill(gutter, input.value.split("\n").map((_, at) => at + 1).join("\n"));
+    fill(
+      gutter,
+      input.value
+        .split("\n")
+        .map((_, at) => at + 1)
+        .join("\n"),
+    );
     input.ariaInvalid = error ? "true" : null;
     align();
   }

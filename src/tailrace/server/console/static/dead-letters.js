@@ -16,26 +16,60 @@ function letterView(letter, open) {
     raw.form === "hex" && "in hexadecimal",
     counted(letter.attempts, "attempt"),
   ];
-  return h("details.letter", { open },
+  return h(
+    "details.letter",
+    { open },
     h("summary", {}, h("span.reason", {}, letter.reason), h("time.muted", {}, moment(letter.time))),
     scroller("", "Raw message", h("pre.raw", {}, raw.text)),
-    h("p.muted", {}, facts.filter(Boolean).join(" · ")));
+    h("p.muted", {}, facts.filter(Boolean).join(" · ")),
+  );
 }
 
 function advice({ source, replayable }) {
-  if (!replayable) return "Only a HaKafka table or a view that still exists can replay. For a streaming query, produce the corrected messages to its source topic.";
-  return ["Change ", h("a", { href: link("pipeline", { id: `table:${source}` }) }, "the definition"),
-    " so that these fit, then replay. Those that land leave this list, and none lands twice."];
+  if (!replayable)
+    return "Only a HaKafka table or a view that still exists can replay. For a streaming query, produce the corrected messages to its source topic.";
+  return [
+    "Change ",
+    h("a", { href: link("pipeline", { id: `table:${source}` }) }, "the definition"),
+    " so that these fit, then replay. Those that land leave this list, and none lands twice.",
+  ];
 }
 
 export function deadLettersPage() {
-  const [list, header, letters, pager] = [h("nav.panel.side.list", { "aria-label": "Sources" }), h("div"), h("div"), h("footer")];
+  const [list, header, letters, pager] = [
+    h("nav.panel.side.list", { "aria-label": "Sources" }),
+    h("div"),
+    h("div"),
+    h("footer"),
+  ];
   const outcome = h("div", { role: "status" });
-  const content = h("div.split", { hidden: true }, list, h("div.panel", {}, header, letters, pager));
-  const blank = h("div.panel", { hidden: true }, empty("No dead letters",
-    h("p", {}, "A message that cannot be read is kept here with the reason, while the rest keep flowing."),
-    h("a.button", { href: "#pipeline" }, "See the pipeline")));
-  const element = h("section.page", {}, heading("Dead letters", "Messages that could not be read. None is lost."), outcome, blank, content);
+  const content = h(
+    "div.split",
+    { hidden: true },
+    list,
+    h("div.panel", {}, header, letters, pager),
+  );
+  const blank = h(
+    "div.panel",
+    { hidden: true },
+    empty(
+      "No dead letters",
+      h(
+        "p",
+        {},
+        "A message that cannot be read is kept here with the reason, while the rest keep flowing.",
+      ),
+      h("a.button", { href: "#pipeline" }, "See the pipeline"),
+    ),
+  );
+  const element = h(
+    "section.page",
+    {},
+    heading("Dead letters", "Messages that could not be read. None is lost."),
+    outcome,
+    blank,
+    content,
+  );
   const nextTurn = turns();
   let [wanted, skip, seen] = [null, 0, null];
 
@@ -45,7 +79,14 @@ export function deadLettersPage() {
     fill(outcome, h("div.notice", {}, `Replaying ${source}…`));
     try {
       const { landed, failed } = await post("dead-letters/replay", { source });
-      fill(outcome, h(failed ? "div.notice.warn" : "div.notice.good", {}, `Replayed ${source}: ${whole(landed)} landed, ${whole(failed)} failed again.`));
+      fill(
+        outcome,
+        h(
+          failed ? "div.notice.warn" : "div.notice.good",
+          {},
+          `Replayed ${source}: ${whole(landed)} landed, ${whole(failed)} failed again.`,
+        ),
+      );
     } catch (error) {
       fill(outcome, problem(error));
     }
@@ -57,17 +98,50 @@ export function deadLettersPage() {
     [content.hidden, blank.hidden] = [!chosen, Boolean(chosen)];
     if (!chosen) return;
     const { source, count, replayable } = chosen;
-    update(list, [sources, source], () => [h("h3", {}, "Sources"), sources.map((each) =>
-      h("a.item", { href: link("dead-letters", { source: each.source }), "aria-current": each === chosen && "true" },
-        h("span", {}, each.source), h("span.count", {}, compact(each.count))))]);
+    update(list, [sources, source], () => [
+      h("h3", {}, "Sources"),
+      sources.map((each) =>
+        h(
+          "a.item",
+          {
+            href: link("dead-letters", { source: each.source }),
+            "aria-current": each === chosen && "true",
+          },
+          h("span", {}, each.source),
+          h("span.count", {}, compact(each.count)),
+        ),
+      ),
+    ]);
     update(header, [source, replayable, forAdmins()], () =>
-      h("header", {}, h("div.grow", {}, h("h2", {}, source), h("p.muted", {}, advice(chosen))),
-        replayable && button(".primary", "Replay all", (event) => replay(event, source), forAdmins())));
+      h(
+        "header",
+        {},
+        h("div.grow", {}, h("h2", {}, source), h("p.muted", {}, advice(chosen))),
+        replayable &&
+          button(".primary", "Replay all", (event) => replay(event, source), forAdmins()),
+      ),
+    );
     update(letters, page, () => page.map((letter, at) => letterView(letter, at < 3)));
-    const turn = (text, by, disabled) => button("", text, () => load((skip += by)), { disabled });
+    const turn = (text, by, disabled) =>
+      button(
+        "",
+        text,
+        () => {
+          skip += by;
+          load();
+        },
+        { disabled },
+      );
     update(pager, [skip, count, page.length], () => [
-      h("span.muted.grow", {}, `${whole(skip + 1)} to ${whole(skip + page.length)} of ${whole(count)}, newest first`),
-      button("", "Refresh", () => load()), turn("Newer", -PAGE, !skip), turn("Older", PAGE, skip + PAGE >= count)]);
+      h(
+        "span.muted.grow",
+        {},
+        `${whole(skip + 1)} to ${whole(skip + page.length)} of ${whole(count)}, newest first`,
+      ),
+      button("", "Refresh", () => load()),
+      turn("Newer", -PAGE, !skip),
+      turn("Older", PAGE, skip + PAGE >= count),
+    ]);
   }
 
   async function load() {

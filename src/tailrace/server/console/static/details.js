@@ -16,24 +16,43 @@ export const stateBadge = (state) => state && h("span.state", { "data-state": st
 function chart(part, figure, title, now) {
   const points = live.history.get(part.id).filter((point) => point[figure] !== undefined);
   const options = { label: `${title} of ${part.name}`, spellX: clock, width: 330, height: 170 };
-  return h("figure", {}, h("figcaption", {}, h("h3", {}, title), h("b", {}, now)),
-    lineChart(points.map((point) => [point.time * 1000, point[figure]]), options));
+  return h(
+    "figure",
+    {},
+    h("figcaption", {}, h("h3", {}, title), h("b", {}, now)),
+    lineChart(
+      points.map((point) => [point.time * 1000, point[figure]]),
+      options,
+    ),
+  );
 }
 
 function charts(part) {
   const { rate, lag_messages: lag, lag_seconds: seconds } = part;
   return [
-    part.messages !== undefined && chart(part, "rate", "Rate", rate === undefined ? "" : `${compact(rate)} messages/s`),
-    lag !== undefined && chart(part, "lag", "Lag", `${counted(lag, "message")} · ${duration(seconds)}`),
+    part.messages !== undefined &&
+      chart(part, "rate", "Rate", rate === undefined ? "" : `${compact(rate)} messages/s`),
+    lag !== undefined &&
+      chart(part, "lag", "Lag", `${counted(lag, "message")} · ${duration(seconds)}`),
   ];
 }
 
 function replicas(part) {
   const role = (share) => (part.kind === "query" ? "Worker" : share.leads ? "Leader" : "Standby");
-  const head = [...["Replica", "Shard", "Role", "State"].map((name) => h("th", {}, name)), h("th.number", {}, "Messages")];
+  const head = [
+    ...["Replica", "Shard", "Role", "State"].map((name) => h("th", {}, name)),
+    h("th.number", {}, "Messages"),
+  ];
   const rows = part.replicas.map((share) =>
-    h("tr", {}, [share.replica, share.shard, role(share), stateBadge(share.state)].map((cell) => h("td", {}, cell)),
-      h("td.number", {}, whole(share.messages))));
+    h(
+      "tr",
+      {},
+      [share.replica, share.shard, role(share), stateBadge(share.state)].map((cell) =>
+        h("td", {}, cell),
+      ),
+      h("td.number", {}, whole(share.messages)),
+    ),
+  );
   return table(head, rows);
 }
 
@@ -42,18 +61,39 @@ function links(part) {
   const sql = `SELECT * FROM ${part.sql_name} ${stream ? "EMIT CHANGES" : "LIMIT 100"};`;
   return [
     part.dead_letters > 0 &&
-      h("a.button", { href: link("dead-letters", { source: part.dead_letter_source }) }, counted(part.dead_letters, "dead letter")),
-    part.sql_name && h("a.button", { href: link("editor", { sql }) }, stream ? "Watch in the editor" : "Query in the editor"),
-    part.id.startsWith("topic::") && h("a.button", { href: link("import", { topic: part.name }) }, "Import into a table"),
+      h(
+        "a.button",
+        { href: link("dead-letters", { source: part.dead_letter_source }) },
+        counted(part.dead_letters, "dead letter"),
+      ),
+    part.sql_name &&
+      h(
+        "a.button",
+        { href: link("editor", { sql }) },
+        stream ? "Watch in the editor" : "Query in the editor",
+      ),
+    part.id.startsWith("topic::") &&
+      h("a.button", { href: link("import", { topic: part.name }) }, "Import into a table"),
   ];
 }
 
 export function detailsPanel() {
   const [title, shortcuts, controls] = [h("div.row.grow"), h("div.row"), h("div.row")];
-  const [trouble, outcome, figures, shares, definition] = [h("div"), h("div"), h("div.figures"), h("div"), h("div.definition")];
-  const element = h("section.panel", { "aria-label": "Details", hidden: true },
-    h("header", {}, title, shortcuts, controls), trouble, outcome,
-    h("div.details", {}, h("div", {}, figures, shares), definition));
+  const [trouble, outcome, figures, shares, definition] = [
+    h("div"),
+    h("div"),
+    h("div.figures"),
+    h("div"),
+    h("div.definition"),
+  ];
+  const element = h(
+    "section.panel",
+    { "aria-label": "Details", hidden: true },
+    h("header", {}, title, shortcuts, controls),
+    trouble,
+    outcome,
+    h("div.details", {}, h("div", {}, figures, shares), definition),
+  );
   const nextTurn = turns();
   let shown = null;
 
@@ -62,7 +102,8 @@ export function detailsPanel() {
     fill(outcome);
     try {
       await execute(actions[verb]);
-      if (verb === "restart") fill(outcome, h("div.notice", { role: "status" }, `Restarted ${name}.`));
+      if (verb === "restart")
+        fill(outcome, h("div.notice", { role: "status" }, `Restarted ${name}.`));
     } catch (error) {
       fill(outcome, problem(error));
     }
@@ -79,7 +120,8 @@ export function detailsPanel() {
     if (part.kind === "topic") return;
     const content = await get("definition", { id: part.id }).then(
       ({ statement, plan }) => [
-        h("h3", {}, "Definition"), scroller("", "Definition", sqlBlock(statement)),
+        h("h3", {}, "Definition"),
+        scroller("", "Definition", sqlBlock(statement)),
         plan && [h("h3", {}, "Plan"), scroller("", "Plan", h("pre", {}, plan))],
       ],
       problem,
@@ -92,13 +134,17 @@ export function detailsPanel() {
     shown = part;
     element.hidden = !part;
     if (!part) return;
-    update(title, [part.id, part.state], () =>
-      [h("h2", {}, part.name), stateBadge(part.state), h("span.muted", {}, part.detail ?? kindOf(part))]);
+    update(title, [part.id, part.state], () => [
+      h("h2", {}, part.name),
+      stateBadge(part.state),
+      h("span.muted", {}, part.detail ?? kindOf(part)),
+    ]);
     update(shortcuts, [part.id, part.dead_letters], () => links(part));
     update(controls, Boolean(part.actions), () => part.actions && [toggle, restart]);
     update(toggle, isOff(), () => (isOff() ? "Start" : "Stop"));
     toggle.classList.toggle("primary", isOff());
-    for (const control of [toggle, restart]) Object.assign(control, { disabled: false, title: "" }, forAdmins());
+    for (const control of [toggle, restart])
+      Object.assign(control, { disabled: false, title: "" }, forAdmins());
     update(trouble, part.error ?? "", () => part.error && problem({ message: part.error }));
     update(shares, [part.id, part.replicas], () => part.replicas && replicas(part));
     fill(figures, charts(part));

@@ -55,12 +55,22 @@ export function select(options, value, onchange, attributes = {}) {
 }
 
 export const heading = (title, lead, ...aside) =>
-  h("div.heading", {}, h("div", {}, h("h1", { tabindex: -1 }, title), h("p.muted", {}, lead)), aside);
+  h(
+    "div.heading",
+    {},
+    h("div", {}, h("h1", { tabindex: -1 }, title), h("p.muted", {}, lead)),
+    aside,
+  );
 
 export const empty = (title, ...advice) => h("div.empty", {}, h("h2", {}, title), advice);
 
 export const problem = ({ message, hint }, ...actions) =>
-  h("div.notice.bad", { role: "alert" }, h("div", {}, message, hint && h("p.hint", {}, hint)), actions);
+  h(
+    "div.notice.bad",
+    { role: "alert" },
+    h("div", {}, message, hint && h("p.hint", {}, hint)),
+    actions,
+  );
 
 /** A box that scrolls, which the keyboard must be able to reach. */
 export const scroller = (selector, label, ...children) =>

@@ -14,15 +14,46 @@ const TOO_LONG = {
 };
 
 export function editorPage() {
-  const code = codeArea({ onrun: run, onedit: (sql) => stored.set("draft", mayKeep(sql) ? sql : "") });
+  const code = codeArea({
+    onrun: run,
+    onedit: (sql) => stored.set("draft", mayKeep(sql) ? sql : ""),
+  });
   const side = sidePanel(code);
   const stop = button("", "Stop", () => running?.abort(), { disabled: true });
+  const busy = h("span.state", { "data-state": "running", hidden: true }, "running");
   const [trouble, results] = [h("div"), h("div.stack")];
-  const keys = h("span.muted.grow", {}, h("kbd", {}, "Ctrl"), " ", h("kbd", {}, "Enter"), " runs the selection, or everything. ", h("kbd", {}, "Esc"), " stops.");
-  const element = h("section.page", { onkeydown: (event) => event.key === "Escape" && running?.abort() },
+  const keys = h(
+    "span.muted.grow",
+    {},
+    h("kbd", {}, "Ctrl"),
+    " ",
+    h("kbd", {}, "Enter"),
+    " runs the selection, or everything. ",
+    h("kbd", {}, "Esc"),
+    " stops.",
+  );
+  const element = h(
+    "section.page",
+    { onkeydown: (event) => event.key === "Escape" && running?.abort() },
     heading("Editor", "ksqlDB and ClickHouse SQL, side by side. The node tells them apart."),
-    h("div.split", {}, side.element,
-      h("div.stack", {}, h("div.panel", {}, code.element, trouble, h("footer", {}, button(".primary", "Run", run), stop, keys)), results)));
+    h(
+      "div.split",
+      {},
+      side.element,
+      h(
+        "div.stack",
+        {},
+        h(
+          "div.panel",
+          {},
+          code.element,
+          trouble,
+          h("footer", {}, button(".primary", "Run", run), stop, busy, keys),
+        ),
+        results,
+      ),
+    ),
+  );
   let session;
   let running = null;
 
@@ -35,15 +66,18 @@ export function editorPage() {
     fill(trouble);
     fill(results);
     stop.disabled = false;
+    busy.hidden = false;
     let result;
+    let began = performance.now();
     try {
       for await (const frame of frames(sql, session, mine.signal)) {
         mine.signal.throwIfAborted();
-        if (frame.type === "start") result = begin(frame);
+        if (frame.type === "start") result = begin(frame, began);
         else if (frame.type === "rows" && !result.add(frame)) throw TOO_LONG;
         else if (frame.type === "end") {
           session = frame.session;
           result.end(frame.message);
+          began = performance.now();
         }
       }
     } catch (error) {
@@ -51,12 +85,12 @@ export function editorPage() {
       if (!mine.signal.aborted) report(error, mark);
     }
     mine.abort();
-    if (running === mine) stop.disabled = true;
+    if (running === mine) stop.disabled = busy.hidden = true;
     side.refresh();
   }
 
-  function begin(frame) {
-    const result = resultView(frame);
+  function begin(frame, began) {
+    const result = resultView(frame, began);
     results.append(result.element);
     if (results.children.length > MAX_RESULTS) results.firstChild.remove();
     return result;
@@ -68,9 +102,28 @@ export function editorPage() {
   }
 
   code.start(stored.get("draft", ""));
-  const examples = EXAMPLES.map((sql) => button(".small", h("code", {}, sql), () => run(code.replace(sql))));
-  fill(results, h("div.panel", {}, empty("Results appear here",
-    h("p", {}, "End a query on a stream with EMIT CHANGES to watch it live. To look around, try:"), h("div.row", {}, examples))));
+  const examples = EXAMPLES.map((sql) =>
+    button(".small", h("code", {}, sql), () => {
+      code.replace(sql);
+      run();
+    }),
+  );
+  fill(
+    results,
+    h(
+      "div.panel",
+      {},
+      empty(
+        "Results appear here",
+        h(
+          "p",
+          {},
+          "End a query on a stream with EMIT CHANGES to watch it live. To look around, try:",
+        ),
+        h("div.row", {}, examples),
+      ),
+    ),
+  );
 
   return {
     element,

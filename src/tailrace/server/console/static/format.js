@@ -47,4 +47,5 @@ function csvField(value) {
 }
 
 /** The byte order mark tells Excel that it is UTF-8. */
-export const csv = (rows) => `\ufeff${rows.map((row) => `${row.map(csvField).join(",")}\r\n`).join("")}`;
+export const csv = (rows) =>
+  `\ufeff${rows.map((row) => `${row.map(csvField).join(",")}\r\n`).join("")}`;

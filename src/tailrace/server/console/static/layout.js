@@ -17,7 +17,9 @@ function columnsOf(flow) {
   }
   // A node moves up to its nearest reader, which keeps edges short.
   for (const { id } of flow.toReversed()) {
-    const readers = flow.filter((node) => node.inputs.includes(id)).map((node) => columns.get(node.id));
+    const readers = flow
+      .filter((node) => node.inputs.includes(id))
+      .map((node) => columns.get(node.id));
     if (readers.length) columns.set(id, Math.max(columns.get(id), Math.min(...readers) - 1));
   }
   return columns;

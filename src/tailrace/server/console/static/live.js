@@ -19,7 +19,8 @@ function record(part, time) {
   if (count < points.at(-1)?.count) for (const point of points) point.count = undefined;
   const known = points.filter((point) => point.count !== undefined);
   const since = known.findLast((point) => point.time <= time - RATE_SECONDS) ?? known[0];
-  part.rate = since && count !== undefined ? (count - since.count) / (time - since.time) : undefined;
+  part.rate =
+    since && count !== undefined ? (count - since.count) / (time - since.time) : undefined;
   return [...points, { time, count, rate: part.rate, lag: part.lag_messages }];
 }
 
@@ -44,4 +45,5 @@ export async function follow() {
 }
 
 /** The attributes of a control that only an admin may use. */
-export const forAdmins = () => (live.node?.read_only ? { disabled: true, title: "Needs the admin role" } : {});
+export const forAdmins = () =>
+  live.node?.read_only ? { disabled: true, title: "Needs the admin role" } : {};

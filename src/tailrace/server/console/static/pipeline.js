@@ -46,14 +46,28 @@ function drawGraph(parts) {
   const inReadingOrder = [...places.keys()].map((id) => parts.find((part) => part.id === id));
   for (const part of inReadingOrder) {
     const place = places.get(part.id);
-    const element = h("a.node", { href: link("pipeline", { id: part.id }), "data-kind": part.kind, title: part.name });
-    Object.assign(element.style, { left: `${place.column * STEP.x}px`, top: `${place.row * STEP.y}px` });
+    const element = h("a.node", {
+      href: link("pipeline", { id: part.id }),
+      "data-kind": part.kind,
+      title: part.name,
+    });
+    Object.assign(element.style, {
+      left: `${place.column * STEP.x}px`,
+      top: `${place.row * STEP.y}px`,
+    });
     cards.set(part.id, element);
-    edges.push(...part.inputs.map((from) => ({ from, to: part.id, path: edge(places.get(from), place) })));
+    edges.push(
+      ...part.inputs.map((from) => ({ from, to: part.id, path: edge(places.get(from), place) })),
+    );
   }
-  const width = Math.max(...[...places.values()].map((place) => place.column)) * STEP.x + CARD.width;
+  const width =
+    Math.max(...[...places.values()].map((place) => place.column)) * STEP.x + CARD.width;
   const height = Math.max(...[...places.values()].map((place) => place.row)) * STEP.y + CARD.height;
-  const lines = svg("svg", { width, height, "aria-hidden": "true" }, edges.map(({ path }) => path));
+  const lines = svg(
+    "svg",
+    { width, height, "aria-hidden": "true" },
+    edges.map(({ path }) => path),
+  );
   return { element: h("div.graph", {}, lines, [...cards.values()]), cards, edges };
 }
 
@@ -65,7 +79,11 @@ function summary(parts) {
   const rate = workers.reduce((sum, part) => sum + (part.rate ?? 0), 0);
   const dead = parts.reduce((sum, part) => sum + (part.dead_letters ?? 0), 0);
   return [
-    [failing ? counted(failing, "error") : `${running} of ${workers.length}`, failing ? "Needs attention" : "Running", failing],
+    [
+      failing ? counted(failing, "error") : `${running} of ${workers.length}`,
+      failing ? "Needs attention" : "Running",
+      failing,
+    ],
     [`${compact(rate)}/s`, "Messages read"],
     [duration(lag), "Longest lag"],
     [compact(dead), "Dead letters", dead],
@@ -75,30 +93,56 @@ function summary(parts) {
 const nothingYet = () =>
   empty(
     "Nothing is flowing yet",
-    h("p", {}, "Import a topic into a table, or define streams and queries in SQL. They appear here with their live rate and lag."),
-    h("div.row", {}, h("a.button.primary", { href: "#import" }, "Import a topic"), h("a.button", { href: "#editor" }, "Write SQL")),
+    h(
+      "p",
+      {},
+      "Import a topic into a table, or define streams and queries in SQL. They appear here with their live rate and lag.",
+    ),
+    h(
+      "div.row",
+      {},
+      h("a.button.primary", { href: "#import" }, "Import a topic"),
+      h("a.button", { href: "#editor" }, "Write SQL"),
+    ),
   );
 
 export function pipelinePage() {
   const totals = h("dl.totals");
   const canvas = h("div.panel.canvas", { role: "group", "aria-label": "Pipeline graph" });
   const details = detailsPanel();
-  const element = h("section.page", {}, heading("Pipeline", "From topics, through queries and views, to tables.", totals), canvas, details.element);
+  const element = h(
+    "section.page",
+    {},
+    heading("Pipeline", "From topics, through queries and views, to tables.", totals),
+    canvas,
+    details.element,
+  );
   let graph = null;
   let wanted = null;
 
   function draw() {
     const { parts } = live;
     if (element.hidden || !parts) return;
-    update(canvas, parts.map((part) => [part.id, part.inputs]), () => {
-      graph = parts.length ? drawGraph(parts) : null;
-      return graph?.element ?? nothingYet();
-    });
+    update(
+      canvas,
+      parts.map((part) => [part.id, part.inputs]),
+      () => {
+        graph = parts.length ? drawGraph(parts) : null;
+        return graph?.element ?? nothingYet();
+      },
+    );
     const figures = parts.length ? summary(parts) : [];
     update(totals, figures, () =>
-      figures.map(([value, label, bad]) => h(bad ? "div.alarm" : "div", {}, h("dt", {}, label), h("dd", {}, value))));
+      figures.map(([value, label, bad]) =>
+        h(bad ? "div.alarm" : "div", {}, h("dt", {}, label), h("dd", {}, value)),
+      ),
+    );
     const byId = new Map(parts.map((part) => [part.id, part]));
-    const chosen = byId.get(wanted) ?? parts.find((part) => part.state === "error") ?? parts.find((part) => part.actions) ?? parts[0];
+    const chosen =
+      byId.get(wanted) ??
+      parts.find((part) => part.state === "error") ??
+      parts.find((part) => part.actions) ??
+      parts[0];
     wanted ??= chosen?.id;
     for (const part of parts) {
       const node = graph.cards.get(part.id);

@@ -11,42 +11,105 @@ const MAX_LISTED = 300;
 
 function samplesTable(samples) {
   const keyed = samples.some((sample) => sample.key !== null);
-  const head = ["Partition", "Offset", keyed && "Key", "Value"].map((name) => name && h("th", {}, name));
-  const bytes = (base64) => h(base64 === null ? "td.null" : "td.raw", {}, clipped(message(base64).text, 400));
-  return table(head, samples.map((sample) =>
-    h("tr", {}, h("td.muted", {}, sample.partition), h("td.muted", {}, sample.offset), keyed && bytes(sample.key), bytes(sample.value))));
+  const head = ["Partition", "Offset", keyed && "Key", "Value"].map(
+    (name) => name && h("th", {}, name),
+  );
+  const bytes = (base64) =>
+    h(base64 === null ? "td.null" : "td.raw", {}, clipped(message(base64).text, 400));
+  return table(
+    head,
+    samples.map((sample) =>
+      h(
+        "tr",
+        {},
+        h("td.muted", {}, sample.partition),
+        h("td.muted", {}, sample.offset),
+        keyed && bytes(sample.key),
+        bytes(sample.value),
+      ),
+    ),
+  );
 }
 
 const noTopics = () =>
-  empty("This cluster has no topics", h("p", {}, "Write a message to make one, then refresh the list:"),
-    h("pre", {}, `echo '{"id": 1, "name": "Ash"}' | tailrace produce users`));
+  empty(
+    "This cluster has no topics",
+    h("p", {}, "Write a message to make one, then refresh the list:"),
+    h("pre", {}, `echo '{"id": 1, "name": "Ash"}' | tailrace produce users`),
+  );
 
 /** `proceed` is given the inference for the chosen topic. */
 export function topicStep(proceed) {
   const [clusters, list, shown] = [h("div"), h("div.list"), h("div.panel")];
   const brokers = h("input", { placeholder: "host:9092", onchange: () => loadTopics() });
   const brokersField = Object.assign(field("Brokers", brokers), { hidden: true });
-  const filter = h("input", { type: "search", placeholder: "Filter topics", "aria-label": "Filter topics", oninput: drawList });
-  const side = h("aside.panel.side", { "aria-label": "Topics" }, clusters, brokersField,
-    h("div.row.tight", {}, filter, button("", "Refresh", () => loadTopics())), list);
+  const filter = h("input", {
+    type: "search",
+    placeholder: "Filter topics",
+    "aria-label": "Filter topics",
+    oninput: drawList,
+  });
+  const side = h(
+    "aside.panel.side",
+    { "aria-label": "Topics" },
+    clusters,
+    brokersField,
+    h(
+      "div.row.tight",
+      {},
+      filter,
+      button("", "Refresh", () => loadTopics()),
+    ),
+    list,
+  );
   const nextTurn = turns();
   let [cluster, topics] = [OWN, []];
 
-  const where = () => (cluster === OWN ? {} : cluster === OTHER ? { brokers: brokers.value } : { cluster: cluster.slice(1) });
+  const where = () =>
+    cluster === OWN
+      ? {}
+      : cluster === OTHER
+        ? { brokers: brokers.value }
+        : { cluster: cluster.slice(1) };
 
   function drawClusters() {
     const { embedded, clusters: named } = live.node;
-    const options = [[OWN, embedded ? "This node's topics" : "This node's Kafka"], ...named.map((name) => [`:${name}`, name]), [OTHER, "Other brokers…"]];
-    fill(clusters, field("Cluster", select(options, cluster, (value) => loadTopics((cluster = value)))));
+    const options = [
+      [OWN, embedded ? "This node's topics" : "This node's Kafka"],
+      ...named.map((name) => [`:${name}`, name]),
+      [OTHER, "Other brokers…"],
+    ];
+    fill(
+      clusters,
+      field(
+        "Cluster",
+        select(options, cluster, (value) => {
+          cluster = value;
+          loadTopics();
+        }),
+      ),
+    );
   }
 
   function drawList() {
-    const found = topics.filter((topic) => topic.name.toLowerCase().includes(filter.value.toLowerCase()));
-    fill(list,
-      found.slice(0, MAX_LISTED).map(({ name, partitions }) =>
-        button(".item", [h("span", {}, name), h("small", {}, counted(partitions, "partition"))], () => choose(name), { title: name })),
+    const found = topics.filter((topic) =>
+      topic.name.toLowerCase().includes(filter.value.toLowerCase()),
+    );
+    fill(
+      list,
+      found
+        .slice(0, MAX_LISTED)
+        .map(({ name, partitions }) =>
+          button(
+            ".item",
+            [h("span", {}, name), h("small", {}, counted(partitions, "partition"))],
+            () => choose(name),
+            { title: name },
+          ),
+        ),
       found.length > MAX_LISTED && h("p.muted.pad", {}, "Filter to see the rest."),
-      topics.length > 0 && !found.length && h("p.muted.pad", {}, "Nothing matches."));
+      topics.length > 0 && !found.length && h("p.muted.pad", {}, "Nothing matches."),
+    );
   }
 
   /** Shows `waiting`, and then what `draw` makes of the answer, unless something newer was asked. */
@@ -57,21 +120,49 @@ export function topicStep(proceed) {
       const answer = await post(path, request);
       if (current()) fill(shown, draw(answer));
     } catch (error) {
-      if (current()) fill(shown, problem(error, button("", "Try again", () => ask(waiting, path, request, draw))));
+      if (current())
+        fill(
+          shown,
+          problem(
+            error,
+            button("", "Try again", () => ask(waiting, path, request, draw)),
+          ),
+        );
     }
   }
 
   async function loadTopics() {
     brokersField.hidden = cluster !== OTHER;
-    drawList((topics = []));
+    topics = [];
+    drawList();
     if (cluster === OTHER && !brokers.value.trim()) {
       nextTurn();
-      fill(shown, empty("Name the brokers", h("p", {}, "A cluster that needs a login is set up on the node, as a named connection (kafka_cluster).")));
+      fill(
+        shown,
+        empty(
+          "Name the brokers",
+          h(
+            "p",
+            {},
+            "A cluster that needs a login is set up on the node, as a named connection (kafka_cluster).",
+          ),
+        ),
+      );
       return;
     }
     await ask("Listing topics…", "import/topics", where(), (answer) => {
-      drawList((topics = answer));
-      return topics.length ? empty("Choose a topic", h("p", {}, "You will see its messages, and the columns that they suggest. Nothing is created until the last step.")) : noTopics();
+      topics = answer;
+      drawList();
+      return topics.length
+        ? empty(
+            "Choose a topic",
+            h(
+              "p",
+              {},
+              "You will see its messages, and the columns that they suggest. Nothing is created until the last step.",
+            ),
+          )
+        : noTopics();
     });
   }
 
@@ -81,8 +172,21 @@ export function topicStep(proceed) {
       const { spec, sampled, basis, samples } = inference;
       const source = basis === "samples" ? counted(sampled, "sampled message") : `the ${basis}`;
       return [
-        h("header", {}, h("div.grow", {}, h("h2", {}, topic), h("p.muted", {}, `${spec.format} with ${counted(spec.columns.length, "column")}, inferred from ${source}`)),
-          button(".primary", "Continue", () => proceed(inference))),
+        h(
+          "header",
+          {},
+          h(
+            "div.grow",
+            {},
+            h("h2", {}, topic),
+            h(
+              "p.muted",
+              {},
+              `${spec.format} with ${counted(spec.columns.length, "column")}, inferred from ${source}`,
+            ),
+          ),
+          button(".primary", "Continue", () => proceed(inference)),
+        ),
         scroller(".grid.tall", "Sample messages", samplesTable(samples)),
       ];
     });

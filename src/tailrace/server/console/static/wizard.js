@@ -1,46 +1,106 @@
 // The import page: from a topic, by way of its columns, to the three statements that load it.
 
 import { post } from "./api.js";
-import { columnStep, previewer } from "./columns.js";
+import { columnStep, PAUSE_MS, previewer } from "./columns.js";
 import { button, empty, field, fill, h, heading, link, problem, scroller } from "./dom.js";
 import { sqlBlock } from "./highlight.js";
 import { forAdmins, live } from "./live.js";
 import { topicStep } from "./topics.js";
 
 const STEPS = ["Topic", "Columns", "Table"];
-const STATEMENTS = ["The HaKafka table reads the topic", "The target table stores the rows", "The view carries them over"];
-const MODES = [["append", "Append", "Every message adds a row."], ["upsert", "Upsert", "One row a key. The latest wins."]];
-const STARTS = [["earliest", "Beginning", "All that the topic holds."], ["latest", "Now", "Only new messages."]];
+const STATEMENTS = [
+  "The HaKafka table reads the topic",
+  "The target table stores the rows",
+  "The view carries them over",
+];
+const MODES = [
+  ["append", "Append", "Every message adds a row."],
+  ["upsert", "Upsert", "One row a key. The latest wins."],
+];
+const STARTS = [
+  ["earliest", "Beginning", "All that the topic holds."],
+  ["latest", "Now", "Only new messages."],
+];
 
 function choices(legend, spec, key, options, changed) {
-  return h("fieldset", {}, h("legend", {}, legend), h("div.choices", {}, options.map(([value, name, meaning]) =>
-    h("label.choice", {},
-      h("input", { type: "radio", name: key, checked: spec[key] === value, onchange: () => changed(void (spec[key] = value)) }),
-      h("span", {}, h("strong", {}, name), h("small", {}, meaning))))));
+  return h(
+    "fieldset",
+    {},
+    h("legend", {}, legend),
+    h(
+      "div.choices",
+      {},
+      options.map(([value, name, meaning]) =>
+        h(
+          "label.choice",
+          {},
+          h("input", {
+            type: "radio",
+            name: key,
+            checked: spec[key] === value,
+            onchange: () => {
+              spec[key] = value;
+              changed();
+            },
+          }),
+          h("span", {}, h("strong", {}, name), h("small", {}, meaning)),
+        ),
+      ),
+    ),
+  );
 }
 
 function keyChoices(spec, changed) {
   const toggle = (name) => (event) => {
-    spec.keys = event.target.checked ? [...spec.keys, name] : spec.keys.filter((key) => key !== name);
+    spec.keys = event.target.checked
+      ? [...spec.keys, name]
+      : spec.keys.filter((key) => key !== name);
     changed();
   };
-  return h("div.row", {}, spec.columns.map(({ name }) =>
-    h("label.choice.chip", {}, h("input", { type: "checkbox", checked: spec.keys.includes(name), onchange: toggle(name) }), name)));
+  return h(
+    "div.row",
+    {},
+    spec.columns.map(({ name }) =>
+      h(
+        "label.choice.chip",
+        {},
+        h("input", { type: "checkbox", checked: spec.keys.includes(name), onchange: toggle(name) }),
+        name,
+      ),
+    ),
+  );
 }
 
 function tableStep(spec, { back, done }) {
-  const [statements, trouble, keysLegend] = [scroller(".statements", "Statements"), h("div"), h("legend")];
+  const [statements, trouble, keysLegend] = [
+    scroller(".statements", "Statements"),
+    h("div"),
+    h("legend"),
+  ];
   const create = button(".primary", "Create import", submit, { disabled: true });
   spec.keys = spec.keys.filter((key) => spec.columns.some((column) => column.name === key));
-  const refresh = previewer(() => ({ spec }), ({ preview, error }) => {
-    const taken = preview?.conflict && { message: preview.conflict, hint: "Choose another name for the table." };
-    const forbidden = live.node?.read_only && { message: "Your role is read-only.", hint: "An admin can run these statements for you." };
-    const obstacle = error ?? (taken || forbidden);
-    Object.assign(create, { disabled: Boolean(obstacle) }, forAdmins());
-    fill(trouble, obstacle && problem(obstacle));
-    statements.classList.toggle("stale", !preview);
-    if (preview) fill(statements, preview.statements.map((sql, at) => [h("h3", {}, STATEMENTS[at]), sqlBlock(sql)]));
-  });
+  const refresh = previewer(
+    () => ({ spec }),
+    ({ preview, error }) => {
+      const taken = preview?.conflict && {
+        message: preview.conflict,
+        hint: "Choose another name for the table.",
+      };
+      const forbidden = live.node?.read_only && {
+        message: "Your role is read-only.",
+        hint: "An admin can run these statements for you.",
+      };
+      const obstacle = error ?? (taken || forbidden);
+      Object.assign(create, { disabled: Boolean(obstacle) }, forAdmins());
+      fill(trouble, obstacle && problem(obstacle));
+      statements.classList.toggle("stale", !preview);
+      if (preview)
+        fill(
+          statements,
+          preview.statements.map((sql, at) => [h("h3", {}, STATEMENTS[at]), sqlBlock(sql)]),
+        );
+    },
+  );
 
   function changed(pause = 0) {
     create.disabled = true;
@@ -59,47 +119,120 @@ function tableStep(spec, { back, done }) {
   }
 
   const name = (label, key) =>
-    field(label, h("input", { value: spec[key], spellcheck: "false", oninput: (event) => changed(250, (spec[key] = event.target.value)) }));
+    field(
+      label,
+      h("input", {
+        value: spec[key],
+        spellcheck: "false",
+        oninput: (event) => {
+          spec[key] = event.target.value;
+          changed(PAUSE_MS);
+        },
+      }),
+    );
   changed();
-  return h("div.stack", {},
-    h("div.halves", {},
-      h("section.panel", {}, h("header", {}, h("h2", {}, "Table")),
-        h("div.stack.pad", {},
+  return h(
+    "div.stack",
+    {},
+    h(
+      "div.halves",
+      {},
+      h(
+        "section.panel",
+        {},
+        h("header", {}, h("h2", {}, "Table")),
+        h(
+          "div.stack.pad",
+          {},
           h("div.choices", {}, name("Database", "database"), name("Table name", "table")),
           choices("Writes", spec, "mode", MODES, changed),
           h("fieldset", {}, keysLegend, keyChoices(spec, changed)),
-          choices("Start from", spec, "start", STARTS, changed)), trouble),
-      h("section.panel", {}, h("header", {}, h("h2.grow", {}, "Statements"), h("span.muted", {}, "All three are created, or none")), statements)),
-    h("div.row.ends", {}, button("", "Back", back), create));
+          choices("Start from", spec, "start", STARTS, changed),
+        ),
+        trouble,
+      ),
+      h(
+        "section.panel",
+        {},
+        h(
+          "header",
+          {},
+          h("h2.grow", {}, "Statements"),
+          h("span.muted", {}, "All three are created, or none"),
+        ),
+        statements,
+      ),
+    ),
+    h("div.row.ends", {}, button("", "Back", back), create),
+  );
 }
 
 export function wizardPage() {
   const [steps, body] = [h("ol.steps"), h("div", { tabindex: -1 })];
-  const element = h("section.page", {}, heading("Import", "Load a topic into a table, exactly once, and keep it up to date.", steps), body);
+  const element = h(
+    "section.page",
+    {},
+    heading("Import", "Load a topic into a table, exactly once, and keep it up to date.", steps),
+    body,
+  );
   const topics = topicStep(showColumns);
   let step = 0;
 
   function go(number, content, focus = true) {
     step = number;
-    fill(steps, STEPS.map((name, at) => h(at < step ? "li.done" : "li", { "aria-current": at === step && "step" }, name)));
+    fill(
+      steps,
+      STEPS.map((name, at) =>
+        h(at < step ? "li.done" : "li", { "aria-current": at === step && "step" }, name),
+      ),
+    );
     fill(body, content);
     if (focus) body.focus({ preventScroll: true });
   }
 
   function showColumns(inference) {
     const proceed = () =>
-      go(2, tableStep(inference.spec, { back: () => showColumns(inference), done: (created) => showDone(inference.spec, created) }));
-    go(1, columnStep(inference, { back: () => go(0, topics.element), proceed, restart: showColumns }));
+      go(
+        2,
+        tableStep(inference.spec, {
+          back: () => showColumns(inference),
+          done: (created) => showDone(inference.spec, created),
+        }),
+      );
+    go(
+      1,
+      columnStep(inference, { back: () => go(0, topics.element), proceed, restart: showColumns }),
+    );
   }
 
   function showDone(spec, created) {
     const sql = `SELECT * FROM ${created.table} LIMIT 100;`;
-    go(STEPS.length, h("div.panel", {}, empty(`${spec.table} is loading`,
-      h("p", {}, `Messages from ${spec.topic} now land in it as they arrive. Any that do not fit are kept as dead letters.`),
-      h("div.row", {},
-        h("a.button.primary", { href: link("editor", { sql }) }, "Query the table"),
-        h("a.button", { href: link("pipeline", { id: created.feed }) }, "See it in the pipeline"),
-        button("", "Import another", () => begin())))));
+    go(
+      STEPS.length,
+      h(
+        "div.panel",
+        {},
+        empty(
+          `${spec.table} is loading`,
+          h(
+            "p",
+            {},
+            `Messages from ${spec.topic} now land in it as they arrive. Any that do not fit are kept as dead letters.`,
+          ),
+          h(
+            "div.row",
+            {},
+            h("a.button.primary", { href: link("editor", { sql }) }, "Query the table"),
+            h(
+              "a.button",
+              { href: link("pipeline", { id: created.feed }) },
+              "See it in the pipeline",
+            ),
+            button("", "Import another", () => begin()),
+          ),
+        ),
+      ),
+    );
   }
 
   function begin(topic, focus) {

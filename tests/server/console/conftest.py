@@ -1,0 +1,3 @@
+from tests.support.console import api
+
+__all__ = ["api"]
