@@ -21,11 +21,12 @@ def stream_history(log: Log, decoder: ChangeDecoder) -> Iterator[list[Change]]:
     """Everything that the stream holds when the first batch is asked for."""
     topic = existing_topic(log, decoder.source.topic)
     ends = log.ends(partitions_of(topic))
+    stops = {partition.number: end for partition, end in ends.items()}
     reader = Reader(log, [topic], log.starts(ends))
     try:
         while not reached(reader.positions, ends):
             records = reader.poll().records()
-            yield decoder.decode([r for r in records if r.offset < ends.get(r[:2], 0)])
+            yield decoder.decode([r for r in records if r.offset < stops.get(r.partition, 0)])
     finally:
         reader.close()
 

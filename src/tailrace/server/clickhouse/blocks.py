@@ -22,7 +22,7 @@ MAX_BLOCK_BYTES = 1 << 27
 def packed(data: bytes) -> bytes:
     import pyarrow
 
-    blocks = []
+    blocks: list[bytes] = []
     for start in range(0, len(data), _WRITTEN_BYTES):
         piece = data[start : start + _WRITTEN_BYTES]
         payload = pyarrow.compress(piece, _CODECS[_LZ4], asbytes=True)
