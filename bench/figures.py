@@ -2,8 +2,9 @@
 
 import statistics
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 TAILRACE = "tailrace"
 
@@ -25,11 +26,19 @@ class Run:
     records: int
 
 
+class Setup(NamedTuple):
+    threads: int
+    commit_ms: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.threads}" + (f", {self.commit_ms} ms" if self.commit_ms else "")
+
+
 @dataclass(frozen=True)
 class Contender:
-    run: Callable[[int], Run]
-    """Takes a number of threads."""
+    run: Callable[[Setup], Run]
     threads: tuple[int, ...] = (1, 2)
+    commit_ms: tuple[int | None, ...] = (None,)
 
 
 class WrongResult(Exception):
@@ -39,18 +48,14 @@ class WrongResult(Exception):
 def compare(
     contenders: Mapping[str, Contender], options: Options, unit: str = "records/s"
 ) -> dict[str, object]:
-    """The first round tries each number of threads, and later ones keep the better."""
-    best = max if unit.endswith("/s") else min
+    """The first round finds each contender's best setup, and later ones keep it."""
     names = [n for n in contenders if n == TAILRACE or options.peers is None or n in options.peers]
-    choices = {name: contenders[name].threads for name in names}
-    runs: dict[str, list[Run]] = {name: [] for name in names}
-    for _ in range(options.runs):
-        for name in names:
-            tried = {n: _announced(name, n, contenders[name], unit) for n in choices[name]}
-            threads = best(tried, key=lambda n, tried=tried: tried[n].value)
-            choices[name] = (threads,)
-            runs[name].append(tried[threads])
-    details = {name: _summary(runs[name], choices[name][0]) for name in names}
+    first = {name: _best_setup(name, contenders[name], unit) for name in names}
+    runs = {name: [run] for name, (_, run) in first.items()}
+    for _ in range(options.runs - 1):
+        for name, (setup, _) in first.items():
+            runs[name].append(_announced(name, setup, contenders[name], unit))
+    details = {name: _summary(runs[name], setup) for name, (setup, _) in first.items()}
     return {
         TAILRACE: details[TAILRACE]["median"],
         "peers": {name: details[name]["median"] for name in names if name != TAILRACE},
@@ -59,24 +64,39 @@ def compare(
     }
 
 
-def _announced(name: str, threads: int, contender: Contender, unit: str) -> Run:
-    run = contender.run(threads)
+def _best_setup(name: str, contender: Contender, unit: str) -> tuple[Setup, Run]:
+    """Tries each number of threads, and then each other commit interval with the better."""
+    best = max if unit.endswith("/s") else min
+    usual, *others = contender.commit_ms
+    tried: dict[Setup, Run] = {}
+
+    def best_with(setups: Iterable[Setup]) -> Setup:
+        tried.update({setup: _announced(name, setup, contender, unit) for setup in setups})
+        return best(tried, key=lambda setup: tried[setup].value)
+
+    threads = best_with(Setup(threads, usual) for threads in contender.threads).threads
+    setup = best_with(Setup(threads, commit_ms) for commit_ms in others)
+    return setup, tried[setup]
+
+
+def _announced(name: str, setup: Setup, contender: Contender, unit: str) -> Run:
+    run = contender.run(setup)
     print(
-        f"  {name} x{threads}: {run.value:,.0f} {unit}, {run.cpu_seconds:.1f} CPU s, "
+        f"  {name} ({setup}): {run.value:,.0f} {unit}, {run.cpu_seconds:.1f} CPU s, "
         f"{run.peak_bytes >> 20} MiB",
         file=sys.stderr,
     )
     return run
 
 
-def _summary(runs: Sequence[Run], threads: int) -> dict[str, float]:
+def _summary(runs: Sequence[Run], setup: Setup) -> dict[str, object]:
     values = [run.value for run in runs]
     return {
         "median": round(statistics.median(values), 1),
         "lowest": round(min(values), 1),
         "highest": round(max(values), 1),
         "runs": len(runs),
-        "threads": threads,
+        "setup": str(setup),
         "records": runs[0].records,
         "cpu_seconds": round(statistics.median(run.cpu_seconds for run in runs), 1),
         "peak_mib": max(run.peak_bytes for run in runs) >> 20,

@@ -8,11 +8,14 @@ import msgspec
 
 from bench import data
 from bench.broker import Topics
+from bench.figures import Setup
 from bench.node import Node
 from bench.peers import install
 from bench.processes import Processes
 
 WARM_UP = 300_000
+COMMIT_MS = (100, 2000)
+"""Tailrace commits at the first interval, and at the second while it has a backlog."""
 QUIX = "quixstreams==3.28.1"
 
 EVENTS = """CREATE STREAM events (k BIGINT KEY, id BIGINT, ts BIGINT, user_id INT, service STRING,
@@ -100,7 +103,7 @@ FK_JOIN = Job(
 
 
 def start_tailrace(
-    job: Job, processes: Processes, topics: Topics, threads: int, format: str = "JSON"
+    job: Job, processes: Processes, topics: Topics, setup: Setup, format: str = "JSON"
 ) -> Node:
     node = Node(processes, topics)
     earliest = "SET 'auto.offset.reset' = 'earliest';"
@@ -108,11 +111,11 @@ def start_tailrace(
     return node
 
 
-def start_kafka_streams(job: Job, processes: Processes, topics: Topics, threads: int) -> None:
-    processes.start([*install.kafka_streams(), job.name, topics.brokers, topics.prefix, threads])
+def start_kafka_streams(job: Job, processes: Processes, topics: Topics, setup: Setup) -> None:
+    processes.start([*install.kafka_streams(), job.name, topics.brokers, topics.prefix, *setup])
 
 
-def start_quix(job: Job, processes: Processes, topics: Topics, threads: int) -> None:
+def start_quix(job: Job, processes: Processes, topics: Topics, setup: Setup) -> None:
     script = [install.python_with(QUIX), install.HERE / "quix.py"]
-    for number in range(threads):
-        processes.start([*script, job.name, topics.brokers, topics.prefix, number])
+    for number in range(setup.threads):
+        processes.start([*script, job.name, topics.brokers, topics.prefix, number, setup.commit_ms])

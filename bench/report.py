@@ -14,7 +14,7 @@ Figures = dict[str, Any]
 _DOCS = Path(__file__).parents[1] / "docs"
 _LATEST = Path(__file__).with_name("latest.json")
 _TABLE = re.compile(r"(?<=<!-- figures -->\n).*?(?=<!-- /figures -->)", re.S)
-_HEAD = """| Workload | Contender | Median | Range | Tailrace's lead | Threads | CPU s | Peak MiB |
+_HEAD = """| Workload | Contender | Median | Range | Tailrace's lead | Setup | CPU s | Peak MiB |
 | --- | --- | --: | --: | --: | --: | --: | --: |
 """
 
@@ -56,7 +56,7 @@ def _rows(figures: Figures) -> Iterator[str]:
             f"{of['median']:,.0f}",
             f"{of['lowest']:,.0f} to {of['highest']:,.0f}",
             f"**{ratios[name]:.2f}**" if name in ratios else "",
-            of["threads"],
+            of["setup"],
             of["cpu_seconds"],
             of["peak_mib"],
         )

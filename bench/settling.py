@@ -24,8 +24,10 @@ def sample(topics: Topics, processes: Processes) -> Sample:
     return Sample(time.monotonic(), ends, processes.cpu_seconds())
 
 
-def settle(topics: Topics, processes: Processes, first: Sample) -> list[Sample]:
+def settle(topics: Topics, processes: Processes, first: Sample, commit_ms: int) -> list[Sample]:
     """Samples until the output has grown, has stopped growing, and the contender is idle."""
+    # A record can wait for a commit at each of a join's three hops.
+    quiet = _QUIET_SECONDS + 3 * commit_ms / 1000
     samples = [first]
     last_change = since = first
     while True:
@@ -35,18 +37,20 @@ def settle(topics: Topics, processes: Processes, first: Sample) -> list[Sample]:
             last_change = since = now
         elif now.time - last_change.time > _PATIENCE_SECONDS:
             raise TimeoutError(f"nothing was written for a long time:\n{processes.log[-4000:]}")
-        elif now.time - since.time >= _QUIET_SECONDS:
-            is_idle = now.cpu_seconds - since.cpu_seconds < _BUSY_SHARE * _QUIET_SECONDS
+        elif now.time - since.time >= quiet:
+            is_idle = now.cpu_seconds - since.cpu_seconds < _BUSY_SHARE * quiet
             if is_idle and last_change is not first:
                 return samples
             since = now
 
 
-def warm_up(topics: Topics, processes: Processes, messages: list[Message]) -> None:
+def warm_up(
+    topics: Topics, processes: Processes, messages: list[Message], commit_ms: int = 0
+) -> None:
     reveal = topics.stage(messages)
     processes.watch()
     first = sample(topics, processes)
     reveal()
-    settle(topics, processes, first)
+    settle(topics, processes, first, commit_ms)
     # Workers start with the first query, and may not have been there to watch.
     processes.watch()

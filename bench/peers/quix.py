@@ -1,4 +1,4 @@
-"""The streaming workloads in Quix Streams: quix.py WORKLOAD BROKERS PREFIX NUMBER."""
+"""The streaming workloads in Quix Streams: quix.py WORKLOAD BROKERS PREFIX NUMBER COMMIT_MS."""
 
 import sys
 
@@ -6,13 +6,13 @@ from quixstreams import Application
 from quixstreams.dataframe.windows import Count, Sum
 
 
-def main(workload: str, brokers: str, prefix: str, number: str) -> None:
+def main(workload: str, brokers: str, prefix: str, number: str, commit_ms: str) -> None:
     app = Application(
         brokers,
         consumer_group=f"{prefix}-quix",
         auto_offset_reset="earliest",
         processing_guarantee="exactly-once",
-        commit_interval=0.1,
+        commit_interval=int(commit_ms) / 1000,
         state_dir=f"state{number}",
         producer_extra_config={"compression.type": "lz4"},
         loglevel="WARNING",

@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 
 from bench import data, jobs
 from bench.broker import Topics
-from bench.figures import TAILRACE, Contender, Options, Run, compare
+from bench.figures import TAILRACE, Contender, Options, Run, Setup, compare
 from bench.processes import Processes
 from bench.workloads.streaming import Input, measure, time_job
 from tailrace import formats
@@ -28,9 +28,9 @@ def filter_formats(options: Options) -> dict[str, object]:
     return compare({name: Contender(run, threads=(2,)) for name, run in runs.items()}, options)
 
 
-def _measure(format: str, options: Options, given: Input, threads: int) -> Run:
+def _measure(format: str, options: Options, given: Input, setup: Setup) -> Run:
     with closing(Topics(options.brokers, "events", "out")) as topics, Processes() as processes:
-        jobs.start_tailrace(jobs.FILTER, processes, topics, threads, format)
+        jobs.start_tailrace(jobs.FILTER, processes, topics, setup, format)
         config = load({"bootstrap.servers": topics.brokers, "ksql.service.id": topics.prefix})
         with closing(open_log(config.node)) as log:
             registry = formats.open_registry(config, log)
@@ -41,9 +41,8 @@ def _measure(format: str, options: Options, given: Input, threads: int) -> Run:
                 found[id] = "doubled" if id in found else results.decode(value)
 
             encoded = copy(given)
-            encoded.warm_up, encoded.timed = (
-                _encode(m, events) for m in (given.warm_up, given.timed)
-            )
+            encoded.warm_up = _encode(given.warm_up, events)
+            encoded.timed = _encode(given.timed, events)
             with closing(registry):
                 return time_job(replace(jobs.FILTER, collect=collect), topics, processes, encoded)
 

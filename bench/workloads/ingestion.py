@@ -12,7 +12,7 @@ from confluent_kafka import IsolationLevel
 
 from bench import data
 from bench.broker import Topics
-from bench.figures import TAILRACE, Contender, Options, Run, WrongResult, compare
+from bench.figures import TAILRACE, Contender, Options, Run, Setup, WrongResult, compare
 from bench.node import Node
 from bench.peers import install
 from bench.processes import Processes
@@ -101,11 +101,11 @@ def _run(
     expected: list[int],
     upsert: bool,
     start: Start,
-    threads: int,
+    setup: Setup,
 ) -> Run:
     with closing(Topics(options.brokers, "events")) as topics, Processes() as processes:
         names = {"brokers": topics.brokers, "topic": topics["events"], "group": topics["group"]}
-        sql = start(processes, topics, _SOURCE.format(threads=threads, **names), upsert)
+        sql = start(processes, topics, _SOURCE.format(threads=setup.threads, **names), upsert)
         processes.watch()
         _feed(topics, processes, messages[:_WARM_UP])
         run = _feed(topics, processes, messages[_WARM_UP:])
@@ -129,13 +129,13 @@ def _feed(topics: Topics, processes: Processes, messages: list[data.Message]) ->
     return Run(rate, processes.cpu_seconds() - cpu, processes.peak_bytes, len(messages))
 
 
-def _insert_from_memory(messages: list[data.Message], threads: int) -> Run:
+def _insert_from_memory(messages: list[data.Message], setup: Setup) -> Run:
     with Processes() as processes:
         path = processes.folder / "rows.jsonl"
         path.write_bytes(b"\n".join(message.value or b"" for message in messages))
         table = f"CREATE TABLE events {_COLUMNS} ENGINE = MergeTree {_APPENDING}"
         script = install.HERE / "memory_insert.py"
-        child = processes.start([sys.executable, script, path, threads, table])
+        child = processes.start([sys.executable, script, path, setup.threads, table])
         child.stdout.readline()
         processes.watch()
         cpu, began = processes.cpu_seconds(), time.monotonic()

@@ -8,7 +8,7 @@ import msgspec
 
 from bench import data, jobs, settling
 from bench.broker import Topics
-from bench.figures import TAILRACE, Contender, Options, Run, WrongResult, compare
+from bench.figures import TAILRACE, Contender, Options, Run, Setup, WrongResult, compare
 from bench.processes import Processes
 from bench.workloads.streaming import Start
 
@@ -26,19 +26,19 @@ def latency(options: Options) -> dict[str, object]:
     run = partial(_measure, options, warm_up, users)
     contenders = {
         TAILRACE: Contender(partial(run, jobs.start_tailrace), threads=(2,)),
-        "kafka_streams": Contender(partial(run, jobs.start_kafka_streams)),
+        "kafka_streams": Contender(partial(run, jobs.start_kafka_streams), commit_ms=(100,)),
     }
     return compare(contenders, options, unit="ms at p99")
 
 
 def _measure(
-    options: Options, warm_up: list[data.Message], users: list[int], start: Start, threads: int
+    options: Options, warm_up: list[data.Message], users: list[int], start: Start, setup: Setup
 ) -> Run:
     with (
         closing(Topics(options.brokers, "orders", "users", "out")) as topics,
         Processes() as processes,
     ):
-        start(jobs.FK_JOIN, processes, topics, threads)
+        start(jobs.FK_JOIN, processes, topics, setup)
         settling.warm_up(topics, processes, warm_up)
         cpu = processes.cpu_seconds()
         delays = sorted(_drive(topics, users)[_LEFT_OUT_SECONDS * RATE :])

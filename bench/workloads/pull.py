@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from bench import data
 from bench.broker import Topics
-from bench.figures import TAILRACE, Contender, Options, Run, WrongResult, compare
+from bench.figures import TAILRACE, Contender, Options, Run, Setup, WrongResult, compare
 from bench.node import Node
 from bench.peers import install
 from bench.processes import Processes
@@ -46,7 +46,7 @@ def pull(options: Options) -> dict[str, object]:
 
 
 def _measure(
-    processes: Processes, url: str, keys: int, expected: Callable[[int], bytes], threads: int
+    processes: Processes, url: str, keys: int, expected: Callable[[int], bytes], setup: Setup
 ) -> Run:
     processes.watch()
     _load(url, keys, expected, seconds=1)

@@ -7,14 +7,14 @@ from functools import partial
 from bench import jobs, settling
 from bench.broker import Topics
 from bench.data import Message
-from bench.figures import TAILRACE, Contender, Options, Run, WrongResult, compare
+from bench.figures import TAILRACE, Contender, Options, Run, Setup, WrongResult, compare
 from bench.jobs import Job, Results
 from bench.processes import Processes
 
 # Quix is slow enough that the whole input would take it many minutes a run.
 _QUIX_SHARE = 10
 
-Start = Callable[[Job, Processes, Topics, int], object]
+Start = Callable[[Job, Processes, Topics, Setup], object]
 
 
 class Input:
@@ -30,26 +30,32 @@ def run_job(job: Job, options: Options) -> dict[str, object]:
     whole = partial(measure, job, options, Input(job, messages, options.records))
     contenders = {
         TAILRACE: Contender(partial(whole, jobs.start_tailrace), threads=(2,)),
-        "kafka_streams": Contender(partial(whole, jobs.start_kafka_streams)),
+        "kafka_streams": Contender(
+            partial(whole, jobs.start_kafka_streams), commit_ms=jobs.COMMIT_MS
+        ),
     }
     if job is not jobs.FK_JOIN:
         part = Input(job, messages[: len(messages) // _QUIX_SHARE], options.records // _QUIX_SHARE)
-        contenders["quix"] = Contender(partial(measure, job, options, part, jobs.start_quix))
+        contenders["quix"] = Contender(
+            partial(measure, job, options, part, jobs.start_quix), commit_ms=jobs.COMMIT_MS
+        )
     return compare(contenders, options)
 
 
-def measure(job: Job, options: Options, given: Input, start: Start, threads: int) -> Run:
+def measure(job: Job, options: Options, given: Input, start: Start, setup: Setup) -> Run:
     with closing(Topics(options.brokers, *job.topics, "out")) as topics, Processes() as processes:
-        start(job, processes, topics, threads)
-        return time_job(job, topics, processes, given)
+        start(job, processes, topics, setup)
+        return time_job(job, topics, processes, given, setup.commit_ms or 0)
 
 
-def time_job(job: Job, topics: Topics, processes: Processes, given: Input) -> Run:
-    settling.warm_up(topics, processes, given.warm_up)
+def time_job(
+    job: Job, topics: Topics, processes: Processes, given: Input, commit_ms: int = 0
+) -> Run:
+    settling.warm_up(topics, processes, given.warm_up, commit_ms)
     reveal = topics.stage(given.timed)
     first = settling.sample(topics, processes)
     reveal()
-    samples = settling.settle(topics, processes, first)
+    samples = settling.settle(topics, processes, first, commit_ms)
     results: Results = {}
     last = topics.read("out", partial(job.collect, results))
     if results != given.expected:

@@ -17,7 +17,7 @@ import org.apache.kafka.streams.kstream.Materialized;
 import org.apache.kafka.streams.kstream.Produced;
 import org.apache.kafka.streams.kstream.TimeWindows;
 
-/** The streaming workloads in Kafka Streams: Peer WORKLOAD BROKERS PREFIX THREADS. */
+/** The streaming workloads in Kafka Streams: Peer WORKLOAD BROKERS PREFIX THREADS COMMIT_MS. */
 public final class Peer {
   private static final ObjectMapper JSON = new ObjectMapper();
 
@@ -45,7 +45,7 @@ public final class Peer {
     settings.put("num.stream.threads", args[3]);
     settings.put("state.dir", "state");
     settings.put("processing.guarantee", "exactly_once_v2");
-    settings.put("commit.interval.ms", "100");
+    settings.put("commit.interval.ms", args[4]);
     settings.put("statestore.cache.max.bytes", String.valueOf(256 << 20));
     // Source topics then serve as their tables' changelogs.
     settings.put("topology.optimization", "all");

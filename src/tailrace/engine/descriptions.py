@@ -139,7 +139,10 @@ def _source_entity(parts: Parts, source: Source, extended: bool) -> Entity:
             f"total-messages: {sum(s.records_out for s in statuses)}  "
             f"lag-messages: {sum(s.lag_messages for s in statuses)}"
         )
-        errors = f"failed-messages: {sum(s.dead_letters for s in statuses)}"
+        errors = (
+            f"failed-messages: {sum(s.dead_letters for s in statuses)}  "
+            f"late-messages: {sum(s.late_records for s in statuses)}"
+        )
     return {
         "name": source.name,
         "windowType": source.window and source.window.kind,
