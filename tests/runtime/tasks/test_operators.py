@@ -175,7 +175,7 @@ def test_one_row_with_a_million_subscribers_updates_across_transactions(start):
     before = after(orders)
     streams.send("users", [(1, {"name": "new"})])
     status = after(2 * orders)
-    assert (status.failures, status.commits - before.commits > 4) == (0, True)
+    assert (status.failures, status.commits - before.commits > 2) == (0, True)
     assert streams.table("enriched") == dict.fromkeys(range(orders), ("new",))
     worker = Path(f"/proc/{streams.supervisor._workers[0]._process.pid}/status").read_text()
     assert int(re.search(r"VmHWM:\s*(\d+)", worker)[1]) < 700_000

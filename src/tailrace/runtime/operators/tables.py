@@ -4,9 +4,11 @@ from tailrace.runtime.operators.base import Emit, Operator, Record, slices
 from tailrace.runtime.state import Store
 from tailrace.runtime.values import encode
 
+_MOST_HELD = 100_000
+
 
 class Coalesce(Operator):
-    """Passes on only the last change to each packed key in a commit."""
+    """Passes on only the last change to each packed key in a commit, as far as memory allows."""
 
     def __init__(self, emit: Emit) -> None:
         self._emit = emit
@@ -16,6 +18,8 @@ class Coalesce(Operator):
         latest = self._latest
         for record in records:
             latest[record[0]] = record
+        if len(latest) > _MOST_HELD:
+            self.flush()
 
     def flush(self) -> None:
         for records in slices(self._latest.values()):

@@ -23,6 +23,8 @@ from tailrace.runtime.tasks.layout import TOMBSTONE_SECONDS
 
 JOURNAL_VERSION = 1
 SPILL_SECONDS = 300.0
+# A scan first copies the whole journal to the disk, so one that is scanned is kept short.
+_SCANNED_SPILL_SECONDS = 30.0
 
 # The keys of stores begin with 1 or more.
 _JOURNAL = b"\x00journal"
@@ -49,6 +51,7 @@ class _Generation:
         self.records: Keys = []
         self.record_bytes = 0
         self.began = 0.0
+        self.lifetime = SPILL_SECONDS
         self._changes = 0
 
     def add(self, keys: Keys, values: Values, records: dict[bytes, bytes]) -> None:
@@ -99,7 +102,8 @@ class Changelog:
     def scan(self, start: bytes, stop: bytes, limit: int) -> Sequence[tuple[bytes, bytes]]:
         if self._scanned is None:
             for generation in (self._old, self._new):
-                if generation:
+                if generation and generation.entries:
+                    generation.lifetime = min(generation.lifetime, _SCANNED_SPILL_SECONDS)
                     keys = sorted(generation.entries)
                     self._write(keys, list(map(generation.entries.get, keys)))
         self._scanned = time.monotonic()
@@ -117,7 +121,7 @@ class Changelog:
     def wants_commit(self) -> bool:
         """Whether there is spilling to do, even though nothing has changed."""
         began = self._new.began
-        return bool(self._old or (began and time.monotonic() - began >= SPILL_SECONDS))
+        return bool(self._old or (began and time.monotonic() - began >= self._new.lifetime))
 
     def draft(self, keys: Keys, values: Values) -> Draft:
         if self._old is None and (self.wants_commit or self._is_large()):
