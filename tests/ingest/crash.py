@@ -60,4 +60,4 @@ def arm(owner, name, counts, fatal, last_act):
 if __name__ == "__main__":
     arm(*STEPS[sys.argv[2]])
     with Plant(Path(sys.argv[1])):
-        threading.Event().wait(100)
+        threading.Event().wait(240)

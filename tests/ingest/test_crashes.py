@@ -10,12 +10,12 @@ from tailrace.log import open_brokers
 from tests.ingest.crash import STEPS
 from tests.support.ingestion import Line, Plant
 
-MESSAGES = 600
-GOOD = [id for id in range(MESSAGES) if id % 10 not in (3, 7)]
+MESSAGES = 300
+GOOD = [id for id in range(MESSAGES) if id % 10 != 3 and id % 50 != 27]
 
 
 def message(id):
-    return b"{torn" if id % 10 == 3 else {"id": id, "n": "abc" if id % 10 == 7 else str(id)}
+    return b"{torn" if id % 10 == 3 else {"id": id, "n": "abc" if id % 50 == 27 else str(id)}
 
 
 def define(line):

@@ -55,9 +55,11 @@ def _row_by_row(select: Tree) -> Tree:
         found.append("a subquery or a UNION")
     if len(trees.children(query.get("tables"))) != 1:
         found.append("a JOIN")
+    aliases = {node.get("alias") for node in trees.walk(query)}
     for call in trees.find(query, "Function"):
         name, operands = call["name"].lower(), trees.arguments(call)
-        reads_table = name in _IN and operands[-1]["type"] == "TableIdentifier"
+        listed = operands[-1] if name in _IN else {}
+        reads_table = listed.get("type") == "Identifier" and listed["name"] not in aliases
         if name == "arrayjoin" or name.startswith(_OTHER_TABLES) or reads_table:
             found.append(call["name"])
         elif call.get("is_window_function"):
