@@ -61,6 +61,8 @@ def test_stop_and_priority_hand_the_lead_over_and_a_tie_does_not(shard):
 
 def test_a_block_survives_the_loss_of_the_leaders_disk_and_the_leader_returns(shard):
     flow = Flow(shard, "wiped")
+    flow.b.sql("""INSERT INTO wiped VALUES (1000); DELETE FROM wiped WHERE n = 1000 OR n = 0;
+        ALTER TABLE wiped ADD COLUMN v Int8""")
     traps.arm(flow.a, "before attach")
     flow.send()
     eventually(lambda: traps.has_sprung(flow.a, "before attach"))
@@ -74,7 +76,9 @@ def test_a_block_survives_the_loss_of_the_leaders_disk_and_the_leader_returns(sh
     flow.is_whole_on(flow.a, flow.b)
 
 
-@pytest.mark.parametrize("moment", ["before commit", "after offset check"])
+@pytest.mark.parametrize(
+    "moment", [pytest.param("before commit", marks=pytest.mark.soak), "after offset check"]
+)
 def test_a_frozen_leader_cannot_commit_when_it_wakes(shard, moment):
     flow = Flow(shard, moment.split()[0], ", kafka_partition_num = 0")
     flow.send()
@@ -91,7 +95,9 @@ def test_a_frozen_leader_cannot_commit_when_it_wakes(shard, moment):
     flow.is_whole_on(flow.a, flow.b)
 
 
-@pytest.mark.parametrize("moment", ["after seal", "after attach"])
+@pytest.mark.parametrize(
+    "moment", [pytest.param("after seal", marks=pytest.mark.soak), "after attach"]
+)
 def test_a_replica_that_dies_in_a_block_lands_it_once(shard, moment):
     a, b = shard.nodes["1a"], shard.nodes["1b"]
     name = moment.split()[1]

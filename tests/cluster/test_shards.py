@@ -46,47 +46,66 @@ def test_static_assignment_splits_reports_a_gap_and_can_change(shards, pair):
     has_each_once(pair, "split", 16)
 
 
-def test_partitions_of_another_kafka_move_between_shards_exactly_once(shards, pair, tmp_path):
+@pytest.fixture(params=["own", pytest.param("another", marks=pytest.mark.soak)])
+def brokers(request, kafka, tmp_path):
+    if request.param == "own":
+        yield kafka
+    else:
+        with Server("kafka", tmp_path) as broker:
+            yield broker.address
+
+
+@pytest.fixture
+def source(brokers):
+    with closing(open_brokers(brokers, {})) as log:
+        yield log
+
+
+def test_partitions_move_between_shards_exactly_once(shards, pair, brokers, source):
     one, two = pair
-    with Server("kafka", tmp_path) as broker, closing(open_brokers(broker.address, {})) as source:
-        topic = shards.topic(4, source)
-        one.sql(pipeline("moving", topic, f"kafka_broker_list = '{broker.address}'"))
-        sent, done = [0], []
+    topic = shards.topic(4, source)
+    one.sql(pipeline("moving", topic, f"kafka_broker_list = '{brokers}'"))
+    sent, done = [0], []
 
-        def produce():
-            while not done:
-                shards.send(topic, range(sent[0], sent[0] + 40), source)
-                sent[0] += 40
+    def produce():
+        while not done:
+            shards.send(topic, range(sent[0], sent[0] + 40), source)
+            sent[0] += 40
 
-        def owns(node, count):
-            eventually_equal(lambda: feed(node, "moving_in", "length(assigned_partitions)"), count)
-            before = feed(node, "moving_in", "messages")
-            eventually(lambda: feed(node, "moving_in", "messages") > before)
+    def owns(node, count):
+        eventually_equal(lambda: feed(node, "moving_in", "length(assigned_partitions)"), count)
+        before = feed(node, "moving_in", "messages")
+        eventually(lambda: feed(node, "moving_in", "messages") > before)
 
-        def move():
-            try:
-                owns(two, 2)
-                two.sql("SYSTEM STOP CONSUME moving_in")
-                owns(one, 4)
-                two.sql("SYSTEM START CONSUME moving_in")
-                owns(two, 2)
-            finally:
-                done.append(True)
+    def move():
+        try:
+            owns(two, 2)
+            two.sql("SYSTEM STOP CONSUME moving_in")
+            owns(one, 4)
+            two.sql("SYSTEM START CONSUME moving_in")
+            owns(two, 2)
+        finally:
+            done.append(True)
 
-        together(produce, move)
-        has_each_once(pair, "moving", sent[0])
-        one.sql("DROP TABLE moving_in ON CLUSTER default")
+    together(produce, move)
+    has_each_once(pair, "moving", sent[0])
+    one.sql("DROP TABLE moving_in ON CLUSTER default")
 
 
 def test_a_sharded_unique_table_needs_static_assignment(shards, pair):
     unique, topic = "HaUniqueMergeTree ORDER BY n UNIQUE KEY n", shards.topic(2)
     with pytest.raises(TailraceError, match="needs static assignment"):
         pair[0].sql(pipeline("loose", topic, engine=unique))
+    pair[0].sql("DROP TABLE loose_in ON CLUSTER default")
     pair[0].sql(pipeline("fixed", topic, STATIC, unique))
     with pytest.raises(TailraceError, match="needs static assignment"):
         pair[1].sql("ALTER TABLE fixed_in MODIFY SETTING kafka_partition_num = '-1'")
     with pytest.raises(TailraceError, match="fixed_in reads the same partitions"):
         pair[0].sql(pipeline("rival", topic, STATIC))
+    with pytest.raises(TailraceError, match="kafka_group_name cannot change"):
+        pair[0].sql(
+            "ALTER TABLE fixed_in ON CLUSTER default MODIFY SETTING kafka_group_name = 'new'"
+        )
     shards.send(topic, range(6))
     has_each_once(pair, "fixed", 6)
     pair[0].sql("ALTER TABLE fixed ON CLUSTER default DELETE WHERE n > 1")

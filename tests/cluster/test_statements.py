@@ -81,7 +81,9 @@ def test_secrets_and_groups_that_shards_cannot_share_never_reach_the_command_top
     assert values(shards.log, topic) == before
 
 
-@pytest.mark.parametrize("moment", ["before statement", "after statement"])
+@pytest.mark.parametrize(
+    "moment", [pytest.param("before statement", marks=pytest.mark.soak), "after statement"]
+)
 def test_a_node_that_dies_in_a_command_runs_it_once(pair, moment):
     one, two = pair
     name = moment.split()[0]

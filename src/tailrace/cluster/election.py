@@ -15,7 +15,6 @@ from uuid import uuid4
 from msgspec import Struct
 
 from tailrace.cluster.peering import NodeName
-from tailrace.cluster.pulse import Pulse
 from tailrace.cluster.stored import pack, unpack
 from tailrace.cluster.zookeeper import ZooKeeper
 from tailrace.errors import TailraceError
@@ -75,9 +74,10 @@ class Seat:
 class Elections:
     """Thread-safe."""
 
-    def __init__(self, zookeeper: ZooKeeper, node: NodeName, pulse: Pulse) -> None:
+    def __init__(self, zookeeper: ZooKeeper, node: NodeName, in_touch: Callable[[], bool]) -> None:
+        """A node that is not `in_touch` with its Kafka leaves every lead to others."""
         self.error: Exception | None = None
-        self._pulse = pulse
+        self._in_touch = in_touch
         self._zookeeper = zookeeper
         self._node = node
         self._process = uuid4().hex[:8]
@@ -136,7 +136,7 @@ class Elections:
             seats = list(self._seats.values())
         for seat in seats:
             over = seat.withdrawn and time.monotonic() > seat.withdrawn + _LINGER_SECONDS
-            seat.stands = not over and self._pulse.is_felt() and seat.candidacy.fit(seat.stands)
+            seat.stands = not over and self._in_touch() and seat.candidacy.fit(seat.stands)
         self._register([self._candidate(seat) for seat in seats if seat.stands])
         for seat in seats:
             self._decide(seat)

@@ -16,7 +16,6 @@ from tailrace.cluster.memberships import Membership
 from tailrace.cluster.network import Network
 from tailrace.cluster.peering import NodeName
 from tailrace.cluster.positions import Positions
-from tailrace.cluster.pulse import Pulse
 from tailrace.cluster.replication import status
 from tailrace.cluster.replication.inserts import Inserts
 from tailrace.cluster.replication.refusals import is_replicated
@@ -110,9 +109,7 @@ class Clustering:
     ) -> tuple[Replicas, Inserts]:
         config, log, warehouse = self._parts.config, self._parts.log, self._warehouse
         name, peers = NodeName(config.node.shard, config.node.replica), self._peers
-        topic, patience = config.node.internal("offsets"), config.cluster.session_timeout_ms / 1000
-        positions = stack.enter_context(closing(Positions(log, topic)))
-        pulse = stack.enter_context(closing(Pulse(log, topic, patience)))
+        positions = stack.enter_context(closing(Positions(log, config.node.internal("offsets"))))
         # A node that has worked before can serve its tables while ZooKeeper is down.
         is_new = not ledger.all(Membership)
         with ExitStack() as session:
@@ -122,7 +119,7 @@ class Clustering:
             groups = Groups(zookeeper, name)
             replicas = Replicas(warehouse, log, ledger, groups, peers, execution)
             stack.callback(replicas.close)
-            elections = session.enter_context(closing(Elections(zookeeper, name, pulse)))
+            elections = session.enter_context(closing(Elections(zookeeper, name, peers.in_touch)))
             coordination = Replicated(
                 warehouse, log, replicas, positions, elections, peers, execution.begun
             )

@@ -131,11 +131,21 @@ class Replicated:
         """Feeds that share partitions take one another's offsets, so each would miss messages."""
         for table in self._warehouse.catalog.kafka_tables:
             other = self._subscriptions.get(table.id)
-            if other and table.name != name and _compete(subscription, other):
+            if other and table.name == name:
+                self._check_same_group(other, subscription, name)
+            elif other and _compete(subscription, other):
                 raise Rejected(
                     f"{table.name} reads the same partitions in the group {other.group}",
                     hint="give each table a kafka_group_name of its own",
                 )
+
+    def _check_same_group(self, old: Subscription, new: Subscription, name: TableName) -> None:
+        if old.group != new.group and _shares(old) and len(self._peers.shards()) > 1:
+            raise Rejected(
+                f"the shards of {name} share their offsets in the group {old.group}, "
+                "so its kafka_group_name cannot change",
+                hint="drop the table and create it again, to start from the new group's offsets",
+            )
 
     def _keys(self, catalog: Catalog) -> dict[str, str]:
         """What each table and feed has in common with its replicas."""

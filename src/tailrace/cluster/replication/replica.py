@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import takewhile
 
 from tailrace.cluster.replication.entries import Arrival, Barrier, Block, Chunk, Entry, Restored
 from tailrace.cluster.replication.table import LocalTable
@@ -14,7 +15,7 @@ from tailrace.errors import Unavailable
 from tailrace.log import Consumer, Log, OffsetOutOfRange, Partition, Record
 
 _OPTIONS = {"queued.max.messages.kbytes": "16384", "max.partition.fetch.bytes": str(8 << 20)}
-_POLL_RECORDS = 32
+_POLL_RECORDS = 128
 _NEAR_RECORDS = 64
 
 
@@ -146,8 +147,8 @@ class Replica:
         self.end = consumer.known_ends().get(self.partition, self.end)
         if self._queue:
             self.tail.notify()
-        while self._queue and self._apply(self._queue[0]):
-            self._queue.popleft()
+        while self._queue and self._advance():
+            pass
         if not self.table.applied.lost:
             self.table.record(offset=self._queue[0].offset if self._queue else self.read)
         self.tail.error = ""
@@ -167,21 +168,34 @@ class Replica:
             self.barrier = max(self.barrier, entry.command)
         self._queue.append(_Waiting(entry, record.offset, record.timestamp, self.table.arrival()))
 
-    def _apply(self, waiting: _Waiting) -> bool:
-        if isinstance(waiting.entry, Barrier):
-            return self._pass(waiting.entry.command)
-        if isinstance(waiting.entry, Restored):
+    def _advance(self) -> bool:
+        """Applies what is at the head of the queue, and says whether it could."""
+        head = self._queue[0].entry
+        if isinstance(head, Barrier):
+            if passed := self._pass(head.command):
+                self._queue.popleft()
+            return passed
+        if isinstance(head, Restored):
             self.lose("SYSTEM RESTORE REPLICA was run on another replica")
-        elif waiting.entry.structure != self.structure:
+        elif head.structure != self.structure:
             self.lose("its columns or keys differ from those of another replica")
-        if self.table.applied.lost or not waiting.arrival.complete:
+        # Blocks that are waiting land together, which lets a replica catch up sooner.
+        blocks = list(takewhile(self._can_land, self._queue))
+        if not blocks or self.table.applied.lost:
             return False
-        parts = waiting.arrival.seal()
-        following = self._queue[1].offset if len(self._queue) > 1 else self.read
+        parts = tuple(name for block in blocks for name in block.arrival.seal())
+        following = self._queue[len(blocks)].offset if len(self._queue) > len(blocks) else self.read
         with self.table.lock:
             self.table.record(offset=following, pending=parts)
             self.table.land()
+        for _ in blocks:
+            self._queue.popleft()
         return True
+
+    def _can_land(self, waiting: _Waiting) -> bool:
+        entry = waiting.entry
+        fits = isinstance(entry, Block) and entry.structure == self.structure
+        return fits and waiting.arrival.complete
 
     def _pass(self, command: int) -> bool:
         self.stopped_at = command
