@@ -140,8 +140,8 @@ def _cell(text: str) -> Any:
 def _lines(value: bytes, delimiter: str) -> list[list[str]]:
     try:
         text = io.StringIO(value.decode("utf-8-sig"), newline="")
-        quote = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
-        lines = csv.reader(text, delimiter=delimiter, quoting=quote, skipinitialspace=True)
+        quote = None if delimiter == "\t" else '"'
+        lines = csv.reader(text, delimiter=delimiter, quotechar=quote, skipinitialspace=True)
         return list(filter(None, lines))
     except (UnicodeDecodeError, csv.Error):
         return [[]]

@@ -38,7 +38,7 @@ Shares = dict[str, Share]
 class Figures:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._others = Recent(self._ask_others, [])
+        self._others = Recent[list[Shares]](self._ask_others, [])
         engine.peers.serve(_ROUTE, self._answer)
 
     def by_id(self) -> dict[str, list[Share]]:

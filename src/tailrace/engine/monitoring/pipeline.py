@@ -50,8 +50,8 @@ class Pipeline:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._figures = Figures(engine)
-        self._ends = Recent(self._read_ends, {})
-        self._dead = Recent(lambda: dead_letters.counts(engine), {})
+        self._ends = Recent[dict[str, int]](self._read_ends, {})
+        self._dead = Recent[dict[str, int]](lambda: dead_letters.counts(engine), {})
 
     def graph(self) -> Graph:
         nodes: dict[str, Node] = {}

@@ -66,8 +66,8 @@ class NodeCollector(Collector):
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._health = Recent(engine.health, {"kafka": False})
-        self._replicas = Recent(self._read_replicas, {})
-        self._dead = Recent(lambda: dead_letters.counts(engine), {})
+        self._replicas = Recent[dict[tuple[str, str], dict[str, Any]]](self._read_replicas, {})
+        self._dead = Recent[dict[str, int]](lambda: dead_letters.counts(engine), {})
 
     def collect(self) -> Iterator[Metric]:
         yield from self._queries()
