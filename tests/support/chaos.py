@@ -1,0 +1,229 @@
+"""Two shards of two replicas under steady load, with servers of their own, and what they must hold."""
+
+import json
+import random
+import threading
+from contextlib import ExitStack, closing
+
+from tailrace.errors import Unavailable
+from tailrace.log import open_brokers
+from tests.support.links import Link
+from tests.support.node import Node
+from tests.support.replicas import pipeline, rows, together
+from tests.support.servers import Server
+from tests.support.waiting import eventually
+
+NAMES = ("1a", "1b", "2a", "2b")
+SESSION_MS = 3000
+PATIENCE = 180
+"""Seconds for a recovery. It is only ever used up by a failure."""
+
+_PARTITIONS = 4
+_ORDERS, _USERS = 60, 12
+_RANKED = "kafka_leader_priority = '{rank}'"
+_JOIN = """
+    CREATE TABLE orders (id INT PRIMARY KEY, user_id INT, value INT) WITH (KAFKA_TOPIC='orders', VALUE_FORMAT='JSON');
+    CREATE TABLE users (u_id INT PRIMARY KEY, name VARCHAR) WITH (KAFKA_TOPIC='users', VALUE_FORMAT='JSON');
+    CREATE TABLE enriched AS SELECT id, value, name FROM orders JOIN users ON user_id = u_id;
+    CREATE TABLE sales ON CLUSTER default (id Int32, value Int32, name String) ENGINE = HaUniqueMergeTree ORDER BY id UNIQUE KEY id;
+    CREATE MATERIALIZED VIEW load_sales ON CLUSTER default TO sales AS SELECT id, value, name FROM streams.enriched"""
+_MORE = """
+    CREATE TABLE totals ON CLUSTER default (k UInt8, total UInt64) ENGINE = HaSummingMergeTree ORDER BY k;
+    CREATE MATERIALIZED VIEW add_up ON CLUSTER default TO totals AS SELECT n % 3 AS k, sum(n) AS total FROM fixed GROUP BY k;
+    CREATE TABLE notes ON CLUSTER default (n UInt64) ENGINE = HaMergeTree ORDER BY n;
+    CREATE TABLE all_moving ON CLUSTER default AS moving ENGINE = Distributed(default, default, moving)"""
+
+
+class Load:
+    """Writes to every source ten times a second, and remembers what it wrote."""
+
+    def __init__(self, own, other, seed):
+        self.count = 0
+        """The numbers below this are in the topics `fixed` and `moving`."""
+        self.orders, self.users = {}, {}
+        self._random = random.Random(seed)
+        for log, topic, partitions in [
+            (own, "fixed", _PARTITIONS),
+            (other, "moving", _PARTITIONS),
+            (own, "orders", 4),
+            (own, "users", 3),
+        ]:
+            log.create_topic(topic, partitions)
+        patient = {"message.timeout.ms": "900000"}
+        self._own, self._other = own.producer(options=patient), other.producer(options=patient)
+        self._paused = threading.Event()
+        self._thread = None
+        self._step()
+
+    def resume(self):
+        self._paused.clear()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def pause(self):
+        self._halt()
+        self._own.flush()
+        self._other.flush()
+
+    def joined(self):
+        orders = self.orders.items()
+        users = {id: user["name"] for id, user in self.users.items() if user}
+        return sorted(
+            (id, o["value"], users[o["user_id"]]) for id, o in orders if o and o["user_id"] in users
+        )
+
+    def close(self):
+        self._halt()
+        together(self._own.close, self._other.close)
+
+    def _halt(self):
+        self._paused.set()
+        if self._thread:
+            self._thread.join()
+
+    def _run(self):
+        while not self._paused.wait(0.1):
+            self._step()
+
+    def _step(self):
+        for n in range(self.count, self.count + 2 * _PARTITIONS):
+            self._own.send("fixed", [b'{"n": %d}' % n], partition=n % _PARTITIONS)
+            self._other.send("moving", [b'{"n": %d}' % n], partition=n % _PARTITIONS)
+        self.count += 2 * _PARTITIONS
+        pick = self._random.randrange
+        self._change("users", self.users, pick(_USERS), {"name": f"name {self.count}"})
+        self._change(
+            "orders", self.orders, pick(_ORDERS), {"user_id": pick(_USERS), "value": self.count}
+        )
+
+    def _change(self, topic, table, key, row):
+        table[key] = row = None if self._random.random() < 0.2 else row
+        self._own.send(topic, [row and json.dumps(row).encode()], [key.to_bytes(4)])
+
+
+class Cluster:
+    """Nodes go by names such as "1a": shard 1, replica a. Replica a is preferred as the leader."""
+
+    def __init__(self, folder, seed):
+        self.nodes, self.links = {}, {}
+        self.notes = {1: [], 2: []}
+        self._folder = folder
+        self._seed = seed
+
+    def __enter__(self):
+        with ExitStack() as self._stack:
+            self._start()
+            self._stack = self._stack.pop_all()
+        return self
+
+    def __exit__(self, failure, *_):
+        self._stack.close()
+        for name, node in self.nodes.items() if failure else ():
+            print(f"--- the log of {name} ends:", *node.log.splitlines()[-30:], sep="\n")
+
+    def add(self, name):
+        """Makes a node, with a link of its own to each server. The caller starts it."""
+        if name not in self.links:
+            servers = (self.kafka, self.zookeeper)
+            self.links[name] = {
+                s.name: self._stack.enter_context(closing(Link(s))) for s in servers
+            }
+        settings = {
+            "bootstrap.servers": self.links[name]["kafka"].address,
+            "zookeeper": self.links[name]["zookeeper"].address,
+            "shard": name[0],
+            "replica": name[1],
+            "macros.rank": ord(name[1]),
+            "cluster.session.timeout.ms": SESSION_MS,
+            "ksql.streams.session.timeout.ms": SESSION_MS,
+            "ksql.streams.commit.interval.ms": 500,
+            "ksql.query.retry.backoff.max.ms": 1000,
+        }
+        self.nodes[name] = Node(self._folder / name, settings)
+        return self.nodes[name]
+
+    def insert(self, name):
+        notes = self.notes[int(name[0])]
+        self.nodes[name].sql(f"INSERT INTO notes VALUES ({len(notes)})")
+        notes.append((len(notes),))
+
+    def await_progress(self, *names):
+        """Waits until these nodes hold a record of each partition of theirs that was written later."""
+        mark = self.load.count
+        for node in map(self.nodes.get, names):
+            later = f"SELECT uniqExact(n % {_PARTITIONS}) FROM fixed WHERE n >= {mark}"
+            eventually(
+                lambda node=node, later=later: rows(node, later) == [(_PARTITIONS // 2,)], PATIENCE
+            )
+
+    def check(self):
+        """Stops the load, and compares everything with a plain recomputation."""
+        self.load.pause()
+        for name in self.nodes:
+            for check in (self._check_static, self._check_dynamic, self._check_join):
+                eventually(lambda check=check, name=name: _passes(check, name), PATIENCE)
+        self.load.resume()
+
+    def _start(self):
+        stack = self._stack
+        kinds = {"kafka": "kafka", "source": "kafka", "zookeeper": "zookeeper"}
+        servers = [Server(kind, self._folder / name) for name, kind in kinds.items()]
+        self.kafka, self.source, self.zookeeper = servers
+        stack.callback(together, *(server.stop for server in servers))
+        together(*(server.start for server in servers))
+        self.log, other = (
+            stack.enter_context(closing(open_brokers(s.address, {}))) for s in servers[:2]
+        )
+        self.load = stack.enter_context(closing(Load(self.log, other, self._seed)))
+        starts = [self.add(name).start for name in NAMES]
+        stack.callback(lambda: [node.kill() for node in self.nodes.values() if node.process])
+        together(*starts)
+        self._define()
+
+    def _define(self):
+        static = f"{_RANKED}, kafka_partition_num = '{{shard}}', kafka_shard_count = 2"
+        dynamic = f"{_RANKED}, kafka_broker_list = '{self.source.address}', kafka_session_timeout_ms = {SESSION_MS}"
+        # The view from `fixed` to `totals` is made before any row can pass it by.
+        table, source, view = pipeline("fixed", "fixed", static).split(";")
+        script = ";".join(
+            [pipeline("moving", "moving", dynamic), table, _MORE, source, view, _JOIN]
+        )
+        self.nodes["1a"].sql(script.replace("_ms = 50", "_ms = 600"))
+        self.load.resume()
+
+    def _check_static(self, name):
+        node, shard = self.nodes[name], int(name[0])
+        mine = range(shard % 2, self.load.count, 2)
+        assert _distinct_numbers(node, "fixed") == (len(mine), sum(mine)), name
+        totals = [(k, sum(n for n in mine if n % 3 == k)) for k in range(3)]
+        assert rows(node, "SELECT k, sum(total) FROM totals GROUP BY k ORDER BY k") == totals, name
+        assert rows(node, "SELECT n FROM notes ORDER BY n") == self.notes[shard], name
+
+    def _check_dynamic(self, name):
+        node, everything = self.nodes[name], range(self.load.count)
+        assert _distinct_numbers(node, "all_moving") == (len(everything), sum(everything)), name
+        first = self.nodes[f"{name[0]}a"]
+        assert _distinct_numbers(node, "moving") == _distinct_numbers(first, "moving"), name
+
+    def _check_join(self, name):
+        node, joined = self.nodes[name], self.load.joined()
+        other_shard = self.nodes["2a" if name[0] == "1" else "1a"]
+        sales = "SELECT id, value, name FROM sales"
+        assert sorted(rows(node, sales) + rows(other_shard, sales)) == joined, name
+        assert sorted(rows(node, "SELECT * FROM enriched")) == joined, name
+
+
+def _distinct_numbers(node, table):
+    [(count, distinct, total)] = rows(node, f"SELECT count(), uniqExact(n), sum(n) FROM {table}")
+    if count != distinct:
+        # Unlike a failed assertion, this is not waited out.
+        raise RuntimeError(f"{table} on {node.folder.name} holds {count - distinct} rows twice")
+    return count, total
+
+
+def _passes(check, name):
+    try:
+        check(name)
+    except Unavailable as error:
+        raise AssertionError(f"{name}: {error}") from None
+    return True
