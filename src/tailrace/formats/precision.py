@@ -1,7 +1,8 @@
 """Finds a decimal that has outgrown its column, as a sum or a rounded value can."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from tailrace.schema import ArrayType, DecimalType, Field, MapType, SqlType, StructType
@@ -28,14 +29,13 @@ def _check(wanted: SqlType) -> Check | None:
         case DecimalType(precision, scale):
             limit = Decimal(f"1e{precision - scale}")
             return lambda n: None if n.copy_abs() < limit else f"{n} does not fit {wanted}"
-        case ArrayType(item) if each := _check(item):
-            return lambda items: _first_fault(each, items)
-        case MapType(_, item) if each := _check(item):
-            return lambda pairs: _first_fault(each, pairs.values())
+        case ArrayType(item) | MapType(_, item) if each := _check(item):
+            return partial(_first_fault, each)
         case StructType(fields) if whole := row_check(fields):
             return lambda struct: whole(list(struct.values()))
     return None
 
 
-def _first_fault(check: Check, items: Iterable[Any]) -> str | None:
+def _first_fault(check: Check, values: list[Any] | dict[Any, Any]) -> str | None:
+    items = values.values() if isinstance(values, dict) else values
     return next(filter(None, (check(item) for item in items if item is not None)), None)

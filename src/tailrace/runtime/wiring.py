@@ -191,7 +191,8 @@ class Wiring:
         right = ForeignKeyRight(self._state, answers)
         self._add(answers)
         self._add(right)
-        self.channels |= {LEFT: right.request, RIGHT: lambda records, _: right.change(records)}
+        self.channels[LEFT] = right.request
+        self.channels[RIGHT] = lambda records, _: right.change(records)
 
     def _joined(self, join: nodes.Join | nodes.ForeignKeyJoin, run: _Run) -> Emit:
         emit = self._chained(joined_entry(join), run)

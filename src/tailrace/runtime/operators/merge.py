@@ -83,7 +83,7 @@ class _Lane:
         return rows[start:stop], clocks[start:stop]
 
     def next_clock(self) -> int:
-        return self.head()[1][self._taken]
+        return int(self.head()[1][self._taken])
 
     def save(self) -> None:
         for number, data in enumerate(self._unsaved, self.end - len(self._unsaved)):
