@@ -51,7 +51,7 @@ class _Generation:
         self.records: Keys = []
         self.record_bytes = 0
         self.began = 0.0
-        self.lifetime = SPILL_SECONDS
+        self.scanned = False
         self._changes = 0
 
     def add(self, keys: Keys, values: Values, records: dict[bytes, bytes]) -> None:
@@ -103,7 +103,7 @@ class Changelog:
         if self._scanned is None:
             for generation in (self._old, self._new):
                 if generation and generation.entries:
-                    generation.lifetime = min(generation.lifetime, _SCANNED_SPILL_SECONDS)
+                    generation.scanned = True
                     keys = sorted(generation.entries)
                     self._write(keys, list(map(generation.entries.get, keys)))
         self._scanned = time.monotonic()
@@ -121,7 +121,8 @@ class Changelog:
     def wants_commit(self) -> bool:
         """Whether there is spilling to do, even though nothing has changed."""
         began = self._new.began
-        return bool(self._old or (began and time.monotonic() - began >= self._new.lifetime))
+        lifetime = _SCANNED_SPILL_SECONDS if self._new.scanned else SPILL_SECONDS
+        return bool(self._old or (began and time.monotonic() - began >= lifetime))
 
     def draft(self, keys: Keys, values: Values) -> Draft:
         if self._old is None and (self.wants_commit or self._is_large()):
