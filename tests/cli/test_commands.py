@@ -75,6 +75,24 @@ def test_produce_sends_nothing_from_a_file_with_a_fault_at_its_end(node, unique,
     assert node.sql(f"SELECT * FROM {stream};") == []
 
 
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "CREATE STREAM {0} (low INT, high INT) WITH (kafka_topic='{0}', value_format='DELIMITED', partitions=1)",
+        "CREATE TABLE {0} (low Int32, high Int32) ENGINE = HaKafka SETTINGS kafka_topic_list = '{0}', kafka_group_name = '{0}', kafka_format = 'CSV'",
+    ],
+    ids=["stream", "HaKafka"],
+)
+def test_produce_refuses_csv_whose_columns_are_in_another_order(node, unique, reader):
+    node.sql(reader.format(topic := unique()))
+    swapped = run_tailrace("produce", topic, "--url", node.url, input="high,low\n9,1\n")
+    assert swapped.returncode == 1
+    assert "the header has low as field 2" in swapped.stderr.lower()
+    in_order = run_tailrace("produce", topic, "--url", node.url, input="Low,High\n1,9\n")
+    assert in_order.returncode == 0
+    assert node.sql(f"SELECT * FROM {topic} LIMIT 5") == [(1, 9)]
+
+
 def test_produce_names_the_line_of_a_message_that_is_too_large(node, unique):
     finished = run_tailrace("produce", unique(), "--url", node.url, input="\n" + "x" * 2_000_000)
     assert finished.returncode == 1

@@ -29,8 +29,12 @@ def read(
     header: bool | None,
     key_column: str | None,
     remark: Callable[[str], None],
+    named: Callable[[list[str]], None],
 ) -> Iterator[tuple[int, str | None, str]]:
-    """Each record's line, key and text. The text is as written, less any key column."""
+    """Each record's line, key and text. The text is as written, less any key column.
+
+    `named` is first given the header's names for the fields of that text.
+    """
     rows, delimiter = _sample_rows(sample), _delimiter(sample)
     if header is None and rows:
         header = True if key_column in rows[0] and not key_column.isdigit() else _has_header(rows)
@@ -44,6 +48,8 @@ def read(
     records = _records(lines, delimiter)
     names = next(records, (0, [], ""))[1] if header else []
     index = None if key_column is None else _index(key_column, names)
+    if names:
+        named([name for place, name in enumerate(names) if place != index])
     for line, fields, text in records:
         if index is None:
             yield line, None, text

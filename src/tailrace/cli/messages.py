@@ -36,9 +36,12 @@ class Message(NamedTuple):
 
 
 def read_messages(
-    file: Path | None, reading: Reading, remark: Callable[[str], None]
+    file: Path | None,
+    reading: Reading,
+    remark: Callable[[str], None],
+    named: Callable[[list[str]], None] = lambda header: None,
 ) -> Iterator[Message]:
-    """`remark` is told of whatever was guessed or left out."""
+    """`remark` is told of whatever was guessed or left out, and `named` of a CSV header."""
     if reading.key_field and reading.key_separator:
         raise Rejected("give either --key-field or --key-separator, not both")
     arriving = read_lines(file, reading.encoding)
@@ -48,7 +51,7 @@ def read_messages(
     lines = chain(sample, chain.from_iterable(arriving))
     layout = _layout(reading, file, sample)
     if layout == "csv":
-        records = csv_records.read(lines, sample, reading.header, reading.key_field, remark)
+        records = csv_records.read(lines, sample, reading.header, reading.key_field, remark, named)
         return (Message(*record) for record in records)
     messages = _documents(lines) if layout == "json" else _lines(lines)
     if reading.key_separator:

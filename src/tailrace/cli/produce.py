@@ -23,13 +23,17 @@ def produce_file(
 ) -> None:
     keyed = bool(reading.key_field or reading.key_separator)
     sent, total = 0, ""
+
+    def check(header: list[str]) -> None:
+        connection.produce(topic, [], header=header)
+
     try:
         with StatusLine("reading") as status:
             if file and not is_standard_input(file) and file.is_file():
                 # A file is read twice, so that a fault at its end does not leave it half sent.
                 rehearsal = _checked(read_messages(file, reading, lambda _: None))
                 total = f" of {sum(1 for _ in rehearsal):,}"
-            for batch in _Batches(_checked(read_messages(file, reading, note))):
+            for batch in _Batches(_checked(read_messages(file, reading, note, check))):
                 keys = [message.key for message in batch] if keyed else None
                 values = [message.value for message in batch]
                 connection.produce(topic, values, keys, key_type=key_type)

@@ -87,12 +87,14 @@ class Connection:
         keys: Iterable[object] | None = None,
         *,
         key_type: KeyType = "auto",
+        header: list[str] | None = None,
     ) -> None:
         """Writes all the messages or none. Text goes as it is, None as null, the rest as JSON."""
         if isinstance(values, str | bytes | dict):
             raise Rejected("values must be a list of messages, not one message")
         texts = None if keys is None else list(map(_text, keys))
-        self._transport.produce(ProduceRequest(topic, list(map(_text, values)), texts, key_type))
+        request = ProduceRequest(topic, list(map(_text, values)), texts, key_type, header)
+        self._transport.produce(request)
 
     def frames(self, sql: str) -> Frames:
         """Runs a script, and streams its results with values as JSON has them."""

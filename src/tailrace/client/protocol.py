@@ -43,6 +43,8 @@ class ProduceRequest(Struct, forbid_unknown_fields=True):
     values: list[str | None]
     keys: list[str | None] | None = None
     key_type: KeyType = "auto"
+    header: list[str] | None = None
+    """The names of delimited values' fields, to be checked against what reads the topic."""
 
 
 class Column(Struct, frozen=True):

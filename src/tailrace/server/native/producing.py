@@ -9,6 +9,7 @@ from tailrace.engine.session import Session
 from tailrace.errors import Rejected
 from tailrace.schema import STRING, Source
 from tailrace.server.asgi import encode
+from tailrace.server.native.headers import check_header
 from tailrace.server.users import User
 
 _KEY_WRITERS: dict[str, Callable[[str], bytes]] = {
@@ -24,6 +25,8 @@ _KAFKA_KEYS = {"INTEGER": "int", "BIGINT": "bigint", "TIMESTAMP": "bigint", "DOU
 def produce(engine: Engine, request: ProduceRequest, user: User) -> None:
     session = Session(user=user.name, read_only=user.read_only)
     session.require_admin("produce messages")
+    if request.header:
+        check_header(engine, request.topic, request.header)
     values = [None if value is None else value.encode() for value in request.values]
     keys = None
     if request.keys is not None:
