@@ -41,7 +41,7 @@ def load(context: Context, tree: Tree, reference: Reference, with_rows: bool) ->
     starred = _takes_all_columns(reference.select)
     columns = _needed(table, trees.names_in(tree), starred)
     select["select"] = trees.listing(_selected(context, column) for column in columns)
-    temporary = context.run.temporary_table(_definition(column, starred) for column in columns)
+    temporary = context.run.temporary_table(f"{quote(c.name)} {c.type}" for c in columns)
     if with_rows:
         run = context.run
         read = ShardRead(
@@ -52,17 +52,18 @@ def load(context: Context, tree: Tree, reference: Reference, with_rows: bool) ->
             user=run.session.user,
         )
         _fill(context, temporary, columns, read)
+    if starred:
+        _hide_from_asterisk(context, temporary, [c for c in columns if not c.in_asterisk])
     return temporary
 
 
 def _fill(context: Context, temporary: str, columns: list[TableColumn], read: ShardRead) -> None:
     names = ", ".join(quote(column.name) for column in columns)
     insert = f"INSERT INTO {temporary} ({names})"
-    settings = "SETTINGS insert_allow_materialized_columns = 1"
     with closing(context.hooks.shard_reader()(read, context.run.check)) as answers:
         for answer in answers:
             chunks = iter(partial(answer.read, _CHUNK_BYTES), b"")
-            context.run.connection.load(insert, SHARD_FORMAT, chunks, settings)
+            context.run.connection.load(insert, SHARD_FORMAT, chunks)
 
 
 def _chosen_settings(context: Context) -> dict[str, SettingValue]:
@@ -160,8 +161,10 @@ def _selected(context: Context, column: TableColumn) -> Tree:
     return trees.identifier(column.name) | {"alias": column.name}
 
 
-def _definition(column: TableColumn, starred: bool) -> str:
-    plain = f"{quote(column.name)} {column.type}"
-    if starred and not column.in_asterisk:
-        return f"{plain} MATERIALIZED defaultValueOfTypeName({literal(column.type)})"
-    return plain
+def _hide_from_asterisk(context: Context, temporary: str, columns: list[TableColumn]) -> None:
+    """It comes after the rows, since a MATERIALIZED column cannot be loaded from a file."""
+    for column in columns:
+        context.run.connection.execute(
+            f"ALTER TABLE {temporary} MODIFY COLUMN {quote(column.name)} "
+            f"MATERIALIZED defaultValueOfTypeName({literal(column.type)})"
+        )

@@ -65,7 +65,8 @@ def _copy(replica: Replica, peers: Peers, source: NodeName, execution: Execution
         command, structure = table.applied.command, replica.structure
     wanted = Wanted(replica.partition.topic, structure, command, max(command, execution.done()))
     frames = _frames(peers.fetch(source, ROUTE, pack(wanted)))
-    arrival, header = table.arrival(), None
+    arrival = table.arrival()
+    header: _Header | None = None
     for frame in frames:
         if replica.tail.closed.is_set():
             break
