@@ -9,7 +9,6 @@ from pathlib import Path
 
 from confluent_kafka import (
     Consumer,
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaException,
     Producer,
@@ -87,10 +86,12 @@ class Topics:
         producer.flush()
         return producer.commit_transaction
 
-    def committed(self, group: str) -> int:
-        """The sum of a group's offsets."""
-        asked = self._admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
-        return sum(max(at.offset, 0) for at in asked[group].result().topic_partitions)
+    @contextmanager
+    def group_offsets(self, name: str, group: str) -> Iterator[Callable[[], int]]:
+        """Gives a function that sums a group's offsets. It never joins the group."""
+        partitions = [TopicPartition(self[name], n) for n in range(PARTITIONS)]
+        with closing(Consumer(self._client | {"group.id": self[group]})) as consumer:
+            yield lambda: sum(max(at.offset, 0) for at in consumer.committed(partitions, 60))
 
     def ends(self, name: str, level: IsolationLevel = IsolationLevel.READ_COMMITTED) -> list[int]:
         wanted = {TopicPartition(self[name], n): OffsetSpec.latest() for n in range(PARTITIONS)}

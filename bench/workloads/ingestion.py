@@ -118,14 +118,16 @@ def _feed(topics: Topics, processes: Processes, messages: list[data.Message]) ->
     """Both contenders store offsets in their group only after the rows are visible."""
     reveal = topics.stage(messages)
     end = sum(topics.ends("events", IsolationLevel.READ_UNCOMMITTED))
-    cpu, began = processes.cpu_seconds(), time.monotonic()
-    reveal()
-    while topics.committed(topics["group"]) < end:
-        if time.monotonic() - began > _PATIENCE_SECONDS:
-            raise TimeoutError(f"the topic was not read:\n{processes.log}")
-        processes.cpu_seconds()
-        time.sleep(0.05)
-    rate = len(messages) / (time.monotonic() - began)
+    with topics.group_offsets("events", "group") as committed:
+        committed()
+        cpu, began = processes.cpu_seconds(), time.monotonic()
+        reveal()
+        while committed() < end:
+            if time.monotonic() - began > _PATIENCE_SECONDS:
+                raise TimeoutError(f"the topic was not read:\n{processes.log}")
+            processes.cpu_seconds()
+            time.sleep(0.05)
+        rate = len(messages) / (time.monotonic() - began)
     return Run(rate, processes.cpu_seconds() - cpu, processes.peak_bytes, len(messages))
 
 
