@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/tailrace demo
 
 test: install
-	$(BIN)/python -m pytest -m 'not soak' --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest -m 'not soak' --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 soak: install
 	$(BIN)/python -m pytest -m soak --timeout 3600

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from confluent_kafka.admin import AdminClient
+from hypothesis.internal.conjecture import providers
 
 import tailrace.log
 from tailrace.config.node import NodeSettings
@@ -19,6 +20,10 @@ from tailrace.config.node import NodeSettings
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.servers import Server, already_running  # noqa: E402
+
+# Hypothesis draws constants from whichever modules are imported, so a seeded test would get other
+# examples beside other tests. It has no setting for that.
+providers._get_local_constants = lambda: providers._local_constants
 
 # Where this run keeps the servers that it starts. xdist's workers inherit it.
 _SERVERS = "PYTEST_SERVERS_FOLDER"

@@ -3,6 +3,7 @@
 import errno
 import os
 import sqlite3
+import tempfile
 from contextlib import closing
 
 import pytest
@@ -40,18 +41,19 @@ def test_a_full_disk_at_any_step_is_waited_out(line, monkeypatch, step):
     execute = Connection.execute
 
     def without_space(self, sql):
-        if step in sql:
+        if step in sql and "FROM INFILE" not in sql:
             raise failure("NOT_ENOUGH_SPACE", "No space left on device")
         return execute(self, sql)
 
-    def link(*_):
+    def no_space(*_, **__):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     line.create()
     with monkeypatch.context() as patch:
         patch.setattr(
-            *((os, "link", link) if step == "link" else (Connection, "execute", without_space))
+            *((os, "link", no_space) if step == "link" else (Connection, "execute", without_space))
         )
+        patch.setattr(tempfile, "TemporaryFile", no_space)
         line.send_ids([1, 2])
         line.expect_error("No space left on device")
         assert line.sql("SELECT * FROM target") == []

@@ -1,13 +1,14 @@
 """chDB itself: the process's one data directory, and unguarded connections to it."""
 
 import json
+import os
 import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, BinaryIO, NamedTuple, Self
 
 import chdb
 
@@ -83,7 +84,7 @@ class Connection:
 
         The data waits in a file that has no name, so none is written if `data` raises.
         """
-        with tempfile.TemporaryFile(dir=self._path) as file:
+        with self._spool(in_memory=isinstance(data, bytes)) as file:
             file.writelines((data,) if isinstance(data, bytes) else data)
             if not file.tell():
                 format = "TabSeparated"  # Some formats take no bytes for a damaged file.
@@ -91,6 +92,12 @@ class Connection:
             source = f"FROM INFILE '/dev/fd/{file.fileno()}'"
             done = self.execute(f"{into} {source} {settings} FORMAT {quote(format)}")
         return Summary(done.written_rows, done.written_bytes, *done[2:])
+
+    def _spool(self, in_memory: bool) -> BinaryIO:
+        # System tables are loaded this way, and must still answer when the disk is full.
+        if in_memory:
+            return os.fdopen(os.memfd_create("rows"), "wb")
+        return tempfile.TemporaryFile(dir=self._path)
 
     def insert(self, sql: str, format: str, data: bytes | Iterable[bytes]) -> Summary:
         """Feeds data to `INSERT INTO t [(columns)] [SETTINGS ...]`, which has no FORMAT.
