@@ -14,6 +14,7 @@ from fastavro.write import LOGICAL_WRITERS
 from tailrace.errors import BadRecord
 from tailrace.formats import Registry, split_frame
 from tailrace.formats.schemas import with_references
+from tailrace.ingest.reading.avro_limits import check_container, check_schema
 from tailrace.ingest.reading.records import Columns, RecordReader, registered
 
 MAX_ROWS = 1_000_000
@@ -25,7 +26,9 @@ class AvroReader(RecordReader):
 
     def _records(self, value: bytes) -> Iterable[Any]:
         with _refusing("an Avro container file"):
+            check_container(value)
             container = fastavro.reader(BytesIO(value))
+            check_schema(container.writer_schema)
             records = list(islice(container, MAX_ROWS + 1))
         if len(records) > MAX_ROWS:
             raise BadRecord(f"the message has more than {MAX_ROWS} rows")
@@ -57,6 +60,7 @@ class ConfluentAvroReader(AvroReader):
         named: dict[str, Any] = {}
         with _refusing(f"readable, since schema {schema_id} is invalid"):
             parsed = [fastavro.parse_schema(json.loads(part.text), named) for _, part in parts]
+            check_schema(parsed)
         return parsed[-1], self._counted_fields(parsed[-1])
 
     def _records(self, value: bytes) -> Iterable[Any]:
