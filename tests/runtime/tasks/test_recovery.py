@@ -116,6 +116,21 @@ def test_offsets_that_are_gone_stop_the_query_rather_than_repeat_it(open_shop):
 
 
 @embedded
+def test_offsets_that_are_gone_are_noticed_by_a_node_that_lost_its_state_too(open_shop):
+    shop = open_shop()
+    shop.sell_and_check()
+    streams = shop.streams
+    streams.supervisor.close()
+    log, group = streams.log, group_of(streams.config.node, shop.id)
+    log.purge(log.ends(partitions_of(log.topic(f"{group}-lookup-2-inbox"))))
+    log.delete_group(group)
+    shutil.rmtree(streams.config.node.data_dir / "state")
+    streams.restart()
+    assert "has lost its offset" in streams.wait_for(shop.id, state="ERROR").error
+    shop.check()
+
+
+@embedded
 def test_a_deleted_changelog_stops_the_query_rather_than_empty_its_state(open_shop):
     shop = open_shop()
     shop.sell_and_check()

@@ -119,7 +119,9 @@ class Layout:
         return note == self.notes[topic]
 
     def _first_offset(self, partition: Partition, oldest: int) -> int:
-        if self._mark(partition).exists():
+        # An inbox is purged only up to a committed offset, which shows even on an empty disk.
+        was_purged = oldest > 0 and partition.topic not in self.sources
+        if was_purged or self._mark(partition).exists():
             raise NotFound(
                 f"group {self.group} has lost its offset in {partition.topic}, so going on would "
                 "repeat records",
