@@ -38,7 +38,7 @@ def counts(engine: Engine) -> dict[str, int]:
 
 
 def sources(engine: Engine) -> list[LetterSource]:
-    feeds = _feeds(engine)
+    feeds = _feeds(engine).keys() - _mirrors(engine)
     return [LetterSource(name, count, name in feeds) for name, count in counts(engine).items()]
 
 
@@ -74,3 +74,10 @@ def replay(engine: Engine, source: str) -> dict[str, int]:
 
 def _feeds(engine: Engine) -> dict[str, tuple[str, str]]:
     return {f"{s.database}.{s.table}": (s.database, s.table) for s in engine.ingestion.status()}
+
+
+def _mirrors(engine: Engine) -> set[str]:
+    """The views over tables, where an old record could overwrite a newer one."""
+    tables = {name for name, source in engine.catalog.sources.items() if source.kind == "TABLE"}
+    views = engine.warehouse.catalog.stream_views
+    return {str(view.name) for view in views if view.stream and view.stream.name in tables}
