@@ -67,7 +67,7 @@ class Trees:
             s.builds(tree.Subscript, inner, inner),
             s.builds(tree.Dereference, inner, self.names),
             s.builds(tree.MakeArray, some(inner)),
-            s.builds(tree.MakeMap, some(pairs, 0, 2)),
+            s.builds(tree.MakeMap, s.lists(pairs, max_size=2, unique_by=lambda p: p[0]).map(tuple)),
             s.builds(tree.MakeStruct, self._fields(inner)),
         )
 
