@@ -14,8 +14,9 @@ Figures = dict[str, Any]
 _DOCS = Path(__file__).parents[1] / "docs"
 _LATEST = Path(__file__).with_name("latest.json")
 _TABLE = re.compile(r"(?<=<!-- figures -->\n).*?(?=<!-- /figures -->)", re.S)
-_HEAD = """| Workload | Contender | Median | Range | Tailrace's lead | Setup | CPU s | Peak MiB |
-| --- | --- | --: | --: | --: | --: | --: | --: |
+_HEAD = """\
+| Workload | Contender | Median | Range | Tailrace's lead | Runs | Setup | CPU s | Peak MiB |
+| --- | --- | --: | --: | --: | --: | --: | --: | --: |
 """
 
 
@@ -54,8 +55,9 @@ def _rows(figures: Figures) -> Iterator[str]:
             f"`{figures['workload']}`, {figures['unit']}" if name == TAILRACE else "",
             name,
             f"{of['median']:,.0f}",
-            f"{of['lowest']:,.0f} to {of['highest']:,.0f}",
+            f"{of['lowest']:,.0f} to {of['highest']:,.0f}" if of["runs"] > 1 else "",
             f"**{ratios[name]:.2f}**" if name in ratios else "",
+            f"{of['runs']} of {of['records']:,}",
             of["setup"],
             of["cpu_seconds"],
             of["peak_mib"],

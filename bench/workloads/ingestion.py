@@ -44,8 +44,7 @@ def upsert(options: Options) -> dict[str, object]:
 
 
 def _messages(options: Options, upsert: bool) -> list[data.Message]:
-    # Twice the usual count, since the last block's wait would weigh on a run of a few seconds.
-    count = 2 * options.records
+    count = options.records
     messages = list(data.events(_WARM_UP + count, count // data.RECORDS_A_KEY))
     if not upsert:
         return messages
