@@ -65,6 +65,7 @@ def _drive(topics: Topics, users: list[int]) -> list[float]:
                     data.Order(user, number, "placed", "eu-west-1", "sku-1", number)
                 )
                 producer.produce(topics["orders"], order, (_FIRST_ID + number).to_bytes(4))
+            producer.poll(0)
             messages = consumer.consume(10_000, 0.005)
             elapsed = time.monotonic() - began
             for message in messages:
