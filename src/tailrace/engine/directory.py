@@ -7,16 +7,14 @@ from pathlib import Path
 import msgspec
 
 from tailrace.config.node import NodeSettings
-from tailrace.errors import ConfigError, UnknownVersion
+from tailrace.errors import ConfigError
+from tailrace.versioned import decode_versioned
 
 VERSION = 1
 
 
-class _Versioned(msgspec.Struct):
+class _Manifest(msgspec.Struct):
     version: int
-
-
-class _Manifest(_Versioned):
     service_id: str
     embedded: bool
     shard: int
@@ -56,10 +54,8 @@ class DataDirectory:
             _write_durably(path, msgspec.json.encode(wanted))
             return
         try:
-            data = path.read_bytes()
-            if (version := msgspec.json.decode(data, type=_Versioned).version) != VERSION:
-                raise UnknownVersion(f"the data directory {self.path}", version, VERSION)
-            found = msgspec.json.decode(data, type=_Manifest)
+            what = f"the data directory {self.path}"
+            found = decode_versioned(path.read_bytes(), _Manifest, VERSION, what)
         except msgspec.DecodeError as error:
             raise ConfigError(f"{path} is damaged: {error}") from None
         # Stored offsets only mean something in the topics, and on the shard, that they came from.

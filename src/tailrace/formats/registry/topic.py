@@ -11,23 +11,21 @@ from time import monotonic
 
 import msgspec
 
-from tailrace.errors import LimitExceeded, Rejected, Unavailable, UnknownVersion
+from tailrace.errors import LimitExceeded, Rejected, Unavailable
 from tailrace.formats.languages import LANGUAGES
 from tailrace.formats.registry.interface import MAX_SCHEMA_BYTES, Registered, Schema
 from tailrace.formats.registry.memory import MemoryRegistry
 from tailrace.log import read_to
 from tailrace.log.interface import Log, Partition
+from tailrace.versioned import decode_versioned
 
 _VERSION = 1
 _READ_SECONDS = 30.0
 _KEEP_FOREVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 
 
-class _Versioned(msgspec.Struct):
+class _Entry(msgspec.Struct):
     version: int
-
-
-class _Entry(_Versioned):
     subject: str
     schema: Schema | None
     """None deletes the subject."""
@@ -116,10 +114,7 @@ class TopicRegistry:
                     raise Unavailable(f"timed out reading schemas from {self._partition.topic}")
 
     def _apply(self, data: bytes) -> None:
-        version = msgspec.json.decode(data, type=_Versioned).version
-        if version != _VERSION:
-            raise UnknownVersion(f"an entry of {self._partition.topic}", version, _VERSION)
-        entry = msgspec.json.decode(data, type=_Entry)
+        entry = decode_versioned(data, _Entry, _VERSION, f"an entry of {self._partition.topic}")
         latest = self._applied.latest(entry.subject)
         if entry.schema is None:
             self._applied.delete_subject(entry.subject)

@@ -12,7 +12,8 @@ from typing import Any
 import msgspec
 import rocksdict
 
-from tailrace.errors import Unavailable, UnknownVersion
+from tailrace.errors import Unavailable
+from tailrace.versioned import decode_versioned
 
 logger = logging.getLogger(__name__)
 
@@ -30,10 +31,6 @@ class Checkpoint(msgspec.Struct, frozen=True):
     seen: int = 0
     """The single records before this offset are on the disk."""
     version: int = VERSION
-
-
-class _Versioned(msgspec.Struct):
-    version: int
 
 
 class Rocks:
@@ -109,9 +106,7 @@ class RocksDisk:
     def checkpoint(self) -> Checkpoint | None:
         if (data := self._db.get(_CHECKPOINT_KEY)) is None:
             return None
-        if (version := msgspec.json.decode(data, type=_Versioned).version) != VERSION:
-            raise UnknownVersion(f"the state in {self._folder}", version, VERSION)
-        return msgspec.json.decode(data, type=Checkpoint)
+        return decode_versioned(data, Checkpoint, VERSION, f"the state in {self._folder}")
 
     def write(
         self, keys: Sequence[bytes], values: Sequence[bytes | None], checkpoint: Checkpoint
