@@ -1,6 +1,7 @@
 """The rows of a running query, as every front end reads them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from threading import Event
 
 from tailrace.schema import Column, Row
@@ -10,6 +11,10 @@ class Tombstone(Row):
     """A row of a push query that stands for the deletion of its key."""
 
     __slots__ = ()
+
+
+class Wait(Future[None]):
+    """Stands among a query's batches where it cannot go on yet. It is done once the query can."""
 
 
 def _ignore() -> None:
@@ -22,7 +27,7 @@ class Cursor:
     inline = False
     """Whether `fetch` and `close` return at once, so that an event loop may call them."""
     endless = False
-    """Whether it is a push query, whose `fetch` may have nothing yet."""
+    """Whether it is a push query, which does not end by itself."""
     row_key: tuple[int, ...] = ()
     """Of a push query that shows a table with its whole key: the columns that identify a row."""
     final_message: str | None = None
@@ -40,7 +45,7 @@ class Cursor:
         self._error: BaseException | None = None
 
     def fetch(self) -> list[Row] | None:
-        """The next rows, [] if a push query has none yet, or None at the end."""
+        """The next rows, [] if there are none yet, or None at the end."""
         if self._remaining == 0:
             self.final_message = self.limit_message
             return None
@@ -62,6 +67,9 @@ class Cursor:
     def watch(self, wake: Callable[[], None]) -> None:
         """Has `wake` called, from any thread, when a `fetch` that gave [] is worth repeating."""
         self.wake = wake
+
+    def _wake_after(self, wait: Wait) -> None:
+        wait.add_done_callback(lambda _: self.wake())
 
     def stop(self) -> None:
         """Ends the query from any thread. Its reader still closes it."""
@@ -114,7 +122,7 @@ class Scan(Cursor):
         self,
         query_id: str,
         columns: Sequence[Column],
-        batches: Iterable[list[Row]],
+        batches: Iterable[list[Row] | Wait],
         limit: int | None = None,
     ) -> None:
         super().__init__(query_id, columns, limit)
@@ -122,6 +130,9 @@ class Scan(Cursor):
 
     def _fetch(self) -> list[Row] | None:
         for rows in self._batches:
+            if isinstance(rows, Wait):
+                self._wake_after(rows)
+                return []
             if rows or self.stopped:
                 return rows or None
         return None

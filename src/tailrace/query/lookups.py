@@ -14,7 +14,7 @@ from tailrace.plan.transient import Pull
 from tailrace.query.cursor import Cursor, Listed
 from tailrace.query.queries import Queries
 from tailrace.query.selector import Selector, selector_for
-from tailrace.query.table_view import TableView
+from tailrace.query.table_view import Behind, TableView
 from tailrace.schema import BIGINT, INTEGER, STRING, Column, SqlType
 from tailrace.sql import tree
 
@@ -75,6 +75,8 @@ class Lookups(Generic[T]):
                     self._shapes.clear()
                 if ticket in self._waiting:
                     self._shapes[match[1]] = known
+        except Behind:
+            pass  # A later lookup will find the view loaded.
         finally:
             with self._lock:
                 self._waiting.pop(ticket, None)

@@ -7,16 +7,20 @@ moment still give the same rows.
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
+from itertools import chain
 from threading import Condition
+from typing import NamedTuple
 
 import msgspec
 
 from tailrace.cluster.network import Network
 from tailrace.cluster.peering import NodeName
 from tailrace.cluster.stored import digest, pack, unpack
-from tailrace.errors import LimitExceeded, NotFound, TailraceError
+from tailrace.errors import NotFound, TailraceError
+from tailrace.plan.lookup import Bounds
 from tailrace.query.changes import Change
-from tailrace.query.table_view import TableView
+from tailrace.query.key_range import EVERY_KEY, KeyRange
+from tailrace.query.table_view import Behind, Goal, TableView
 from tailrace.runtime import values
 from tailrace.schema import Row, Source
 
@@ -27,13 +31,26 @@ _DEFINITION_SECONDS = 2
 """How long an owner waits for a definition that the asking node has applied first."""
 
 
+class Wanted(NamedTuple):
+    """Which of a table's rows."""
+
+    keys: Sequence[Row] | None = None
+    """None asks for all the keys in `key_range`."""
+    window_start: Bounds = Bounds()
+    """Of `keys`."""
+    key_range: KeyRange = EVERY_KEY
+    after: Row | None = None
+    """The last key that a scan has already given."""
+
+    def following(self, batch: Sequence[Change]) -> "Wanted":
+        return self._replace(after=batch[-1].key) if batch else self
+
+
 class _Read(msgspec.Struct, frozen=True):
     table: str
     definition: str
-    keys: bytes | None = None
-    """None asks for all rows."""
-    low: int | None = None
-    high: int | None = None
+    wanted: bytes
+    goal: Goal | None
 
 
 def owner_among(nodes: Iterable[NodeName], table: str) -> NodeName:
@@ -42,10 +59,10 @@ def owner_among(nodes: Iterable[NodeName], table: str) -> NodeName:
 
 
 class Owners:
-    """`view` gives this node's own view, up to date. `unneeded` hears that another's was used."""
+    """`view` gives this node's own view, at a goal. `unneeded` hears that another's was used."""
 
     def __init__(
-        self, view: Callable[[Source], TableView], unneeded: Callable[[Source], None]
+        self, view: Callable[[Source, Goal | None], TableView], unneeded: Callable[[Source], None]
     ) -> None:
         self._view = view
         self._unneeded = unneeded
@@ -70,39 +87,38 @@ class Owners:
         owner = owner_among({network.node, *serving}, table.name)
         return None if owner == network.node or network.failed_lately(owner) else owner
 
-    def get(
-        self, table: Source, keys: Sequence[Row], low: int | None, high: int | None
-    ) -> list[Change]:
-        """The rows of these keys, in the windows that start from `low` to `high`."""
+    def read(self, table: Source, wanted: Wanted, goal: Goal | None) -> Iterator[list[Change]]:
+        """Raises `Behind` if the view is loading, which after a failover may be midway."""
         if owner := self.other_owner(table):
-            read = _Read(table.name, _definition(table), values.encode(keys), low, high)
             try:
-                return [change for batch in self._ask(owner, table, read) for change in batch]
+                for batch in self._ask(owner, table, wanted, goal):
+                    # Every view has the same order, so no key is repeated or left out.
+                    wanted = wanted.following(batch)
+                    yield batch
+                return
             except TailraceError as error:
-                _give_up(owner, table, error)
-        return _rows_of(self._view(table), keys, low, high)
+                logger.warning(
+                    "%s is read here, and not from %s: %s", table.name, owner, error.message
+                )
+        yield from _rows_of(self._view(table, goal), wanted)
 
-    def scan(self, table: Source) -> Iterator[list[Change]]:
-        if owner := self.other_owner(table):
-            return self._scan_at(owner, table)
-        return self._view(table).snapshot()[1]
-
-    def _scan_at(self, owner: NodeName, table: Source) -> Iterator[list[Change]]:
-        last = None
-        try:
-            for batch in self._ask(owner, table, _Read(table.name, _definition(table))):
-                last = batch[-1].key if batch else last
-                yield batch
-        except TailraceError as error:
-            _give_up(owner, table, error)
-            # Every view has the same order, so no key is repeated or left out.
-            yield from self._view(table).snapshot(after=last)[1]
-
-    def _ask(self, owner: NodeName, table: Source, read: _Read) -> Iterator[list[Change]]:
+    def _ask(
+        self, owner: NodeName, table: Source, wanted: Wanted, goal: Goal | None
+    ) -> Iterator[list[Change]]:
         assert self._network
-        for piece in self._network.fetch(owner, ROUTE, pack(read)):
-            changes = values.decode(piece) if piece else ()
-            yield [Change(tuple(key), tuple(row), *rest) for key, row, *rest in changes]
+        read = _Read(table.name, _definition(table), values.encode(wanted), goal)
+        pieces: Iterable[bytes] = self._network.fetch(owner, ROUTE, pack(read))
+        if wanted.keys is not None:
+            pieces = list(filter(None, pieces))  # A lookup is answered whole, or not at all.
+        unreached = None
+        for piece in pieces:
+            answer = values.decode(piece) if piece else ()
+            if isinstance(answer, dict):
+                unreached = msgspec.convert(answer, Goal)
+            else:
+                yield [Change(tuple(key), tuple(row), *rest) for key, row, *rest in answer]
+        if unreached:
+            raise Behind(unreached)
         self._unneeded(table)
 
     def _answer(self, request: bytes) -> Iterator[bytes]:
@@ -111,29 +127,34 @@ class Owners:
             table = self._defined.wait_for(lambda: self._table(read), _DEFINITION_SECONDS)
         if table is None:
             raise NotFound(f"it has no such definition of {read.table}")
-        view = self._view(table)
-        if read.keys is None:
-            yield from map(values.encode, view.snapshot()[1])
+        try:
+            view = self._view(table, read.goal)
+        except Behind as behind:
+            yield values.encode(behind.goal)
         else:
-            keys = map(tuple, values.decode(read.keys))
-            yield values.encode(_rows_of(view, keys, read.low, read.high))
+            yield from map(values.encode, _rows_of(view, _wanted(read.wanted)))
 
     def _table(self, read: _Read) -> Source | None:
         table = self._sources.get(read.table)
         return table if table and _definition(table) == read.definition else None
 
 
-def _rows_of(
-    view: TableView, keys: Iterable[Row], low: int | None, high: int | None
-) -> list[Change]:
-    return [change for key in keys for change in view.get(key, low, high)]
+def _rows_of(view: TableView, wanted: Wanted) -> Iterator[list[Change]]:
+    if wanted.keys is None:
+        # The empty batch lets a query begin, and fix what it will see, before it reads any row.
+        return chain([[]], view.snapshot(wanted.key_range, wanted.after)[1])
+    return iter([[c for key in wanted.keys for c in view.get(key, *wanted.window_start)]])
+
+
+def _wanted(data: bytes) -> Wanted:
+    keys, window_start, key_range, after = values.decode(data)
+    return Wanted(
+        keys and list(map(tuple, keys)),
+        Bounds(*window_start),
+        KeyRange(*key_range),
+        after and tuple(after),
+    )
 
 
 def _definition(table: Source) -> str:
     return sha256(msgspec.json.encode(table, order="deterministic")).hexdigest()
-
-
-def _give_up(owner: NodeName, table: Source, error: TailraceError) -> None:
-    if isinstance(error, LimitExceeded):
-        raise error  # The table is still loading there, and would be no quicker here.
-    logger.warning("%s is read here, and not from %s: %s", table.name, owner, error.message)

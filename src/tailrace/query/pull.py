@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterable, Iterator
 from tailrace.errors import LimitExceeded
 from tailrace.log import Log, partitions_of
 from tailrace.query.changes import Change, ChangeDecoder
-from tailrace.query.cursor import Scan
+from tailrace.query.cursor import Scan, Wait
 from tailrace.query.follower import Reader, existing_topic, reached
 from tailrace.query.selector import Selector
 from tailrace.schema import Row
@@ -32,10 +32,13 @@ def stream_history(log: Log, decoder: ChangeDecoder) -> Iterator[list[Change]]:
 
 
 def selected(
-    batches: Iterable[list[Change]], selector: Selector, timeout: float
-) -> Generator[list[Row], None, None]:
+    batches: Iterable[list[Change] | Wait], selector: Selector, timeout: float
+) -> Generator[list[Row] | Wait, None, None]:
     deadline = time.monotonic() + timeout
     for changes in batches:
+        if isinstance(changes, Wait):
+            yield changes
+            continue
         if time.monotonic() > deadline:
             raise LimitExceeded(
                 f"the pull query ran for more than {timeout:g} s",

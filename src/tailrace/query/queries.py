@@ -1,9 +1,13 @@
 """Opens a cursor for a planned pull or push query, and keeps track of the push queries."""
 
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Mapping
+from concurrent import futures
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from secrets import token_hex
 from threading import Lock
@@ -14,18 +18,20 @@ from tailrace.errors import LimitExceeded, Rejected, Unavailable
 from tailrace.log import Log, partitions_of
 from tailrace.plan.transient import Pull, Push, Selection
 from tailrace.query.changes import Change, ChangeDecoder
-from tailrace.query.cursor import Cursor, Listed, Scan
-from tailrace.query.follower import Reader, existing_topic
+from tailrace.query.cursor import Cursor, Listed, Scan, Wait
+from tailrace.query.follower import POLL_SECONDS, Reader, existing_topic
+from tailrace.query.key_range import key_range
 from tailrace.query.merging import Merger
 from tailrace.query.offsets import starting_offsets
-from tailrace.query.owners import Owners
+from tailrace.query.owners import Owners, Wanted
 from tailrace.query.printing import COLUMNS, Print, Printer
 from tailrace.query.pull import StreamScan, selected, stream_history
 from tailrace.query.push import Pipeline, ReadingPush
-from tailrace.query.scalable import ScalablePush
+from tailrace.query.scalable import Joined, ScalablePush
 from tailrace.query.selector import selector_for
 from tailrace.query.shared import Shared
-from tailrace.query.table_view import TableView
+from tailrace.query.table_view import Behind, Goal, TableView
+from tailrace.query.waiting import WaitingRoom
 from tailrace.runtime import values
 from tailrace.runtime.expressions import evaluate
 from tailrace.runtime.local import LocalQuery
@@ -61,6 +67,9 @@ class Queries:
         # No pull query outlasts its timeout, so none is cut off.
         release = partial(self._shared.release, idle_seconds=2 * settings.pull_timeout_seconds)
         self.owners = Owners(self.view, release)
+        self._waiting = WaitingRoom(self._probe, settings.pull_timeout_seconds)
+        # A push query needs this node's own view, whoever owns the table.
+        self._waiting_here = WaitingRoom(self.view, settings.pull_timeout_seconds)
         self._pushes: dict[str, RunningPush] = {}
         self._lock = Lock()
         self._ids = map(f"{token_hex(4).upper()}{{}}".format, count())
@@ -71,21 +80,31 @@ class Queries:
     def pull(self, pull: Pull) -> Cursor:
         source, timeout = pull.selection.source, self._settings.pull_timeout_seconds
         selector = selector_for(pull.selection, self.functions)
-        if pull.keys is not None and source.kind == "TABLE":
-            starts = pull.window_start
-            changes = self.owners.get(source, self._keys(pull), starts.low, starts.high)
-            return Listed(self.pull_id(), pull.columns, selector.rows(changes), pull.limit)
-        batches = selected(self.contents(source), selector, timeout)
-        scan = Scan if source.kind == "TABLE" else StreamScan
-        cursor = scan(self.pull_id(), pull.columns, batches, pull.limit)
-        cursor.on_close(lambda _: batches.close())
+        if source.kind != "TABLE":
+            batches = selected(self.contents(source), selector, timeout)
+            cursor: Cursor = StreamScan(self.pull_id(), pull.columns, batches, pull.limit)
+            cursor.on_close(lambda _: batches.close())
+            return cursor
+        if pull.keys is None:
+            wanted = Wanted(key_range=key_range(pull.selection))
+        else:
+            wanted = Wanted(self._keys(pull), pull.window_start)
+        changes = self._read(source, wanted)
+        first = next(changes)
+        if pull.keys is not None and not isinstance(first, Wait):
+            rows = selector.rows(first)
+            deque(changes, maxlen=0)
+            return Listed(self.pull_id(), pull.columns, rows, pull.limit)
+        batches = selected(chain([first], changes), selector, timeout)
+        cursor = Scan(self.pull_id(), pull.columns, batches, pull.limit)
+        cursor.on_close(lambda _: changes.close())
         return cursor
 
-    def view(self, table: Source) -> TableView:
-        """This node's view of a table, with all that was committed before this call."""
+    def view(self, table: Source, goal: Goal | None = None) -> TableView:
+        """This node's view, at the goal or with all that is committed now. Raises `Behind`."""
         view = self._shared.view(table)
         try:
-            view.catch_up(self._settings.pull_timeout_seconds)
+            view.catch_up(goal)
         except Unavailable:
             # With the brokers down, nothing newer can have been committed.
             if view.error or not view.loaded:
@@ -95,7 +114,7 @@ class Queries:
     def contents(self, source: Source) -> Iterator[list[Change]]:
         """A table's current rows, or all that a stream holds."""
         if source.kind == "TABLE":
-            return self.owners.scan(source)
+            return _blocking(self._read(source, Wanted()))
         existing_topic(self._log, source.topic)
         return stream_history(self._log, ChangeDecoder(source, self._schemas))
 
@@ -131,6 +150,8 @@ class Queries:
         for push in self.running().values():
             if push.cursor and any(name not in sources for name in push.sources):
                 push.cursor.stop()
+        self._waiting.keep_only(sources)
+        self._waiting_here.keep_only(sources)
         self._shared.keep_only(sources)
         self.owners.define(sources)
 
@@ -141,7 +162,33 @@ class Queries:
 
     def close(self) -> None:
         self.stop_pushes()
+        self._waiting.close()
+        self._waiting_here.close()
         self._shared.close()
+
+    def _read(self, table: Source, wanted: Wanted) -> Generator[list[Change] | Wait, None, None]:
+        goal, since = None, time.monotonic()
+        while True:
+            try:
+                for batch in self.owners.read(table, wanted, goal):
+                    wanted = wanted.following(batch)
+                    yield batch
+                return
+            except Behind as behind:
+                goal = behind.goal
+            yield from self._waiting.until(table, goal, since)
+
+    def _probe(self, table: Source, goal: Goal) -> None:
+        deque(self.owners.read(table, Wanted(keys=()), goal), maxlen=0)
+
+    def _own_view(self, table: Source) -> Generator[Wait, None, TableView]:
+        goal, since = None, time.monotonic()
+        while True:
+            try:
+                return self.view(table, goal)
+            except Behind as behind:
+                goal = behind.goal
+            yield from self._waiting_here.until(table, goal, since)
 
     def _keys(self, pull: Pull) -> list[Row]:
         keys: dict[bytes, Row] = {}
@@ -179,25 +226,29 @@ class Queries:
         return push.cursor
 
     def _tap(self, query_id: str, push: Push, selection: Selection, reset: str | None) -> Cursor:
-        source = selection.source
         selector = selector_for(selection, self.functions)
+        joining = self._join(selection.source, reset)
+        cursor = ScalablePush(query_id, push.columns, push.limit, selector, joining)
+        cursor.on_close(lambda _: joining.close())
+        return cursor
+
+    def _join(self, source: Source, reset: str | None) -> Generator[Joined | Wait, None, None]:
+        """Stays subscribed until it is closed."""
         # A table is read from its beginning unless the query says otherwise. Its view gives that.
-        view = self.view(source) if source.kind == "TABLE" and reset is None else None
+        if whole := source.kind == "TABLE" and reset is None:
+            # Changes would pile up in a subscription for as long as the view loads.
+            yield from self._own_view(source)
         feed, subscription = self._shared.subscribe(source)
         try:
             history = None
-            if view:
-                view.catch_up(self._settings.pull_timeout_seconds)
-                offsets, history = view.snapshot()
+            if whole:
+                offsets, history = (yield from self._own_view(source)).snapshot()
             else:
                 offsets = starting_offsets(self._log, [source], "latest")
             subscription.skip_to(offsets)
-        except BaseException:
+            yield Joined(subscription, history)
+        finally:
             feed.leave(subscription)
-            raise
-        cursor = ScalablePush(query_id, push.columns, push.limit, selector, subscription, history)
-        cursor.on_close(lambda _: feed.leave(subscription))
-        return cursor
 
     def _run(self, query_id: str, push: Push, reset: str | None) -> Cursor:
         environment = Environment(
@@ -211,3 +262,12 @@ class Queries:
         merger = None if push.selection else Merger(self._log, reader, tables)
         pipeline = Pipeline(query, merger, self._settings.max_push_state_bytes)
         return ReadingPush(query_id, push.columns, push.limit, reader, pipeline)
+
+
+def _blocking(batches: Generator[list[Change] | Wait, None, None]) -> Iterator[list[Change]]:
+    """For a reader with a thread of its own. An empty batch gives it a chance to stop."""
+    with closing(batches):
+        for batch in batches:
+            if isinstance(batch, Wait):
+                futures.wait([batch], POLL_SECONDS)
+            yield [] if isinstance(batch, Wait) else batch

@@ -1,16 +1,22 @@
 """A scalable push query: a selection over a shared feed, with no thread or consumer of its own."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from tailrace.query.changes import Change
-from tailrace.query.cursor import Push
+from tailrace.query.cursor import Push, Wait
 from tailrace.query.feed import Subscription
 from tailrace.query.selector import Selector, TableChanges
 from tailrace.schema import Column, Row
 
 
+class Joined(NamedTuple):
+    subscription: Subscription
+    history: Iterator[list[Change]] | None = None
+
+
 class ScalablePush(Push):
-    """It gives the batches of `history` first, then what the subscription delivers."""
+    """Once it has joined, it gives the history first, then what the subscription delivers."""
 
     def __init__(
         self,
@@ -18,20 +24,33 @@ class ScalablePush(Push):
         columns: Sequence[Column],
         limit: int | None,
         selector: Selector,
-        subscription: Subscription,
-        history: Iterator[list[Change]] | None = None,
+        joining: Iterator[Joined | Wait],
     ) -> None:
         super().__init__(query_id, columns, limit)
         self._select = TableChanges(selector).rows if selector.is_table else selector.rows
-        self._subscription = subscription
-        self._history = history
-        subscription.wake = lambda: self.wake()
+        self._joining = joining
+        self._subscription: Subscription | None = None
+        self._history: Iterator[list[Change]] | None = None
+        self._join()
+
+    def _join(self) -> Subscription | None:
+        step = next(self._joining)
+        # Joining talks to brokers, which an event loop must not.
+        self.inline = isinstance(step, Joined)
+        if isinstance(step, Joined):
+            self._subscription, self._history = step
+            step.subscription.wake = lambda: self.wake()
+        else:
+            self._wake_after(step)
+        return self._subscription
 
     def _fetch(self) -> list[Row] | None:
+        if not (subscription := self._subscription or self._join()):
+            return []
         if self._history:
             if (batch := next(self._history, None)) is not None:
                 self.wake()
                 return self._select(batch)
             self._history = None
-        changes = self._subscription.take()
+        changes = subscription.take()
         return None if changes is None else self._select(changes)

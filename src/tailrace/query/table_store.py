@@ -17,6 +17,10 @@ _SCAN_ENTRIES = 256
 # Row keys start with a partition number, which is never this large.
 _PROGRESS_KEY = b"\xff\xff\xff\xff"
 
+Span = tuple[bytes, bytes | None]
+"""The keys from the first up to the second, or to the end."""
+EVERYTHING: Span = b"", None
+
 
 class Progress(msgspec.Struct):
     definition: bytes
@@ -47,21 +51,25 @@ class TableStore:
         value: bytes | None = self._db.get(key)
         return value
 
-    def scan(self, start: bytes = b"", stop: bytes | None = None) -> Iterator[tuple[bytes, bytes]]:
-        """The entries from `start` up to `stop`, as they are at the time of this call."""
+    def scan(self, spans: Iterable[Span] = (EVERYTHING,)) -> Iterator[tuple[bytes, bytes]]:
+        """The entries of each span in turn, as they are at the time of this call."""
         name = object()
         with self._lock:
             if self._closed:
                 raise _gone()
             self._iterators[name] = self._db.iter()
-            self._iterators[name].seek(start)
-        entries = self._walk(name, stop or _PROGRESS_KEY)
+        entries = self._walk(name, spans)
         finalize(entries, self._iterators.pop, name, None)
         return entries
 
-    def _walk(self, name: object, stop: bytes) -> Iterator[tuple[bytes, bytes]]:
-        while batch := self._next_batch(name, stop):
-            yield from batch
+    def _walk(self, name: object, spans: Iterable[Span]) -> Iterator[tuple[bytes, bytes]]:
+        for start, stop in spans:
+            with self._lock:
+                if self._closed:
+                    raise _gone()
+                self._iterators[name].seek(start)
+            while batch := self._next_batch(name, stop or _PROGRESS_KEY):
+                yield from batch
 
     def _next_batch(self, name: object, stop: bytes) -> list[tuple[bytes, bytes]]:
         batch: list[tuple[bytes, bytes]] = []

@@ -8,18 +8,35 @@ from threading import Condition, local
 
 import msgspec
 
-from tailrace.errors import BadRecord, LimitExceeded, Unavailable
+from tailrace.errors import BadRecord, Unavailable
 from tailrace.formats import Registry, features
 from tailrace.log import Batch, Log, Partition, partition_for, partitions_of
 from tailrace.query.changes import Change, ChangeDecoder
 from tailrace.query.follower import BATCH_RECORDS, Follower, Reader, existing_topic, reached
-from tailrace.query.table_store import Progress, TableStore
+from tailrace.query.key_range import EVERY_KEY, KeyRange, written_ranges
+from tailrace.query.table_store import EVERYTHING, Progress, Span, TableStore
 from tailrace.runtime import values
 from tailrace.schema import Row, Source
 
+_PATIENCE_SECONDS = 0.5
 _SWEEP_SECONDS = 60
 _SIGN = 1 << 63
+_WINDOW_BYTES = 16
 _DAY_MS = 24 * 60 * 60 * 1000
+
+
+class Goal(msgspec.Struct, frozen=True):
+    """How far a view must read for one query. It is fixed, so a busy topic cannot outrun it."""
+
+    identity: str
+    ends: dict[int, int]
+
+
+class Behind(Exception):
+    """The view has not reached the goal, and goes on reading."""
+
+    def __init__(self, goal: Goal) -> None:
+        self.goal = goal
 
 
 class TableView:
@@ -31,6 +48,7 @@ class TableView:
         """Why it has stopped following its topic."""
         self.loaded = False
         """Whether it has caught up since it was opened."""
+        self._patience = _PATIENCE_SECONDS
         self._log = log
         self._registry = registry
         self._decoders = local()
@@ -45,17 +63,21 @@ class TableView:
         self._follower = Follower(f"view {source.name}", reader, self._follow, self._end)
         self._follower.start()
 
-    def catch_up(self, timeout: float) -> None:
-        """Waits until it holds everything that was committed before this call."""
-        ends = self._log.ends(partitions_of(self._topic))
+    def catch_up(self, goal: Goal | None = None) -> None:
+        """Raises `Behind` unless it soon reaches the goal, by default all that is committed now."""
+        topic = self._topic
+        if goal is None or goal.identity != topic.identity:
+            committed = self._log.ends(partitions_of(topic))
+            goal = Goal(topic.identity, {p.number: end for p, end in committed.items()})
+        ends = {Partition(topic.name, number): end for number, end in goal.ends.items()}
         with self._progressed:
-            if not self._progressed.wait_for(
-                lambda: self.error or reached(self.positions, ends), timeout
-            ):
-                raise LimitExceeded(
-                    f"{self.source.name} did not load within {timeout:g} s",
-                    hint="it goes on loading, so run the query again",
-                )
+            done = self._progressed.wait_for(
+                lambda: self.error or reached(self.positions, ends), self._patience
+            )
+            # Once it is known to be far behind, no query holds a thread to find that out.
+            self._patience = _PATIENCE_SECONDS if done else 0
+        if not done:
+            raise Behind(goal)
         if self.error:
             raise self.error
         self.loaded = True
@@ -69,17 +91,18 @@ class TableView:
         if self.source.window:
             first = prefix if low is None else prefix + _sortable(low)
             last = prefix if high is None else prefix + _sortable(high)
-            return self._changes(self._store.scan(first, values.after_prefix(last)))
+            return self._changes(self._store.scan([(first, values.after_prefix(last))]))
         data = self._store.get(prefix)
         return [_stored_change(data)] if data else []
 
     def snapshot(
-        self, after: Row | None = None
+        self, keys: KeyRange = EVERY_KEY, after: Row | None = None
     ) -> tuple[dict[Partition, int], Iterator[list[Change]]]:
         """Its rows past a key in batches, and the offsets from which later changes follow."""
         start = b"" if after is None else self._entry_key(after) + b"\0"
+        spans = [(max(first, start), stop) for first, stop in self._spans(keys)]
         with self._progressed:
-            positions, entries = self.positions, self._store.scan(start)
+            positions, entries = self.positions, self._store.scan(spans)
         batches = iter(lambda: list(islice(entries, BATCH_RECORDS)), [])
         return positions, map(self._changes, batches)
 
@@ -101,10 +124,23 @@ class TableView:
         # written again. Writing in a format with a schema would register one.
         written = values.encode(key) if self._keys_have_schema else self._decoder.keys.encode(key)
         written = written or b""
-        prefix = partition_for(written, self.source.partitions).to_bytes(4) + written
+        return self._placed(partition_for(written, self.source.partitions), written)
+
+    def _placed(self, partition: int, written: bytes) -> bytes:
         if self.source.window:
-            return prefix[:4] + written.replace(b"\0", b"\0\1") + b"\0\0"
-        return prefix
+            written = written.replace(b"\0", b"\0\1") + b"\0\0"
+        return partition.to_bytes(4) + written
+
+    def _spans(self, keys: KeyRange) -> list[Span]:
+        if keys == EVERY_KEY:
+            return [EVERYTHING]
+        ranges = written_ranges(keys, self.source.key_fields[0].type)
+        past = b"\xff" * _WINDOW_BYTES + b"\0" if self.source.window else b"\0"
+        return [
+            (self._placed(partition, first), self._placed(partition, last) + past)
+            for partition in range(self.source.partitions)
+            for first, last in ranges
+        ]
 
     def _entry_key(self, key: Row) -> bytes:
         if not self.source.window:

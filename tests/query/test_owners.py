@@ -1,0 +1,54 @@
+"""What one node asks of a table's owner, over a network that is a function call."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from tailrace.cluster.peering import NodeName
+from tailrace.query.key_range import KeyRange
+from tailrace.query.owners import Owners, Wanted
+from tailrace.query.table_view import Behind, Goal
+
+
+def asking(table, view):
+    """A node that forwards every read to an owner with this view."""
+    handlers = {}
+    network = SimpleNamespace(
+        serve=handlers.setdefault, fetch=lambda node, route, request: handlers[route](request)
+    )
+    owner, asker = Owners(view, lambda _: None), Owners(None, lambda _: None)
+    for node in (owner, asker):
+        node.join(network, forward=True)
+    owner.define({table.name: table})
+    asker.other_owner = lambda _: NodeName(1, "owner")
+    return asker
+
+
+@pytest.fixture
+def table(client):
+    client.sql(
+        "CREATE TABLE t (id INT PRIMARY KEY, n INT) WITH (kafka_topic='t', value_format='JSON', partitions=1);"
+        + "".join(f"INSERT INTO t VALUES ({n}, 0);" for n in range(6))
+    )
+    assert len(client.sql("SELECT * FROM t")) == 6
+    return client.engine.catalog.sources["T"]
+
+
+def test_the_owner_reads_only_the_rest_of_a_range(client, table):
+    asker = asking(table, client.engine.parts.queries.view)
+    batches = asker.read(table, Wanted(key_range=KeyRange(1, 4), after=(2,)), None)
+    assert [change.key for batch in batches for change in batch] == [(3,), (4,)]
+
+
+def test_an_owner_that_is_loading_says_so_and_is_asked_for_the_same_goal_again(table):
+    goal, asked = Goal("identity", {0: 6}), []
+
+    def loading(source, wanted_goal):
+        asked.append(wanted_goal)
+        raise Behind(goal)
+
+    for known in (None, goal):
+        with pytest.raises(Behind) as raised:
+            list(asking(table, loading).read(table, Wanted([(1,)]), known))
+        assert raised.value.goal == goal
+    assert asked == [None, goal]
