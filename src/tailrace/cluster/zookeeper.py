@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -41,6 +42,7 @@ class ZooKeeper:
         self.changed = threading.Event()
         """Set when a watched znode or the connection changes."""
         self.session_seconds = config.cluster.session_timeout_ms / 1000
+        self._last_connected = time.monotonic()
         self._hosts = config.node.zookeeper
         self._root = f"/tailrace/{quote(config.node.service_id, safe='')}-{digest(identity)}"
         retry = KazooRetry(max_tries=-1, delay=0.1, max_delay=1)
@@ -96,7 +98,12 @@ class ZooKeeper:
 
     def _call(self, method: Callable[..., Any], path: str, *more: object, **options: bool) -> Any:
         if not self._client.connected:
+            if time.monotonic() > self._last_connected + self.session_seconds:
+                # A server that has lost its data hangs up on any client that has seen more than
+                # it has, and so never says that the session is over.
+                self._client.last_zxid = 0
             raise self._down()
+        self._last_connected = time.monotonic()
         try:
             return method(f"{self._root}/{path}", *more, **options).get(timeout=_CALL_SECONDS)
         except _REFUSED:
