@@ -2,6 +2,7 @@
 
 import threading
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -23,6 +24,16 @@ class Report(Struct, frozen=True):
     topics: tuple[str, ...]
     """Of the replicated tables that it changed, or would have."""
     time_ms: int
+    is_origin: bool
+    """Whether it was submitted on that node."""
+
+
+def verdict(reports: Iterable[Report]) -> str | None:
+    """The error for which all nodes pass over a command, empty if they run it, or None so far.
+
+    A failure on another node than the origin may be that node's own, so it decides nothing.
+    """
+    return next((each.error for each in reports if each.is_origin or not each.error), None)
 
 
 class _Clients(NamedTuple):

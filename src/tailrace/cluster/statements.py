@@ -23,7 +23,7 @@ from tailrace.cluster.replication.barriers import held_at
 from tailrace.cluster.replication.refusals import is_replicated
 from tailrace.cluster.replication.replica import Replica
 from tailrace.cluster.replication.replicas import Replicas
-from tailrace.cluster.reports import Report, Reports
+from tailrace.cluster.reports import Report, Reports, verdict
 from tailrace.errors import Rejected, TailraceError, Unavailable
 from tailrace.log import Log
 from tailrace.warehouse.catalog import Catalog, Table
@@ -113,13 +113,13 @@ class Statements:
         subject = self._subject(command.only) if command.only else None
         if subject or not command.only:
             changed = self._run_once(number, command, subject)
-            self._report(number, changed)
+            self._report(number, command, changed)
         self._execution.finish(number)
 
     def queue(self) -> Iterator[Sequence[object]]:
         """The rows of `system.distributed_ddl_queue`."""
         for report in self.reports.all():
-            refused = self.reports.seen(report.command)[0].error
+            refused = verdict(self.reports.seen(report.command))
             status = "Finished" if not report.error else "Refused" if refused else "Failed"
             when = datetime.fromtimestamp(report.time_ms / 1000, UTC)
             text = self._shown.get(report.command, "")
@@ -195,11 +195,12 @@ class Statements:
             logger.error("command %d has failed on this node: %s", number, error.message)
 
     def _refusal(self, number: int, command: ColumnarCommand) -> str:
-        """The error of the node that ran it first. If the origin is silent, all run it."""
+        """The error that it met at its origin. If the origin is silent, all run it."""
         deadline = time.monotonic() + _ORIGIN_SECONDS
         while command.id not in self._errors:
-            if reports := self.reports.seen(number) or self.reports.of(number):
-                return reports[0].error
+            for read in (self.reports.seen, self.reports.of):
+                if (error := verdict(read(number))) is not None:
+                    return error
             if command.origin == self.node or time.monotonic() > deadline:
                 break
             if self._stopping.wait(_LOOK_SECONDS):
@@ -216,12 +217,13 @@ class Statements:
                 memberships = self._replicas.memberships
                 held.enter_context(held_at(replica, number, memberships, self._stopping))
 
-    def _report(self, number: int, changed: Sequence[Replica]) -> None:
+    def _report(self, number: int, command: ColumnarCommand, changed: Sequence[Replica]) -> None:
         error = self._execution.outcome_of(number) or ""
         # What happens to a table that lacks its rows says nothing about the other replicas.
         changed = [replica for replica in changed if not replica.table.applied.lost]
         topics = tuple(replica.partition.topic for replica in changed)
-        self.reports.post(Report(number, self.node, error, topics, time.time_ns() // 1_000_000))
+        now, is_origin = time.time_ns() // 1_000_000, command.origin == self.node
+        self.reports.post(Report(number, self.node, error, topics, now, is_origin))
         for replica in changed:
             alike = (r for r in self.reports.of(number) if replica.partition.topic in r.topics)
             if (first := next(alike, None)) and bool(first.error) != bool(error):
