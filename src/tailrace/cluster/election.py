@@ -157,7 +157,9 @@ class Elections:
         for name in wanted - listed.keys():
             self._zookeeper.create(f"candidates/{name}", ephemeral=True)
         for name in listed.keys() - wanted:
-            if listed[name].node == self._node:
+            # One that is out of touch may have been replaced, and must leave its successor alone.
+            is_heir = listed[name].node == self._node and self._in_touch()
+            if is_heir or listed[name].process == self._process:
                 self._zookeeper.delete(f"candidates/{name}")
         self._field = [other for other in listed.values() if other.node != self._node] + standing
 
@@ -169,7 +171,8 @@ class Elections:
         leader = self._zookeeper.read(path, watch=True)
         wins = bool(leader and leader.mine and deserves)
         # It may also be this node's from before a crash, which need not be waited out.
-        if leader and not wins and leader.data == pack(self._node):
+        inherited = leader and leader.data == pack(self._node) and self._in_touch()
+        if leader and not wins and (leader.mine or inherited):
             seat.lease = 0.0
             self._zookeeper.delete(path)
         elif not leader and deserves:

@@ -61,7 +61,8 @@ class Network:
         return sorted({member.node.shard for member in self.members.known()})
 
     def in_touch(self) -> bool:
-        return self.members.in_touch
+        """False while this node is cut off from Kafka, and once another process has its name."""
+        return self.members.in_touch and not self.members.displaced
 
     def failed_lately(self, node: NodeName) -> bool:
         """Whether a call found it unreachable, so that another choice is likely to be quicker."""
