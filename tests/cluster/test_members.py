@@ -47,9 +47,11 @@ def test_the_last_words_of_an_earlier_process_do_not_end_its_successor():
 def join(kafka, unique, tmp_path):
     service = unique("service")
 
-    def join(replica, folder=None):
+    def join(replica, folder=None, zookeeper=""):
         settings = {"bootstrap.servers": kafka, "ksql.service.id": service, "replica": replica}
-        config = load(settings | {"data.dir": tmp_path / (folder or replica)})
+        config = load(
+            settings | {"data.dir": tmp_path / (folder or replica), "zookeeper": zookeeper}
+        )
         log = stack.enter_context(closing(open_log(config.node)))
         return stack.enter_context(closing(Members(config, log, seal=unique("seal"))))
 
@@ -65,8 +67,10 @@ def test_a_node_that_has_left_is_listed_until_it_is_retired(join):
         a.retire(B)
     b.close()
     eventually_equal(lambda: living(a.known()), {A: True, B: False})
+    assert a.retired([A, B]) == set()
     a.retire(B)
     eventually_equal(lambda: living(a.known()), {A: True})
+    assert a.retired([A, B]) == {B}
     with pytest.raises(NotFound, match="the cluster has no replica b"):
         a.retire(B)
 
@@ -77,6 +81,20 @@ def test_a_second_live_node_cannot_take_the_same_name(join):
     with pytest.raises(ConfigError, match="replica a of shard 1 is already running at http"):
         join("a", "elsewhere")
     assert not first.displaced
+
+
+@pytest.mark.parametrize(("first", "second"), [("with", "without"), ("without", "with")])
+def test_nodes_with_and_without_zookeeper_do_not_mix(join, first, second):
+    # The members only compare the setting, and connect to no ZooKeeper.
+    address = {"with": "127.0.0.1:1", "without": ""}
+    refusal = f"started {second} --zookeeper, and replica a of shard 1 runs {first} it"
+    a = join("a", zookeeper=address[first])
+    with pytest.raises(ConfigError, match=refusal):
+        join("b", zookeeper=address[second])
+    a.close()
+    with pytest.raises(ConfigError, match=refusal):
+        join("b", zookeeper=address[second])
+    assert living(join("a", zookeeper=address[second]).known()) == {A: True}
 
 
 def test_a_process_notices_that_its_name_was_taken(join):

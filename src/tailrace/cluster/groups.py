@@ -5,6 +5,7 @@ group ends when its last member drops the table, or with DROP ... ON CLUSTER. Th
 starts a new, empty group.
 """
 
+from collections.abc import Callable, Collection
 from uuid import uuid4
 
 from msgspec import Struct
@@ -37,8 +38,16 @@ def new_id() -> str:
 
 
 class Groups:
-    def __init__(self, zookeeper: ZooKeeper, node: NodeName) -> None:
+    """`retired` gives those of some nodes that the cluster no longer has."""
+
+    def __init__(
+        self,
+        zookeeper: ZooKeeper,
+        node: NodeName,
+        retired: Callable[[Collection[NodeName]], Collection[NodeName]],
+    ) -> None:
         self._zookeeper = zookeeper
+        self._retired = retired
         self._node = node
 
     def join(self, key: str, proposed: Group) -> Group | None:
@@ -56,7 +65,10 @@ class Groups:
         while True:
             found, record = self._read(key)
             members = tuple(member for member in record.members if member != self._node)
-            if record.group and record.group.born < dropped_by:
+            if record.group and 0 < dropped_by <= record.group.born:
+                # History is being replayed, and this is the table that came after the drop.
+                return None
+            if record.group and dropped_by:
                 members = ()
             left = _Record(
                 record.group if members else None, members, max(record.dropped, dropped_by)
@@ -74,8 +86,14 @@ class Groups:
         return record.members if record.group == group else ()
 
     def _read(self, key: str) -> tuple[Znode | None, _Record]:
-        found = self._zookeeper.read(f"groups/{digest(key)}")
-        return found, unpack(found.data, _Record, f"the znode of {key}") if found else _Record()
+        """Strikes out retired members, which will never leave by themselves."""
+        while found := self._zookeeper.read(f"groups/{digest(key)}"):
+            record: _Record = unpack(found.data, _Record, f"the znode of {key}")
+            if not (retired := self._retired(record.members)):
+                return found, record
+            kept = tuple(member for member in record.members if member not in retired)
+            self._write(key, replace(record, members=kept), found)
+        return None, _Record()
 
     def _write(self, key: str, record: _Record, old: Znode | None) -> bool:
         return self._zookeeper.replace(f"groups/{digest(key)}", pack(record), old)

@@ -7,7 +7,7 @@ is taken for dead while the brokers are down. Nothing that is stored depends on 
 import logging
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from threading import Lock, Thread
@@ -41,6 +41,8 @@ class Presence(msgspec.Struct, frozen=True):
     """The hash of the token that it shows to other nodes."""
     home: str
     """Stands for its machine and data directory."""
+    replicates: bool = False
+    """Whether it runs with ZooKeeper."""
     start: int = 0
     """Counts the processes that have had its name. The latest is the one that counts."""
     url: str = ""
@@ -100,7 +102,7 @@ class Members:
         self.displaced = False
         """Whether another process has taken this node's name."""
         home = digest(socket.gethostname(), str(node.data_dir.resolve()))
-        self._own = Presence(self.node, seal, home)
+        self._own = Presence(self.node, seal, home, replicates=bool(node.zookeeper))
         self._log = log
         self._timeout = config.cluster.session_timeout_ms / 1000
         self._roll = Roll(config.cluster.session_timeout_ms)
@@ -144,6 +146,14 @@ class Members:
             raise Rejected(f"{node} is alive", hint="stop it first")
         self._reach(self._write(node, None))
 
+    def retired(self, nodes: Collection[NodeName]) -> set[NodeName]:
+        """Of some nodes that had joined before the call. It blocks only if one is unknown."""
+        if unknown := set(nodes) - {self.node} - self._roll.members.keys():
+            if not self._joined:
+                raise Unavailable("this node is stopping")
+            self.catch_up()
+        return unknown - self._roll.members.keys()
+
     def close(self) -> None:
         if self._joined:
             self._joined = False
@@ -170,6 +180,7 @@ class Members:
         self._heart.start()
 
     def _take_name(self) -> None:
+        self._require_same_mode()
         last = self._roll.members.get(self.node)
         # We hold the lock of our data directory, so whoever ran in it before has ended.
         if last and last.alive and last.presence.home != self._own.home:
@@ -181,6 +192,24 @@ class Members:
         self._reach(self._write(self.node, pack(self._own)))
         if (winner := self._roll.members[self.node]).presence != self._own:
             raise self._taken(winner)
+        try:
+            self._require_same_mode()
+        except ConfigError:
+            # The two started at once. A node that never ran must not count as a member.
+            if not last:
+                self._write(self.node, None)
+            raise
+
+    def _require_same_mode(self) -> None:
+        """Each kind keeps its offsets where the other does not look, so records would double."""
+        replicates = self._own.replicates
+        for other in self.known():
+            if other.presence.replicates != replicates:
+                own, theirs = ("with", "without") if replicates else ("without", "with")
+                raise ConfigError(
+                    f"this node was started {own} --zookeeper, and {other.node} runs {theirs} it",
+                    hint="start all nodes of a service id alike, or retire those that are gone",
+                )
 
     def _taken(self, by: Member) -> ConfigError:
         where = f" at {by.presence.url}" if by.presence.url else ""

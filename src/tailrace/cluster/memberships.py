@@ -115,7 +115,7 @@ class Memberships:
         self._put(id, replace(known, group=group, obsolete=group is None))
 
     def _leave(self, id: str, known: Membership) -> None:
-        is_holder = known.group or not self._is_taken(known.key)
+        is_holder = known.group or not (known.obsolete or self._is_taken(known.key))
         if is_holder and (ended := self._groups.leave(known.key, known.dropped_by)):
             self._ended(ended)
         self._ledger.forget(id)

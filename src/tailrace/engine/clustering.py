@@ -116,7 +116,7 @@ class Clustering:
             zookeeper = session.enter_context(
                 closing(ZooKeeper(config, execution.progress.log, required=is_new))
             )
-            groups = Groups(zookeeper, name)
+            groups = Groups(zookeeper, name, peers.members.retired)
             replicas = Replicas(warehouse, log, ledger, groups, peers, execution)
             stack.callback(replicas.close)
             elections = session.enter_context(closing(Elections(zookeeper, name, peers.in_touch)))
@@ -158,5 +158,7 @@ class Clustering:
                     trimmed = time.monotonic()
                     replicas.trim()
                     replicas.memberships.reaffirm()
-            except TailraceError as error:
-                logger.warning("cannot tend the replicas: %s", error)
+            except Exception as error:
+                # Without this thread, no topic would ever be trimmed again.
+                unexpected = not isinstance(error, TailraceError)
+                logger.warning("cannot tend the replicas: %s", error, exc_info=unexpected)
