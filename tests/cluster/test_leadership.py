@@ -2,11 +2,13 @@
 
 import os
 import signal
+from contextlib import suppress
 
 import pytest
 
+from tailrace.errors import Rejected, TailraceError
 from tests.support import traps
-from tests.support.replicas import all_show, await_leader, feed, pipeline, rows, service
+from tests.support.replicas import all_show, await_leader, feed, pipeline, rows, service, together
 from tests.support.waiting import eventually
 
 
@@ -110,3 +112,52 @@ def test_a_replica_that_dies_in_a_block_lands_it_once(shard, moment):
     b.start().sql(f"SYSTEM SYNC REPLICA {name}")
     assert rows(b, f"SELECT n FROM {name} ORDER BY n") == [(1,), (2,), (3,)]
     assert rows(b, "SELECT name FROM system.detached_parts") == []
+
+
+def test_letters_that_two_stopped_replicas_replay_at_once_land_once(shard):
+    flow = Flow(shard, "mended")
+    a, b = flow.a, flow.b
+    view = "ALTER TABLE mended_view ON CLUSTER default MODIFY QUERY SELECT n FROM mended_in"
+    replay = "SYSTEM REPLAY DEAD LETTERS mended_in"
+    letters = "SELECT count() FROM system.dead_letters WHERE source = 'default.mended_in'"
+    a.sql(f"{view} WHERE NOT throwIf(n = 3)")
+    flow.send()
+    all_show([a, b], letters, [(1,)])
+    a.sql(f"SYSTEM STOP CONSUME ON CLUSTER default mended_in; {view}")
+
+    def overtaken():
+        with pytest.raises(TailraceError, match=r"another replay of default\.mended_in"):
+            a.sql(replay)
+
+    def replays_on_the_standby():
+        # It is refused for a moment yet, until it has left the election.
+        with suppress(Rejected):
+            b.sql(replay)
+            return True
+
+    def overtake():
+        try:
+            eventually(lambda: traps.has_sprung(a, "before commit"))
+            eventually(replays_on_the_standby)
+        finally:
+            os.kill(a.process.pid, signal.SIGCONT)
+
+    traps.arm(a, "before commit", signal.SIGSTOP)
+    together(overtaken, overtake)
+    a.sql(f"{replay}; SYSTEM SYNC REPLICA ON CLUSTER default mended")
+    flow.is_whole_on(a, b)
+    all_show([a, b], letters, [(0,)])
+
+
+def test_letters_that_each_replica_has_read_for_itself_are_not_replayed(shard):
+    a, b, topic = shard.nodes["1a"], shard.nodes["1b"], shard.topic()
+    shard.send(topic, [3])
+    a.sql(f"""
+        CREATE STREAM numbers (n INT) WITH (KAFKA_TOPIC = '{topic}', VALUE_FORMAT = 'JSON');
+        CREATE TABLE own ON CLUSTER default (n Int32) ENGINE = MergeTree ORDER BY n;
+        CREATE MATERIALIZED VIEW owning ON CLUSTER default TO own
+        AS SELECT n FROM streams.numbers WHERE NOT throwIf(n = 3)""")
+    letters = "SELECT count() FROM system.dead_letters WHERE source = 'default.owning'"
+    all_show([a, b], letters, [(2,)])
+    with pytest.raises(TailraceError, match="cannot be told from those of other replicas"):
+        a.sql("SYSTEM REPLAY DEAD LETTERS owning")

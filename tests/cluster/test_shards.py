@@ -124,3 +124,25 @@ def test_a_view_over_a_stream_gives_partition_p_to_shard_p_mod_s(shards, pair):
     all_show(pair[:1], "SELECT n FROM parted ORDER BY n", [(1,), (3,)])
     all_show(pair[1:], "SELECT n FROM parted ORDER BY n", [(0,), (2,)])
     has_each_once(pair[:1], "whole", 4)
+
+
+def test_shards_go_on_when_their_topic_is_made_anew(shards, pair):
+    topic = shards.topic(2)
+    pair[0].sql(pipeline("renewed", topic, STATIC))
+    shards.send(topic, range(4))
+    has_each_once(pair, "renewed", 4)
+    shards.log.delete_topic(topic)
+    shards.log.create_topic(topic, 2)
+    shards.send(topic, range(4, 8))
+    has_each_once(pair, "renewed", 8)
+
+
+@pytest.mark.soak
+def test_an_only_replica_that_lost_its_disk_rebuilds_a_table_that_was_once_dropped(shards, pair):
+    one, two = pair
+    create = "CREATE TABLE again ON CLUSTER default (n UInt8) ENGINE = HaMergeTree ORDER BY n"
+    one.sql(f"{create}; DROP TABLE again ON CLUSTER default; {create}")
+    two.sql("INSERT INTO again VALUES (1), (2)")
+    shards.wipe("2a")
+    two.start().sql("SYSTEM SYNC REPLICA again")
+    assert column(two, "SELECT n FROM again ORDER BY n") == [1, 2]

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from tailrace.errors import Rejected
 from tailrace.ingest import dead_letters
 from tailrace.ingest.block import Block
 from tailrace.ingest.dead_letters import Letter
+from tailrace.ingest.replicated_feed import ReplicatedFeed
+from tailrace.ingest.replicated_replay import ReplicatedReplay
 from tailrace.ingest.writer import Route, Writer
 from tailrace.log import Record
 from tailrace.runtime.local import RecordBatch
@@ -36,6 +39,8 @@ def replay(route: Route, halted: threading.Event) -> Replayed:
         )
     if not route.spec.has_targets:
         raise Rejected(f"{name} has no view, so its dead letters have nowhere to go")
+    if isinstance(route.committer, ReplicatedFeed):
+        route = replace(route, committer=ReplicatedReplay(route.committer, route.spec))
     page: list[Letter] = []
 
     def outcomes(block: Block, span: range) -> list[Letter]:

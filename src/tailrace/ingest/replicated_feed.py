@@ -13,11 +13,12 @@ from tailrace.cluster.replication.commits import Load
 from tailrace.cluster.replication.replica import Replica
 from tailrace.cluster.replication.replicas import Replicas
 from tailrace.cluster.transactions import CLAIM_SECONDS, Pen
-from tailrace.errors import Fenced, Rejected, Unavailable
+from tailrace.errors import Fenced, Unavailable
 from tailrace.ingest.coordination import Commit
 from tailrace.ingest.journal import Position
 from tailrace.ingest.settings import Subscription
 from tailrace.log import Log, Partition
+from tailrace.warehouse.staging.landing import StagedPart
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +40,8 @@ class ReplicatedFeed:
         positions: Positions,
         elections: Elections,
     ) -> None:
+        self.replicas = replicas
+        self.positions = positions
         self.elections = elections
         self.seat_name = seat
         self.seat: Seat | None = None
@@ -47,8 +50,6 @@ class ReplicatedFeed:
         """The term in which this node last fenced the others."""
         self._prefix = transactional_prefix
         self._log = log
-        self._replicas = replicas
-        self._positions = positions
         self._pens: dict[int, Pen] = {}
         self._reader = Reader("")
         self._tables: Sequence[str] = ()
@@ -59,34 +60,39 @@ class ReplicatedFeed:
 
     @property
     def resets(self) -> int:
-        return self._positions.resets(self._reader)
+        return self.positions.resets(self._reader)
 
     def stored(self) -> dict[Partition, Position]:
-        return {p: Position(*place) for p, place in self._positions.of(self._reader).items()}
+        return {p: Position(*place) for p, place in self.positions.of(self._reader).items()}
 
     def commit(self, commit: Commit) -> None:
         if commit.consumer is not None:
-            self._write(self._pen(commit.consumer), commit, self._reader)
+            move = Move(self._reader, commit.after, commit.before)
+            self._write(self._pen(commit.consumer), commit.parts, move)
         elif commit.resets:
-            self._write_as_any(commit, self._reader)
-        elif commit.parts:
-            self._replay(commit)
+            self.write_as_any((), Move(self._reader, commit.after, None))
         else:
+            assert not commit.parts, "a replay commits through `ReplicatedReplay`"
             self._anchor(commit)
+
+    def write_as_any(self, parts: Sequence[StagedPart], move: Move) -> dict[Replica, int]:
+        """Needs no lead. Gives the offset that each replica must reach to show the parts."""
+        with self.replicas.pen() as pen:
+            return self._write(pen, parts, move)
 
     def settle(self) -> None:
         """Only a block that is computed from the tables needs them to be complete."""
         for id in self._tables if self._reads_targets else ():
-            replica = self._replicas.of(id)
+            replica = self.replicas.of(id)
             # A change to the table is waiting for this call, and the commit will yield to it.
             replica.catch_up(CLAIM_SECONDS, or_until_changing=True)
 
     def unfit(self, *, strictly: bool) -> str:
         """Why this node should not lead. A leader may fall behind, but not be stuck."""
-        running = self._replicas.running
+        running = self.replicas.running
         for id in self._tables:
             if not (replica := running.get(id)):
-                if id in self._replicas.memberships:
+                if id in self.replicas.memberships:
                     return "a table that it writes has not joined its replicas"
             elif replica.trouble or (strictly and not replica.is_current):
                 return replica.unready().message
@@ -97,7 +103,7 @@ class ReplicatedFeed:
         for index in range(consumers):
             self._pen(index).take()
         # Were the positions still old, the first commit would be refused and read again.
-        self._positions.catch_up(_CATCH_UP_SECONDS)
+        self.positions.catch_up(_CATCH_UP_SECONDS)
 
     def close(self) -> None:
         for pen in list(self._pens.values()):
@@ -113,29 +119,24 @@ class ReplicatedFeed:
             raise Fenced("another replica leads now")
 
     def _anchor(self, commit: Commit) -> None:
+        reader = self._reader._replace(pool="")
+        # The offsets in `before` may be the pool's, and this write is checked against our own.
+        before = dict(commit.before) | {
+            partition: Position(identity, offset)
+            for partition, (identity, offset) in self.positions.of(reader).items()
+            if partition in commit.before and commit.before[partition].identity == identity
+        }
         try:
-            self._write_as_any(commit, self._reader._replace(pool=""))
+            self.write_as_any((), Move(reader, commit.after, before))
         except Fenced:
             logger.debug("another replica has stored the starting point")
 
-    def _replay(self, commit: Commit) -> None:
-        # Two replicas that replayed the same letters at once would land them twice.
-        if self.seat and self.seat.stands and not self.seat.leads:
-            raise Rejected("replay dead letters on the replica that leads, where is_leader is 1")
-        for replica, offset in self._write_as_any(commit, self._reader).items():
-            replica.reach(offset, CLAIM_SECONDS)
-
-    def _write_as_any(self, commit: Commit, reader: Reader) -> dict[Replica, int]:
-        with self._replicas.pen() as pen:
-            return self._write(pen, commit, reader)
-
-    def _write(self, pen: Pen, commit: Commit, reader: Reader) -> dict[Replica, int]:
-        parts: defaultdict[Replica, list[Path]] = defaultdict(list)
-        for part in commit.parts:
-            parts[self._replicas.of(part.target.id)].append(part.path)
-        loads = [Load(replica, replica.structure, paths) for replica, paths in parts.items()]
-        move = Move(reader, commit.after, None if commit.resets else commit.before)
-        return commits.commit(pen, loads, self._positions, move)
+    def _write(self, pen: Pen, parts: Sequence[StagedPart], move: Move) -> dict[Replica, int]:
+        paths: defaultdict[Replica, list[Path]] = defaultdict(list)
+        for part in parts:
+            paths[self.replicas.of(part.target.id)].append(part.path)
+        loads = [Load(replica, replica.structure, each) for replica, each in paths.items()]
+        return commits.commit(pen, loads, self.positions, move)
 
 
 class Lead:
