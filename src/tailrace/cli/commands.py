@@ -182,6 +182,9 @@ def import_(
     dry_run: Annotated[bool, Option("--dry-run", help="Print the SQL, and run none.")] = False,
     table: Annotated[str | None, Option(help="The table's name. [default: the topic's]")] = None,
     cluster: Annotated[str, Option(help="A named connection to another Kafka cluster.")] = "",
+    skip_unknown_fields: Annotated[
+        bool, Option("--skip-unknown-fields", help="Ignore JSON fields that have no column.")
+    ] = False,
     user: UserName = None,
     ca_file: CaFile = None,
 ) -> None:
@@ -190,7 +193,8 @@ def import_(
     from tailrace.client.http import HttpTransport
 
     with closing(HttpTransport(url, user, _password_of(user), ca_file)) as node:
-        import_topic(node, {"topic": topic, "cluster": cluster}, table, dry_run=dry_run)
+        request = {"topic": topic, "cluster": cluster}
+        import_topic(node, request, table, dry_run=dry_run, skip_unknown_fields=skip_unknown_fields)
 
 
 @app.command()

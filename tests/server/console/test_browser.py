@@ -112,6 +112,26 @@ def test_from_a_raw_topic_to_a_table_that_is_stopped_started_and_repaired(api, p
     expect_rows(page, "SELECT ms FROM visits ORDER BY id", ["20", "300", "5"])
 
 
+def test_a_removed_field_is_ignored_and_a_late_answer_does_not_turn_the_wizard_back(api, page):
+    api.produce("pairs", [{"a": 1, HTML: 2}])
+    page.goto(f"{api.node.url}/ui#import?topic=pairs")
+    press(page, "Continue")
+    press(page, f"Remove {HTML}")
+    expect(page.get_by_label("Ignore other fields")).to_be_checked()
+    page.get_by_label("Ignore other fields").press("Space")
+    expect(page.get_by_text("1 of 1 sample would fail")).to_be_visible()
+
+    held = []
+    page.route("**/import/infer", lambda route: held.append(route))
+    page.get_by_label("Format").select_option("RawBLOB")
+    press(page, "Continue")
+    expect(page.get_by_role("region", name="Statements")).to_contain_text("JSONEachRow")
+    with page.expect_request_finished(lambda request: request.url.endswith("/infer")):
+        held[0].continue_()
+    page.get_by_label("Table name").fill("still_here")
+    expect(page.get_by_role("region", name="Statements")).to_contain_text("still_here")
+
+
 def test_a_push_query_updates_until_it_is_stopped(api, page):
     api.sql(
         "CREATE STREAM said (word STRING) WITH (KAFKA_TOPIC='said', VALUE_FORMAT='JSON', PARTITIONS=1);"

@@ -53,6 +53,28 @@ def test_a_dry_run_makes_nothing_and_its_sql_keeps_odd_names_as_names(api):
     eventually_equal(lambda: api.sql("SELECT * EXCEPT n, n.1 FROM odd"), expected)
 
 
+def test_a_field_that_no_sample_has_gets_a_column(api):
+    values = [{"id": n, "user": {"name": "Ash"}} for n in range(10_100)]
+    values[5050] |= {"rare": "kept"}
+    values[5051] = {"id": 0.5, "user": {"age": 40}}
+    api.produce("long", values)
+    assert run_import(api, "long").returncode == 0
+    query = "SELECT count(), max(rare), max(user.age), countIf(id = 0.5) FROM long"
+    assert api.sql(query) == [(10_100, "kept", 40, 1)]
+
+
+def test_a_field_that_comes_later_is_named_by_a_dead_letter_unless_it_is_to_be_skipped(api):
+    api.produce("growing", [{"id": 1}])
+    api("import/create", api.spec("growing"))
+    done = run_import(api, "growing", "--table", "lenient", "--skip-unknown-fields", "--dry-run")
+    api.sql(done.stdout)
+    api.produce("growing", [{"id": 2, "late": True}, {"id": 3}])
+    eventually_equal(lambda: api.sql("SELECT id FROM lenient ORDER BY id"), [(1,), (2,), (3,)])
+    eventually_equal(lambda: api.sql("SELECT id FROM growing ORDER BY id"), [(1,), (3,)])
+    reasons = api.sql("SELECT reason FROM system.dead_letters WHERE topic = 'growing'")
+    assert reasons == [("the table has no column 'late'",)]
+
+
 def test_a_missing_topic_is_named(api):
     api.produce("payments", ["{}"])
     assert api.request("/api/v1/import/infer", {"topic": "paymnts"}).json() == {

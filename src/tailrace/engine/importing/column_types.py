@@ -17,8 +17,8 @@ from tailrace.warehouse.staging.column_types import parse_type
 
 TEXT = "Nullable(String)"
 
-_MAX_DEPTH = 5
-_MAX_MEMBERS = 50
+MAX_DEPTH = 5
+MAX_MEMBERS = 50
 _DOUBLE_DIGITS = 17
 # Leading zeros and plus signs mark codes and telephone numbers, which are text.
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,75})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
@@ -53,9 +53,9 @@ def type_of(values: Iterable[Any], depth: int = 0) -> str:
     """Values of mixed kinds, and those nested too deeply, are kept as text."""
     present = [value for value in values if value is not None]
     kinds = set(map(type, present))
-    if kinds == {dict} and depth < _MAX_DEPTH:
+    if kinds == {dict} and depth < MAX_DEPTH:
         return _object_type(present, depth + 1)
-    if kinds == {list} and depth < _MAX_DEPTH:
+    if kinds == {list} and depth < MAX_DEPTH:
         return f"Array({type_of((item for items in present for item in items), depth + 1)})"
     if kinds == {bool}:
         return "Nullable(Bool)"
@@ -82,7 +82,7 @@ def _object_type(objects: Sequence[Mapping[str, Any]], depth: int) -> str:
     if not members:
         return TEXT
     # Names that are many, or are not words, are data: more of them will come.
-    if len(members) > _MAX_MEMBERS or not all(map(_is_member, members)):
+    if len(members) > MAX_MEMBERS or not all(map(_is_member, members)):
         return f"Map(String, {type_of((v for vs in members.values() for v in vs), depth)})"
     typed = (f"{quote(name)} {type_of(values, depth)}" for name, values in members.items())
     return f"Tuple({', '.join(typed)})"

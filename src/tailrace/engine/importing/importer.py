@@ -15,6 +15,7 @@ from tailrace.engine.importing.inference import Inference, infer, new_group
 from tailrace.engine.importing.metadata import METADATA
 from tailrace.engine.importing.spec import Cluster, ImportSpec, Message, TopicRequest
 from tailrace.engine.importing.statements import Names, Placement, checked, statements
+from tailrace.engine.importing.survey import surveyed
 from tailrace.engine.session import Session
 from tailrace.errors import Position, Rejected, TailraceError, Unavailable
 from tailrace.ingest.preview import preview
@@ -65,8 +66,19 @@ class Importer:
         with sampling.log_of(request, engine.config, engine.log) as log:
             sample = sampling.sample(log, request.topic)
             sources = engine.catalog.sources.values() if log is engine.log else ()
-        declared = next((source for source in sources if source.topic == request.topic), None)
-        return infer(request, sample, engine.registry, declared)
+            declared = next((source for source in sources if source.topic == request.topic), None)
+            inference = infer(request, sample, engine.registry, declared)
+            by_schema = inference.basis == "registry"
+            names_fields = by_schema or inference.spec.format == "JSONEachRow"
+            if not names_fields or len(sample.messages) >= sample.size:
+                return inference
+            sample, complete = surveyed(log, request.topic, sample, by_schema=by_schema)
+        inference = infer(request, sample, engine.registry, declared)
+        if not complete:
+            inference.notes.append(
+                "only a part of the topic was searched for rare fields, so one may have no column"
+            )
+        return inference
 
     def preview(self, spec: ImportSpec, messages: Sequence[Message]) -> Preview:
         warehouse = self._engine.warehouse

@@ -60,7 +60,7 @@ def recognise(topic: str, values: Values, registry: Registry, format: str) -> La
 def _json_objects(values: Values) -> Layout | None:
     records, misfits = [], []
     for value in values:
-        found = [row for doc in _parsed(value) for row in (doc if type(doc) is list else [doc])]
+        found = [row for doc in parsed(value) for row in (doc if type(doc) is list else [doc])]
         if found and all(type(row) is dict for row in found):
             records += found
         else:
@@ -70,7 +70,7 @@ def _json_objects(values: Values) -> Layout | None:
 
 
 def _json_arrays(values: Values) -> Layout | None:
-    rows = [[row if type(row) is list else [] for row in _parsed(value)] for value in values]
+    rows = [[row if type(row) is list else [] for row in parsed(value)] for value in values]
     return _positional("JSONCompactEachRow", values, rows, lambda cell: cell)
 
 
@@ -147,7 +147,7 @@ def _lines(value: bytes, delimiter: str) -> list[list[str]]:
         return [[]]
 
 
-def _parsed(value: bytes) -> Iterator[Any]:
+def parsed(value: bytes) -> Iterator[Any]:
     with suppress(BadRecord, UnicodeDecodeError, RecursionError):
         yield from [document for _, document in documents(value.decode())]
 

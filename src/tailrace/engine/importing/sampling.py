@@ -81,13 +81,11 @@ def _read(log: Log, starts: Offsets, ends: Offsets, share: int) -> dict[tuple[in
                     break
                 raise Unavailable("the brokers gave no message in time", hint="try again")
             for partition, batch in consumer.poll(200, 0.1).by_partition().items():
-                for _, number, offset, at, key, value, _ in batch.records():
+                for record in batch.records():
                     if wanted.get(partition) and size < _MAX_BYTES:
                         wanted[partition] -= 1
-                        size += len(key or b"") + len(value or b"")
-                        found[number, offset] = Message(
-                            partition=number, offset=offset, timestamp=at, key=key, value=value
-                        )
+                        size += len(record.key or b"") + len(record.value or b"")
+                        found[record.partition, record.offset] = Message.of(record)
             positions = consumer.positions()
             done = [p for p, left in wanted.items() if not left or positions[p] >= ends[p]]
             consumer.pause(done)

@@ -1,8 +1,10 @@
 """What an import is to do. Inference proposes one, and the user may change any of it."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from msgspec import Meta, Struct
+
+from tailrace.log import Record
 
 MAX_COLUMNS = 1000
 
@@ -42,6 +44,8 @@ class ImportSpec(TopicRequest, kw_only=True):
     database: str = "default"
     delimiter: str = ","
     """Of CSV."""
+    skip_unknown_fields: bool = True
+    """If not, a message that has a field with no column is a dead letter, which names it."""
     mode: Literal["append", "upsert"] = "append"
     keys: list[str] = []
     """The unique key of an upsert, or the order of an appended table."""
@@ -55,7 +59,10 @@ class ImportSpec(TopicRequest, kw_only=True):
     @property
     def format_settings(self) -> dict[str, str]:
         own = self.format.upper().startswith("CSV") and self.delimiter != ","
-        return {"format_csv_delimiter": self.delimiter} if own else {}
+        settings = {"format_csv_delimiter": self.delimiter} if own else {}
+        if not self.skip_unknown_fields:
+            settings["input_format_skip_unknown_fields"] = "0"
+        return settings
 
     @property
     def deletes(self) -> bool:
@@ -70,3 +77,8 @@ class Message(Struct, kw_only=True):
     timestamp: Annotated[int, Meta(ge=-1, lt=2**47)] = 0
     key: bytes | None = None
     value: bytes | None = None
+
+    @classmethod
+    def of(cls, record: Record) -> Self:
+        _, partition, offset, timestamp, key, value, _ = record
+        return cls(partition=partition, offset=offset, timestamp=timestamp, key=key, value=value)

@@ -120,6 +120,15 @@ export function columnStep({ spec, samples, notes }, { back, proceed, restart })
     fill(preview, error ? problem(error) : previewTable(spec.columns, samples, answer.outcomes));
   });
 
+  const skips = h("input", {
+    type: "checkbox",
+    checked: spec.skip_unknown_fields,
+    onchange() {
+      spec.skip_unknown_fields = skips.checked;
+      refresh(0);
+    },
+  });
+
   function input(target, key, label, attributes = {}) {
     const oninput = (event) => {
       target[key] = event.target.value;
@@ -139,6 +148,8 @@ export function columnStep({ spec, samples, notes }, { back, proceed, restart })
     if (own) column.field ??= column.name;
     const remove = () => {
       spec.columns.splice(at, 1);
+      // Otherwise every message that has this field would fail.
+      if (own) skips.checked = spec.skip_unknown_fields = true;
       drawColumns(Math.min(at, spec.columns.length - 1));
     };
     return h(
@@ -183,12 +194,16 @@ export function columnStep({ spec, samples, notes }, { back, proceed, restart })
     drawColumns(spec.columns.push({ name, type, origin }) - 1);
   }
 
+  const nextTurn = turns();
   async function reformat(format) {
     const { cluster, brokers, topic } = spec;
+    const current = nextTurn();
     try {
-      restart(await post("import/infer", { cluster, brokers, topic, format }));
+      const inference = await post("import/infer", { cluster, brokers, topic, format });
+      // By now the user may have chosen another format, or left this step.
+      if (current() && editor.isConnected) restart(inference);
     } catch (error) {
-      fill(preview, problem(error));
+      if (current()) fill(preview, problem(error));
     }
   }
 
@@ -232,6 +247,8 @@ export function columnStep({ spec, samples, notes }, { back, proceed, restart })
             "aria-label": "What the new column reads",
           }),
           button("", "Add column", add),
+          spec.format === "JSONEachRow" &&
+            h("label.choice.chip", {}, skips, "Ignore other fields"),
         ),
       ),
       h("section.panel", {}, h("header", {}, h("h2.grow", {}, "Preview"), status), preview),

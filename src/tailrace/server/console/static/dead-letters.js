@@ -127,7 +127,8 @@ export function deadLettersPage() {
         "",
         text,
         () => {
-          skip += by;
+          // A second click may come before this button is redrawn.
+          skip = Math.max(0, skip + by);
           load();
         },
         { disabled },
