@@ -134,6 +134,16 @@ def test_a_constraint_of_the_target_turns_away_only_its_own_rows(own_line):
     line.expect_letters([(0,), (2,), (4,)], "offset")
 
 
+def test_only_the_messages_that_fail_are_dead_letters_though_others_hold_their_value(own_line):
+    line, bad = own_line, {20: "x", 21: "y", 45: "x"}
+    line.create_source("id Int32, n String, note String")
+    notes = dict.fromkeys((30, 44), "x")
+    line.send(*({"id": id, "n": bad.get(id, "1"), "note": notes.get(id, "")} for id in range(60)))
+    line.create_target("id Int32, m UInt32", "SELECT id, toUInt32(n) AS m FROM source")
+    line.expect_ids(set(range(60)) - set(bad))
+    line.expect_letters(list(bad.items()), "offset, extract(reason, '''(.)''')")
+
+
 def test_a_value_that_fails_only_when_it_is_stored_is_a_dead_letter(own_line):
     line = own_line
     line.create_source()

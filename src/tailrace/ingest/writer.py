@@ -13,14 +13,12 @@ from tailrace.ingest.coordination import Commit, Committer
 from tailrace.ingest.dead_letters import Letter
 from tailrace.ingest.gate import Gate
 from tailrace.ingest.reading.reader import Reader
+from tailrace.ingest.search import Search
 from tailrace.ingest.spec import FeedSpec
 from tailrace.ingest.status import Amounts, Report
 from tailrace.warehouse.staging.script import used_virtuals, wants_tombstones
 from tailrace.warehouse.staging.stage import Stage, TooLarge
 from tailrace.warehouse.warehouse import Warehouse
-
-# A search holds up DDL, so it lands what it has cleared after this long and then goes on.
-_SEARCH_SECONDS = 1.0
 
 Letters = Callable[[Block, range], list[Letter]]
 
@@ -120,38 +118,8 @@ class Writer:
         return [part for part in (range(span.start, searched), range(searched, span.stop)) if part]
 
     def _search(self, block: Block, span: range) -> int:
-        """Refuses the messages that fail alone, and returns how far it got.
-
-        Groups grow while they pass and shrink while they fail, so a block in which every message
-        fails costs one attempt a message.
-        """
-        deadline = time.monotonic() + _SEARCH_SECONDS
-        start, size = span.start, 1
-        failing_before = None
-        while start < span.stop and (start == span.start or time.monotonic() < deadline):
-            size = max(1, (failing_before - start) // 2) if failing_before else size
-            group = range(start, min(start + size, span.stop))
-            try:
-                self._open_stage().attempt(block.rows(group))
-            except BadRecord as error:
-                if len(group) > 1:
-                    failing_before = group.stop
-                    continue
-                block.reading.refuse(start, error.message)
-                size, failing_before = self._next_size(block, start, span), None
-            else:
-                size *= 2
-            start = group.stop
-            if failing_before and start >= failing_before:
-                failing_before = None
-        return start
-
-    @staticmethod
-    def _next_size(block: Block, failed: int, span: range) -> int:
-        """The distance back to the last failure is the best guess at the distance to the next."""
-        failures = block.reading.failures
-        earlier = (at for at in range(failed - 1, span.start - 1, -1) if at in failures)
-        return failed - next(earlier, span.start - 1)
+        stage = self._open_stage()
+        return Search(block.reading, lambda group: stage.attempt(block.rows(group))).through(span)
 
     def _open_stage(self) -> Stage:
         if not self._stage:
