@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from tailrace.errors import LimitExceeded
+from tailrace.log import Partition
 from tailrace.query.cursor import Tombstone
 from tests.support.engine import take
 from tests.support.topics import write
@@ -78,6 +79,16 @@ def test_print_shows_text_numbers_and_records_with_a_schema(client):
         ('rowtime: 1970/01/01 00:00:01.500 Z, key: 7, value: {"NAME":"x"}, partition: 0',),
         ("rowtime: 1970/01/01 00:00:02.000 Z, key: <null>, value: two\\nlines, partition: 0",),
     ]
+
+
+def test_a_query_from_the_beginning_starts_after_what_retention_took(client):
+    client.sql("CREATE STREAM s (n INT) WITH (kafka_topic='s', value_format='JSON', partitions=2)")
+    log = client.engine.log
+    for partition in (0, 1):
+        write(log, "s", [b'{"n": %d}' % n for n in range(3)], partition=partition)
+    log.purge({Partition("s", 0): 3, Partition("s", 1): 2})
+    query = "SELECT n, COUNT(*) FROM s GROUP BY n EMIT CHANGES LIMIT 1"
+    assert list(client.open(query, reset="earliest")) == [(2, 1)]
 
 
 def test_subscribers_share_one_reader_and_a_stalled_one_is_cut_off(client):

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from tailrace.errors import LimitExceeded
 from tailrace.log import Batch, Log, Offsets, partitions_of
 from tailrace.query.changes import Change, ChangeDecoder
-from tailrace.query.follower import POLL_SECONDS, Follower, Reader, existing_topic
+from tailrace.query.follower import POLL_SECONDS, Follower, Reader
+from tailrace.runtime.queries import source_topic
 
 # When no subscriber has read for this long, none of them is worth waiting for.
 _STALL_SECONDS = 5
@@ -75,7 +76,7 @@ class Feed:
     """Reads from the end of a topic until its last subscriber leaves."""
 
     def __init__(self, log: Log, decoder: ChangeDecoder, max_backlog: int) -> None:
-        topic = existing_topic(log, decoder.source.topic)
+        topic = source_topic(log, decoder.source.topic)
         self._decoder = decoder
         self._max_backlog = max_backlog
         self._changed = Condition()

@@ -8,6 +8,7 @@ from threading import Event, Thread, current_thread
 
 from tailrace.errors import NotFound, TailraceError, Unavailable
 from tailrace.log import Batch, Log, OffsetOutOfRange, Offsets, Partition, Topic, partitions_of
+from tailrace.runtime.queries import source_topic
 
 BATCH_RECORDS = 1024
 POLL_SECONDS = 0.25
@@ -15,16 +16,6 @@ _METADATA_SECONDS = 10
 _CLOSE_SECONDS = 5
 
 logger = logging.getLogger(__name__)
-
-
-def existing_topic(log: Log, name: str) -> Topic:
-    if (topic := log.topic(name)) is None:
-        raise NotFound(f"the topic '{name}' does not exist")
-    return topic
-
-
-def all_partitions(topics: Iterable[Topic]) -> list[Partition]:
-    return [partition for topic in topics for partition in partitions_of(topic)]
 
 
 def reached(positions: Offsets, ends: Offsets) -> bool:
@@ -37,7 +28,7 @@ class Reader:
     def __init__(self, log: Log, topics: Iterable[Topic], offsets: Offsets) -> None:
         self._log = log
         self._topics = list(topics)
-        self.positions = {p: offsets.get(p, 0) for p in all_partitions(self._topics)}
+        self.positions = self._everywhere(offsets)
         self._checked = time.monotonic()
         self.consumer = log.consumer()
         self.consumer.assign(self.positions)
@@ -60,9 +51,12 @@ class Reader:
     def close(self) -> None:
         self.consumer.close()
 
+    def _everywhere(self, offsets: Offsets) -> dict[Partition, int]:
+        return {p: offsets.get(p, 0) for topic in self._topics for p in partitions_of(topic)}
+
     def _check_topics(self) -> None:
         self._checked = time.monotonic()
-        current = [existing_topic(self._log, topic.name) for topic in self._topics]
+        current = [source_topic(self._log, topic.name) for topic in self._topics]
         for was, now in zip(self._topics, current, strict=True):
             if was.identity != now.identity:
                 raise NotFound(
@@ -71,7 +65,7 @@ class Reader:
                 )
         if current != self._topics:
             self._topics = current
-            self.positions = dict.fromkeys(all_partitions(current), 0) | self.positions
+            self.positions = self._everywhere(self.positions)
             self.consumer.assign(self.positions)
 
 

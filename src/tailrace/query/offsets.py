@@ -1,10 +1,10 @@
 """Where a new query starts to read."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 from tailrace.errors import Rejected
-from tailrace.log import Log, Partition, partitions_of
-from tailrace.query.follower import existing_topic
+from tailrace.log import Log, Partition
+from tailrace.runtime.queries import starts_of
 from tailrace.schema import Source
 
 RESET_PROPERTIES = ("auto.offset.reset", "ksql.streams.auto.offset.reset")
@@ -21,13 +21,12 @@ def offset_reset(properties: Mapping[str, object]) -> str | None:
 
 
 def starting_offsets(
-    log: Log, sources: Iterable[Source], reset: str | None
+    log: Log, sources: Sequence[Source], reset: str | None
 ) -> dict[Partition, int]:
-    """As in ksqlDB: tables from the beginning and streams from the end, unless `reset` says."""
-    offsets: dict[Partition, int] = {}
-    # Tables come last, so that one is whole even if a stream shares its topic.
-    for source in sorted(sources, key=lambda source: source.kind == "TABLE"):
-        partitions = partitions_of(existing_topic(log, source.topic))
-        from_start = reset == "earliest" if reset else source.kind == "TABLE"
-        offsets |= log.starts(partitions) if from_start else log.ends(partitions)
-    return offsets
+    """Those of a persistent query. A partition that is left out is read from its beginning."""
+    starts = starts_of(log, sources, reset == "earliest" if reset else None)
+    return {
+        Partition(start.topic, number): offset
+        for start in starts
+        for number, offset in enumerate(start.offsets)
+    }

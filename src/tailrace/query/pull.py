@@ -7,8 +7,9 @@ from tailrace.errors import LimitExceeded
 from tailrace.log import Log, partitions_of
 from tailrace.query.changes import Change, ChangeDecoder
 from tailrace.query.cursor import Scan, Wait
-from tailrace.query.follower import Reader, existing_topic, reached
+from tailrace.query.follower import Reader, reached
 from tailrace.query.selector import Selector
+from tailrace.runtime.queries import source_topic
 from tailrace.schema import Row
 
 
@@ -19,7 +20,7 @@ class StreamScan(Scan):
 
 def stream_history(log: Log, decoder: ChangeDecoder) -> Iterator[list[Change]]:
     """Everything that the stream holds when the first batch is asked for."""
-    topic = existing_topic(log, decoder.source.topic)
+    topic = source_topic(log, decoder.source.topic)
     ends = log.ends(partitions_of(topic))
     stops = {partition.number: end for partition, end in ends.items()}
     reader = Reader(log, [topic], log.starts(ends))

@@ -19,7 +19,7 @@ from tailrace.log import Log, partitions_of
 from tailrace.plan.transient import Pull, Push, Selection
 from tailrace.query.changes import Change, ChangeDecoder
 from tailrace.query.cursor import Cursor, Listed, Scan, Wait
-from tailrace.query.follower import POLL_SECONDS, Reader, existing_topic
+from tailrace.query.follower import POLL_SECONDS, Reader
 from tailrace.query.key_range import key_range
 from tailrace.query.merging import Merger
 from tailrace.query.offsets import starting_offsets
@@ -36,6 +36,7 @@ from tailrace.runtime import values
 from tailrace.runtime.expressions import evaluate
 from tailrace.runtime.local import LocalQuery
 from tailrace.runtime.processor import Environment
+from tailrace.runtime.queries import source_topic
 from tailrace.schema import Row, Source
 from tailrace.sql.statements import PrintTopic
 
@@ -115,7 +116,7 @@ class Queries:
         """A table's current rows, or all that a stream holds."""
         if source.kind == "TABLE":
             return _blocking(self._read(source, Wanted()))
-        existing_topic(self._log, source.topic)
+        source_topic(self._log, source.topic)
         return stream_history(self._log, ChangeDecoder(source, self._schemas))
 
     def push(self, push: Push, reset: str | None, statement: str = "", user: str = "") -> Cursor:
@@ -133,7 +134,7 @@ class Queries:
 
     def print(self, wanted: PrintTopic, statement: str = "", user: str = "") -> Cursor:
         def start(query_id: str) -> Cursor:
-            topic = existing_topic(self._log, wanted.topic)
+            topic = source_topic(self._log, wanted.topic)
             position = self._log.starts if wanted.from_beginning else self._log.ends
             reader = Reader(self._log, [topic], position(partitions_of(topic)))
             printer = Printer(self._schemas, wanted.interval or 1)
@@ -255,7 +256,7 @@ class Queries:
             query_id=query_id, functions=self.functions, schemas=self._schemas
         )
         query = LocalQuery(push.plan, environment)
-        topics = {existing_topic(self._log, source.topic) for source in push.sources}
+        topics = {source_topic(self._log, source.topic) for source in push.sources}
         reader = Reader(self._log, topics, starting_offsets(self._log, push.sources, reset))
         tables = {source.topic for source in push.sources if source.kind == "TABLE"}
         # Windows close by the time of the latest record, so one topic's partitions are merged too.

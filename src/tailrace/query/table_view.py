@@ -12,10 +12,11 @@ from tailrace.errors import BadRecord, Unavailable
 from tailrace.formats import Registry, features
 from tailrace.log import Batch, Log, Partition, partition_for, partitions_of
 from tailrace.query.changes import Change, ChangeDecoder
-from tailrace.query.follower import BATCH_RECORDS, Follower, Reader, existing_topic, reached
+from tailrace.query.follower import BATCH_RECORDS, Follower, Reader, reached
 from tailrace.query.key_range import EVERY_KEY, KeyRange, written_ranges
 from tailrace.query.table_store import EVERYTHING, Progress, Span, TableStore
 from tailrace.runtime import values
+from tailrace.runtime.queries import source_topic
 from tailrace.schema import Row, Source
 
 _PATIENCE_SECONDS = 0.5
@@ -55,7 +56,7 @@ class TableView:
         self._keys_have_schema = features(source.key_format.name).infers
         self._retention_ms = _retention(source)
         self._progressed = Condition()
-        self._topic = topic = existing_topic(log, source.topic)
+        self._topic = topic = source_topic(log, source.topic)
         self._store = TableStore(path, msgspec.json.encode((source, topic.identity)))
         offsets = {Partition(topic.name, n): at for n, at in self._store.progress.offsets.items()}
         self.positions = offsets

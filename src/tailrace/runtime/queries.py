@@ -14,6 +14,7 @@ from tailrace.config.streaming import StreamingSettings
 from tailrace.errors import NotFound, Rejected
 from tailrace.log import Log, Topic, partitions_of
 from tailrace.plan.nodes import Plan, scans
+from tailrace.schema import Source
 
 INTERNAL_RECORD_BYTES = 8 << 20
 """The largest record in an internal topic, which is the most that hosted Kafka commonly allows."""
@@ -92,8 +93,13 @@ def combine(parts: Sequence[QueryStatus]) -> QueryStatus:
 
 
 def starting_points(log: Log, plan: Plan, from_beginning: bool | None) -> tuple[Start, ...]:
+    return starts_of(log, [scan.source for scan in scans(plan.root)], from_beginning)
+
+
+def starts_of(
+    log: Log, sources: Sequence[Source], from_beginning: bool | None
+) -> tuple[Start, ...]:
     """With None, tables are read from the beginning and streams from the end, as in ksqlDB."""
-    sources = [scan.source for scan in scans(plan.root)]
     tables = {source.topic for source in sources if source.kind == "TABLE"}
     starts = []
     for name in dict.fromkeys(source.topic for source in sources):
@@ -108,7 +114,7 @@ def starting_points(log: Log, plan: Plan, from_beginning: bool | None) -> tuple[
 def source_topic(log: Log, name: str) -> Topic:
     if topic := log.topic(name):
         return topic
-    raise NotFound(f"topic {name} does not exist", hint="create it again, or drop its readers")
+    raise NotFound(f"topic {name} does not exist", hint="create it, or drop what reads it")
 
 
 def settings_for(defaults: StreamingSettings, properties: Mapping[str, str]) -> StreamingSettings:
