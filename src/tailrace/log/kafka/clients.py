@@ -55,7 +55,7 @@ def make_client(kind: Callable[[dict[str, Any]], T], *layers: Mapping[str, Any])
         raise ConfigError(f"Kafka options cannot be used: {failure}") from None
 
 
-def close_in_time(close: Callable[[], object]) -> None:
+def close_in_time(close: Callable[[], object], seconds: float = CLOSE_SECONDS) -> None:
     """Waits a few seconds for `close`, and then leaves it to finish by itself."""
 
     def run() -> None:
@@ -66,4 +66,4 @@ def close_in_time(close: Callable[[], object]) -> None:
 
     thread = threading.Thread(target=run, name="kafka-close", daemon=True)
     thread.start()
-    thread.join(CLOSE_SECONDS)
+    thread.join(seconds)

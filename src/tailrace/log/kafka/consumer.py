@@ -2,16 +2,19 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import confluent_kafka
-from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from tailrace.errors import Fenced, NotFound, Unavailable
 from tailrace.log.interface import Batch, Committed, OffsetOutOfRange, Offsets, Partition
-from tailrace.log.kafka.batch import MessageBatch
 from tailrace.log.kafka.clients import REQUEST_SECONDS, close_in_time, logger, make_client
+from tailrace.log.kafka.contact import Contact
 from tailrace.log.kafka.errors import code_of, kind_of, translate, translating
+from tailrace.log.kafka.fetching import Event, Fetched
 from tailrace.log.names import no_topic
 
 _DEFAULTS = {
@@ -39,9 +42,11 @@ class KafkaConsumer:
         identity = {"group.id": group or options.get("group.id") or _NO_GROUP}
         if member:
             identity["group.instance.id"] = member
-        self._client: Any = make_client(
-            confluent_kafka.Consumer, _DEFAULTS, options, _FIXED, identity
+        self._connect = partial(
+            make_client, confluent_kafka.Consumer, _DEFAULTS, options, _FIXED, identity
         )
+        self._client: Any = self._connect()
+        self._contact = Contact()
         self._starts: dict[Partition, int] = {}
         self._stale: dict[Partition, int] = {}
         """Positions from before a seek, which librdkafka reports until it delivers something."""
@@ -50,7 +55,7 @@ class KafkaConsumer:
         self._paused: set[Partition] = set()
         self._problems: list[Exception] = []
         self._rebalances = 0
-        self._subscribed = False
+        self._subscribed: Sequence[str] = ()
         self._generation: object = None
         self._closed = False
 
@@ -76,7 +81,7 @@ class KafkaConsumer:
             self._generation = self._client.consumer_group_metadata()
             self.assign(assigned(partitions))
 
-        self._subscribed = True
+        self._subscribed = topics
         with translating("join the consumer group"):
             self._client.subscribe(
                 list(topics),
@@ -119,42 +124,58 @@ class KafkaConsumer:
 
     def poll(self, max_records: int, timeout: float) -> Batch:
         self._raise_problem()
-        rebalances = self._rebalances
+        rebalances, fetched = self._rebalances, Fetched(self._client)
         with translating("read from Kafka"):
-            messages = self._client.consume(max_records, 0)
-            if not messages and timeout > 0 and rebalances == self._rebalances:
-                messages = self._client.consume(1, timeout)
-                if messages and max_records > 1:
-                    messages += self._client.consume(max_records - 1, 0)
-        if rebalances != self._rebalances and messages:
+            fetched.take(max_records, 0)
+            if not fetched and timeout > 0 and rebalances == self._rebalances:
+                fetched.take(1, timeout)
+                if fetched and max_records > 1:
+                    fetched.take(max_records - 1, 0)
+        if rebalances != self._rebalances and fetched:
             # Some may be from before the rebalance, and nothing tells which.
-            messages = [m for m in messages if m.error() and not _is_end(m)]
+            fetched.forget_records()
+            fetched.events = [event for event in fetched.events if not _is_end(event)]
             for partition, offset in self._starts.items():
                 self.seek(partition, offset)
-        if any(map(Message.error, messages)):
-            messages = [m for m in messages if m.error() is None or self._note(m)]
-        batch = MessageBatch(messages)
+        for event in fetched.events:
+            self._note(event)
+        batch = fetched.batch()
         if self._stale:
             for partition in batch.by_partition():
                 self._stale.pop(partition, None)
-        if not messages:
+        if batch:
+            self._contact.heard()
+        else:
             self._raise_problem()
+            self._keep_contact()
         return batch
+
+    def _keep_contact(self) -> None:
+        """A reader goes on with a new client. A member of a group must join it again."""
+        topic = next(chain(self._subscribed, (p.topic for p in self._starts)), None)
+        if topic is None or not self._contact.is_lost(self._client, topic):
+            return
+        if self._subscribed:
+            raise Unavailable(f"cannot read {topic}: no broker can be reached")
+        positions, paused = self.positions(), self._paused.intersection(self._starts)
+        lost, self._client, self._paused = self._client, self._connect(), set()
+        close_in_time(lost.close, 0)
+        self.assign(positions)
+        self.pause(paused)
 
     def _raise_problem(self) -> None:
         if self._problems:
             raise self._problems.pop(0)
 
-    def _note(self, event: Any) -> bool:
-        """Takes in an event that came among the records. A problem is raised after them."""
-        error = event.error()
-        partition = Partition(event.topic(), event.partition())
+    def _note(self, event: Event) -> None:
+        """A problem is raised after the records that came with it."""
+        error, partition, offset = event
         if _is_end(event):
-            self._reached[partition] = event.offset()
+            self._reached[partition] = offset
         elif error.code() == KafkaError._AUTO_OFFSET_RESET:
             # librdkafka keeps this event across a seek, so it may be about an old position.
             position = self.positions().get(partition)
-            if position is not None and event.offset() >= position:
+            if position is not None and offset >= position:
                 self._problems.append(OffsetOutOfRange(partition, position))
         elif kind_of(error) is NotFound and partition.topic:
             self._problems.append(no_topic(partition.topic))
@@ -162,7 +183,6 @@ class KafkaConsumer:
             self._problems.append(translate(error, f"read {partition.topic or 'from Kafka'}"))
         else:
             logger.warning("while reading %s: %s", partition.topic or "from Kafka", error.str())
-        return False
 
     def positions(self) -> dict[Partition, int]:
         found = self._client_positions(self._starts)
@@ -260,8 +280,8 @@ class KafkaConsumer:
             self._client.close()
 
 
-def _is_end(event: Any) -> bool:
-    return bool(event.error().code() == KafkaError._PARTITION_EOF)
+def _is_end(event: Event) -> bool:
+    return bool(event.error.code() == KafkaError._PARTITION_EOF)
 
 
 def _handles(partitions: Iterable[Partition]) -> list[TopicPartition]:

@@ -20,6 +20,7 @@ from tailrace.errors import Unavailable
 from tailrace.log.interface import Committed, Consumer, Offsets, Partition, Producer, Topic
 from tailrace.log.kafka.clients import REQUEST_SECONDS, make_client
 from tailrace.log.kafka.consumer import KafkaConsumer
+from tailrace.log.kafka.contact import Contact
 from tailrace.log.kafka.errors import code_of, kind_of, translate
 from tailrace.log.kafka.producer import KafkaProducer
 from tailrace.log.names import check_topic, is_legal, no_partition, no_topic
@@ -45,12 +46,19 @@ class KafkaLog:
             if error.code() != KafkaError._ALL_BROKERS_DOWN:
                 last_error[0] = error.str()
 
-        self._admin: Any = make_client(admin.AdminClient, self._options, {"error_cb": remember})
+        self._connect = partial(
+            make_client, admin.AdminClient, self._options, {"error_cb": remember}
+        )
+        self._admin: Any = self._connect()
+        self._contact = Contact()
+        self._last_topic: str | None = None
 
     def _ask(self, doing: str, request: Callable[[], T], ignore: Iterable[int] = ()) -> T | None:
         """Repeats a request while leaders and coordinators move. None for an ignored error."""
         deadline = time.monotonic() + REQUEST_SECONDS
         while True:
+            if self._contact.is_lost(self._admin, self._last_topic):
+                self._admin = self._connect()
             try:
                 return request()
             except KafkaException as failure:
@@ -68,23 +76,27 @@ class KafkaLog:
     def _call(
         self,
         doing: str,
-        method: Callable[..., Mapping[Any, Any]],
+        method: str,
         subject: object,
         ignore: Iterable[int] = (),
         **options: object,
     ) -> dict[Any, Any]:
         def request() -> dict[Any, Any]:
-            futures = method(subject, request_timeout=REQUEST_SECONDS, **options)
-            return {key: future.result() for key, future in futures.items()}
+            client = self._admin
+            futures = getattr(client, method)(subject, request_timeout=REQUEST_SECONDS, **options)
+            results = {key: future.result() for key, future in futures.items()}
+            self._contact.heard()
+            return results
 
         return self._ask(doing, request, ignore) or {}
 
     def topics(self) -> list[Topic]:
         def request() -> list[Topic]:
-            names = sorted(self._admin.list_topics(timeout=REQUEST_SECONDS).topics)
+            client = self._admin
+            names = sorted(client.list_topics(timeout=REQUEST_SECONDS).topics)
             if not names:
                 return []
-            futures = self._admin.describe_topics(
+            futures = client.describe_topics(
                 TopicCollection(names), request_timeout=REQUEST_SECONDS
             )
             # One may be deleted between the two requests.
@@ -99,8 +111,9 @@ class KafkaLog:
     def topic(self, name: str) -> Topic | None:
         if not is_legal(name):
             return None
+        self._last_topic = name
         found = self._call(
-            f"describe topic {name}", self._admin.describe_topics, TopicCollection([name]), _MISSING
+            f"describe topic {name}", "describe_topics", TopicCollection([name]), _MISSING
         )
         return _topic(found[name]) if found else None
 
@@ -117,7 +130,7 @@ class KafkaLog:
         if not self.topic(name):
             new = NewTopic(name, partitions, replicas or _BROKER_DEFAULT, config=dict(config or {}))
             exists = [KafkaError.TOPIC_ALREADY_EXISTS]
-            self._call(f"create topic {name}", self._admin.create_topics, [new], exists)
+            self._call(f"create topic {name}", "create_topics", [new], exists)
         return self._once_usable(name, 1)
 
     def _once_usable(self, name: str, partitions: int) -> Topic:
@@ -128,7 +141,7 @@ class KafkaLog:
             if topic and topic.partitions >= partitions:
                 wanted = {TopicPartition(*p): OffsetSpec.latest() for p in partitions_of(topic)}
                 unknown = [*_MISSING, KafkaError._UNKNOWN_PARTITION]
-                if self._call(f"reach topic {name}", self._admin.list_offsets, wanted, unknown):
+                if self._call(f"reach topic {name}", "list_offsets", wanted, unknown):
                     return topic
             time.sleep(0.02)
         raise Unavailable(f"topic {name} was created, but its partitions have no leaders yet")
@@ -139,7 +152,7 @@ class KafkaLog:
         resource = _admin_types.ConfigResource("topic", name)
         hidden = [*_MISSING, KafkaError.TOPIC_AUTHORIZATION_FAILED]
         doing = f"read the settings of topic {name}"
-        found = self._call(doing, self._admin.describe_configs, [resource], hidden)
+        found = self._call(doing, "describe_configs", [resource], hidden)
         entry = found[resource].get("retention.ms") if found else None
         own = _admin_types.ConfigSource.DYNAMIC_TOPIC_CONFIG
         return int(entry.value) if entry and entry.source in (own, own.value) else None
@@ -150,14 +163,14 @@ class KafkaLog:
             raise no_topic(name)
         if total > topic.partitions:
             more = [NewPartitions(name, total)]
-            self._call(f"add partitions to {name}", self._admin.create_partitions, more)
+            self._call(f"add partitions to {name}", "create_partitions", more)
             self._once_usable(name, total)
 
     def delete_topic(self, name: str) -> None:
         if not is_legal(name):
             return
         doomed = self.topic(name)
-        self._call(f"delete topic {name}", self._admin.delete_topics, [name], _MISSING)
+        self._call(f"delete topic {name}", "delete_topics", [name], _MISSING)
         deadline = time.monotonic() + REQUEST_SECONDS
         while doomed and self.topic(name) == doomed and time.monotonic() < deadline:
             time.sleep(0.02)
@@ -186,7 +199,7 @@ class KafkaLog:
         level = IsolationLevel.READ_UNCOMMITTED if uncommitted else IsolationLevel.READ_COMMITTED
         topics = ", ".join(sorted({handle.topic for handle in wanted}))
         found = self._call(
-            f"read the offsets of {topics}", self._admin.list_offsets, wanted, isolation_level=level
+            f"read the offsets of {topics}", "list_offsets", wanted, isolation_level=level
         )
         return {Partition(h.topic, h.partition): result.offset for h, result in found.items()}
 
@@ -200,7 +213,7 @@ class KafkaLog:
     def purge(self, before: Offsets) -> None:
         self._require(before)
         if handles := [TopicPartition(*p, offset) for p, offset in before.items()]:
-            self._call("purge records", self._admin.delete_records, handles)
+            self._call("purge records", "delete_records", handles)
 
     def committed(self, group: str, partitions: Iterable[Partition]) -> dict[Partition, Committed]:
         if not (wanted := list(partitions)):
@@ -213,7 +226,7 @@ class KafkaLog:
 
     def delete_group(self, group: str) -> None:
         gone = [KafkaError.GROUP_ID_NOT_FOUND]
-        self._call(f"delete group {group}", self._admin.delete_consumer_groups, [group], gone)
+        self._call(f"delete group {group}", "delete_consumer_groups", [group], gone)
 
     def consumer(
         self,

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import chain, islice, repeat
 from typing import Any
 
@@ -10,8 +11,10 @@ from confluent_kafka import KafkaError, KafkaException
 
 from tailrace.errors import NotFound, TailraceError, Unavailable
 from tailrace.log.interface import MAX_RECORD_BYTES, Consumer, Headers, Offsets, Partition
+from tailrace.log.kafka import native
 from tailrace.log.kafka.clients import REQUEST_SECONDS, close_in_time, make_client
 from tailrace.log.kafka.consumer import KafkaConsumer, topic_partitions
+from tailrace.log.kafka.contact import Contact, is_connected
 from tailrace.log.kafka.errors import kind_of, translate, translating
 from tailrace.log.names import is_legal, no_topic
 
@@ -37,9 +40,12 @@ class KafkaProducer:
         else:
             timeout = {"transaction.timeout.ms": _TRANSACTION_TIMEOUT_MS}
             identity = {"transactional.id": transactional_id}
-        self._client: Any = make_client(
-            confluent_kafka.Producer, _DEFAULTS, timeout, options, _FIXED, identity
+        self._connect = partial(
+            make_client, confluent_kafka.Producer, _DEFAULTS, timeout, options, _FIXED, identity
         )
+        self._client: Any = self._connect()
+        self._contact = Contact()
+        self._last_topic: str | None = None
         self._reports = _Reports()
         self._known_topics: set[str] = set()
         self._closed = False
@@ -61,6 +67,9 @@ class KafkaProducer:
     ) -> None:
         if not values:
             return
+        self._last_topic = topic
+        if not self._transactional:
+            self._keep_contact(topic)
         if topic not in self._known_topics:
             self._look_up(topic)
         if timestamps is not None and not all(timestamps):
@@ -84,23 +93,46 @@ class KafkaProducer:
                 *([] if lists is None else [lists]),
             ]
 
+        def in_bulk(start: int) -> int:
+            if not native.module or each or lists:
+                return start
+            times, last = timestamps or 0, len(values) - 1
+            return native.module.produce(
+                self._client, topic, values, keys, places, times, start, last
+            )
+
         try:
-            self._queue(columns, len(values))
+            self._queue(in_bulk, columns, len(values))
             self._client.poll(0)
         except KafkaException as failure:
             raise self._cause(failure, f"write to topic {topic}") from None
 
-    def _queue(self, columns: Callable[[], list[Iterable[Any]]], count: int) -> None:
-        # `extend` keeps what it got before an exception, which tells where to go on.
-        queued: list[None] = []
-        rest = columns()
-        while len(queued) < count:
+    def _queue(
+        self, in_bulk: Callable[[int], int], columns: Callable[[], list[Iterable[Any]]], count: int
+    ) -> None:
+        """What does not go in bulk goes one by one, which also says why it could not."""
+        done = 0
+        while done < count:
+            done = in_bulk(done)
+            rest = [islice(column, done, None) if done else column for column in columns()]
+            # `extend` keeps what it got before an exception, which tells where to go on.
+            queued: list[None] = []
             try:
                 queued.extend(map(self._client.produce, *rest))
                 return
             except BufferError:
                 self._client.poll(0.05)
-                rest = [islice(column, len(queued), None) for column in columns()]
+                done += len(queued)
+
+    def _keep_contact(self, topic: str) -> None:
+        """A transactional producer is replaced by its owner, since a new one fences others."""
+        if (
+            not self._closed
+            and not len(self._client)
+            and self._contact.is_lost(self._client, topic)
+        ):
+            lost, self._client = self._client, self._connect()
+            close_in_time(lost.close, 0)
 
     def _look_up(self, topic: str) -> None:
         """Refuses a missing topic now, where librdkafka would wait for it to appear."""
@@ -152,6 +184,9 @@ class KafkaProducer:
         self._retrying("abort a transaction", self._client.abort_transaction)
         self._reports.take_failure()
         self._known_topics.clear()
+        # A transaction that has reached no broker aborts without one.
+        if self._last_topic and not is_connected(self._client, self._last_topic):
+            raise Unavailable("no broker can be reached")
 
     def _retrying(self, doing: str, call: Callable[..., None], *arguments: object) -> None:
         deadline = time.monotonic() + REQUEST_SECONDS
