@@ -123,13 +123,14 @@ class Replica:
         return end
 
     def _run(self) -> None:
-        self.end = None
+        # A snapshot may be from before the barrier at which the table had stopped.
+        self.end, self.stopped_at = None, 0
         self._queue.clear()
         self.table.recover()
         if self.table.applied.lost:
             self._last_timestamp = self._last_timestamp or time.time_ns() // 1_000_000
             self._restore(self)
-        self.read, self.barrier, self.stopped_at = self.table.applied.offset, 0, 0
+        self.read, self.barrier = self.table.applied.offset, 0
         with closing(self._log.consumer(options=_OPTIONS)) as consumer:
             consumer.assign({self.partition: self.read})
             self.end = self._log.ends([self.partition])[self.partition]

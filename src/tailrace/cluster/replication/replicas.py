@@ -147,11 +147,11 @@ class Replicas:
 
     def declare_right(self, id: str) -> None:
         """SYSTEM RESTORE REPLICA: the last resort when no replica can give a snapshot."""
-        replica = self.of(id)
-        if not replica.table.applied.lost:
+        replica, letters = self.of(id), self.of(self.expendable)
+        if not replica.table.applied.lost and not letters.table.applied.lost:
             raise Rejected(f"this replica of {replica} follows its topic, and needs no restoring")
         self._go_on(replica)
-        self._go_on(self.of(self.expendable))
+        self._go_on(letters)
 
     @contextmanager
     def pen(self) -> Iterator[Pen]:
