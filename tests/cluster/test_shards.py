@@ -2,13 +2,14 @@
 
 from contextlib import closing
 
+import httpx
 import pytest
 
 from tailrace.errors import TailraceError
 from tailrace.log import open_brokers
 from tests.support.replicas import all_show, column, feed, pipeline, service, together
 from tests.support.servers import Server
-from tests.support.waiting import eventually, eventually_equal
+from tests.support.waiting import DEADLINE, eventually, eventually_equal
 
 STATIC = "kafka_partition_num = '{shard}', kafka_shard_count = 2"
 
@@ -135,6 +136,28 @@ def test_shards_go_on_when_their_topic_is_made_anew(shards, pair):
     shards.log.create_topic(topic, 2)
     shards.send(topic, range(4, 8))
     has_each_once(pair, "renewed", 8)
+
+
+def test_each_node_shows_the_lag_of_queries_on_all_nodes(shards, pair):
+    topic = shards.topic()
+    pair[0].sql(f"""
+        CREATE STREAM waiting (n INT) WITH (KAFKA_TOPIC = '{topic}', VALUE_FORMAT = 'JSON');
+        CREATE STREAM behind WITH (KAFKA_TOPIC = '{shards.unique()}') AS SELECT n FROM waiting""")
+
+    def lags(node):
+        answer = httpx.get(f"{node.url}/clusterStatus", timeout=DEADLINE, trust_env=False)
+        hosts = answer.json()["clusterStatus"].values()
+        return [lag for host in hosts for lag in host["tailraceQueryLags"].values()]
+
+    shards.send(topic, [0])
+    all_show(pair[:1], "SELECT n FROM streams.behind", [(0,)])
+    for node in pair:
+        # A pause has taken effect, when it returns, only on the node that was asked.
+        node.sql("PAUSE ALL")
+    shards.send(topic, range(5))
+    eventually_equal(lambda: list(map(lags, pair)), [[5], [5]])
+    pair[0].sql("TERMINATE ALL")
+    eventually_equal(lambda: list(map(lags, pair)), [[], []])
 
 
 @pytest.mark.soak

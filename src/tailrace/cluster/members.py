@@ -49,6 +49,8 @@ class Presence(msgspec.Struct, frozen=True):
     """Empty until its ports are open."""
     clickhouse_port: int = 0
     left: bool = False
+    lags: dict[str, int] = {}
+    """In messages, for each persistent query that is behind there."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,8 @@ class Members:
         self.node = NodeName(node.shard, node.replica)
         self.changed: Callable[[], None] = lambda: None
         """Called when a node comes, goes or moves."""
+        self.lags: Callable[[], dict[str, int]] = dict
+        """Gives this node's, for its heartbeats. It must not block."""
         self.displaced = False
         """Whether another process has taken this node's name."""
         home = digest(socket.gethostname(), str(node.data_dir.resolve()))
@@ -230,7 +234,7 @@ class Members:
         holder = self._roll.members.get(self.node)
         if not holder or _rank(holder.presence) <= _rank(self._own):
             with self._writing:
-                self._write(self.node, pack(self._own))
+                self._write(self.node, pack(msgspec.structs.replace(self._own, lags=self.lags())))
         elif not self.displaced:
             self.displaced = True
             logger.error("another process has become %s, so stop this one", self.node)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from hashlib import sha256
 from itertools import islice
 from typing import Self
@@ -13,7 +14,7 @@ from tailrace.engine.bridge import Bridge
 from tailrace.engine.clustering import Clustering
 from tailrace.engine.definitions import Definitions
 from tailrace.engine.directory import DataDirectory
-from tailrace.engine.nodes import clusters_table
+from tailrace.engine.nodes import clusters_table, query_lags
 from tailrace.engine.parts import Parts
 from tailrace.engine.query_log import QueryLog, Shape
 from tailrace.engine.results import Entity, Result, StatementFailed
@@ -83,6 +84,7 @@ class Engine:
         self._lookups: Lookups[Shape] = Lookups(queries)
         queries.owners.join(self.peers, forward=not config.cluster.standby_reads)
         self.peers.members.changed = self._lookups.forget
+        self.peers.members.lags = partial(query_lags, supervisor)
         writer_id = node.internal(f"inserts-{node.shard}-{node.replica}")
         writer = stack.enter_context(closing(Writer(log, writer_id, self._lookups.forget)))
         definitions = Definitions(config, log, schemas, functions, supervisor)

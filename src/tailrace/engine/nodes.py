@@ -1,4 +1,4 @@
-"""`system.clusters`: the cluster's shards and replicas, and which of them are alive."""
+"""What the cluster shows of its nodes: `system.clusters`, and how far their queries are behind."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from tailrace.cluster.members import Members
 from tailrace.config import Config
+from tailrace.runtime.supervisor import Supervisor
 from tailrace.warehouse.hooks import LiveTable
 
 _COLUMNS = {
@@ -32,3 +33,8 @@ def clusters_table(config: Config, members: Members) -> LiveTable:
                 yield *name, urlsplit(url).hostname, port, *state, url, member.heard_ms // 1000
 
     return LiveTable(_COLUMNS, rows)
+
+
+def query_lags(supervisor: Supervisor) -> dict[str, int]:
+    statuses = supervisor.statuses().items()
+    return {id: status.lag_messages for id, status in statuses if status.lag_messages}

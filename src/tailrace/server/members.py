@@ -18,7 +18,9 @@ def routes(members: Members) -> list[Route]:
     async def status(_: Request) -> Response:
         # The dead come first, so that a node which has taken over an address is the one shown.
         known = sorted(members.known(), key=lambda member: member.alive)
-        hosts = {urlsplit(m.presence.url).netloc: _status(m) for m in known if m.presence.url}
+        hosts = {
+            urlsplit(m.presence.url).netloc: _status(m, members) for m in known if m.presence.url
+        }
         return json_response({"clusterStatus": hosts})
 
     async def retire(request: Request) -> Response:
@@ -32,10 +34,12 @@ def routes(members: Members) -> list[Route]:
     ]
 
 
-def _status(member: Member) -> dict[str, object]:
+def _status(member: Member, members: Members) -> dict[str, object]:
+    lags = members.lags() if member.node == members.node else member.presence.lags
     return {
         "hostAlive": member.alive,
         "lastStatusUpdateMs": member.heard_ms,
         "activeStandbyPerQuery": {},
         "hostStoreLags": {"stateStoreLags": {}, "updateTimeMs": member.heard_ms},
+        "tailraceQueryLags": lags if member.alive else {},
     }
