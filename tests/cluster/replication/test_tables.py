@@ -1,11 +1,12 @@
 """Every kind of write to a replicated table, on two real replicas."""
 
+import httpx
 import pytest
 
 from tailrace.errors import TailraceError
 from tailrace.log import Partition
 from tests.support.replicas import all_show, column, pipeline, rows, service, together
-from tests.support.waiting import eventually, eventually_equal
+from tests.support.waiting import DEADLINE, eventually, eventually_equal
 
 
 @pytest.fixture(scope="module")
@@ -124,6 +125,29 @@ def test_what_could_set_replicas_apart_is_refused(pair, statement, cause):
     with pytest.raises(TailraceError, match=cause):
         a.sql(statement)
     all_show(pair, "SELECT * FROM firm ORDER BY k", [(1, "1"), (2, "two")])
+
+
+@pytest.mark.parametrize(
+    "engine", ["HaMergeTree ORDER BY n", "HaUniqueMergeTree ORDER BY n UNIQUE KEY n"]
+)
+def test_rows_exported_as_native_are_imported_on_every_replica(pair, unique, engine):
+    a, b = pair
+    name = unique()
+    create = f"""CREATE TABLE {name} ON CLUSTER default
+        (n UInt32, tags Array(LowCardinality(String)), price Nullable(Decimal(9, 2)), at DateTime64(3),
+        twice UInt64 MATERIALIZED n * 2) ENGINE = {engine}"""
+    a.sql(f"""{create};
+        INSERT INTO {name} SELECT number, [toString(number % 3)], nullIf(number, 1) / 4, number FROM numbers(100000);
+        DELETE FROM {name} WHERE n = 7""")
+    summary = f"SELECT count(), sum(cityHash64(toString(tuple(*)))), sum(twice) FROM {name}"
+    before = rows(a, summary)
+    assert before[0][0] == 99_999
+    with httpx.Client(timeout=DEADLINE, trust_env=False) as client:
+        exported = client.post(a.clickhouse_url, content=f"SELECT * FROM {name} FORMAT Native")
+        a.sql(f"DROP TABLE {name} ON CLUSTER default; {create}")
+        insert = {"query": f"INSERT INTO {name} FORMAT Native"}
+        client.post(b.clickhouse_url, params=insert, content=exported.content).raise_for_status()
+    all_show(pair, summary, before)
 
 
 def test_a_path_starts_empty_once_every_replica_has_dropped_it(shard, pair):

@@ -1,0 +1,75 @@
+"""A node that is alive, and that another node cannot reach."""
+
+from contextlib import closing, suppress
+from types import SimpleNamespace
+
+import pytest
+
+from tailrace.cluster.peering import NodeName
+from tailrace.errors import Unavailable
+from tailrace.query.owners import owner_among
+from tests.support.links import Link
+from tests.support.node import Node
+from tests.support.replicas import Service, all_show, rows, together
+from tests.support.servers import free_ports
+from tests.support.waiting import eventually
+
+NEAR, FAR = NodeName(1, "a"), NodeName(2, "a")
+
+
+class PortLink(Link):
+    """To a node's ksqlDB port, whose messages do not begin with their length."""
+
+    async def _pass(self, reader, writer):
+        with closing(writer), suppress(OSError):
+            while data := await reader.read(1 << 16):
+                await self._whole.wait()
+                writer.write(data)
+                await writer.drain()
+
+
+@pytest.fixture
+def linked(tmp_path, kafka):
+    port = free_ports(1)
+    with (
+        closing(PortLink(SimpleNamespace(port=port))) as link,
+        closing(Service(tmp_path, kafka, "")) as cluster,
+    ):
+        shared = {
+            "bootstrap.servers": kafka,
+            "ksql.service.id": cluster.unique("service"),
+            "cluster.session.timeout.ms": 3000,
+        }
+        behind = {"ksql.port": port, "ksql.advertised.listener": f"http://{link.address}"}
+        for node, own in ((NEAR, {}), (FAR, behind)):
+            cluster.nodes[node] = Node(tmp_path / str(node.shard), shared | own | node._asdict())
+        together(*(node.start for node in cluster.nodes.values()))
+        yield cluster, link
+
+
+def test_a_cut_link_fails_distributed_reads_by_name_and_pull_queries_go_on(linked):
+    cluster, link = linked
+    near, far = cluster.nodes[NEAR], cluster.nodes[FAR]
+    table = next(name for n in range(99) if owner_among([NEAR, FAR], name := f"T{n}") == FAR)
+    near.sql(f"""
+        CREATE TABLE part ON CLUSTER default (n UInt8) ENGINE = MergeTree ORDER BY n;
+        CREATE TABLE whole ON CLUSTER default AS part ENGINE = Distributed(default, default, part);
+        INSERT INTO part VALUES (1);
+        CREATE TABLE {table} (k INT PRIMARY KEY, v INT) WITH (KAFKA_TOPIC = '{cluster.topic()}', FORMAT = 'JSON');
+        INSERT INTO {table} VALUES (1, 10)""")
+    far.sql("INSERT INTO part VALUES (2)")
+    total, lookup = "SELECT sum(n) FROM whole", f"SELECT v FROM {table} WHERE k = 1"
+    all_show([near], "SELECT count() FROM system.clusters WHERE is_active AND url != ''", [(2,)])
+    assert (rows(near, total), rows(near, lookup)) == ([(3,)], [(10,)])
+    assert not list((near.data_dir / "views").glob("*"))
+
+    def read_all_shards():
+        with pytest.raises(Unavailable, match=r"shard 2 has no live replica .* was silent for 3 s"):
+            near.sql(total)
+
+    link.cut()
+    far.sql(f"INSERT INTO {table} VALUES (1, 20)")
+    assert together(lambda: rows(near, lookup), read_all_shards)[0] == [(20,)]
+    assert rows(far, total) == [(3,)]
+    link.mend()
+    eventually(lambda: rows(near, total) == [(3,)])
