@@ -60,7 +60,7 @@ def _contenders(
     sums = sum(r.id for r in rows), sum(r.size for r in rows), sum(len(r.path) for r in rows)
     run = partial(_run, options, messages, [len(rows), *sums], upsert)
     return {
-        TAILRACE: Contender(partial(run, _tailrace), threads=(1,)),
+        TAILRACE: Contender(partial(run, _tailrace)),
         "clickhouse_kafka": Contender(partial(run, _clickhouse)),
     }
 

@@ -18,7 +18,7 @@ from tailrace.log import Consumer, Log, OffsetOutOfRange, Offsets, Partition
 
 logger = logging.getLogger(__name__)
 
-_POLL_MESSAGES = 8192
+_POLL_MESSAGES = 1024
 _MAX_BLOCK_BYTES = 128 << 20
 _FIRST_BACKOFF, _LAST_BACKOFF = 0.1, 3.0
 

@@ -69,7 +69,7 @@ def _frames(cursor: Cursor) -> list[dict[str, Any]]:
     with closing(cursor):
         while (rows := cursor.fetch()) is not None:
             frames += map(_frame, rows)
-            if not rows and not ready.wait(_QUIET_SECONDS):
+            if not rows and not ready.wait(_QUIET_SECONDS if cursor.endless else None):
                 break
             if not rows:
                 ready.clear()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any, Protocol, cast
 
-from confluent_kafka import __version__, cimpl
+from confluent_kafka import cimpl
 
 from tailrace.log.kafka.clients import logger
 
@@ -35,7 +35,7 @@ class Native(Protocol):
 
 def _bind() -> Native | None:
     try:
-        if __version__.startswith(_KNOWN_RELEASES):
+        if str(cimpl.version()).startswith(_KNOWN_RELEASES):
             found = import_module("tailrace.log.kafka._native")
             found.bind(cimpl.__file__, cimpl.Consumer, cimpl.Producer)
             return cast(Native, found)
