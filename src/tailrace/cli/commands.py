@@ -182,8 +182,9 @@ def import_(
     dry_run: Annotated[bool, Option("--dry-run", help="Print the SQL, and run none.")] = False,
     table: Annotated[str | None, Option(help="The table's name. [default: the topic's]")] = None,
     cluster: Annotated[str, Option(help="A named connection to another Kafka cluster.")] = "",
-    skip_unknown_fields: Annotated[
-        bool, Option("--skip-unknown-fields", help="Ignore JSON fields that have no column.")
+    refuse_unknown_fields: Annotated[
+        bool,
+        Option("--refuse-unknown-fields", help="Make a dead letter of a message with a new field."),
     ] = False,
     user: UserName = None,
     ca_file: CaFile = None,
@@ -194,7 +195,9 @@ def import_(
 
     with closing(HttpTransport(url, user, _password_of(user), ca_file)) as node:
         request = {"topic": topic, "cluster": cluster}
-        import_topic(node, request, table, dry_run=dry_run, skip_unknown_fields=skip_unknown_fields)
+        import_topic(
+            node, request, table, dry_run=dry_run, refuse_unknown_fields=refuse_unknown_fields
+        )
 
 
 @app.command()

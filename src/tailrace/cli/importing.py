@@ -17,18 +17,18 @@ def import_topic(
     table: str | None,
     *,
     dry_run: bool,
-    skip_unknown_fields: bool,
+    refuse_unknown_fields: bool,
 ) -> None:
     inference = node.call("import/infer", request)
     spec = inference["spec"] | ({"table": table} if table else {})
-    spec["skip_unknown_fields"] |= skip_unknown_fields
+    spec["skip_unknown_fields"] = not refuse_unknown_fields
     basis = inference["basis"]
     source = counted(inference["sampled"], "message") if basis == "samples" else f"the {basis}"
     note(f"Inferred {spec['format']} with {counted(len(spec['columns']), 'column')} from {source}.")
     for text in inference["notes"]:
         note(f"note: {text}")
-    if not spec["skip_unknown_fields"]:
-        note("A message with any other field will be a dead letter, which names the field.")
+    if not refuse_unknown_fields and spec["format"] == "JSONEachRow":
+        note("A field that appears later is ignored, unless you give --refuse-unknown-fields.")
     if dry_run:
         preview = node.call("import/preview", {"spec": spec})
         print(visible_lines("\n\n".join(preview["statements"])))

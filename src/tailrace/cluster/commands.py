@@ -13,8 +13,9 @@ from uuid import uuid4
 
 import msgspec
 
-from tailrace.errors import TailraceError, Unavailable, UnknownVersion
+from tailrace.errors import TailraceError, Unavailable
 from tailrace.log import Log, Partition
+from tailrace.versioned import decode_versioned
 
 VERSION = 1
 MAX_COMMAND_BYTES = 8 * 1024 * 1024
@@ -30,11 +31,8 @@ _TIMEOUT_SECONDS = 60
 logger = logging.getLogger(__name__)
 
 
-class _Versioned(msgspec.Struct):
+class _Entry(msgspec.Struct):
     version: int
-
-
-class _Entry(_Versioned):
     id: str
     after: int
     command: msgspec.Raw
@@ -128,10 +126,7 @@ class CommandLog:
         return bool(records)
 
     def _accept(self, data: bytes) -> None:
-        version = msgspec.json.decode(data, type=_Versioned).version
-        if version != VERSION:
-            raise UnknownVersion(f"a command in {self._partition.topic}", version, VERSION)
-        entry = msgspec.json.decode(data, type=_Entry)
+        entry = decode_versioned(data, _Entry, VERSION, f"a command in {self._partition.topic}")
         if entry.after != self.accepted:
             return
         self._apply(self.accepted, bytes(entry.command))

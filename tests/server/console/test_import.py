@@ -63,10 +63,10 @@ def test_a_field_that_no_sample_has_gets_a_column(api):
     assert api.sql(query) == [(10_100, "kept", 40, 1)]
 
 
-def test_a_field_that_comes_later_is_named_by_a_dead_letter_unless_it_is_to_be_skipped(api):
+def test_a_field_that_comes_later_is_ignored_unless_it_is_to_be_refused(api):
     api.produce("growing", [{"id": 1}])
-    api("import/create", api.spec("growing"))
-    done = run_import(api, "growing", "--table", "lenient", "--skip-unknown-fields", "--dry-run")
+    api("import/create", api.spec("growing") | {"table": "lenient"})
+    done = run_import(api, "growing", "--refuse-unknown-fields", "--dry-run")
     api.sql(done.stdout)
     api.produce("growing", [{"id": 2, "late": True}, {"id": 3}])
     eventually_equal(lambda: api.sql("SELECT id FROM lenient ORDER BY id"), [(1,), (2,), (3,)])

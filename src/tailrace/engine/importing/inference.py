@@ -69,8 +69,6 @@ def infer(
         topic=request.topic,
         format=layout.format,
         delimiter=layout.delimiter,
-        # Only a sample stands behind these columns, so a field that it lacks must not vanish.
-        skip_unknown_fields=not (layout.records and all(map(is_name, layout.fields))),
         table=request.topic,
         columns=columns,
         group=new_group(),
