@@ -11,7 +11,9 @@ from bench.node import Node
 from bench.processes import Processes
 
 _QUERIES = 50
-_SECONDS = 20
+# By then the queries have closed their producers.
+_SETTLING_SECONDS = 30
+_SECONDS = 60
 
 
 def idle(options: Options) -> dict[str, object]:
@@ -29,7 +31,7 @@ def idle(options: Options) -> dict[str, object]:
         topics.stage(data.events(1000, 100))()
         while not all(sum(topics.ends(f"q{number}")) for number in range(_QUERIES)):
             time.sleep(1)
-        time.sleep(_SECONDS)
+        time.sleep(_SETTLING_SECONDS)
         processes.watch()
         cpu = processes.cpu_seconds()
         time.sleep(_SECONDS)

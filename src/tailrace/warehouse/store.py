@@ -22,6 +22,7 @@ _chdb: Any = chdb._chdb
 SettingValue = str | int | float | bool
 
 # A part must be on disk before its offsets count as stored, and before its sources are removed.
+# At its usual pace, the thread that tracks memory is the busiest one in an idle node.
 _ENGINE_CONFIG = """\
 <clickhouse>
   <merge_tree>
@@ -29,6 +30,7 @@ _ENGINE_CONFIG = """\
     <fsync_part_directory>1</fsync_part_directory>
     <min_rows_to_fsync_after_merge>1</min_rows_to_fsync_after_merge>
   </merge_tree>
+  <memory_worker_period_ms>500</memory_worker_period_ms>
   <database_atomic_delay_before_drop_table_sec>0</database_atomic_delay_before_drop_table_sec>
 </clickhouse>
 """

@@ -47,10 +47,13 @@ class Pace:
         self._last_commit = self._work_began = self._step_began = self._commit_began = 0.0
 
     @property
+    def is_dormant(self) -> bool:
+        return time.monotonic() - max(self._last_commit, self._made) > _DORMANT_SECONDS
+
+    @property
     def idle_wait(self) -> float:
         """Records end a wait at once, but an order to stop does not. Each waking costs CPU."""
-        dormant = time.monotonic() - max(self._last_commit, self._made) > _DORMANT_SECONDS
-        return 2.0 if dormant else 0.5
+        return 2.0 if self.is_dormant else 0.5
 
     def polled(self, records: int) -> None:
         self._busy, self._full_poll = False, records >= self.records

@@ -41,7 +41,9 @@ class Session:
             settings.backlog_interval_ms / 1000,
             has_hops=bool(layout.inboxes),
         )
-        self._observing, self._reporting, self._tidying = Timer(0.02), Timer(1), Timer(10)
+        self._observing, self._reporting = Timer(0.02), Timer(1)
+        self._tidying, self._tidying_asleep = Timer(10), Timer(60)
+        self._progress: object = None
         self._share: Share | None = None
         self._held = False
         # The same names after a restart take the old ones' places at once.
@@ -83,6 +85,7 @@ class Session:
     def _assigned(self, partitions: Sequence[Partition]) -> Offsets:
         self._layout.check_sources()
         self._release()
+        self._progress = None
         self._share, self._held = Share(self._resources, self._layout, partitions), False
         return dict(self._share.offsets)
 
@@ -226,11 +229,16 @@ class Session:
     def _checkpoint(self, share: Share) -> None:
         share.offsets |= self._consumer.positions()
         ends = self._consumer.known_ends()
-        self._commit(share, ends, self._pace.has_work or self._reporting.left() == 0)
-        if self._reporting.due():
-            self._report.measure(share, ends)
-            self._transaction.rest()
-        if self._tidying.due():
+        progress = dict(share.offsets), ends
+        asleep = self._pace.is_dormant and not self._pace.has_work and progress == self._progress
+        self._progress = progress
+        tidying = (self._tidying_asleep if asleep else self._tidying).due()
+        if tidying or not asleep:
+            self._commit(share, ends, self._pace.has_work or self._reporting.left() == 0)
+            if self._reporting.due():
+                self._report.measure(share, ends)
+        self._transaction.rest()
+        if tidying:
             self._layout.check_sources()
             try:
                 share.purge_inboxes()
