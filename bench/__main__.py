@@ -11,23 +11,30 @@ from bench.broker import running_server
 from bench.figures import Options
 from bench.workloads.failover import failover
 from bench.workloads.formats import filter_formats
+from bench.workloads.growth import growth
 from bench.workloads.idle import idle
 from bench.workloads.ingestion import ingest, upsert
 from bench.workloads.latency import latency
 from bench.workloads.pull import pull
 from bench.workloads.streaming import run_job
 
-WORKLOADS: dict[str, Callable[[Options], dict[str, object]]] = {
+Workload = Callable[[Options], dict[str, object]]
+
+_THROUGHPUT: dict[str, Workload] = {
     "ingest": ingest,
     "upsert": upsert,
     "filter": partial(run_job, jobs.FILTER),
     "window": partial(run_job, jobs.WINDOW),
     "fk-join": partial(run_job, jobs.FK_JOIN),
+}
+WORKLOADS: dict[str, Workload] = {
+    **_THROUGHPUT,
     "latency": latency,
     "pull": pull,
     "filter-formats": filter_formats,
     "idle": idle,
     "failover": failover,
+    **{f"{name}-growth": partial(growth, workload) for name, workload in _THROUGHPUT.items()},
 }
 
 

@@ -16,6 +16,8 @@ class Options:
     runs: int
     peers: Sequence[str] | None
     """None for all of them."""
+    threads: int | None = None
+    """None tries each number that a contender offers."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def compare(
 ) -> dict[str, object]:
     """The first round finds each contender's best setup, and later ones keep it."""
     names = [n for n in contenders if n == TAILRACE or options.peers is None or n in options.peers]
-    first = {name: _best_setup(name, contenders[name], unit) for name in names}
+    first = {name: _best_setup(name, contenders[name], options, unit) for name in names}
     runs = {name: [run] for name, (_, run) in first.items()}
     for _ in range(options.runs - 1):
         for name, (setup, _) in first.items():
@@ -64,7 +66,7 @@ def compare(
     }
 
 
-def _best_setup(name: str, contender: Contender, unit: str) -> tuple[Setup, Run]:
+def _best_setup(name: str, contender: Contender, options: Options, unit: str) -> tuple[Setup, Run]:
     """Tries each number of threads, and then each other commit interval with the better."""
     best = max if unit.endswith("/s") else min
     usual, *others = contender.commit_ms
@@ -74,7 +76,8 @@ def _best_setup(name: str, contender: Contender, unit: str) -> tuple[Setup, Run]
         tried.update({setup: _announced(name, setup, contender, unit) for setup in setups})
         return best(tried, key=lambda setup: tried[setup].value)
 
-    threads = best_with(Setup(threads, usual) for threads in contender.threads).threads
+    offered = [options.threads] if options.threads else contender.threads
+    threads = best_with(Setup(threads, usual) for threads in offered).threads
     setup = best_with(Setup(threads, commit_ms) for commit_ms in others)
     return setup, tried[setup]
 
@@ -97,6 +100,7 @@ def _summary(runs: Sequence[Run], setup: Setup) -> dict[str, object]:
         "highest": round(max(values), 1),
         "runs": len(runs),
         "setup": str(setup),
+        "threads": setup.threads,
         "records": runs[0].records,
         "cpu_seconds": round(statistics.median(run.cpu_seconds for run in runs), 1),
         "peak_mib": max(run.peak_bytes for run in runs) >> 20,

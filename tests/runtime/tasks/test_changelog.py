@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from tailrace.errors import UnknownVersion
+from tailrace.errors import LimitExceeded, UnknownVersion
 from tailrace.log import Topic
 from tailrace.log.embedded.log import EmbeddedLog
 from tailrace.runtime.state import MemoryDisk
@@ -132,3 +132,8 @@ def test_memory_that_others_leave_may_be_used():
     assert budget.allowance("idle", 10) == 50
     budget.release("idle")
     assert budget.allowance("busy", 95) == 100
+
+
+def test_an_entry_that_no_record_can_hold_is_refused_by_name(owner):
+    with pytest.raises(LimitExceeded, match="the state of one key is past the limit of 8 MiB"):
+        owner.changelog.draft(KEYS[:2], [b"small", bytes(8 << 20)])

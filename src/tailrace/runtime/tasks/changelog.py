@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from tailrace.errors import UnknownVersion
+from tailrace.errors import LimitExceeded, UnknownVersion
 from tailrace.log import Batch, Partition, Topic
+from tailrace.runtime.queries import INTERNAL_RECORD_BYTES
 from tailrace.runtime.tasks.budget import Budget
 from tailrace.runtime.tasks.disk import Checkpoint, RocksDisk
 from tailrace.runtime.tasks.layout import TOMBSTONE_SECONDS
@@ -30,6 +31,8 @@ _SCANNED_SPILL_SECONDS = 30.0
 _JOURNAL = b"\x00journal"
 _RECORD_BYTES = 512 << 10
 _RECORD_KEYS = 4096
+# The rest is for Kafka's own framing.
+_MAX_ENTRY_BYTES = INTERNAL_RECORD_BYTES - 1024
 _ENTRY_BYTES = 130
 _SPILL_KEYS = 2000
 _SCANNING_SECONDS = 1.0
@@ -230,6 +233,11 @@ def _pack(keys: Keys, values: Values) -> Iterator[bytes]:
     step = _RECORD_KEYS
     if len(keys) <= step:
         data = _encode((keys, values))
+        if len(keys) == 1 and len(data) > _MAX_ENTRY_BYTES:
+            raise LimitExceeded(
+                f"the state of one key is past the limit of {INTERNAL_RECORD_BYTES >> 20} MiB",
+                hint="create the query again, collecting fewer or smaller values for each key",
+            )
         if len(data) <= _RECORD_BYTES or len(keys) == 1:
             yield bytes([JOURNAL_VERSION]) + data
             return
