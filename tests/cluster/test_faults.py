@@ -131,6 +131,12 @@ def _await_leaders(cluster):
         eventually(lambda node=node: feed(node, "fixed_in", "is_leader AND is_consuming"), PATIENCE)
 
 
+@pytest.fixture(autouse=True)
+def quick_starting_servers(monkeypatch):
+    """A server that is restarted this often would spend the cores on optimizing its code."""
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
+
+
 def survive(folder, seed, count, victims):
     chance = random.Random(seed)
     rounds = range(0, count, len(FAULTS))

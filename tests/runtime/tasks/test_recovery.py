@@ -7,9 +7,10 @@ import signal
 import pytest
 
 from tailrace.config.node import NodeSettings
+from tailrace.errors import Unavailable
 from tailrace.log import partitions_of
 from tailrace.runtime.queries import group_of
-from tailrace.runtime.tasks.layout import state_folder
+from tailrace.runtime.tasks.layout import Layout, state_folder
 from tests.support.servers import Server
 from tests.support.waiting import eventually, eventually_equal
 
@@ -128,6 +129,23 @@ def test_offsets_that_are_gone_are_noticed_by_a_node_that_lost_its_state_too(ope
     streams.restart()
     assert "has lost its offset" in streams.wait_for(shop.id, state="ERROR").error
     shop.check()
+
+
+@embedded
+def test_offsets_older_than_those_that_were_acknowledged_are_refused(open_shop):
+    shop = open_shop()
+    shop.sell_and_check()
+    streams = shop.streams
+    query, _ = streams.supervisor._queries[shop.id]
+    streams.supervisor.close()
+    layout = Layout(streams.log, streams.config, query, {})
+    inputs = [partition for topic in layout.sources.values() for partition in partitions_of(topic)]
+    stored = layout.resume_from(inputs)
+    layout.acknowledge(stored)
+    assert layout.resume_from(inputs) == stored
+    layout.acknowledge({partition: offset + 1 for partition, offset in stored.items()})
+    with pytest.raises(Unavailable, match="going on would repeat records"):
+        layout.resume_from(inputs)
 
 
 @embedded

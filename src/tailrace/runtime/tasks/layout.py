@@ -1,12 +1,12 @@
 """The topics and folders of one query, and where its reading begins."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from tailrace.config import Config
-from tailrace.errors import Fenced, NotFound, UnknownVersion
-from tailrace.log import Log, Partition, Topic
+from tailrace.errors import Fenced, NotFound, Unavailable, UnknownVersion
+from tailrace.log import Committed, Log, Offsets, Partition, Topic
 from tailrace.plan.nodes import Sink
 from tailrace.runtime.queries import (
     INTERNAL_RECORD_BYTES,
@@ -36,12 +36,18 @@ def state_folder(config: Config, query_id: str) -> Path:
 
 
 class Layout:
-    """Making one creates whichever internal topics are missing."""
+    """Making one creates whichever internal topics are missing.
 
-    def __init__(self, log: Log, config: Config, query: Query) -> None:
+    `acknowledged` has the last offsets that this worker committed, and outlives a failure.
+    """
+
+    def __init__(
+        self, log: Log, config: Config, query: Query, acknowledged: dict[Partition, Committed]
+    ) -> None:
         assert isinstance(query.plan.root, Sink), "a persistent query writes to a topic"
         self._log = log
         self._config = config
+        self._acknowledged = acknowledged
         self._starts = {start.topic: start for start in query.starts}
         self.folder = state_folder(config, query.id)
         # The folder also shows that the query may have left topics behind.
@@ -99,9 +105,26 @@ class Layout:
         """The committed offsets, and the query's starting points where there are none."""
         stored = self._log.committed(self.group, partitions)
         committed = {p: each for p, each in stored.items() if self._applies(p.topic, each.note)}
+        self._refuse_to_go_back(committed)
         fresh = self._log.starts(p for p in partitions if p not in committed)
         offsets = {p: self._first_offset(p, oldest) for p, oldest in fresh.items()}
         return offsets | {partition: each.offset for partition, each in committed.items()}
+
+    def acknowledge(self, offsets: Offsets) -> None:
+        for partition, offset in offsets.items():
+            self._acknowledged[partition] = Committed(offset, self.notes[partition.topic])
+
+    def _refuse_to_go_back(self, committed: Mapping[Partition, Committed]) -> None:
+        """A broker that has just started can serve an old state of the group."""
+        for partition, (offset, note) in committed.items():
+            known = self._acknowledged.get(partition)
+            if known and known.note == note and offset < known.offset:
+                raise Unavailable(
+                    f"Kafka gives offset {offset} for {partition.topic}[{partition.number}] in "
+                    f"group {self.group}, after it had stored {known.offset}, so going on would "
+                    "repeat records",
+                    hint="restart the broker that coordinates the group",
+                )
 
     def _applies(self, topic: str, note: str) -> bool:
         """False for an offset in an earlier topic of the same name."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from tailrace.errors import Fenced, TailraceError
+from tailrace.log import Committed, Partition
 from tailrace.runtime.queries import Query
 from tailrace.runtime.tasks.report import Report
 from tailrace.runtime.tasks.resources import Resources
@@ -50,11 +51,14 @@ class Runner(threading.Thread):
             self._after.join()
             self._after = None
         attempts = 0
+        acknowledged: dict[Partition, Committed] = {}
         longest = self._resources.config.streaming.retry_max_ms / 1000
         while not self._stopping.is_set():
             began = time.monotonic()
             try:
-                session = Session(self._resources, self.query, self._slot, self.report)
+                session = Session(
+                    self._resources, self.query, self._slot, self.report, acknowledged
+                )
                 with closing(session):
                     session.run(self._stopping.is_set, lambda: self.query.paused)
             # A user's function may raise anything, even SystemExit.

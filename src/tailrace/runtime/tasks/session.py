@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 from tailrace.errors import Fenced, NotFound, TailraceError
-from tailrace.log import Batch, OffsetOutOfRange, Offsets, Partition
+from tailrace.log import Batch, Committed, OffsetOutOfRange, Offsets, Partition
 from tailrace.runtime.queries import INTERNAL_RECORD_BYTES, Query, settings_for
 from tailrace.runtime.tasks.layout import Layout
 from tailrace.runtime.tasks.pace import Pace, Timer
@@ -28,13 +28,20 @@ _MIN_TRANSACTION_MS = 10_000
 
 
 class Session:
-    def __init__(self, resources: Resources, query: Query, slot: int, report: Report) -> None:
+    def __init__(
+        self,
+        resources: Resources,
+        query: Query,
+        slot: int,
+        report: Report,
+        acknowledged: dict[Partition, Committed],
+    ) -> None:
         node, log = resources.config.node, resources.log
         settings = settings_for(resources.config.streaming, query.properties)
         self._resources = resources
         self._query_id = query.id
         self._report = report
-        self._layout = layout = Layout(log, resources.config, query)
+        self._layout = layout = Layout(log, resources.config, query, acknowledged)
         self._environment = resources.environment(query.id, settings.buffering_bytes > 0)
         self._pace = Pace(
             settings.commit_interval_ms / 1000,

@@ -119,6 +119,7 @@ class Share:
 
     def committed(self, offsets: Mapping[Partition, int]) -> None:
         self._committed |= offsets
+        self._layout.acknowledge(offsets)
         self.records_read = 0
         if new := offsets.keys() - self._marked:
             self._layout.remember_committed(new)
