@@ -1,9 +1,12 @@
 """Clients that know no broker, as librdkafka's may after a whole cluster has been restarted."""
 
+import threading
 from contextlib import closing
+from types import SimpleNamespace
 
 import confluent_kafka
 import pytest
+from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
 from tailrace.errors import Unavailable
@@ -94,4 +97,27 @@ def test_a_transactional_producer_does_not_survive_its_abort(log, topic, unique,
 def test_topics_are_described_by_a_new_client(log, topic, impatient):
     known = log.topic(topic)
     log._admin = AdminClient(NO_BROKERS)
+    assert log.topic(topic) == known
+
+
+def test_a_commit_ends_even_if_the_client_never_answers(log, only, unique, keep, monkeypatch):
+    consumer, producer = keep(log.consumer(unique())), keep(log.producer(unique()))
+    producer.begin()
+    over = threading.Event()
+    hanging = SimpleNamespace(send_offsets_to_transaction=lambda *_: over.wait(60))
+    with monkeypatch.context() as patch:
+        patch.setattr(producer, "_client", hanging)
+        patch.setattr(kafka_producer, "REQUEST_SECONDS", 0)
+        patch.setattr(kafka_producer, "_GRACE_SECONDS", 0)
+        with pytest.raises(Unavailable, match="does not answer"):
+            producer.commit({only: 1}, consumer)
+    over.set()
+
+
+def test_a_client_that_keeps_to_an_old_leader_is_replaced(log, topic):
+    def refuse(*_, **__):
+        raise KafkaException(KafkaError(KafkaError.FENCED_LEADER_EPOCH))
+
+    known = log.topic(topic)
+    log._admin = SimpleNamespace(describe_topics=refuse, poll=lambda _: 0)
     assert log.topic(topic) == known

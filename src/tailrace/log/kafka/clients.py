@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from confluent_kafka import KafkaException
@@ -53,6 +54,20 @@ def make_client(kind: Callable[[dict[str, Any]], T], *layers: Mapping[str, Any])
         raise ConfigError(f"Kafka options cannot be used: {failure.args[0].str()}") from None
     except (TypeError, ValueError) as failure:
         raise ConfigError(f"Kafka options cannot be used: {failure}") from None
+
+
+def call_in_time(call: Callable[..., None], *arguments: object, seconds: float) -> None:
+    """For a call that may ignore its own timeout. After `TimeoutError` it is still running."""
+    outcome: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call(*arguments))
+        except BaseException as failure:
+            outcome.set_exception(failure)
+
+    threading.Thread(target=run, name="kafka-call", daemon=True).start()
+    outcome.result(seconds)
 
 
 def close_in_time(close: Callable[[], object], seconds: float = CLOSE_SECONDS) -> None:

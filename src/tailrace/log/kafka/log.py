@@ -30,6 +30,7 @@ T = TypeVar("T")
 
 _MISSING = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
 _BROKER_DEFAULT = -1
+_ATTEMPTS_A_CLIENT = 30
 # The client leaves most of these classes out of its type annotations.
 _admin_types: Any = admin
 OffsetSpec = _admin_types.OffsetSpec
@@ -56,9 +57,13 @@ class KafkaLog:
     def _ask(self, doing: str, request: Callable[[], T], ignore: Iterable[int] = ()) -> T | None:
         """Repeats a request while leaders and coordinators move. None for an ignored error."""
         deadline = time.monotonic() + REQUEST_SECONDS
+        attempts = 0
         while True:
-            if self._contact.is_lost(self._admin, self._last_topic):
-                self._admin = self._connect()
+            attempts += 1
+            # After a broker's restart, a client can hold on to old leaders for half a minute.
+            is_stale = attempts % _ATTEMPTS_A_CLIENT == 0
+            if is_stale or self._contact.is_lost(self._admin, self._last_topic):
+                self._replace_client()
             try:
                 return request()
             except KafkaException as failure:
@@ -72,6 +77,10 @@ class KafkaLog:
                 hint = f"check the brokers at {self._servers}. {self._last_error[0]}".strip()
                 raise translate(error, doing, hint)
             time.sleep(0.05)
+
+    def _replace_client(self) -> None:
+        if not isinstance(self._admin, _Closed):
+            self._admin = self._connect()
 
     def _call(
         self,

@@ -12,7 +12,7 @@ from confluent_kafka import KafkaError, KafkaException
 from tailrace.errors import NotFound, TailraceError, Unavailable
 from tailrace.log.interface import MAX_RECORD_BYTES, Consumer, Headers, Offsets, Partition
 from tailrace.log.kafka import native
-from tailrace.log.kafka.clients import REQUEST_SECONDS, close_in_time, make_client
+from tailrace.log.kafka.clients import REQUEST_SECONDS, call_in_time, close_in_time, make_client
 from tailrace.log.kafka.consumer import KafkaConsumer, topic_partitions
 from tailrace.log.kafka.contact import Contact, is_connected
 from tailrace.log.kafka.errors import kind_of, translate, translating
@@ -30,6 +30,7 @@ _FIXED = {"enable.idempotence": True, "partitioner": "murmur2_random"}
 _ANY_PARTITION = -1
 _TRANSACTION_TIMEOUT_MS = 10_000
 _PROPAGATION_SECONDS = 1.0
+_GRACE_SECONDS = 1.0
 
 
 class KafkaProducer:
@@ -45,6 +46,8 @@ class KafkaProducer:
         )
         self._client: Any = self._connect()
         self._contact = Contact()
+        lifetime_ms = options.get("transaction.timeout.ms", _TRANSACTION_TIMEOUT_MS)
+        self._transaction_seconds = int(lifetime_ms) / 1000
         self._last_topic: str | None = None
         self._reports = _Reports()
         self._known_topics: set[str] = set()
@@ -174,11 +177,20 @@ class KafkaProducer:
             assert isinstance(consumer, KafkaConsumer), "offsets need their consumer"
             self._retrying(
                 "commit offsets",
-                self._client.send_offsets_to_transaction,
+                self._send_offsets,
                 topic_partitions(offsets, notes),
                 consumer.generation(),
             )
         self._retrying("commit a transaction", self._client.commit_transaction)
+
+    def _send_offsets(self, offsets: object, generation: object, seconds: float) -> None:
+        """librdkafka's timeout does not run while it has no broker, which can be for good."""
+        send = self._client.send_offsets_to_transaction
+        seconds = min(seconds, self._transaction_seconds)
+        try:
+            call_in_time(send, offsets, generation, seconds, seconds=seconds + _GRACE_SECONDS)
+        except TimeoutError:
+            raise Unavailable("cannot commit offsets: the group's broker does not answer") from None
 
     def abort(self) -> None:
         self._retrying("abort a transaction", self._client.abort_transaction)
