@@ -62,7 +62,8 @@ def call_in_time(call: Callable[..., None], *arguments: object, seconds: float) 
 
     def run() -> None:
         try:
-            outcome.set_result(call(*arguments))
+            call(*arguments)
+            outcome.set_result(None)
         except BaseException as failure:
             outcome.set_exception(failure)
 
