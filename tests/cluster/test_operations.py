@@ -14,17 +14,6 @@ from tests.support.waiting import DEADLINE, eventually
 pytestmark = pytest.mark.soak
 
 
-@pytest.fixture(scope="module")
-def shard(tmp_path_factory, kafka, zookeeper):
-    with service(tmp_path_factory, kafka, zookeeper, "1a", "1b") as running:
-        yield running
-
-
-@pytest.fixture
-def pair(shard):
-    return shard.nodes["1a"], shard.nodes["1b"]
-
-
 def purge(shard, topics):
     shard.log.purge(shard.log.ends([Partition(topic, 0) for topic in topics]))
 

@@ -5,19 +5,8 @@ import pytest
 
 from tailrace.errors import TailraceError
 from tailrace.log import Partition
-from tests.support.replicas import all_show, column, pipeline, rows, service, together
+from tests.support.replicas import all_show, column, pipeline, rows, together
 from tests.support.waiting import DEADLINE, eventually, eventually_equal
-
-
-@pytest.fixture(scope="module")
-def shard(tmp_path_factory, kafka, zookeeper):
-    with service(tmp_path_factory, kafka, zookeeper, "1a", "1b") as running:
-        yield running
-
-
-@pytest.fixture
-def pair(shard):
-    return shard.nodes["1a"], shard.nodes["1b"]
 
 
 def test_writes_on_either_replica_reach_both_in_one_order(pair):
