@@ -143,6 +143,27 @@ def test_microseconds_are_not_mistaken_for_milliseconds_nor_days_for_either(regi
     assert read(subject, days).endswith(f"column AT: {DATE} cannot be converted to TIMESTAMP")
 
 
+@pytest.mark.parametrize(("kind", "column", "bits"), [("int", INTEGER, 31), ("long", BIGINT, 63)])
+@pytest.mark.parametrize("nullable", [False, True])
+def test_numbers_of_every_length_are_read_passed_over_and_written(
+    registry, kind, column, bits, nullable
+):
+    spec = record(a=["null", kind] if nullable else kind, b=kind)
+    edges = {sign * 2**n + step for n in range(bits + 1) for sign in (1, -1) for step in (-1, 0, 1)}
+    rows = [(number, ~number) for number in sorted(edges) if -(2**bits) <= number < 2**bits]
+    messages = [message(registry, spec, {"a": a, "b": b}) for a, b in rows]
+    ours = side(Format("AVRO", schema_id=register(registry, spec)), a=column, b=column)
+    assert open_codec(ours, registry).decode_batch(messages) == (rows, {})
+    assert open_codec(ours, registry, [1]).decode_batch(messages) == ([r[1:] for r in rows], {})
+    assert open_codec(ours, registry).encode_batch(rows) == (messages, {})
+
+
+def test_a_union_of_more_than_64_branches_is_read(registry):
+    enums = [{"type": "enum", "name": f"E{n}", "symbols": [f"S{n}"]} for n in range(70)]
+    messages = [message(registry, record(e=enums), {"e": symbol}) for symbol in ("S0", "S69")]
+    assert codec("AVRO", registry, E=STRING).decode_batch(messages) == ([("S0",), ("S69",)], {})
+
+
 def test_a_recursive_schema_is_read_with_declared_columns_but_not_inferred(registry):
     spec = record("Link", n="int", next=["null", "Link"])
     data = message(registry, spec, {"n": 1, "next": {"n": 2, "next": {"n": 3, "next": None}}})

@@ -60,6 +60,7 @@ NESTED = {
     "BY": MapType(STRING, struct(P=DecimalType(4, 2))),
 }
 ORDER = (7, ["a", "é"], {"x": {"P": Decimal("1.50")}, "y": None})
+FLAT = (True, -(2**31), 2**63 - 1, 0.5, "é" * 40, b"y", Decimal("1.500"), 19_000, 1, 2**40)
 
 
 @pytest.mark.parametrize("format", [*FORMATS, Format("DELIMITED")], ids=lambda format: format.name)
@@ -88,13 +89,18 @@ def test_a_bad_record_leaves_its_neighbours_alone(format):
     assert list(failures) == [1, 4]
 
 
-@every_format
-def test_damaged_messages_are_read_or_refused_alike_whatever_columns_are_chosen(format, registry):
-    whole = open_codec(side(format, **NESTED), registry)
+@pytest.mark.parametrize("format", [*FORMATS, Format("PROTOBUF")], ids=lambda format: format.name)
+@pytest.mark.parametrize(
+    ("types", "good"), [(NESTED, ORDER), (TYPES, FLAT)], ids=["nested", "flat"]
+)
+def test_damaged_messages_are_read_or_refused_alike_whatever_columns_are_chosen(
+    format, registry, types, good
+):
+    whole = open_codec(side(format, **types), registry)
     chance = random.Random(1)
     messages = []
     for _ in range(300):
-        message = bytearray(whole.encode(ORDER))
+        message = bytearray(whole.encode(good))
         message[chance.randrange(len(message))] = chance.choice(
             [*b"09.e-\0", chance.randrange(256)]
         )

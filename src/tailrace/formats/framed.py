@@ -1,7 +1,7 @@
 """The formats whose messages name a registered schema: AVRO, PROTOBUF and JSON_SR."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import tee
 from operator import call, itemgetter
 from typing import Any, NamedTuple
@@ -35,6 +35,8 @@ class FramedCodec(Codec):
         super().__init__(side, columns)
         self._registry = registry
         self._readers: dict[bytes, Reader] = {}
+        self._quick_readers: dict[bytes, Reader] = {}
+        """They build only the chosen columns."""
 
     @cached_property
     def _output(self) -> _Output:
@@ -43,24 +45,29 @@ class FramedCodec(Codec):
         return _Output(frame(schema_id), write, own)
 
     def _read(self, data: bytes) -> Row | None:
-        if (read := self._readers.get(data[:FRAME_SIZE])) is None:
+        if (head := data[:FRAME_SIZE]) not in self._readers:
             if len(self._readers) >= _CACHED_READERS:
-                del self._readers[next(iter(self._readers))]
-            read = self._readers[data[:FRAME_SIZE]] = self._open_reader(_schema_id(data))
-        return read(data)
+                oldest = next(iter(self._readers))
+                del self._readers[oldest], self._quick_readers[oldest]
+            self._readers[head], self._quick_readers[head] = self._open_readers(_schema_id(data))
+        return self._readers[head](data)
 
-    def _open_reader(self, schema_id: int) -> Reader:
+    def _open_readers(self, schema_id: int) -> tuple[Reader, Reader]:
         language = language_of(self.side.format)
         assert language.reader
         schema = self._registry.by_id(schema_id)
         if schema is None:
             raise Misfit(f"it names schema {schema_id}, which the registry does not have")
         if schema.kind != features(self.side.format.name).kind:
-            return refuse(f"it names schema {schema_id}, which is {schema.kind}")
+            refusal = refuse(f"it names schema {schema_id}, which is {schema.kind}")
+            return refusal, refusal
         try:
-            return language.reader(language.parse(schema, self._registry), self.side)
+            make = partial(language.reader, language.parse(schema, self._registry), self.side)
+            whole = make(range(len(self.side.fields)))
+            return whole, make(self.columns) if self._narrow else whole
         except Rejected as error:
-            return refuse(f"schema {schema_id} cannot be used: {error.message}")
+            refusal = refuse(f"schema {schema_id} cannot be used: {error.message}")
+            return refusal, refusal
 
     def _write(self, row: Row) -> bytes | None:
         if self.side.bare and row[0] is None:
@@ -69,8 +76,8 @@ class FramedCodec(Codec):
 
     def _read_many(self, messages: Iterator[Any]) -> Iterator[Row] | None:
         heads, bodies = tee(messages)
-        readers = map(self._readers.__getitem__, map(_frame_of, heads))
-        return self._narrowed(map(call, readers, bodies))
+        readers = map(self._quick_readers.__getitem__, map(_frame_of, heads))
+        return map(call, readers, bodies)
 
     def _write_many(self, rows: Iterator[Any]) -> Iterator[bytes] | None:
         if self.side.bare:

@@ -1,6 +1,6 @@
 """The three schema languages of a registry, behind one set of operations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tailrace.formats.avro import describe as avro_describe
@@ -29,8 +29,8 @@ class Language(NamedTuple):
     conflicts: Callable[[Any, Any], list[str]]
     """Why a new schema cannot read what an old one wrote."""
     writer: Callable[[Any, Side], Writer]
-    reader: Callable[[Any, Side], Reader] | None
-    """None where a message can be read without its schema."""
+    reader: Callable[[Any, Side, Sequence[int]], Reader] | None
+    """For rows of some columns. None where a message can be read without its schema."""
 
 
 LANGUAGES: dict[SchemaKind, Language] = {

@@ -5,45 +5,30 @@ the message and `p` the position. Names from schemas reach it only as bound cons
 """
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
+from tailrace.formats.avro.numbers import LONGEST, SCOPE, Lines, indented, place, read_number
 from tailrace.formats.avro.schema import Node
-from tailrace.formats.codec import Convert, Misfit, Side
+from tailrace.formats.codec import Convert, Misfit, Side, picker
 from tailrace.formats.registry.interface import FRAME_SIZE
-from tailrace.formats.schemas import Reader, clash, coercion, then
+from tailrace.formats.schemas import Reader, clash, coercion, then, unchanged
 from tailrace.formats.values import decimal_from_bytes, spelling_of
 from tailrace.schema import STRING, ArrayType, DecimalType, Field, MapType, SqlType, StructType
 
-Lines = list[str]
-
 _DAMAGE = (IndexError, struct.error, UnicodeDecodeError, Misfit)
-_LONGEST_VARINT = 10
+_HALF = tuple(None if byte & 129 else byte >> 1 for byte in range(256))
+"""A length from its first byte, if it has no other."""
 
 
-def reader(root: Node, side: Side) -> Reader:
-    return _Compiler().compile(root, side)
-
-
-def _indented(lines: Lines) -> Lines:
-    return [f"    {line}" for line in lines or ["pass"]]
-
-
-def _varint(limit: int, index: int = 0) -> Lines:
-    """Reads an unsigned number into `n`. A loop would take twice as long."""
-    if index == limit:
-        return ["raise Misfit('a number has too many bytes')"]
-    if index == 0:
-        return ["n = b[p]; p += 1", "if n > 127:", *_indented(_varint(limit, 1))]
-    # Subtracting one from each byte cancels the continuation bit of the byte before it.
-    step = f"x = b[p]; p += 1; n += (x - 1) << {7 * index}"
-    return [step, "if x > 127:", *_indented(_varint(limit, index + 1))]
+def reader(root: Node, side: Side, columns: Sequence[int]) -> Reader:
+    return _Compiler().compile(root, side, columns)
 
 
 def _long(data: bytes, at: int) -> tuple[int, int]:
     number = 0
-    for index in range(_LONGEST_VARINT):
+    for index in range(LONGEST):
         byte = data[at + index]
         number |= (byte & 127) << 7 * index
         if byte < 128:
@@ -81,7 +66,17 @@ def _left_over(count: int) -> Misfit:
     return Misfit(f"{count} bytes are left over, so it was not written with the schema it names")
 
 
-_SIZE = ["n = b[p]", "if n & 129: n, p = length(b, p)", "else: n >>= 1; p += 1"]
+def _sized(at: int) -> Lines:
+    """Moves past a length and its bytes, which begin at `q`."""
+    return [
+        f"if (n := HALF[b[{place(at)}]]) is not None: q = p + {at + 1}",
+        f"else: n, q = length(b, {place(at)})",
+        "p = q + n",
+    ]
+
+
+def _index(at: int) -> Lines:
+    return [*read_number("int", "n", at), "if n < 0: raise IndexError"]
 
 
 class _Compiler:
@@ -89,6 +84,8 @@ class _Compiler:
         self._source: Lines = []
         self._functions: dict[tuple[Node, SqlType | None], str] = {}
         self._scope: dict[str, Any] = {
+            **SCOPE,
+            "HALF": _HALF,
             "Misfit": Misfit,
             "DAMAGE": _DAMAGE,
             "blame": _blame,
@@ -99,20 +96,20 @@ class _Compiler:
             "read_double": struct.Struct("<d").unpack_from,
         }
 
-    def compile(self, root: Node, side: Side) -> Reader:
+    def compile(self, root: Node, side: Side, columns: Sequence[int]) -> Reader:
         if root.kind == "record" and not side.bare:
-            body = self._members(root, side.fields)
-            result = f"({''.join(f'v{index}, ' for index in range(len(side.fields)))})"
+            body = self._members(root, side.fields, set(range(len(side.fields))) - set(columns))
+            result = f"({''.join(f'v{index}, ' for index in columns)})"
         elif side.bare:
             body = self._guarded([(side.fields[0].name, self._whole(root, side.type))])
-            result = "(v,)"
+            result = f"({'v, ' * len(columns)})"
         else:
             body = self._guarded([(None, self._whole(root, side.type))])
-            result = "None if v is None else tuple(v.values())"
+            result = f"None if v is None else {self._bind(picker(columns))}(tuple(v.values()))"
         check = "if p != len(b): raise left_over(len(b) - p)"
         self._source += [
             "def read(b):",
-            *_indented([f"p = {FRAME_SIZE}", *body, check, f"return {result}"]),
+            *indented([f"p = {FRAME_SIZE}", *body, check, f"return {result}"]),
         ]
         exec(compile("\n".join(self._source), "<avro reader>", "exec"), self._scope)
         read: Reader = self._scope["read"]
@@ -122,77 +119,88 @@ class _Compiler:
         if root.kind != "bytes":
             return self._value(root, wanted, "v")
         # Confluent's serializers leave out the length of a message that is only bytes.
-        return self._converted(["v = b[p:]; p = len(b)"], root, wanted, "v")
+        try:
+            convert = _conversion(root, wanted) or unchanged
+        except Misfit as misfit:
+            return self._refusal(misfit)
+        return [f"v = {self._bind(convert)}(b[p:]); p = len(b)"]
 
     def _bind(self, value: object) -> str:
         name = f"k{len(self._scope)}"
         self._scope[name] = value
         return name
 
-    def _value(self, node: Node, wanted: SqlType | None, into: str) -> Lines:
-        """Reads one value into a variable. With nothing wanted, it only moves past it."""
+    def _value(
+        self, node: Node, wanted: SqlType | None, into: str, at: int = 0, used: bool = True
+    ) -> Lines:
+        """Reads the value at `p + at` into a variable. With nothing wanted, it only moves past it.
+
+        A value that is not `used` is checked like any other, but the variable may stay unset.
+        """
+        if node.scalar and not (wanted is None and node.takes_no_bytes):
+            return self._scalar(node, wanted, into, at, used)
+        step = [f"p += {at}"] if at else []
         if node.kind == "null" or (wanted is None and node.takes_no_bytes):
-            return [f"{into} = None"]
+            return [*step, f"{into} = None"]
         if node.kind == "union":
-            return self._union(node, wanted, into)
-        if node.scalar:
-            lines = self._scalar(node, into, skip=wanted is None)
-            return lines if wanted is None else self._converted(lines, node, wanted, into)
+            return [*step, *self._union(node, wanted, into, used)]
         if not (build := self._builder(node, wanted)):
             return self._refusal(clash(f"an Avro {node.kind}", wanted))
         if (node, wanted) not in self._functions:
             name = self._functions[node, wanted] = f"read{len(self._functions)}"
             body = build()
-            self._source += [f"def {name}(b, p):", *_indented(body)]
-        return [f"{into}, p = {self._functions[node, wanted]}(b, p)"]
+            self._source += [f"def {name}(b, p):", *indented(body)]
+        return [f"{into}, p = {self._functions[node, wanted]}(b, {place(at)})"]
 
     def _refusal(self, misfit: Misfit) -> Lines:
         return [f"raise Misfit({self._bind(misfit.reason)})"]
 
-    def _scalar(self, node: Node, into: str, *, skip: bool) -> Lines:
-        match node.kind:
-            case "boolean":
-                return [f"{into} = (False, True)[b[p]]; p += 1"]
-            case "int" | "long":
-                bits, size = (32, 5) if node.kind == "int" else (64, _LONGEST_VARINT)
-                lines = _varint(size)
-                lines += _indented([f"if n >> {bits}: raise Misfit('a number is out of range')"])
-                return [*lines, f"{into} = ~(n >> 1) if n & 1 else n >> 1"]
-            case "float" | "double":
-                return [
-                    f"{into}, = read_{node.kind}(b, p); p += {4 if node.kind == 'float' else 8}"
-                ]
-            case "enum":
-                symbols = self._bind(node.symbols)
-                return [*_varint(5), "if n & 1: raise IndexError", f"{into} = {symbols}[n >> 1]"]
-            case "fixed":
-                return [f"{into} = b[p:(p := p + {node.size})]"]
-        decode = ".decode()" if node.kind == "string" else ""
-        return [*_SIZE, "p += n" if skip else f"{into} = b[p:(p := p + n)]{decode}"]
-
-    def _converted(self, lines: Lines, node: Node, wanted: SqlType, into: str) -> Lines:
+    def _scalar(self, node: Node, wanted: SqlType | None, into: str, at: int, used: bool) -> Lines:
         try:
-            convert = _conversion(node, wanted)
+            convert = wanted and _conversion(node, wanted)
         except Misfit as misfit:
             return self._refusal(misfit)
+        # Only decoding shows that a declared column's text is UTF-8.
+        builds = wanted is not None and bool(used or convert or node.kind == "string")
+        lines = self._primitive(node, into if builds else None, at)
         return [*lines, f"{into} = {self._bind(convert)}({into})"] if convert else lines
 
-    def _union(self, node: Node, wanted: SqlType | None, into: str) -> Lines:
-        lines = ["n = b[p]; p += 1"] if len(node.children) <= 64 else _varint(5)
+    def _primitive(self, node: Node, into: str | None, at: int) -> Lines:
+        match node.kind:
+            case "boolean":
+                return [f"{into or '_'} = (False, True)[b[{place(at)}]]; p += {at + 1}"]
+            case "int" | "long":
+                return read_number(node.kind, into, at)
+            case "enum":
+                return [*_index(at), f"{into or '_'} = {self._bind(node.symbols)}[n]"]
+            case "float" | "double":
+                read = f"{into}, = read_{node.kind}(b, {place(at)})"
+                step = f"p += {at + (4 if node.kind == 'float' else 8)}"
+                return [read, step] if into else [step]
+        lines = [f"q = {place(at)}; p = q + {node.size:d}"] if node.kind == "fixed" else _sized(at)
+        decode = ".decode()" if node.kind == "string" else ""
+        return [*lines, f"{into} = b[q:p]{decode}"] if into else lines
+
+    def _union(self, node: Node, wanted: SqlType | None, into: str, used: bool) -> Lines:
+        short = len(node.children) <= 64
+        lines, at = ([], 1) if short else (_index(0), 0)
         fields = _branch_fields(node, wanted)
-        for index, branch in enumerate(node.children):
+        # A null is tested for last, since most values are present.
+        branches = sorted(enumerate(node.children), key=lambda pair: pair[1].kind == "null")
+        for order, (index, branch) in enumerate(branches):
             if not fields or branch.kind == "null":
-                body = self._value(branch, wanted, into)
+                body = self._value(branch, wanted, into, at, used)
             else:
-                body = self._branch_of_struct(branch, fields, into)
-            lines += [f"{'elif' if index else 'if'} n == {2 * index}:", *_indented(body)]
+                body = self._branch_of_struct(branch, fields, into, at)
+            test = f"b[p] == {2 * index}" if short else f"n == {index}"
+            lines += [f"{'elif' if order else 'if'} {test}:", *indented(body)]
         return [*lines, ("else: " if node.children else "") + "raise IndexError"]
 
-    def _branch_of_struct(self, branch: Node, fields: Sequence[Field], into: str) -> Lines:
+    def _branch_of_struct(self, branch: Node, fields: Sequence[Field], into: str, at: int) -> Lines:
         field = next((f for f in fields if spelling_of(f.name, [branch.label])), None)
         nulls = self._bind(dict.fromkeys(field.name for field in fields))
         chosen = f", {self._bind(field.name)}: {into}" if field else ""
-        lines = self._value(branch, field.type if field else None, into)
+        lines = self._value(branch, field.type if field else None, into, at)
         return [*lines, f"{into} = {{**{nulls}{chosen}}}"]
 
     def _builder(self, node: Node, wanted: SqlType | None) -> Callable[[], Lines] | None:
@@ -215,7 +223,7 @@ class _Compiler:
         pairs = ", ".join(f"{self._bind(field.name)}: v{i}" for i, field in enumerate(fields))
         return [*self._members(node, fields), f"return {{{pairs}}}, p"]
 
-    def _members(self, node: Node, fields: Sequence[Field]) -> Lines:
+    def _members(self, node: Node, fields: Sequence[Field], unused: Collection[int] = ()) -> Lines:
         """Reads a record into `v0`, `v1`... for the wanted fields."""
         names = [member.name for member in node.members]
         sources = [spelling_of(field.name, names) for field in fields]
@@ -225,7 +233,8 @@ class _Compiler:
             lines = ["start = p"] if len(takers) > 1 else []
             for index in takers:
                 lines += ["p = start"] if index != takers[0] else []
-                lines += self._value(member.node, fields[index].type, f"v{index}")
+                used = index not in unused
+                lines += self._value(member.node, fields[index].type, f"v{index}", used=used)
             name = fields[takers[0]].name if takers else member.name
             steps.append((name, lines or self._value(member.node, None, "_")))
         absent = [f"v{index} = None" for index, source in enumerate(sources) if source is None]
@@ -236,7 +245,7 @@ class _Compiler:
         lines: Lines = []
         for name, body in steps:
             handler = f"except DAMAGE as error: raise blame(error, {self._bind(name)}) from None"
-            lines += ["try:", *_indented(body), handler]
+            lines += ["try:", *indented(body), handler]
         return lines
 
     def _items(self, node: Node, wanted: SqlType | None, result: str = "items") -> Lines:
@@ -245,7 +254,7 @@ class _Compiler:
         if node.kind == "map":
             start, item = (
                 "{}",
-                [*_SIZE, "key = b[p:(p := p + n)].decode()", *item, "items[key] = v"],
+                [*_sized(0), "key = b[q:p].decode()", *item, "items[key] = v"],
             )
         elif inner.takes_no_bytes:
             # A few bytes could otherwise ask for any amount of work.
@@ -257,7 +266,7 @@ class _Compiler:
             f"if not count: return {result}, p",
             "for _ in range(count):",
         ]
-        return [f"items = {start}; v = None", "while True:", *_indented(loop + _indented(item))]
+        return [f"items = {start}; v = None", "while True:", *indented(loop + indented(item))]
 
 
 def _conversion(node: Node, wanted: SqlType) -> Convert | None:

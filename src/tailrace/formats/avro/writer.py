@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from operator import call
 from typing import Any
 
@@ -15,6 +15,7 @@ from tailrace.schema import ArrayType, DecimalType, Field, MapType, Row, SqlType
 _END = b"\0"
 _PAIR = 1 << 14
 """Numbers are written fourteen bits at a time, from tables of the bytes that those bits give."""
+_SHORT = _PAIR // 2
 _MORE = [bytes((low, high)) for high in range(128, 256) for low in range(128, 256)]
 _LAST = [bytes((low,)) for low in range(128)] + [
     bytes((low, high)) for high in range(1, 128) for low in range(128, 256)
@@ -119,20 +120,35 @@ def _value(node: Node, given: SqlType, default: bytes | None = None) -> Convert:
 
 
 def _quick(write: Convert, tag: bytes, null: bytes) -> Convert | None:
-    """For the commonest columns, one call where there would be two."""
+    """For the commonest columns, one call where there would be two or three."""
+    if write not in (_string, _long):
+        return None
+    whole, begun = _tagged(tag)
 
     def text(value: str | None) -> bytes:
         if value is None:
             return null
         size = len(data := value.encode())
-        return tag + (_LAST[2 * size] if size < 8192 else _long(size)) + data
+        return (whole[size] if size < _SHORT else tag + _long(size)) + data
 
     def number(value: int | None) -> bytes:
         if value is None:
             return null
-        return tag + (_LAST[2 * value] if 0 <= value < 8192 else _long(value))
+        if value < _SHORT:
+            return whole[value] if value >= 0 else tag + _long(value)
+        data, rest = begun[value % _SHORT], value // _SHORT
+        while rest >= _PAIR:
+            data += _MORE[rest % _PAIR]
+            rest //= _PAIR
+        return data + _LAST[rest]
 
-    return text if write is _string else number if write is _long else None
+    return text if write is _string else number
+
+
+@lru_cache(maxsize=8)
+def _tagged(tag: bytes) -> tuple[list[bytes], list[bytes]]:
+    """A union's tag with each short number, and with each start of a longer one."""
+    return [tag + data for data in _LAST[::2]], [tag + data for data in _MORE[::2]]
 
 
 def _null(node: Node) -> bytes | None:

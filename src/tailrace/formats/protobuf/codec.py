@@ -16,7 +16,8 @@ class UnframedProtobufCodec(Codec):
         super().__init__(side, columns)
         file = load([("", describe(side))])
         _, message = file.find(None)
-        self._reader = message_reader(file, message, side.fields)
+        self._reader = message_reader(file, message, side.fields, range(len(side.fields)))
+        self._quick_reader = message_reader(file, message, side.fields, self.columns)
         self._writer = message_writer(file, message, side.fields)
 
     def _read(self, data: bytes) -> Row:
@@ -26,7 +27,7 @@ class UnframedProtobufCodec(Codec):
         return self._writer(row)
 
     def _read_many(self, messages: Iterator[Any]) -> Iterator[Row]:
-        return self._narrowed(map(self._reader, messages))
+        return map(self._quick_reader, messages)
 
     def _write_many(self, rows: Iterator[Any]) -> Iterator[bytes]:
         return map(self._writer, rows)

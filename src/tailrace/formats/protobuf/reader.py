@@ -24,36 +24,40 @@ from tailrace.formats.schemas import Reader, clash, coercion, then, unchanged
 from tailrace.formats.values import RANGES, misfit, refuse, spelling_of
 from tailrace.schema import STRING, ArrayType, Field, MapType, Row, SqlType, StructType
 
-_FIRST_MESSAGE = b"\0"
+_FIRST_START = FRAME_SIZE + 1
 
 
-def reader(file: ProtoFile, side: Side) -> Reader:
+def reader(file: ProtoFile, side: Side, columns: Sequence[int]) -> Reader:
     """Reads framed records, which say which of the file's messages they hold."""
     readers: dict[Indexes, Reader] = {}
-    first = message_reader(file, file.find(None)[1], side.fields, FRAME_SIZE + 1)
+    first = file.find(None)[1]
+    parse, to_row = GetMessageClass(first).FromString, _chosen(file, first, side.fields, columns)
 
     def read(data: bytes) -> Row:
-        if data.startswith(_FIRST_MESSAGE, FRAME_SIZE):
-            return first(data)
+        try:
+            # Nearly every record holds the first message, and saves a call here.
+            if data[FRAME_SIZE] == 0:
+                return to_row(parse(data[_FIRST_START:]))
+        except (DecodeError, IndexError):
+            pass
         indexes, start = split_indexes(data)
         if indexes not in readers:
             if indexes not in file.messages:
                 raise Misfit(f"its schema has no message at {list(indexes)}")
-            readers[indexes] = message_reader(file, file.messages[indexes], side.fields)
+            readers[indexes] = message_reader(file, file.messages[indexes], side.fields, columns)
         return readers[indexes](data[start:])
 
     return read
 
 
 def message_reader(
-    file: ProtoFile, message: Any, fields: Sequence[Field], start: int = 0
+    file: ProtoFile, message: Any, fields: Sequence[Field], columns: Sequence[int]
 ) -> Reader:
-    parse = GetMessageClass(message).FromString
-    to_row = _row(file, message, fields)
+    parse, to_row = GetMessageClass(message).FromString, _chosen(file, message, fields, columns)
 
     def read(data: bytes) -> Row:
         try:
-            return to_row(parse(data[start:]))
+            return to_row(parse(data))
         except DecodeError:
             raise Misfit(f"it is not a valid {message.name} message") from None
 
@@ -73,6 +77,22 @@ def split_indexes(data: bytes) -> tuple[Indexes, int]:
             if len(numbers) > numbers[0]:
                 return tuple(numbers[1:]) or (0,), at
     raise Misfit("it does not say which message it holds")
+
+
+def _chosen(
+    file: ProtoFile, message: Any, fields: Sequence[Field], columns: Sequence[int]
+) -> Callable[[Any], Row]:
+    """Parsing has checked the other columns, but for those that need converting."""
+    members = dict(message.fields_by_name)
+    names = [*members, *oneofs(message)]
+
+    def may_fail(field: Field) -> bool:
+        name = spelling_of(field.name, names)
+        return bool(name and (name not in members or _converter(file, members[name], field.type)))
+
+    checked = [field for at, field in enumerate(fields) if at not in columns and may_fail(field)]
+    to_row = _row(file, message, [*(fields[at] for at in columns), *checked])
+    return (lambda value: to_row(value)[: len(columns)]) if checked else to_row
 
 
 def _row(file: ProtoFile, message: Any, fields: Sequence[Field]) -> Callable[[Any], Row]:
@@ -103,15 +123,18 @@ def _oneof(file: ProtoFile, oneof: Any, wanted: SqlType) -> Convert:
 
 def _getter(file: ProtoFile, field: Any, wanted: SqlType) -> Convert | None:
     """Takes a field from its message. None if the attribute is already the value."""
-    try:
-        convert = (_repeated if field.is_repeated else _single)(file, field, wanted)
-    except Misfit as mismatch:
-        convert = refuse(mismatch.reason)
-    name = field.name
+    name, convert = field.name, _converter(file, field, wanted)
     get = then(attrgetter(name), convert) or unchanged
     if field.has_presence and not field.has_default_value:
         return lambda message: get(message) if message.HasField(name) else None
     return convert and get
+
+
+def _converter(file: ProtoFile, field: Any, wanted: SqlType) -> Convert | None:
+    try:
+        return (_repeated if field.is_repeated else _single)(file, field, wanted)
+    except Misfit as mismatch:
+        return refuse(mismatch.reason)
 
 
 def _repeated(file: ProtoFile, field: Any, wanted: SqlType) -> Convert:
