@@ -78,13 +78,17 @@ def test_the_key_after_a_prefix():
     assert [after_prefix(p) for p in (b"ab", b"a\xff", b"\xff")] == [b"ac", b"b", None]
 
 
-def test_keys_after_all_that_were_evicted_are_not_looked_for(monkeypatch):
+@pytest.mark.parametrize("restart", [False, True])
+def test_keys_after_all_that_are_only_on_disk_are_not_looked_for(monkeypatch, restart):
     disk = MemoryDisk()
     state = State(disk)
     store = state.new_store()
     store.put(b"old", 1)
+    state.new_store().put(b"zone of the next store", 1)
     disk.write(*state.take_changes())
     state.trim(0)
+    if restart:
+        store = State(disk).new_store()
     asked, get_many = [], disk.get_many
     monkeypatch.setattr(disk, "get_many", lambda keys: asked.extend(keys) or get_many(keys))
     assert (store.get(b"old"), store.get(b"young")) == (1, None)

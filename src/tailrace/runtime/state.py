@@ -28,6 +28,9 @@ class Disk(Protocol):
     def scan(self, start: bytes, stop: bytes, limit: int) -> Sequence[tuple[bytes, bytes]]:
         """The first `limit` entries with start <= key < stop, in order."""
 
+    def last(self, start: bytes, stop: bytes) -> bytes | None:
+        """The greatest key with start <= key < stop."""
+
 
 class Store:
     """The entries of one operator. None is the value of a key that is absent.
@@ -46,7 +49,8 @@ class Store:
         self._stop = bytes([number + 1])
         self._sorted_dirty: list[bytes] = []
         self._value_bytes = 0.0
-        self._horizon = None if disk.scan(self._prefix, self._stop, 1) else _BEFORE_ALL
+        last = disk.last(self._prefix, self._stop)
+        self._horizon = _BEFORE_ALL if last is None else last[1:] + b"\x00"
         """From this key on all entries are cached, so a new window's keys are never looked for."""
 
     def load(self, keys: Iterable[bytes]) -> None:
@@ -54,7 +58,7 @@ class Store:
         cache, prefix, horizon = self.cache, self._prefix, self._horizon
         if horizon == _BEFORE_ALL:
             return
-        missing = [key for key in keys if (not horizon or key < horizon) and key not in cache]
+        missing = [key for key in keys if key < horizon and key not in cache]
         if not missing:
             return
         missing = list(dict.fromkeys(missing))
@@ -151,7 +155,7 @@ class Store:
         """Forgets the entries that were cached first."""
         cache = self.cache
         oldest = list(islice(cache, int(len(cache) * share)))
-        if oldest and self._horizon is not None:
+        if oldest:
             self._horizon = max(self._horizon, max(oldest) + b"\x00")
         for key in oldest:
             del cache[key]
@@ -223,6 +227,17 @@ class MemoryDisk:
         return list(map(self.entries.get, keys))
 
     def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+        index = self._index()
+        first = bisect_left(index, start)
+        last = min(bisect_left(index, stop), first + limit)
+        return [(key, self.entries[key]) for key in index[first:last]]
+
+    def last(self, start: bytes, stop: bytes) -> bytes | None:
+        index = self._index()
+        end = bisect_left(index, stop)
+        return index[end - 1] if end and index[end - 1] >= start else None
+
+    def _index(self) -> list[bytes]:
         index = self._sorted
         if len(self._unsorted) > 64:
             index += self._unsorted
@@ -231,9 +246,7 @@ class MemoryDisk:
             for key in self._unsorted:
                 insort(index, key)
         self._unsorted.clear()
-        first = bisect_left(index, start)
-        last = min(bisect_left(index, stop), first + limit)
-        return [(key, self.entries[key]) for key in index[first:last]]
+        return index
 
     def write(self, keys: Sequence[bytes], values: Sequence[bytes | None]) -> None:
         entries = self.entries

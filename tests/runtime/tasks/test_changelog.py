@@ -83,6 +83,9 @@ def test_the_state_survives_spills_crashes_and_compaction(owner, monkeypatch, se
         if fate != "commit":
             owner.reopen(wipe=fate == "move", journal_bytes=chance.choice([0, 3000, 7000]))
         assert owner.changelog.get_many(KEYS) == model.get_many(KEYS)
+        if chance.random() < 0.05:
+            bounds = sorted(chance.sample(KEYS, 2))
+            assert owner.changelog.last(*bounds) == model.last(*bounds)
         if chance.random() < 0.1:
             assert owner.changelog.scan(b"\x01", b"\x02", 99) == model.scan(b"\x01", b"\x02", 99)
 
@@ -98,6 +101,14 @@ def test_a_busy_key_is_written_once_and_the_journal_is_compacted_away(owner, mon
     kept = [(record.key, record.value) for record in read(owner.log, "changelog") if record.value]
     assert kept == [(KEYS[0], b"9"), (KEYS[1], b"9")]
     assert owner.changelog.find_place(22) == 22
+
+
+def test_the_disk_is_asked_only_for_keys_that_the_journal_lacks(owner, monkeypatch):
+    owner.commit(KEYS[:2], [b"kept", None])
+    asked = []
+    monkeypatch.setattr(RocksDisk, "get_many", lambda _, keys: asked.extend(keys) or [b"old"])
+    assert owner.changelog.get_many(KEYS[:3]) == [b"kept", None, b"old"]
+    assert asked == [KEYS[2]]
 
 
 def test_an_unknown_version_is_refused(owner):

@@ -28,6 +28,7 @@ def test_it_reads_and_scans_as_the_disk_in_memory_does(disk):
         wanted, span = [key() for _ in range(5)], sorted([key(), key()])
         assert disk.get_many(wanted) == model.get_many(wanted)
         assert disk.scan(*span, 6) == model.scan(*span, 6)
+        assert disk.last(*span) == model.last(*span)
 
 
 def test_only_one_worker_holds_a_disk(disk, tmp_path):

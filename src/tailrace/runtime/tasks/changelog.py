@@ -11,7 +11,8 @@ The state is therefore always the single records, overlaid with the journal reco
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from typing import NamedTuple
+from itertools import filterfalse, repeat, starmap
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -36,6 +37,7 @@ _MAX_ENTRY_BYTES = INTERNAL_RECORD_BYTES - 1024
 _ENTRY_BYTES = 130
 _SPILL_KEYS = 2000
 _SCANNING_SECONDS = 1.0
+_NOT_IN_JOURNAL: Any = object()
 
 Keys = list[bytes]
 Values = list[bytes | None]
@@ -96,13 +98,22 @@ class Changelog:
         """When the last scan was. While it is set, the disk has every change."""
 
     def get_many(self, keys: Keys) -> Sequence[bytes | None]:
-        found = self._disk.get_many(keys)
-        for generation in (self._old, self._new):
-            if generation and not generation.entries.keys().isdisjoint(keys):
-                found = list(map(generation.entries.get, keys, found))
+        unknown = repeat(_NOT_IN_JOURNAL)
+        older = map(self._old.entries.get, keys, unknown) if self._old else unknown
+        found = list(map(self._new.entries.get, keys, older))
+        if places := [place for place, value in enumerate(found) if value is _NOT_IN_JOURNAL]:
+            stored = self._disk.get_many([keys[place] for place in places])
+            for place, value in zip(places, stored, strict=True):
+                found[place] = value
         return found
 
     def scan(self, start: bytes, stop: bytes, limit: int) -> Sequence[tuple[bytes, bytes]]:
+        return self._whole_disk().scan(start, stop, limit)
+
+    def last(self, start: bytes, stop: bytes) -> bytes | None:
+        return self._whole_disk().last(start, stop)
+
+    def _whole_disk(self) -> RocksDisk:
         if self._scanned is None:
             for generation in (self._old, self._new):
                 if generation and generation.entries:
@@ -110,7 +121,7 @@ class Changelog:
                     keys = sorted(generation.entries)
                     self._write(keys, list(map(generation.entries.get, keys)))
         self._scanned = time.monotonic()
-        return self._disk.scan(start, stop, limit)
+        return self._disk
 
     def _write(self, keys: Keys, values: Values) -> None:
         seen = max(self._end, self._checkpoint.offset, self._checkpoint.seen)
@@ -155,8 +166,8 @@ class Changelog:
         if self._old is None:
             return [], []
         entries, newer = self._old.entries, self._new.entries
-        taken = dict(entries.popitem() for _ in range(min(most, len(entries))))
-        keys = sorted(key for key in taken if key not in newer)
+        taken = dict(starmap(entries.popitem, repeat((), min(most, len(entries)))))
+        keys = sorted(filterfalse(newer.__contains__, taken))
         return keys, list(map(taken.get, keys))
 
     def apply(self, draft: Draft, end: int) -> None:

@@ -103,6 +103,16 @@ class RocksDisk:
         cursor.status()
         return entries
 
+    def last(self, start: bytes, stop: bytes) -> bytes | None:
+        options = rocksdict.ReadOptions()
+        options.set_iterate_upper_bound(stop)
+        cursor = self._db.iter(options)
+        cursor.seek_to_last()
+        key: bytes | None = cursor.key() if cursor.valid() else None
+        cursor.status()
+        # rocksdict ignores a lower bound.
+        return key if key is not None and key >= start else None
+
     def checkpoint(self) -> Checkpoint | None:
         if (data := self._db.get(_CHECKPOINT_KEY)) is None:
             return None
