@@ -46,6 +46,8 @@ class Block:
         self._virtual: dict[str, list[Any]] = {name: [] for name in virtuals}
         self._batches: list[Batch] = []
         self._firsts: list[int] = []
+        self._pieces: list[bytes] = []
+        """Each batch's rows, packed while they were still in the CPU's cache."""
         self.reading = Reading()
         self.before: dict[Partition, Position] = {}
         self.after: dict[Partition, Position] = {}
@@ -62,6 +64,8 @@ class Block:
         self._batches.append(batch)
         self._firsts.append(len(self))
         self.reading.extend(reading)
+        if self._reader.packs_in_pieces and not self.reading.counts:
+            self._pieces.append(self._reader.pack(reading.payloads))
         for name, column in self._virtual.items():
             column += _VIRTUAL[name][1](batch)
 
@@ -74,17 +78,24 @@ class Block:
 
     def rows(self, span: range) -> Rows:
         """The rows of the messages that have not failed. Raises `BadRecord`."""
+        try:
+            if self._pieces and len(span) == len(self) and not self.reading.counts:
+                return self._rows(span, self._pieces, None)
+            return self._pack(span)
+        except (ValueError, OverflowError) as error:
+            raise BadRecord(f"a value cannot be stored: {error}") from None
+
+    def _pack(self, span: range) -> Rows:
         payloads = self.reading.payloads[span.start : span.stop]
         counts = self._counts(span, payloads)
         if counts:
             payloads = list(compress(payloads, counts))
         if not payloads:
             return Rows(self._reader.format, b"", 0)
-        try:
-            data, virtual = self._reader.pack(payloads), self._virtual_columns(span, counts)
-        except (ValueError, OverflowError) as error:
-            raise BadRecord(f"a value cannot be stored: {error}") from None
-        count = sum(counts) if counts else len(payloads)
+        return self._rows(span, self._reader.pack(payloads), counts)
+
+    def _rows(self, span: range, data: bytes | list[bytes], counts: list[int] | None) -> Rows:
+        count, virtual = sum(counts) if counts else len(span), self._virtual_columns(span, counts)
         return Rows(self._reader.format, data, count, self._reader.settings, virtual)
 
     def positions_at(

@@ -19,6 +19,8 @@ from tailrace.log import Consumer, Log, OffsetOutOfRange, Offsets, Partition
 logger = logging.getLogger(__name__)
 
 _POLL_MESSAGES = 1024
+# How soon the group's offsets follow a block that lands while no messages come.
+_MIRROR_SECONDS = 0.02
 _MAX_BLOCK_BYTES = 128 << 20
 _FIRST_BACKOFF, _LAST_BACKOFF = 0.1, 3.0
 
@@ -126,6 +128,8 @@ class Pump:
         subscription = self._subscription
         room = subscription.block_size - len(self._open or ())
         wait = subscription.poll_timeout_ms / 1000
+        if self._writing:
+            wait = min(wait, _MIRROR_SECONDS)
         if self._open:
             wait = max(0.0, min(wait, self._deadline - time.monotonic()))
         batch = self._consumer.poll(min(room, _POLL_MESSAGES), wait)

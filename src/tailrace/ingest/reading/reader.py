@@ -47,6 +47,8 @@ class Reader(ABC):
 
     format: str
     settings: Mapping[str, object] = {}
+    packs_in_pieces = False
+    """Whether what `pack` gives for one batch after another is also one valid input."""
 
     @abstractmethod
     def read(self, batch: Batch) -> Reading: ...

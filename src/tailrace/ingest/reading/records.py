@@ -33,6 +33,7 @@ class RecordReader(ValueReader):
 
     format = "JSONEachRow"
     blank = b"{}"
+    packs_in_pieces = True
 
     def __init__(self, columns: Columns, settings: Mapping[str, object]) -> None:
         self.settings = {**settings, **EXACT_PARSING, "input_format_skip_unknown_fields": 1}

@@ -18,7 +18,7 @@ _VIRTUAL = "_tailrace_virtual"
 @dataclass(frozen=True)
 class Rows:
     format: str
-    data: bytes
+    data: bytes | Sequence[bytes]
     count: int
     settings: Mapping[str, object] = field(default_factory=dict)
     virtual: bytes = b""
