@@ -33,7 +33,7 @@ typedef struct {
 } Message;
 
 enum { TAG_END, TAG_TOPIC = 2, TAG_PARTITION, TAG_VALUE, TAG_KEY, TAG_FLAGS = 7, TAG_TIMESTAMP };
-enum { FLAG_COPY = 2 };
+enum { FLAG_COPY = 2, WORTH_UNLOCKING = 512 };
 
 #define FUNCTIONS(X)                                                                       \
     X(int, Handle_common_enter, (Client *))                                                \
@@ -172,6 +172,22 @@ static PyObject *sort_out(Message **messages, Py_ssize_t count) {
     return both;
 }
 
+/* librdkafka keeps what it parsed, so this much is done before the interpreter's lock is taken. */
+static void parse_headers(Message **messages, ssize_t count) {
+    void *headers;
+    for (ssize_t i = 0; i < count; i++)
+        if (!messages[i]->error)
+            rd_kafka_message_headers(messages[i], &headers);
+}
+
+static void destroy(Message **messages, ssize_t count) {
+    PyThreadState *unlocked = count >= WORTH_UNLOCKING ? PyEval_SaveThread() : NULL;
+    for (ssize_t i = 0; i < count; i++)
+        rd_kafka_message_destroy(messages[i]);
+    if (unlocked)
+        PyEval_RestoreThread(unlocked);
+}
+
 static PyObject *consume(PyObject *module, PyObject *args) {
     Client *client;
     int most, timeout_ms;
@@ -186,10 +202,10 @@ static PyObject *consume(PyObject *module, PyObject *args) {
         Call call;
         CallState_begin(client, &call);
         ssize_t count = rd_kafka_consume_batch_queue(queue, timeout_ms, messages, (size_t)most);
+        parse_headers(messages, count);
         if (CallState_end(client, &call))
             result = sort_out(messages, count);
-        for (ssize_t i = 0; i < count; i++)
-            rd_kafka_message_destroy(messages[i]);
+        destroy(messages, count);
         rd_kafka_queue_destroy(queue);
         Handle_common_exit(client);
     }

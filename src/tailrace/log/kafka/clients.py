@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from confluent_kafka import KafkaException
@@ -80,6 +81,5 @@ def close_in_time(close: Callable[[], object], seconds: float = CLOSE_SECONDS) -
         except (KafkaException, RuntimeError) as failure:
             logger.debug("while closing a client: %s", failure)
 
-    thread = threading.Thread(target=run, name="kafka-close", daemon=True)
-    thread.start()
-    thread.join(seconds)
+    with suppress(TimeoutError):
+        call_in_time(run, seconds=seconds)

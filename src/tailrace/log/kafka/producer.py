@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import chain, islice, repeat
+from itertools import chain, repeat
 from typing import Any
 
 import confluent_kafka
@@ -84,16 +84,16 @@ class KafkaProducer:
         last = self._reports.track if isinstance(partition, int) else self._reports.check
         places = _ANY_PARTITION if partition is None else partition
 
-        def columns() -> list[Iterable[Any]]:
+        def columns(start: int) -> list[Iterable[Any]]:
             return [
                 repeat(topic),
-                values,
-                repeat(None) if keys is None else keys,
-                repeat(places) if isinstance(places, int) else places,
-                chain(repeat(each, len(values) - 1), [last]),
+                values[start:],
+                repeat(None) if keys is None else keys[start:],
+                repeat(places) if isinstance(places, int) else places[start:],
+                chain(repeat(each, len(values) - start - 1), [last]),
                 repeat(None),
-                repeat(0) if timestamps is None else timestamps,
-                *([] if lists is None else [lists]),
+                repeat(0) if timestamps is None else timestamps[start:],
+                *([] if lists is None else [lists[start:]]),
             ]
 
         def in_bulk(start: int) -> int:
@@ -111,17 +111,19 @@ class KafkaProducer:
             raise self._cause(failure, f"write to topic {topic}") from None
 
     def _queue(
-        self, in_bulk: Callable[[int], int], columns: Callable[[], list[Iterable[Any]]], count: int
+        self,
+        in_bulk: Callable[[int], int],
+        columns: Callable[[int], list[Iterable[Any]]],
+        count: int,
     ) -> None:
         """What does not go in bulk goes one by one, which also says why it could not."""
         done = 0
         while done < count:
             done = in_bulk(done)
-            rest = [islice(column, done, None) if done else column for column in columns()]
             # `extend` keeps what it got before an exception, which tells where to go on.
             queued: list[None] = []
             try:
-                queued.extend(map(self._client.produce, *rest))
+                queued.extend(map(self._client.produce, *columns(done)))
                 return
             except BufferError:
                 self._client.poll(0.05)
