@@ -1,7 +1,6 @@
 """The steps that `docs/cluster.md` gives for backups, upgrades and replacing a node."""
 
 import shutil
-import threading
 from contextlib import contextmanager
 
 import httpx
@@ -9,7 +8,7 @@ import pytest
 
 from tailrace.log import Partition
 from tests.support.replicas import all_show, column, feed, pipeline, rows, service
-from tests.support.waiting import DEADLINE, eventually
+from tests.support.waiting import DEADLINE, eventually, repeating
 
 pytestmark = pytest.mark.soak
 
@@ -53,20 +52,14 @@ def test_an_old_copy_of_a_directory_catches_up_from_kafka_or_from_a_peer(shard, 
 @contextmanager
 def steady_load(shard, topic):
     """Gives the numbers that have been sent."""
-    sent, over = [], threading.Event()
+    sent = []
 
     def send():
-        while not over.wait(0.05):
-            shard.send(topic, numbers := range(len(sent), len(sent) + 20))
-            sent.extend(numbers)
+        shard.send(topic, numbers := range(len(sent), len(sent) + 20))
+        sent.extend(numbers)
 
-    thread = threading.Thread(target=send)
-    thread.start()
-    try:
+    with repeating(send, 0.05):
         yield sent
-    finally:
-        over.set()
-        thread.join()
 
 
 def test_a_rolling_restart_under_load_loses_and_doubles_nothing(shard, pair):

@@ -15,7 +15,7 @@ from tailrace.cluster.peering import NodeName
 from tailrace.query.owners import owner_among
 from tests.support.replicas import rows, service
 from tests.support.topics import write
-from tests.support.waiting import eventually, eventually_equal
+from tests.support.waiting import eventually, eventually_equal, repeating
 
 A, B, C = (NodeName(1, replica) for replica in "abc")
 
@@ -84,22 +84,16 @@ def test_a_scan_outlives_its_owner_with_each_key_once(pair):
 @contextmanager
 def steady_numbers(log, topic):
     """Gives the list of those that were sent. Number n has the key n mod 16."""
-    sent, stop = [], threading.Event()
+    sent = []
 
     def send():
-        with closing(log.producer()) as producer:
-            while not stop.wait(0.01):
-                producer.send(topic, [b'{"n": %d}' % len(sent)], [b"%d" % (len(sent) % 16)])
-                sent.append(len(sent))
-            producer.flush()
+        producer.send(topic, [b'{"n": %d}' % len(sent)], [b"%d" % (len(sent) % 16)])
+        sent.append(len(sent))
 
-    thread = threading.Thread(target=send)
-    thread.start()
-    try:
-        yield sent
-    finally:
-        stop.set()
-        thread.join()
+    with closing(log.producer()) as producer:
+        with repeating(send, 0.01):
+            yield sent
+        producer.flush()
 
 
 def shares_of(admin, topic):

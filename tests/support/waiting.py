@@ -1,6 +1,8 @@
 """Waits for a condition, so that no test depends on how fast the machine is."""
 
+import threading
 import time
+from contextlib import contextmanager
 
 DEADLINE = 60
 
@@ -34,3 +36,21 @@ def eventually_equal(read, expected, timeout=DEADLINE):
         return True
 
     eventually(matches, timeout)
+
+
+@contextmanager
+def repeating(action, seconds):
+    """Calls `action` again and again in a thread, with a pause between, until the block ends."""
+    over = threading.Event()
+
+    def repeat():
+        while not over.wait(seconds):
+            action()
+
+    thread = threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()
