@@ -102,11 +102,8 @@ static int append(PyObject *list, PyObject *item) {
     return failed ? -1 : 0;
 }
 
-/* Adds a message's headers, if it has any, to `found` under its index. */
-static int note_headers(const Message *message, Py_ssize_t index, PyObject *found) {
-    void *headers;
-    if (rd_kafka_message_headers(message, &headers))
-        return 0;
+/* Adds a message's headers to `found` under its index. */
+static int note_headers(void *headers, Py_ssize_t index, PyObject *found) {
     const char *name, *value;
     size_t size;
     PyObject *key = PyLong_FromSsize_t(index), *pairs = PyList_New(0);
@@ -120,7 +117,7 @@ static int note_headers(const Message *message, Py_ssize_t index, PyObject *foun
 }
 
 /* The columns of consecutive records of one partition. Numbers stay packed until they are used. */
-static PyObject *make_run(Message **messages, Py_ssize_t count) {
+static PyObject *make_run(Message **messages, void **parsed, Py_ssize_t count) {
     PyObject *keys = PyList_New(count), *values = PyList_New(count), *headers = PyDict_New();
     PyObject *numbers = PyBytes_FromStringAndSize(NULL, 2 * count * (Py_ssize_t)sizeof(int64_t));
     int failed = !keys || !values || !headers || !numbers;
@@ -132,7 +129,7 @@ static PyObject *make_run(Message **messages, Py_ssize_t count) {
         PyObject *value = bytes_or_none(message->value, message->value_size);
         PyList_SET_ITEM(keys, i, key);
         PyList_SET_ITEM(values, i, value);
-        failed = !key || !value || note_headers(message, i, headers) < 0;
+        failed = !key || !value || (parsed[i] && note_headers(parsed[i], i, headers) < 0);
     }
     PyObject *run = failed ? NULL
                            : Py_BuildValue("NiOOOO", topic_of(messages[0]), messages[0]->partition,
@@ -153,7 +150,7 @@ static int continues(const Message *first, const Message *next) {
     return !next->error && next->topic == first->topic && next->partition == first->partition;
 }
 
-static PyObject *sort_out(Message **messages, Py_ssize_t count) {
+static PyObject *sort_out(Message **messages, void **parsed, Py_ssize_t count) {
     PyObject *runs = PyList_New(0), *events = PyList_New(0);
     int failed = !runs || !events;
     for (Py_ssize_t start = 0, stop; !failed && start < count; start = stop) {
@@ -164,7 +161,7 @@ static PyObject *sort_out(Message **messages, Py_ssize_t count) {
         }
         while (stop < count && continues(messages[start], messages[stop]))
             stop++;
-        failed = append(runs, make_run(messages + start, stop - start)) < 0;
+        failed = append(runs, make_run(messages + start, parsed + start, stop - start)) < 0;
     }
     PyObject *both = failed ? NULL : PyTuple_Pack(2, runs, events);
     Py_XDECREF(runs);
@@ -172,12 +169,11 @@ static PyObject *sort_out(Message **messages, Py_ssize_t count) {
     return both;
 }
 
-/* librdkafka keeps what it parsed, so this much is done before the interpreter's lock is taken. */
-static void parse_headers(Message **messages, ssize_t count) {
-    void *headers;
+/* Gives each message's headers, which it owns, or NULL. It runs without the interpreter's lock. */
+static void parse_headers(Message **messages, void **parsed, ssize_t count) {
     for (ssize_t i = 0; i < count; i++)
-        if (!messages[i]->error)
-            rd_kafka_message_headers(messages[i], &headers);
+        if (messages[i]->error || rd_kafka_message_headers(messages[i], &parsed[i]))
+            parsed[i] = NULL;
 }
 
 static void destroy(Message **messages, ssize_t count) {
@@ -194,22 +190,24 @@ static PyObject *consume(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "Oii", &client, &most, &timeout_ms))
         return NULL;
     Message **messages = PyMem_New(Message *, most);
-    if (!messages)
-        return PyErr_NoMemory();
+    void **parsed = PyMem_New(void *, most);
     PyObject *result = NULL;
-    if (enter(client, consumer_type)) {
+    if (!messages || !parsed) {
+        PyErr_NoMemory();
+    } else if (enter(client, consumer_type)) {
         void *queue = rd_kafka_queue_get_consumer(client->handle);
         Call call;
         CallState_begin(client, &call);
         ssize_t count = rd_kafka_consume_batch_queue(queue, timeout_ms, messages, (size_t)most);
-        parse_headers(messages, count);
+        parse_headers(messages, parsed, count);
         if (CallState_end(client, &call))
-            result = sort_out(messages, count);
+            result = sort_out(messages, parsed, count);
         destroy(messages, count);
         rd_kafka_queue_destroy(queue);
         Handle_common_exit(client);
     }
     PyMem_Free(messages);
+    PyMem_Free(parsed);
     return result;
 }
 

@@ -78,7 +78,7 @@ def close_in_time(close: Callable[[], object], seconds: float = CLOSE_SECONDS) -
     def run() -> None:
         try:
             close()
-        except (KafkaException, RuntimeError) as failure:
+        except Exception as failure:
             logger.debug("while closing a client: %s", failure)
 
     with suppress(TimeoutError):
