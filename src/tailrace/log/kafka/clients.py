@@ -78,8 +78,10 @@ def close_in_time(close: Callable[[], object], seconds: float = CLOSE_SECONDS) -
     def run() -> None:
         try:
             close()
-        except Exception as failure:
+        except (KafkaException, RuntimeError) as failure:
             logger.debug("while closing a client: %s", failure)
+        except Exception:
+            logger.exception("while closing a client")
 
     with suppress(TimeoutError):
         call_in_time(run, seconds=seconds)

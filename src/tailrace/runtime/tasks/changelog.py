@@ -11,7 +11,7 @@ The state is therefore always the single records, overlaid with the journal reco
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from itertools import filterfalse, repeat, starmap
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import msgspec
@@ -166,8 +166,8 @@ class Changelog:
         if self._old is None:
             return [], []
         entries, newer = self._old.entries, self._new.entries
-        taken = dict(starmap(entries.popitem, repeat((), min(most, len(entries)))))
-        keys = sorted(filterfalse(newer.__contains__, taken))
+        taken = dict(entries.popitem() for _ in range(min(most, len(entries))))
+        keys = sorted(key for key in taken if key not in newer)
         return keys, list(map(taken.get, keys))
 
     def apply(self, draft: Draft, end: int) -> None:
