@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tailrace.cluster.commands import CommandLog
+from tailrace.cluster.commands.log import CommandLog
 from tailrace.errors import Rejected, UnknownVersion
 from tests.support.topics import write
 from tests.support.waiting import eventually_equal

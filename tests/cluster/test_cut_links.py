@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tailrace.cluster.peering import NodeName
+from tailrace.cluster.rpc.peering import NodeName
 from tailrace.errors import Unavailable
 from tailrace.query.owners import owner_among
 from tests.support.links import Link

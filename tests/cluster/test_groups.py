@@ -4,10 +4,10 @@ from contextlib import closing
 
 import pytest
 
-from tailrace.cluster.groups import Group, Groups
-from tailrace.cluster.peering import NodeName
+from tailrace.cluster.membership.groups import Group, Groups
+from tailrace.cluster.membership.zookeeper import ZooKeeper
+from tailrace.cluster.rpc.peering import NodeName
 from tailrace.cluster.stored import digest
-from tailrace.cluster.zookeeper import ZooKeeper
 from tailrace.config.loading import load
 
 A, B = NodeName(1, "a"), NodeName(1, "b")

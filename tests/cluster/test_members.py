@@ -4,8 +4,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tailrace.cluster.members import Members, Presence, Roll
-from tailrace.cluster.peering import NodeName
+from tailrace.cluster.membership.members import Members, Presence, Roll
+from tailrace.cluster.rpc.peering import NodeName
 from tailrace.config.loading import load
 from tailrace.errors import ConfigError, NotFound, Rejected
 from tailrace.log import open_log

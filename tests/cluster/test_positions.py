@@ -4,9 +4,9 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tailrace.cluster.positions import Move, Positions, Reader
 from tailrace.cluster.replication.commits import commit
-from tailrace.cluster.transactions import Pen
+from tailrace.cluster.replication.positions import Move, Positions, Reader
+from tailrace.cluster.replication.transactions import Pen
 from tailrace.errors import Fenced
 from tailrace.log import Partition, open_brokers
 from tests.support.replicas import together

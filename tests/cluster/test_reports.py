@@ -2,8 +2,8 @@
 
 import pytest
 
-from tailrace.cluster.peering import NodeName
-from tailrace.cluster.reports import Report, verdict
+from tailrace.cluster.commands.reports import Report, verdict
+from tailrace.cluster.rpc.peering import NodeName
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import shutil
 from contextlib import closing, suppress
 
-from tailrace.cluster.zookeeper import ZooKeeper
+from tailrace.cluster.membership.zookeeper import ZooKeeper
 from tailrace.config.loading import load
 from tailrace.errors import Unavailable
 from tests.support.servers import Server

@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace.engine.masking import anonymize_clickhouse
-from tailrace.warehouse.names import literal, quote
+from tailrace.warehouse.syntax.names import literal, quote
 
 TEMPLATES = [
     "SELECT {name}, {name}({text}) FROM {name}.{name} WHERE {name} = {text} -- {bare}",

@@ -1,8 +1,6 @@
 import pytest
 
 from tailrace.config.language import LanguageSettings
-from tailrace.engine.replay.sandbox import Sandbox
-from tailrace.engine.replay.scenario import Scenario
 from tailrace.errors import Rejected
 from tailrace.functions import load_registry
 from tailrace.plan.definitions import plan_definition
@@ -11,6 +9,8 @@ from tailrace.plan.transient import plan_select
 from tailrace.sql import statements as st
 from tailrace.sql.parser import parse
 from tailrace.sql.tree import Select
+from tailrace.tools.replay.sandbox import Sandbox
+from tailrace.tools.replay.scenario import Scenario
 from tests.support.plans import declare
 
 SHOP = (

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tailrace.cluster.peering import NodeName
+from tailrace.cluster.rpc.peering import NodeName
 from tailrace.query.key_range import KeyRange
 from tailrace.query.owners import Owners, Wanted
 from tailrace.query.table_view import Behind, Goal

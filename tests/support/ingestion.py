@@ -6,13 +6,13 @@ from contextlib import ExitStack, closing
 import pytest
 
 from tailrace.config.loading import load
+from tailrace.delivery.ingestion import Ingestion
 from tailrace.formats import open_registry
-from tailrace.ingest.ingestion import Ingestion
 from tailrace.log import open_brokers, open_log
+from tailrace.warehouse.execute.results import ROWS, Rows
 from tailrace.warehouse.hooks import Stream
-from tailrace.warehouse.names import literal
-from tailrace.warehouse.results import ROWS, Rows
 from tailrace.warehouse.session import Request, Session
+from tailrace.warehouse.syntax.names import literal
 from tailrace.warehouse.warehouse import Warehouse
 from tests.support.topics import write
 from tests.support.waiting import eventually, eventually_equal

@@ -3,8 +3,8 @@
 from io import BytesIO
 
 from tailrace.config.language import LanguageSettings
-from tailrace.engine.replay import replay
 from tailrace.formats.logical import dumps, loads
+from tailrace.tools.replay import replay
 
 
 def answer_lines(data):

@@ -9,9 +9,9 @@ from random import Random
 from zlib import crc32
 
 from tailrace.log.interface import Partition
+from tailrace.plan.physical.stages import cut
 from tailrace.runtime.local import RecordBatch
 from tailrace.runtime.processor import Processor
-from tailrace.runtime.stages import cut
 from tailrace.runtime.state import MemoryDisk, State
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 LAUNCHER = (sys.executable, "-P", __file__)
 STEPS = {
-    "statement": "tailrace.cluster.execution:Execution._execute",
+    "statement": "tailrace.cluster.commands.execution:Execution._execute",
     "commit": "tailrace.cluster.replication:commits.commit",
-    "offset check": "tailrace.cluster.positions:Positions.write",
+    "offset check": "tailrace.cluster.replication.positions:Positions.write",
     "attach": "tailrace.cluster.replication:table.attach",
     "seal": "tailrace.cluster.replication.entries:Arrival.seal",
 }

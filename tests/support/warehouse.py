@@ -6,7 +6,7 @@ import pytest
 
 from tailrace.config.loading import load
 from tailrace.errors import Rejected
-from tailrace.warehouse.results import ROWS, Rows
+from tailrace.warehouse.execute.results import ROWS, Rows
 from tailrace.warehouse.session import Request, Session
 from tailrace.warehouse.warehouse import Warehouse
 

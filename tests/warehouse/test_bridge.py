@@ -9,7 +9,7 @@ from tailrace import schema
 from tailrace.errors import LimitExceeded, NotFound, Unsupported
 from tailrace.schema import ArrayType, Column, DecimalType, Field, MapType, StructType
 from tailrace.warehouse.hooks import LiveTable, Stream
-from tailrace.warehouse.names import TableName
+from tailrace.warehouse.syntax.names import TableName
 from tailrace.warehouse.values import ROWS_FORMAT, encode_rows
 
 ADDRESS = StructType((Field("CITY", schema.STRING),))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tailrace.errors import UnknownVersion
-from tailrace.warehouse.names import TableName
+from tailrace.warehouse.syntax.names import TableName
 from tests.support.warehouse import Sql, open_warehouse
 
 ROOT = Path(__file__).parents[2]

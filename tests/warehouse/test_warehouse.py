@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tailrace.errors import Denied, LimitExceeded, NotFound, Position, Rejected, TailraceError
-from tailrace.warehouse.lexer import statement_end
-from tailrace.warehouse.names import TableName
 from tailrace.warehouse.session import Request, Session
+from tailrace.warehouse.syntax.lexer import statement_end
+from tailrace.warehouse.syntax.names import TableName
 from tests.support.waiting import eventually
 
 ENDLESS = "SELECT count() FROM system.numbers WHERE NOT ignore(sleepEachRow(0.001)) SETTINGS max_block_size = 10"

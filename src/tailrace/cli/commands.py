@@ -217,6 +217,6 @@ def hash_password() -> None:
 @app.command()
 def replay() -> None:
     """Run scenarios deterministically: one JSON line in, one out."""
-    from tailrace.engine.replay import main
+    from tailrace.tools.replay import main
 
     main()

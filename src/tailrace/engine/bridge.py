@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from tailrace.engine.masking import anonymize_clickhouse
-from tailrace.engine.parts import Parts
 from tailrace.engine.query_log import QueryLog
-from tailrace.plan.nodes import PSEUDOCOLUMN_TYPES
+from tailrace.engine.services import Parts
+from tailrace.plan.logical.nodes import PSEUDOCOLUMN_TYPES
 from tailrace.schema import BIGINT, Column, Row, Source
 from tailrace.warehouse.hooks import Hooks, LiveTable, Stream
 

@@ -8,27 +8,27 @@ from functools import partial
 
 from msgspec import Struct
 
-from tailrace.cluster.election import Elections
-from tailrace.cluster.execution import Execution
-from tailrace.cluster.groups import Groups
-from tailrace.cluster.ledger import Ledger
-from tailrace.cluster.memberships import Membership
-from tailrace.cluster.network import Network
-from tailrace.cluster.peering import NodeName
-from tailrace.cluster.positions import Positions
+from tailrace.cluster.commands.execution import Execution
+from tailrace.cluster.commands.ledger import Ledger
+from tailrace.cluster.commands.routing import Router
+from tailrace.cluster.commands.statements import QUEUE_COLUMNS, Statements
+from tailrace.cluster.membership.election import Elections
+from tailrace.cluster.membership.groups import Groups
+from tailrace.cluster.membership.memberships import Membership
+from tailrace.cluster.membership.zookeeper import ZooKeeper
 from tailrace.cluster.replication import status
 from tailrace.cluster.replication.inserts import Inserts
+from tailrace.cluster.replication.positions import Positions
 from tailrace.cluster.replication.refusals import is_replicated
 from tailrace.cluster.replication.replicas import Replicas
-from tailrace.cluster.routing import Router
-from tailrace.cluster.statements import QUEUE_COLUMNS, Statements
-from tailrace.cluster.zookeeper import ZooKeeper
-from tailrace.engine.parts import Parts
+from tailrace.cluster.rpc.network import Network
+from tailrace.cluster.rpc.peering import NodeName
+from tailrace.delivery.ingestion import Ingestion
+from tailrace.delivery.replicated import Replicated
+from tailrace.engine.services import Parts
 from tailrace.errors import ConfigError, TailraceError
-from tailrace.ingest.ingestion import Ingestion
-from tailrace.ingest.replicated import Replicated
 from tailrace.warehouse.hooks import LiveTable
-from tailrace.warehouse.names import TableName
+from tailrace.warehouse.syntax.names import TableName
 from tailrace.warehouse.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)

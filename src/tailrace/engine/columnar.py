@@ -8,8 +8,8 @@ from tailrace.errors import Position, TailraceError, Unsupported
 from tailrace.query.cursor import Cursor, Scan
 from tailrace.schema import BYTES, STRING, Column, Row
 from tailrace.sql.script import Piece
-from tailrace.warehouse import results
 from tailrace.warehouse import session as sessions
+from tailrace.warehouse.execute import results
 from tailrace.warehouse.warehouse import Warehouse
 
 _PARAMETER = "param_"

@@ -7,25 +7,25 @@ from hashlib import sha256
 from itertools import islice
 from typing import Self
 
-from tailrace.cluster.network import Network
-from tailrace.cluster.shards import Shards
+from tailrace.cluster.rpc.network import Network
+from tailrace.cluster.rpc.shards import Shards
 from tailrace.config import Config
+from tailrace.delivery.ingestion import Ingestion
 from tailrace.engine.bridge import Bridge
 from tailrace.engine.clustering import Clustering
 from tailrace.engine.definitions import Definitions
 from tailrace.engine.directory import DataDirectory
 from tailrace.engine.nodes import clusters_table, query_lags
-from tailrace.engine.parts import Parts
 from tailrace.engine.query_log import QueryLog, Shape
 from tailrace.engine.results import Entity, Result, StatementFailed
 from tailrace.engine.scripts import Scripts
+from tailrace.engine.services import Parts
 from tailrace.engine.session import Session
 from tailrace.engine.streaming import Streaming
 from tailrace.engine.writing import Inserter, Writer
 from tailrace.errors import Rejected, TailraceError
 from tailrace.formats import open_registry
 from tailrace.functions import load_registry
-from tailrace.ingest.ingestion import Ingestion
 from tailrace.log import open_log
 from tailrace.plan.catalog import Catalog
 from tailrace.plan.inserts import insertable

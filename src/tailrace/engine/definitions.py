@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 import msgspec
 
 from tailrace import formats, functions
-from tailrace.cluster.commands import CommandLog
-from tailrace.cluster.execution import ColumnarCommand
+from tailrace.cluster.commands.execution import ColumnarCommand
+from tailrace.cluster.commands.log import CommandLog
 from tailrace.config import Config
 from tailrace.errors import Rejected, TailraceError
 from tailrace.log import Log

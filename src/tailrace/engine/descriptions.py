@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from tailrace.engine.entities import column_entity, query_state, running_query
-from tailrace.engine.parts import Parts
 from tailrace.engine.results import Answer, Entity
+from tailrace.engine.services import Parts
 from tailrace.errors import Rejected
 from tailrace.functions import Function
 from tailrace.log import partitions_of

@@ -1,7 +1,7 @@
 """Types, columns and queries in the JSON shapes of ksqlDB's API."""
 
-from tailrace.engine.parts import Parts
 from tailrace.engine.results import Entity
+from tailrace.engine.services import Parts
 from tailrace.plan.changes import Query
 from tailrace.schema import ArrayType, Column, DecimalType, MapType, SqlType, StructType
 

@@ -1,7 +1,7 @@
 """How a statement that the node writes for a user reaches every replica."""
 
 from tailrace.config import Config
-from tailrace.warehouse.names import quote
+from tailrace.warehouse.syntax.names import quote
 
 
 def on_cluster(config: Config) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from tailrace.config.loading import listing
 from tailrace.engine.descriptions import describe_sources, query_entity
 from tailrace.engine.entities import running_query, type_entity
-from tailrace.engine.parts import Parts
 from tailrace.engine.results import Answer
+from tailrace.engine.services import Parts
 from tailrace.engine.session import Session
 from tailrace.engine.writing import INTERNAL_PREFIXES
 from tailrace.plan.catalog import Catalog

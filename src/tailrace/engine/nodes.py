@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from urllib.parse import urlsplit
 
-from tailrace.cluster.members import Members
+from tailrace.cluster.membership.members import Members
 from tailrace.config import Config
 from tailrace.runtime.supervisor import Supervisor
 from tailrace.warehouse.hooks import LiveTable

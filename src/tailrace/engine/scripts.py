@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from tailrace.engine.columnar import run_columnar
 from tailrace.engine.dialects import Chooser, Dialect
-from tailrace.engine.parts import Parts
 from tailrace.engine.results import Answer, Result
+from tailrace.engine.services import Parts
 from tailrace.engine.session import Session
 from tailrace.engine.streaming import Streaming
 from tailrace.errors import NotFound, Position, Rejected, TailraceError, did_you_mean
 from tailrace.sql.parser import parse
 from tailrace.sql.script import Piece, split
-from tailrace.warehouse.lexer import statement_end
+from tailrace.warehouse.syntax.lexer import statement_end
 from tailrace.warehouse.warehouse import Warehouse
 
 _READS = re.compile(r"SELECT\b(?!.*\bEMIT\b).*\b(?:(?:GROUP|ORDER)\s+BY|JOIN)\b", re.I | re.S)

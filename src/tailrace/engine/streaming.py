@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tailrace.engine import assertions, descriptions, listings, properties
-from tailrace.engine.parts import Parts
 from tailrace.engine.query_log import QueryLog, Shape
 from tailrace.engine.results import Answer, Result
+from tailrace.engine.services import Parts
 from tailrace.engine.session import Session
 from tailrace.engine.writing import encode_insert
 from tailrace.errors import NotFound, Rejected, TailraceError, Unavailable, Unsupported

@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Struct
 
 from tailrace.errors import UnknownVersion
-from tailrace.plan.nodes import PLAN_VERSION, Plan, Sink, scans
+from tailrace.plan.logical.nodes import PLAN_VERSION, Plan, Sink, scans
 from tailrace.schema import Source, SqlType
 
 CHANGE_VERSION = 1

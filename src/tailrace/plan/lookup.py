@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tailrace.errors import Rejected
 from tailrace.plan import expressions as ir
 from tailrace.plan.context import Context
-from tailrace.plan.select.frame import PSEUDOCOLUMNS, scan
+from tailrace.plan.logical.select.frame import PSEUDOCOLUMNS, scan
 from tailrace.schema import BIGINT, INTEGER, Source
 from tailrace.sql import tree, walking
 

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from tailrace.errors import Rejected
-from tailrace.plan import nodes
 from tailrace.plan.context import Context
 from tailrace.plan.expressions import Expression
+from tailrace.plan.logical import nodes
+from tailrace.plan.logical.select import Item, Planned, plan_clauses
+from tailrace.plan.logical.select.frame import WINDOW_BOUNDS
+from tailrace.plan.logical.select.grouping import calls_in
+from tailrace.plan.logical.select.projection import check_distinct
 from tailrace.plan.lookup import Bounds, pinned_keys, window_starts
-from tailrace.plan.select import Item, Planned, plan_clauses
-from tailrace.plan.select.frame import WINDOW_BOUNDS
-from tailrace.plan.select.grouping import calls_in
-from tailrace.plan.select.projection import check_distinct
 from tailrace.schema import Column, Source
 from tailrace.sql import tree
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from tailrace.cluster.network import Network
-from tailrace.cluster.peering import NodeName
+from tailrace.cluster.rpc.network import Network
+from tailrace.cluster.rpc.peering import NodeName
 from tailrace.cluster.stored import digest, pack, unpack
 from tailrace.errors import NotFound, TailraceError
 from tailrace.plan.lookup import Bounds

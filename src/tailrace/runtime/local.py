@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 from tailrace.log.interface import Batch, Headers, Partition, Record
-from tailrace.plan.nodes import Plan
+from tailrace.plan.logical.nodes import Plan
+from tailrace.plan.physical.stages import Stage, cut
 from tailrace.runtime.outbox import Outbox
 from tailrace.runtime.processor import Environment, Processor
-from tailrace.runtime.stages import Stage, cut
 from tailrace.runtime.state import MemoryDisk, State
 
 CACHE_BYTES = 16 * 1024 * 1024

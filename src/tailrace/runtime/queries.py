@@ -13,7 +13,7 @@ from tailrace.config.node import NodeSettings
 from tailrace.config.streaming import StreamingSettings
 from tailrace.errors import NotFound, Rejected
 from tailrace.log import Log, Topic, partitions_of
-from tailrace.plan.nodes import Plan, scans
+from tailrace.plan.logical.nodes import Plan, scans
 from tailrace.schema import Source
 
 INTERNAL_RECORD_BYTES = 8 << 20

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from tailrace.errors import Rejected
-from tailrace.plan import nodes
 from tailrace.plan.expressions import Expression, constant, replace_columns
-from tailrace.runtime.pruning import prune
-from tailrace.runtime.shapes import key_types
+from tailrace.plan.logical import nodes
+from tailrace.plan.logical.pruning import prune
+from tailrace.plan.logical.shapes import key_types
 from tailrace.schema import STRING
 
 _HINT = "only filters and projections can change in place; drop it and create it again"

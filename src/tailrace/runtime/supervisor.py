@@ -18,8 +18,8 @@ from msgspec.structs import replace
 from tailrace.config import Config
 from tailrace.errors import NotFound, Unavailable
 from tailrace.log import Log
+from tailrace.plan.physical.stages import cut
 from tailrace.runtime.queries import Query, QueryStatus, combine, group_of
-from tailrace.runtime.stages import cut
 from tailrace.runtime.tasks.layout import state_folder
 from tailrace.runtime.workers.handle import WorkerHandle
 from tailrace.runtime.workers.messages import Run

@@ -8,11 +8,11 @@ from typing import Any
 from tailrace.formats import Registry as Schemas
 from tailrace.functions import Registry
 from tailrace.log.interface import Batch
-from tailrace.plan import nodes
 from tailrace.plan.expressions import columns_used
+from tailrace.plan.logical import nodes
+from tailrace.plan.physical.stages import LEFT, RIGHT, Route, Stage
 from tailrace.runtime.operators.aggregate import Groups, Results
 from tailrace.runtime.operators.base import SLICE, Emit, Operator
-from tailrace.runtime.operators.causes import Causes
 from tailrace.runtime.operators.chain import Entry, Exit, compile_chain
 from tailrace.runtime.operators.exchange import Exchange, TimedExchange
 from tailrace.runtime.operators.folding import Folding, Timing, result_entry
@@ -20,6 +20,7 @@ from tailrace.runtime.operators.foreign_key_left import ForeignKeyLeft
 from tailrace.runtime.operators.foreign_key_right import ForeignKeyRight
 from tailrace.runtime.operators.joining import Sides, joined_entry
 from tailrace.runtime.operators.merge import Merge, Merged
+from tailrace.runtime.operators.provenance import Causes
 from tailrace.runtime.operators.sessions import Sessions
 from tailrace.runtime.operators.sink import RowWriter, TopicWriter
 from tailrace.runtime.operators.source import SourceReader
@@ -30,7 +31,6 @@ from tailrace.runtime.operators.tables import Coalesce, Presence, Regroup
 from tailrace.runtime.operators.timeline import Timeline
 from tailrace.runtime.operators.windows import TimeWindows
 from tailrace.runtime.outbox import Outbox
-from tailrace.runtime.stages import LEFT, RIGHT, Route, Stage
 from tailrace.runtime.state import State
 
 

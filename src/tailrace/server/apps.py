@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from tailrace.cluster import frames
+from tailrace.cluster.rpc import frames
 from tailrace.engine.core import Engine
 from tailrace.errors import TailraceError
 from tailrace.server import members

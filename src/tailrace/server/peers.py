@@ -9,8 +9,8 @@ from threading import Semaphore
 
 from starlette.types import Receive, Scope, Send
 
-from tailrace.cluster.frames import PATH, PULSE_SECONDS, Kind, error_frame, frame
-from tailrace.cluster.network import Network
+from tailrace.cluster.rpc.frames import PATH, PULSE_SECONDS, Kind, error_frame, frame
+from tailrace.cluster.rpc.network import Network
 from tailrace.errors import LimitExceeded
 from tailrace.server.asgi import ClientLeft, header, read_body, respond
 from tailrace.server.refusals import explained

@@ -7,14 +7,14 @@ from typing import IO, TYPE_CHECKING, Literal, Protocol
 
 from tailrace.errors import Unsupported
 from tailrace.schema import Column, Row
-from tailrace.warehouse.catalog import Catalog, KafkaTable, View
-from tailrace.warehouse.names import TableName
+from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable, View
 from tailrace.warehouse.store import Connection, SettingValue
-from tailrace.warehouse.trees import Tree
+from tailrace.warehouse.syntax.names import TableName
+from tailrace.warehouse.syntax.trees import Tree
 
 if TYPE_CHECKING:
-    from tailrace.warehouse.context import Context
-    from tailrace.warehouse.results import Result
+    from tailrace.warehouse.execute.context import Context
+    from tailrace.warehouse.execute.results import Result
 
 
 @dataclass(frozen=True)

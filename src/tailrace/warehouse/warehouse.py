@@ -7,28 +7,30 @@ from typing import Self
 
 from tailrace.config import Config
 from tailrace.errors import TailraceError
-from tailrace.warehouse import controls, lexer, queries, sequence, spelling, trees, unique, writing
-from tailrace.warehouse.catalog import Catalog
-from tailrace.warehouse.context import Context
+from tailrace.warehouse.catalog import sequence, unique
+from tailrace.warehouse.catalog.definitions import Definitions
+from tailrace.warehouse.catalog.snapshot import Catalog
+from tailrace.warehouse.catalog.written import Written
 from tailrace.warehouse.ddl.apply import define, define_temporary
-from tailrace.warehouse.definitions import Definitions
+from tailrace.warehouse.execute import controls, queries, writing
+from tailrace.warehouse.execute.context import Context
+from tailrace.warehouse.execute.locks import Locks
+from tailrace.warehouse.execute.results import ROWS, ROWS_SETTINGS, PipedResult, Result
+from tailrace.warehouse.execute.running import Run, Running
+from tailrace.warehouse.execute.system_tables import SystemTables
 from tailrace.warehouse.failures import failure
 from tailrace.warehouse.guard.allowed import denied
 from tailrace.warehouse.guard.check import Guard
 from tailrace.warehouse.guard.sources import RESERVED_DATABASES
 from tailrace.warehouse.hooks import Hooks
-from tailrace.warehouse.locks import Locks
-from tailrace.warehouse.names import TableName
-from tailrace.warehouse.parser import Parser
-from tailrace.warehouse.positions import point_at_name
-from tailrace.warehouse.results import ROWS, ROWS_SETTINGS, PipedResult, Result
-from tailrace.warehouse.running import Run, Running
 from tailrace.warehouse.session import Request, Session, is_on
-from tailrace.warehouse.statements import Statement, bind_identifiers, effect_of, subjects
 from tailrace.warehouse.store import SettingValue, Store
-from tailrace.warehouse.system_tables import SystemTables
-from tailrace.warehouse.trees import Tree
-from tailrace.warehouse.written import Written
+from tailrace.warehouse.syntax import lexer, spelling, trees
+from tailrace.warehouse.syntax.names import TableName
+from tailrace.warehouse.syntax.parser import Parser
+from tailrace.warehouse.syntax.positions import point_at_name
+from tailrace.warehouse.syntax.statements import Statement, bind_identifiers, effect_of, subjects
+from tailrace.warehouse.syntax.trees import Tree
 
 _DEFINITIONS = "definitions"
 _NAME = re.compile(r"\w+", re.ASCII)

@@ -8,10 +8,10 @@ from random import Random
 
 import pytest
 
+from tailrace.plan.physical.stages import cut
 from tailrace.runtime.local import RecordBatch
 from tailrace.runtime.operators import foreign_key_right
 from tailrace.runtime.processor import Processor
-from tailrace.runtime.stages import cut
 from tailrace.runtime.state import MemoryDisk, State
 from tests.support.plans import Planned, declare, final_table
 from tests.support.scenarios import ORDERS, USERS

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from threading import Event
 
-from tailrace.cluster.memberships import Memberships
+from tailrace.cluster.membership.memberships import Memberships
 from tailrace.cluster.replication.entries import Barrier
 from tailrace.cluster.replication.replica import Replica
 from tailrace.errors import Unavailable

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 from uuid import uuid4
 
-from tailrace.cluster.positions import Move, Positions
 from tailrace.cluster.replication.entries import Block, chunks_of, size_of
+from tailrace.cluster.replication.positions import Move, Positions
 from tailrace.cluster.replication.replica import Replica
+from tailrace.cluster.replication.transactions import CLAIM_SECONDS, Contended, Pen, Transaction
 from tailrace.cluster.stored import pack
-from tailrace.cluster.transactions import CLAIM_SECONDS, Contended, Pen, Transaction
 
 _SEEN_SECONDS = 1.0
 

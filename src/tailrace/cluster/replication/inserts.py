@@ -8,21 +8,23 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tailrace.cluster.positions import Positions
 from tailrace.cluster.replication.commits import Load, commit
+from tailrace.cluster.replication.positions import Positions
 from tailrace.cluster.replication.replica import Replica
 from tailrace.cluster.replication.replicas import Replicas
-from tailrace.cluster.transactions import Contended, InDoubt
+from tailrace.cluster.replication.transactions import Contended, InDoubt
 from tailrace.errors import Fenced, TailraceError, Unavailable
-from tailrace.warehouse import reading, trees, unique, writing
-from tailrace.warehouse.catalog import Table
-from tailrace.warehouse.context import Context
-from tailrace.warehouse.names import TableName, literal
-from tailrace.warehouse.results import Result
+from tailrace.warehouse.catalog import unique
+from tailrace.warehouse.catalog.snapshot import Table
+from tailrace.warehouse.execute import reading, writing
+from tailrace.warehouse.execute.context import Context
+from tailrace.warehouse.execute.results import Result
 from tailrace.warehouse.staging.graph import Graph, graph_below, is_stored
-from tailrace.warehouse.staging.room import Room
+from tailrace.warehouse.staging.part_limits import Room
 from tailrace.warehouse.staging.script import STAGING, Copies
-from tailrace.warehouse.trees import Tree
+from tailrace.warehouse.syntax import trees
+from tailrace.warehouse.syntax.names import TableName, literal
+from tailrace.warehouse.syntax.trees import Tree
 from tailrace.warehouse.warehouse import Warehouse
 
 _PATIENCE_SECONDS = 30.0

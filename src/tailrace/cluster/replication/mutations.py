@@ -3,12 +3,12 @@
 import time
 
 from tailrace.errors import Rejected, Unsupported
-from tailrace.warehouse import trees
-from tailrace.warehouse.catalog import Table
-from tailrace.warehouse.names import TableName, literal, quote
-from tailrace.warehouse.parser import Parser
+from tailrace.warehouse.catalog.snapshot import Table
 from tailrace.warehouse.store import Connection
-from tailrace.warehouse.trees import Tree
+from tailrace.warehouse.syntax import trees
+from tailrace.warehouse.syntax.names import TableName, literal, quote
+from tailrace.warehouse.syntax.parser import Parser
+from tailrace.warehouse.syntax.trees import Tree
 
 SETTINGS = {
     "mutations_sync": 2,

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from tailrace.errors import Rejected, Unsupported
-from tailrace.warehouse import trees
-from tailrace.warehouse.catalog import Catalog, Table
-from tailrace.warehouse.context import Context
+from tailrace.warehouse.catalog.snapshot import Catalog, Table
 from tailrace.warehouse.ddl import tables
+from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.guard.allowed import HA_ENGINES
-from tailrace.warehouse.names import TableName
 from tailrace.warehouse.staging.graph import is_stored
-from tailrace.warehouse.trees import Tree
+from tailrace.warehouse.syntax import trees
+from tailrace.warehouse.syntax.names import TableName
+from tailrace.warehouse.syntax.trees import Tree
 
 _THEN_INSERT = "create it empty, and then run INSERT ... SELECT on one replica"
 

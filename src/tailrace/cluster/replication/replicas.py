@@ -7,17 +7,17 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-from tailrace.cluster.execution import Execution
-from tailrace.cluster.groups import Group, Groups
-from tailrace.cluster.ledger import Ledger
-from tailrace.cluster.memberships import Memberships, Wish
-from tailrace.cluster.peering import NodeName, Peers
+from tailrace.cluster.commands.execution import Execution
+from tailrace.cluster.commands.ledger import Ledger
+from tailrace.cluster.membership.groups import Group, Groups
+from tailrace.cluster.membership.memberships import Memberships, Wish
 from tailrace.cluster.replication import snapshots
 from tailrace.cluster.replication.entries import Restored
 from tailrace.cluster.replication.replica import Replica
 from tailrace.cluster.replication.table import Applied, LocalTable, discard_snapshots, structure_of
+from tailrace.cluster.replication.transactions import Pen
+from tailrace.cluster.rpc.peering import NodeName, Peers
 from tailrace.cluster.stored import unpack
-from tailrace.cluster.transactions import Pen
 from tailrace.errors import NotFound, Rejected, TailraceError, Unavailable
 from tailrace.log import Log
 from tailrace.warehouse.staging.landing import find_targets

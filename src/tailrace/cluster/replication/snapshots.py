@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
-from tailrace.cluster.execution import Execution
-from tailrace.cluster.peering import NodeName, Peers
+from tailrace.cluster.commands.execution import Execution
 from tailrace.cluster.replication.entries import Chunk, chunks_of
 from tailrace.cluster.replication.replica import Replica
+from tailrace.cluster.rpc.peering import NodeName, Peers
 from tailrace.cluster.stored import pack, unpack
 from tailrace.errors import Rejected, TailraceError, Unavailable
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from tailrace.cluster.members import Members
+from tailrace.cluster.membership.members import Members
 from tailrace.cluster.replication.refusals import is_replicated
 from tailrace.cluster.replication.replicas import Replicas
 from tailrace.errors import TailraceError

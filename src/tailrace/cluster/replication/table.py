@@ -11,13 +11,13 @@ from uuid import uuid4
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tailrace.cluster.ledger import Ledger
+from tailrace.cluster.commands.ledger import Ledger
 from tailrace.cluster.replication.entries import Arrival, discard_arrivals
 from tailrace.cluster.stored import digest
 from tailrace.errors import NotFound
-from tailrace.warehouse.names import TableName, literal
 from tailrace.warehouse.staging.landing import LinkedPart, Target, attach
 from tailrace.warehouse.store import Connection, Store
+from tailrace.warehouse.syntax.names import TableName, literal
 
 _FROZEN = "snapshot_"
 

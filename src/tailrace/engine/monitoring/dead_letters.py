@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
+from tailrace.delivery.dead_letters import VISIBLE
 from tailrace.engine.core import Engine
 from tailrace.errors import NotFound
-from tailrace.ingest.dead_letters import VISIBLE
-from tailrace.warehouse.names import literal
+from tailrace.warehouse.syntax.names import literal
 
 PAGE = 50
 MAX_SHOWN_BYTES = 64 << 10

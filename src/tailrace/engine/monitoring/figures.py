@@ -6,10 +6,10 @@ from contextlib import suppress
 from msgspec import Struct
 
 from tailrace.cluster.stored import pack, unpack
+from tailrace.delivery.status import FeedStatus
 from tailrace.engine.core import Engine
 from tailrace.engine.monitoring.recent import Recent
 from tailrace.errors import TailraceError
-from tailrace.ingest.status import FeedStatus
 from tailrace.runtime.queries import QueryStatus
 
 _ROUTE = "figures"

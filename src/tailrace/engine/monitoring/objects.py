@@ -12,8 +12,8 @@ from tailrace.errors import NotFound, Position
 from tailrace.plan.explain import explain
 from tailrace.schema import quoted
 from tailrace.sql.script import Piece
-from tailrace.warehouse.catalog import Catalog, KafkaTable, Table, View
-from tailrace.warehouse.names import TableName, quote
+from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable, Table, View
+from tailrace.warehouse.syntax.names import TableName, quote
 
 
 class ListedColumn(Struct):

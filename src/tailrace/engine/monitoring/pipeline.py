@@ -14,7 +14,7 @@ from tailrace.engine.monitoring.objects import engine_of, user_tables
 from tailrace.engine.monitoring.recent import Recent
 from tailrace.log import partitions_of
 from tailrace.schema import quoted
-from tailrace.warehouse.catalog import Catalog, KafkaTable, Table
+from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable, Table
 
 Kind = Literal["topic", "stream", "streaming table", "query", "consumer", "view", "table"]
 

@@ -8,7 +8,8 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 
 from tailrace.errors import Fenced, Unavailable
-from tailrace.log.embedded import bells, chunks, tables
+from tailrace.log.embedded import chunks, tables
+from tailrace.log.embedded import wakeups as bells
 from tailrace.log.embedded.chunks import Chunk, ChunkBatch
 from tailrace.log.embedded.database import Database
 from tailrace.log.embedded.groups import Membership, live_members

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tailrace.errors import Fenced
-from tailrace.log.embedded import bells, tables
+from tailrace.log.embedded import tables
+from tailrace.log.embedded import wakeups as bells
 from tailrace.log.embedded.database import Database
 from tailrace.log.interface import Partition
 from tailrace.log.names import no_topic

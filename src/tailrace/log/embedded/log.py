@@ -11,7 +11,8 @@ from contextlib import closing
 from pathlib import Path
 
 from tailrace.errors import Rejected, Unavailable
-from tailrace.log.embedded import bells, chunks, cleaner, tables
+from tailrace.log.embedded import chunks, cleaner, tables
+from tailrace.log.embedded import wakeups as bells
 from tailrace.log.embedded.consumer import EmbeddedConsumer
 from tailrace.log.embedded.database import Database
 from tailrace.log.embedded.groups import live_members

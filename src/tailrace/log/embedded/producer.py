@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import IO, NamedTuple
 
 from tailrace.errors import Fenced, LimitExceeded
-from tailrace.log.embedded import bells, chunks, tables
+from tailrace.log.embedded import chunks, tables
+from tailrace.log.embedded import wakeups as bells
 from tailrace.log.embedded.chunks import Chunk
 from tailrace.log.embedded.consumer import EmbeddedConsumer
 from tailrace.log.embedded.database import Database

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 
 from tailrace.errors import Rejected
-from tailrace.plan import nodes
 from tailrace.plan.binding import convert
 from tailrace.plan.context import Context
 from tailrace.plan.definitions.encoding import key_layout
 from tailrace.plan.expressions import Constant
-from tailrace.plan.select import Item, Planned, plan_clauses
-from tailrace.plan.select.frame import SYSTEM_COLUMNS, WINDOW_BOUNDS
-from tailrace.plan.select.projection import check_distinct
+from tailrace.plan.logical import nodes
+from tailrace.plan.logical.select import Item, Planned, plan_clauses
+from tailrace.plan.logical.select.frame import SYSTEM_COLUMNS, WINDOW_BOUNDS
+from tailrace.plan.logical.select.projection import check_distinct
 from tailrace.schema import BIGINT, INTEGER, Column, DecimalType, KeyWindow, Source, SqlType
 from tailrace.sql import tree
 from tailrace.sql.printer import to_sql

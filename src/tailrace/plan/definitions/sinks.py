@@ -5,7 +5,6 @@ import re
 from msgspec.structs import replace
 
 from tailrace.errors import Rejected
-from tailrace.plan import nodes
 from tailrace.plan.changes import PutQuery, PutSource, Query
 from tailrace.plan.context import Context
 from tailrace.plan.definitions.commands import change, command_id
@@ -19,6 +18,7 @@ from tailrace.plan.definitions.options import Options
 from tailrace.plan.definitions.replacing import already_there, check_upgrade
 from tailrace.plan.definitions.results import Result, fitted, result_of
 from tailrace.plan.definitions.topics import topic_for
+from tailrace.plan.logical import nodes
 from tailrace.plan.outcome import NewTopic, Outcome
 from tailrace.schema import Format, Source
 from tailrace.sql import statements as st

@@ -16,12 +16,12 @@ from itertools import count, zip_longest
 from typing import Literal
 
 from tailrace.functions import Registry
-from tailrace.plan import nodes
 from tailrace.plan.expressions import ColumnAt, Expression, columns_used, constant
+from tailrace.plan.logical import nodes
+from tailrace.plan.logical.shapes import key_columns, key_types
 from tailrace.runtime.expressions import ExpressionWriter
 from tailrace.runtime.operators.base import Record
 from tailrace.runtime.operators.code import block, define, tuple_of
-from tailrace.runtime.shapes import key_columns, key_types
 from tailrace.runtime.values import NULL_KEY, decode, encode
 
 Chain = Callable[[Iterable[Record]], list[Record]]

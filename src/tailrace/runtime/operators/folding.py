@@ -10,12 +10,12 @@ from typing import Any, Literal
 import msgspec
 
 from tailrace.functions import Registry
-from tailrace.plan import nodes
+from tailrace.plan.logical import nodes
+from tailrace.plan.logical.shapes import width
 from tailrace.runtime.expressions import ExpressionWriter
 from tailrace.runtime.operators.base import Record
 from tailrace.runtime.operators.chain import Entry
 from tailrace.runtime.operators.code import block, define, names, tuple_of
-from tailrace.runtime.shapes import width
 from tailrace.runtime.state import Store
 
 

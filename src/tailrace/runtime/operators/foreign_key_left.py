@@ -17,9 +17,9 @@ from typing import Any
 from msgspec import Raw
 from msgspec.msgpack import Decoder
 
-from tailrace.plan import nodes
+from tailrace.plan.logical import nodes
+from tailrace.plan.logical.shapes import width
 from tailrace.runtime.operators.base import Emit, Record
-from tailrace.runtime.shapes import width
 from tailrace.runtime.state import State
 from tailrace.runtime.values import encode
 

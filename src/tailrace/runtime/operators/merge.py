@@ -14,10 +14,10 @@ from collections.abc import Callable, Mapping
 from struct import Struct
 
 from tailrace.log.interface import Partition
-from tailrace.plan import nodes
+from tailrace.plan.logical import nodes
+from tailrace.plan.physical.stages import Stage
 from tailrace.runtime.operators.base import STEP, Operator, Record
 from tailrace.runtime.packs import Label, has_rows, read_rows
-from tailrace.runtime.stages import Stage
 from tailrace.runtime.state import Store
 from tailrace.runtime.values import decode, encode
 

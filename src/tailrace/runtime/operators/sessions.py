@@ -8,7 +8,7 @@ from bisect import bisect_left, insort
 from collections.abc import Callable
 from typing import Any
 
-from tailrace.plan import nodes
+from tailrace.plan.logical import nodes
 from tailrace.runtime.operators.aggregate import Results
 from tailrace.runtime.operators.base import STEP, Operator, Record, slices
 from tailrace.runtime.operators.folding import Folding, Group

@@ -6,13 +6,13 @@ from typing import Any
 
 from tailrace.formats import Failures, Side, join_windows, open_codec
 from tailrace.formats import Registry as Schemas
-from tailrace.plan import nodes
+from tailrace.plan.logical import nodes
+from tailrace.plan.logical.shapes import key_window, width
 from tailrace.runtime.operators.base import Record
-from tailrace.runtime.operators.causes import Causes, headers_of
 from tailrace.runtime.operators.failures import one_by_one
+from tailrace.runtime.operators.provenance import Causes, headers_of
 from tailrace.runtime.operators.timestamps import time_place, time_reader
 from tailrace.runtime.outbox import Outbox, Written
-from tailrace.runtime.shapes import key_window, width
 from tailrace.schema import Row, Source
 
 

@@ -8,14 +8,14 @@ from tailrace.errors import BadRecord, Rejected
 from tailrace.formats import Failures, Side, open_codec, split_window
 from tailrace.formats import Registry as Schemas
 from tailrace.log.interface import Batch, Headers
-from tailrace.plan import nodes
+from tailrace.plan.logical import nodes
+from tailrace.plan.logical.shapes import key_columns, width, window_parts
 from tailrace.runtime.operators.base import Record
-from tailrace.runtime.operators.causes import Causes
 from tailrace.runtime.operators.chain import Entry
 from tailrace.runtime.operators.code import names, tuple_of
 from tailrace.runtime.operators.failures import one_by_one
+from tailrace.runtime.operators.provenance import Causes
 from tailrace.runtime.operators.timestamps import time_place, time_reader
-from tailrace.runtime.shapes import key_columns, width, window_parts
 
 
 class SourceReader:

@@ -1,8 +1,8 @@
 """Joins each record of a stream with the row that a table has for its key at that time."""
 
+from tailrace.plan.physical.stages import LEFT, RIGHT
 from tailrace.runtime.operators.base import Emit, Record
 from tailrace.runtime.operators.joining import Sides
-from tailrace.runtime.stages import LEFT, RIGHT
 from tailrace.runtime.state import Store
 from tailrace.runtime.values import NULL_KEY
 

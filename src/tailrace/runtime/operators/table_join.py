@@ -1,8 +1,8 @@
 """Joins two tables on their keys. An entry is [left row, right row, left time, right time]."""
 
+from tailrace.plan.physical.stages import LEFT, RIGHT
 from tailrace.runtime.operators.base import Emit, Record
 from tailrace.runtime.operators.joining import Sides
-from tailrace.runtime.stages import LEFT, RIGHT
 from tailrace.runtime.state import Store
 
 _TIMES = 2

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tailrace.plan import nodes
+from tailrace.plan.logical import nodes
 from tailrace.runtime.operators.aggregate import Groups
 from tailrace.runtime.operators.base import STEP, Operator, Record
 from tailrace.runtime.operators.timeline import Timeline, stamp

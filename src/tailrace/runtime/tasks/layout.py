@@ -7,7 +7,8 @@ from pathlib import Path
 from tailrace.config import Config
 from tailrace.errors import Fenced, NotFound, Unavailable, UnknownVersion
 from tailrace.log import Committed, Log, Offsets, Partition, Topic
-from tailrace.plan.nodes import Sink
+from tailrace.plan.logical.nodes import Sink
+from tailrace.plan.physical.stages import Stage, cut
 from tailrace.runtime.queries import (
     INTERNAL_RECORD_BYTES,
     Query,
@@ -16,7 +17,6 @@ from tailrace.runtime.queries import (
     safe_name,
     source_topic,
 )
-from tailrace.runtime.stages import Stage, cut
 
 TOMBSTONE_SECONDS = 86_400
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tailrace.log import Offsets
 from tailrace.runtime.queries import QueryState, QueryStatus
-from tailrace.runtime.tasks.share import Share
+from tailrace.runtime.tasks.assignment import Share
 
 
 class Report:

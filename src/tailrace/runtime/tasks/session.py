@@ -13,11 +13,11 @@ from functools import partial
 from tailrace.errors import Fenced, NotFound, TailraceError
 from tailrace.log import Batch, Committed, OffsetOutOfRange, Offsets, Partition
 from tailrace.runtime.queries import INTERNAL_RECORD_BYTES, Query, settings_for
+from tailrace.runtime.tasks.assignment import Share
 from tailrace.runtime.tasks.layout import Layout
 from tailrace.runtime.tasks.pace import Pace, Timer
 from tailrace.runtime.tasks.report import Report
 from tailrace.runtime.tasks.resources import Resources
-from tailrace.runtime.tasks.share import Share
 from tailrace.runtime.tasks.transaction import Transaction
 from tailrace.schema import DeadLetter
 

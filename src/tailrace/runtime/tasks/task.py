@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from tailrace.log import Batch, Partition
+from tailrace.plan.physical.stages import Stage
 from tailrace.runtime.processor import Environment, Processor
-from tailrace.runtime.stages import Stage
 from tailrace.runtime.state import MemoryDisk, State
 from tailrace.runtime.tasks.changelog import Changelog
 

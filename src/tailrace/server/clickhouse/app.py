@@ -31,8 +31,8 @@ from tailrace.server.clickhouse.sessions import Sessions
 from tailrace.server.clickhouse.wire import ClientGone, Wire
 from tailrace.server.users import user_of
 from tailrace.warehouse.failures import failure
-from tailrace.warehouse.names import quote
 from tailrace.warehouse.session import Request, Session, is_on
+from tailrace.warehouse.syntax.names import quote
 from tailrace.warehouse.warehouse import Warehouse
 
 _DRAINED_BYTES = 64 << 20

@@ -11,8 +11,8 @@ from tailrace.errors import NotFound, TailraceError
 from tailrace.server.clickhouse.compression import compressor
 from tailrace.server.clickhouse.wire import Wire
 from tailrace.server.refusals import explained, status_of
+from tailrace.warehouse.execute.results import Result
 from tailrace.warehouse.failures import code_of
-from tailrace.warehouse.results import Result
 
 TEXT = "text/plain; charset=UTF-8"
 HELD_BYTES = 1 << 20

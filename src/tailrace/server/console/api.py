@@ -12,9 +12,6 @@ from starlette.routing import Route
 
 import tailrace
 from tailrace.engine.core import Engine
-from tailrace.engine.importing.importer import Importer
-from tailrace.engine.importing.sampling import cluster_names
-from tailrace.engine.importing.spec import Cluster, ImportSpec, Message, TopicRequest
 from tailrace.engine.monitoring import dead_letters, objects
 from tailrace.engine.monitoring.pipeline import Pipeline
 from tailrace.engine.session import Session
@@ -24,6 +21,9 @@ from tailrace.server.native.script import failure_line
 from tailrace.server.refusals import explained, status_of
 from tailrace.server.streaming import in_thread
 from tailrace.server.users import user_of
+from tailrace.tools.importing.importer import Importer
+from tailrace.tools.importing.sampling import cluster_names
+from tailrace.tools.importing.spec import Cluster, ImportSpec, Message, TopicRequest
 
 # Brokers that do not answer may hold these threads, and none that queries need.
 _IMPORT_THREADS = ThreadPoolExecutor(4, "import")

@@ -5,16 +5,18 @@ from dataclasses import replace
 import msgspec
 
 from tailrace.errors import Rejected, Unsupported
-from tailrace.warehouse import reading, trees, unique
-from tailrace.warehouse.catalog import VIRTUAL_COLUMNS, KafkaTable, Table, Unique
-from tailrace.warehouse.context import Context
+from tailrace.warehouse.catalog import unique
+from tailrace.warehouse.catalog.definitions import DRAFT
+from tailrace.warehouse.catalog.entries import KafkaEntry
+from tailrace.warehouse.catalog.snapshot import VIRTUAL_COLUMNS, KafkaTable, Table, Unique
 from tailrace.warehouse.ddl import tables, views
 from tailrace.warehouse.ddl.change import Change, check_shapes
-from tailrace.warehouse.definitions import DRAFT
-from tailrace.warehouse.entries import KafkaEntry
-from tailrace.warehouse.names import TableName
-from tailrace.warehouse.statements import rename_subject
-from tailrace.warehouse.trees import Tree
+from tailrace.warehouse.execute import reading
+from tailrace.warehouse.execute.context import Context
+from tailrace.warehouse.syntax import trees
+from tailrace.warehouse.syntax.names import TableName
+from tailrace.warehouse.syntax.statements import rename_subject
+from tailrace.warehouse.syntax.trees import Tree
 
 _OF_SETTINGS = ("MODIFY_SETTING", "RESET_SETTING")
 _OF_KAFKA_COLUMNS = (

@@ -3,13 +3,13 @@
 from contextlib import AbstractContextManager, nullcontext
 
 from tailrace.errors import Rejected, Unsupported
-from tailrace.warehouse import reading, writing
-from tailrace.warehouse.context import Context
 from tailrace.warehouse.ddl import altering, tables, views
 from tailrace.warehouse.ddl.change import Change
+from tailrace.warehouse.execute import reading, writing
+from tailrace.warehouse.execute.context import Context
+from tailrace.warehouse.execute.results import Result
 from tailrace.warehouse.failures import failure
-from tailrace.warehouse.results import Result
-from tailrace.warehouse.trees import Tree
+from tailrace.warehouse.syntax.trees import Tree
 
 
 def define(context: Context, tree: Tree) -> Result:

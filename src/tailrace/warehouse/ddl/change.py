@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tailrace.errors import Rejected
-from tailrace.warehouse.catalog import DistributedTable, KafkaTable, Table
-from tailrace.warehouse.context import Context
-from tailrace.warehouse.entries import Entry, ViewEntry
-from tailrace.warehouse.merges import Merge
-from tailrace.warehouse.names import TableName
-from tailrace.warehouse.trees import Tree
+from tailrace.warehouse.catalog.entries import Entry, ViewEntry
+from tailrace.warehouse.catalog.merges import Merge
+from tailrace.warehouse.catalog.snapshot import DistributedTable, KafkaTable, Table
+from tailrace.warehouse.execute.context import Context
+from tailrace.warehouse.syntax.names import TableName
+from tailrace.warehouse.syntax.trees import Tree
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,14 +1,14 @@
 """CREATE TABLE ... ENGINE = Distributed, which chDB holds as a Null table."""
 
 from tailrace.errors import Rejected
-from tailrace.warehouse import trees
-from tailrace.warehouse.catalog import DistributedTable
-from tailrace.warehouse.context import Context
+from tailrace.warehouse.catalog.entries import DistributedEntry
+from tailrace.warehouse.catalog.snapshot import DistributedTable
 from tailrace.warehouse.ddl.change import Change, assign_id, check_shapes
-from tailrace.warehouse.entries import DistributedEntry
+from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.failures import failure
-from tailrace.warehouse.names import TableName
-from tailrace.warehouse.trees import Tree
+from tailrace.warehouse.syntax import trees
+from tailrace.warehouse.syntax.names import TableName
+from tailrace.warehouse.syntax.trees import Tree
 
 
 def create_distributed(context: Context, tree: Tree) -> Change:

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tailrace.errors import Rejected, Unsupported, did_you_mean
-from tailrace.warehouse import reading, trees, unique
-from tailrace.warehouse.catalog import (
+from tailrace.warehouse.catalog import unique
+from tailrace.warehouse.catalog.definitions import DRAFT, MACRO
+from tailrace.warehouse.catalog.entries import HaEntry, KafkaEntry, UniqueEntry
+from tailrace.warehouse.catalog.snapshot import (
     DELETE_FLAG,
     INTERNAL_PREFIX,
     VIRTUAL_COLUMNS,
@@ -14,11 +16,10 @@ from tailrace.warehouse.catalog import (
     Table,
     TableColumn,
 )
-from tailrace.warehouse.context import Context
 from tailrace.warehouse.ddl.change import Change, assign_id, check_shapes
 from tailrace.warehouse.ddl.distributed import create_distributed
-from tailrace.warehouse.definitions import DRAFT, MACRO
-from tailrace.warehouse.entries import HaEntry, KafkaEntry, UniqueEntry
+from tailrace.warehouse.execute import reading
+from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.failures import failure
 from tailrace.warehouse.guard.allowed import (
     DISTRIBUTED_ENGINE,
@@ -26,9 +27,10 @@ from tailrace.warehouse.guard.allowed import (
     KAFKA_ENGINES,
     UNIQUE_ENGINE,
 )
-from tailrace.warehouse.names import TableName, literal, quote
 from tailrace.warehouse.store import SettingValue
-from tailrace.warehouse.trees import Tree
+from tailrace.warehouse.syntax import trees
+from tailrace.warehouse.syntax.names import TableName, literal, quote
+from tailrace.warehouse.syntax.trees import Tree
 
 OUR_ENGINES = KAFKA_ENGINES | {UNIQUE_ENGINE, *HA_ENGINES}
 """Those that have a path and replicas."""

@@ -5,18 +5,26 @@ from dataclasses import replace
 from msgspec import structs
 
 from tailrace.errors import Rejected, Unsupported
-from tailrace.warehouse import bridge, merges, reading, trees, unique
-from tailrace.warehouse.catalog import DistributedTable, KafkaTable, StreamInput, Table, View
-from tailrace.warehouse.context import Context
+from tailrace.warehouse.catalog import merges, unique
+from tailrace.warehouse.catalog.definitions import leftmost_table, source_of
+from tailrace.warehouse.catalog.entries import ViewEntry
+from tailrace.warehouse.catalog.snapshot import (
+    DistributedTable,
+    KafkaTable,
+    StreamInput,
+    Table,
+    View,
+)
 from tailrace.warehouse.ddl import tables
 from tailrace.warehouse.ddl.change import Change, assign_id, check_shapes, shape_of
-from tailrace.warehouse.definitions import leftmost_table, source_of
-from tailrace.warehouse.entries import ViewEntry
+from tailrace.warehouse.execute import bridge, reading
+from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.guard.allowed import HA_ENGINES
 from tailrace.warehouse.guard.sources import RESERVED_DATABASES
-from tailrace.warehouse.names import STREAMS, TableName
-from tailrace.warehouse.references import Reference
-from tailrace.warehouse.trees import Tree
+from tailrace.warehouse.syntax import trees
+from tailrace.warehouse.syntax.names import STREAMS, TableName
+from tailrace.warehouse.syntax.references import Reference
+from tailrace.warehouse.syntax.trees import Tree
 
 
 def create_view(context: Context, tree: Tree) -> Change:

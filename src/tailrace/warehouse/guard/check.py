@@ -4,18 +4,18 @@ import re
 from collections.abc import Collection
 
 from tailrace.config import Config
-from tailrace.warehouse import trees
-from tailrace.warehouse.catalog import Catalog, KafkaTable
+from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable
 from tailrace.warehouse.guard import allowed, sources
 from tailrace.warehouse.guard.allowed import denied
 from tailrace.warehouse.guard.functions import Functions
 from tailrace.warehouse.guard.outside import Outside
 from tailrace.warehouse.guard.settings import Settings
-from tailrace.warehouse.names import HIDDEN, TableName
-from tailrace.warehouse.parser import Parser
-from tailrace.warehouse.statements import effect_of, subjects
 from tailrace.warehouse.store import Connection
-from tailrace.warehouse.trees import Tree
+from tailrace.warehouse.syntax import trees
+from tailrace.warehouse.syntax.names import HIDDEN, TableName
+from tailrace.warehouse.syntax.parser import Parser
+from tailrace.warehouse.syntax.statements import effect_of, subjects
+from tailrace.warehouse.syntax.trees import Tree
 
 # Text that ClickHouse prints without quotes must not be able to read as more SQL.
 _BARE = re.compile(r"\w*", re.ASCII)

@@ -3,12 +3,12 @@
 from collections.abc import Collection
 
 from tailrace.errors import did_you_mean
-from tailrace.warehouse import trees
 from tailrace.warehouse.failures import failure
 from tailrace.warehouse.guard import allowed
 from tailrace.warehouse.guard.allowed import denied
 from tailrace.warehouse.store import Connection
-from tailrace.warehouse.trees import Tree
+from tailrace.warehouse.syntax import trees
+from tailrace.warehouse.syntax.trees import Tree
 
 
 class Functions:

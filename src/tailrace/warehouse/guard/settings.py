@@ -5,14 +5,14 @@ from typing import Any
 
 from tailrace.config import Config
 from tailrace.errors import did_you_mean
-from tailrace.warehouse import trees
 from tailrace.warehouse.failures import failure
 from tailrace.warehouse.guard import allowed
 from tailrace.warehouse.guard.allowed import denied
 from tailrace.warehouse.guard.outside import Outside
-from tailrace.warehouse.parser import SIZES
 from tailrace.warehouse.store import Connection, SettingValue
-from tailrace.warehouse.trees import Tree
+from tailrace.warehouse.syntax import trees
+from tailrace.warehouse.syntax.parser import SIZES
+from tailrace.warehouse.syntax.trees import Tree
 
 _TEXT_TYPES = ("String", "URI", "Map")
 _AMOUNT = re.compile(r"(\d+(?:\.\d*)?)(?:([kKMGT])(i?))?")

@@ -1,8 +1,8 @@
 """Which views see tombstones, and the deletes that keep a target equal to a view over a table."""
 
-from tailrace.warehouse import trees
-from tailrace.warehouse.catalog import DELETE_FLAG
-from tailrace.warehouse.trees import Tree
+from tailrace.warehouse.catalog.snapshot import DELETE_FLAG
+from tailrace.warehouse.syntax import trees
+from tailrace.warehouse.syntax.trees import Tree
 
 TOMBSTONE = "_tombstone"
 

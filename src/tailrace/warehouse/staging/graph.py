@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 from tailrace.errors import Rejected
-from tailrace.warehouse.catalog import VIRTUAL_COLUMNS, Catalog, KafkaTable, Table, View
-from tailrace.warehouse.names import TableName
+from tailrace.warehouse.catalog.snapshot import VIRTUAL_COLUMNS, Catalog, KafkaTable, Table, View
+from tailrace.warehouse.syntax.names import TableName
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Makes a view fail on a value that ClickHouse would wrap to fit the target's column."""
 
-from tailrace.warehouse.names import literal, quote
 from tailrace.warehouse.staging.column_types import ColumnType, parse_type
+from tailrace.warehouse.syntax.names import literal, quote
 
 _UINT32_MAX = 2**32 - 1
 _LAST_DAY = {"Date": 2**16 - 1, "DateTime": _UINT32_MAX // 86400}

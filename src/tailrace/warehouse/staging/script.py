@@ -8,16 +8,16 @@ import secrets
 from collections import Counter
 from dataclasses import dataclass
 
-from tailrace.warehouse import trees
-from tailrace.warehouse.catalog import DELETE_FLAG, Table, View
-from tailrace.warehouse.names import HIDDEN, TableName
-from tailrace.warehouse.parser import Parser
+from tailrace.warehouse.catalog.snapshot import DELETE_FLAG, Table, View
 from tailrace.warehouse.staging import deletes
 from tailrace.warehouse.staging.graph import Graph, is_stored, virtual_columns
 from tailrace.warehouse.staging.loading import listed, mentioned, stored_columns
 from tailrace.warehouse.staging.narrowing import guarded
 from tailrace.warehouse.store import Connection
-from tailrace.warehouse.trees import Tree
+from tailrace.warehouse.syntax import trees
+from tailrace.warehouse.syntax.names import HIDDEN, TableName
+from tailrace.warehouse.syntax.parser import Parser
+from tailrace.warehouse.syntax.trees import Tree
 
 STAGING = f"{HIDDEN}_staging"
 """The database of the private copies. Nothing in it outlives the process."""

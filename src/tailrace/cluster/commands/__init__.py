@@ -1,0 +1,1 @@
+"""The command log, and the ClickHouse statements that travel in it."""

@@ -1,0 +1,96 @@
+"""How each ClickHouse command went on each node, in a topic beside the command log."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from tailrace.cluster.rpc.peering import NodeName
+from tailrace.cluster.stored import pack, unpack
+from tailrace.errors import Unavailable
+from tailrace.log import Consumer, Log, Partition, Producer
+
+_CONFIG = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+_PATIENT_POLLS = 200
+
+
+class Report(Struct, frozen=True):
+    command: int
+    node: NodeName
+    error: str
+    """Empty if it worked."""
+    topics: tuple[str, ...]
+    """Of the replicated tables that it changed, or would have."""
+    time_ms: int
+    is_origin: bool
+    """Whether it was submitted on that node."""
+
+
+def verdict(reports: Iterable[Report]) -> str | None:
+    """The error for which all nodes pass over a command, empty if they run it, or None so far.
+
+    A failure on another node than the origin may be that node's own, so it decides nothing.
+    """
+    return next((each.error for each in reports if each.is_origin or not each.error), None)
+
+
+class _Clients(NamedTuple):
+    consumer: Consumer
+    producer: Producer
+
+
+class Reports:
+    """Thread-safe. The topic is made when it is first needed, and read only on request."""
+
+    def __init__(self, log: Log, topic: str) -> None:
+        self._log = log
+        self._partition = Partition(topic, 0)
+        self._lock = threading.Lock()
+        self._clients: _Clients | None = None
+        self._known: defaultdict[int, list[Report]] = defaultdict(list)
+
+    def post(self, report: Report) -> None:
+        with self._lock:
+            producer = self._connect().producer
+            producer.send(self._partition.topic, [pack(report)], partition=0)
+            producer.flush()
+
+    def seen(self, command: int) -> list[Report]:
+        """Those that have been read so far, in the order in which they were made."""
+        return list(self._known.get(command, ()))
+
+    def of(self, command: int) -> list[Report]:
+        self._catch_up()
+        return self.seen(command)
+
+    def all(self) -> list[Report]:
+        """Each node's latest of each command."""
+        self._catch_up()
+        reports = [report for each in list(self._known.values()) for report in each]
+        return list({(report.command, report.node): report for report in reports}.values())
+
+    def close(self) -> None:
+        if self._clients:
+            self._clients.consumer.close()
+            self._clients.producer.close()
+
+    def _connect(self) -> _Clients:
+        if not self._clients:
+            self._log.create_topic(self._partition.topic, 1, config=_CONFIG)
+            self._clients = _Clients(self._log.consumer(), self._log.producer())
+            self._clients.consumer.assign({self._partition: 0})
+        return self._clients
+
+    def _catch_up(self) -> None:
+        with self._lock:
+            consumer, idle = self._connect().consumer, 0
+            end = self._log.ends([self._partition])[self._partition]
+            while consumer.positions()[self._partition] < end:
+                values = consumer.poll(4096, 0.1).values()
+                for value in values:
+                    report: Report = unpack(value, Report, f"a record in {self._partition.topic}")
+                    self._known[report.command].append(report)
+                if (idle := 0 if values else idle + 1) > _PATIENT_POLLS:
+                    raise Unavailable(f"cannot read the topic {self._partition.topic}")

@@ -1,0 +1,1 @@
+"""Which nodes exist, which are alive, and which of them leads."""

@@ -1,0 +1,275 @@
+"""Which nodes the cluster has and which are alive, from their heartbeats in a compacted topic.
+
+Time is the broker's, as stamped on the heartbeats, so the nodes' clocks need not agree, and nobody
+is taken for dead while the brokers are down. Nothing that is stored depends on this being right.
+"""
+
+import logging
+import socket
+import time
+from collections.abc import Callable, Collection
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from threading import Lock, Thread
+
+import msgspec
+
+from tailrace.cluster.rpc.peering import NodeName
+from tailrace.cluster.stored import digest, pack, unpack
+from tailrace.cluster.tail import Tail
+from tailrace.config import Config
+from tailrace.errors import ConfigError, NotFound, Rejected, TailraceError, Unavailable
+from tailrace.log import Log, Partition, Record
+
+logger = logging.getLogger(__name__)
+
+_TOPIC_CONFIG = {
+    "cleanup.policy": "compact",
+    "message.timestamp.type": "LogAppendTime",
+    "segment.ms": "600000",
+}
+_BEATS_A_TIMEOUT = 6
+_CATCH_UP_SECONDS = 30
+_LEAVE_SECONDS = 2
+
+
+class Presence(msgspec.Struct, frozen=True):
+    """What a process says about itself."""
+
+    node: NodeName
+    seal: str
+    """The hash of the token that it shows to other nodes."""
+    home: str
+    """Stands for its machine and data directory."""
+    replicates: bool = False
+    """Whether it runs with ZooKeeper."""
+    start: int = 0
+    """Counts the processes that have had its name. The latest is the one that counts."""
+    url: str = ""
+    """Empty until its ports are open."""
+    clickhouse_port: int = 0
+    left: bool = False
+    lags: dict[str, int] = {}
+    """In messages, for each persistent query that is behind there."""
+
+
+@dataclass(frozen=True)
+class Member:
+    presence: Presence
+    heard_ms: int
+    alive: bool
+
+    @property
+    def node(self) -> NodeName:
+        return self.presence.node
+
+
+class Roll:
+    """The members that a sequence of heartbeats leaves."""
+
+    def __init__(self, timeout_ms: int) -> None:
+        self.members: dict[NodeName, Member] = {}
+        """Replaced, never changed, so any thread may read it."""
+        self._timeout_ms = timeout_ms
+        self._now_ms = 0
+        self._expiries: dict[NodeName, int] = {}
+
+    def hear(self, presence: Presence, time_ms: int) -> None:
+        members, node = dict(self.members), presence.node
+        if time_ms - self._now_ms > self._timeout_ms // 2:
+            # Nobody was heard meanwhile, which says more about the brokers than about any node.
+            self._expiries = dict.fromkeys(self._expiries, time_ms + self._timeout_ms)
+        self._now_ms = time_ms
+        if node not in members or _rank(presence) >= _rank(members[node].presence):
+            members[node] = Member(presence, time_ms, alive=True)
+            self._expiries[node] = 0 if presence.left else time_ms + self._timeout_ms
+        for silent in [name for name, expiry in self._expiries.items() if expiry < time_ms]:
+            members[silent] = replace(members[silent], alive=False)
+            del self._expiries[silent]
+        self.members = members
+
+    def forget(self, node: NodeName) -> None:
+        self._expiries.pop(node, None)
+        self.members = {name: member for name, member in self.members.items() if name != node}
+
+
+class Members:
+    """Thread-safe. A node on embedded topics is alone, and writes and starts nothing."""
+
+    def __init__(self, config: Config, log: Log, seal: str) -> None:
+        node = config.node
+        self.node = NodeName(node.shard, node.replica)
+        self.changed: Callable[[], None] = lambda: None
+        """Called when a node comes, goes or moves."""
+        self.lags: Callable[[], dict[str, int]] = dict
+        """Gives this node's, for its heartbeats. It must not block."""
+        self.displaced = False
+        """Whether another process has taken this node's name."""
+        home = digest(socket.gethostname(), str(node.data_dir.resolve()))
+        self._own = Presence(self.node, seal, home, replicates=bool(node.zookeeper))
+        self._log = log
+        self._timeout = config.cluster.session_timeout_ms / 1000
+        self._roll = Roll(config.cluster.session_timeout_ms)
+        self._partition = Partition(node.internal("nodes"), 0)
+        self._read = 0
+        self._last_heard = time.monotonic()
+        self._writing = Lock()
+        self._tail = Tail("members", self._follow)
+        self._joined = False
+        if node.bootstrap_servers:
+            self._join()
+
+    def known(self) -> list[Member]:
+        """Every node that has joined and was not retired, by shard and name. It does not block."""
+        own = Member(self._own, time.time_ns() // 1_000_000, alive=True)
+        return [member for _, member in sorted((self._roll.members | {self.node: own}).items())]
+
+    @property
+    def in_touch(self) -> bool:
+        """False once the brokers have brought no heartbeat for a timeout, not even our own."""
+        return not self._joined or time.monotonic() < self._last_heard + self._timeout
+
+    def catch_up(self) -> None:
+        """Takes in every heartbeat that was written before this call."""
+        if self._joined:
+            self._reach(self._log.ends([self._partition])[self._partition])
+
+    def advertise(self, url: str, clickhouse_port: int) -> None:
+        self._own = msgspec.structs.replace(self._own, url=url, clickhouse_port=clickhouse_port)
+        if self._joined:
+            with suppress(Unavailable):  # The next heartbeat says it again.
+                self._beat()
+
+    def retire(self, node: NodeName) -> None:
+        """Forgets a node that has stopped. A shard is forgotten with its last replica."""
+        self.catch_up()
+        member = next((member for member in self.known() if member.node == node), None)
+        if member is None:
+            raise NotFound(f"the cluster has no {node}")
+        if member.alive:
+            raise Rejected(f"{node} is alive", hint="stop it first")
+        self._reach(self._write(node, None))
+
+    def retired(self, nodes: Collection[NodeName]) -> set[NodeName]:
+        """Of some nodes that had joined before the call. It blocks only if one is unknown."""
+        if unknown := set(nodes) - {self.node} - self._roll.members.keys():
+            if not self._joined:
+                raise Unavailable("this node is stopping")
+            self.catch_up()
+        return unknown - self._roll.members.keys()
+
+    def close(self) -> None:
+        if self._joined:
+            self._joined = False
+            self._own = msgspec.structs.replace(self._own, left=True)
+            self._tail.stop()
+            # With the brokers down, the others find out by its silence.
+            self._heart.join(_LEAVE_SECONDS)
+            self._tail.join()
+
+    def _join(self) -> None:
+        self._log.create_topic(self._partition.topic, 1, config=_TOPIC_CONFIG)
+        patience = str(int(self._timeout * 1000))
+        self._producer = self._log.producer(options={"message.timeout.ms": patience})
+        self._tail.start()
+        try:
+            self._reach(self._log.ends([self._partition])[self._partition])
+            self._take_name()
+        except BaseException:
+            self._tail.stop()
+            self._producer.close()
+            raise
+        self._joined = True
+        self._heart = Thread(target=self._keep_beating, name="heartbeat", daemon=True)
+        self._heart.start()
+
+    def _take_name(self) -> None:
+        self._require_same_mode()
+        last = self._roll.members.get(self.node)
+        # We hold the lock of our data directory, so whoever ran in it before has ended.
+        if last and last.alive and last.presence.home != self._own.home:
+            self._tail.wait(lambda: self._roll.members.get(self.node) != last, self._timeout)
+            latest = self._roll.members.get(self.node)
+            if latest and latest != last and latest.alive:
+                raise self._taken(latest)
+        self._own = msgspec.structs.replace(self._own, start=last.presence.start + 1 if last else 0)
+        self._reach(self._write(self.node, pack(self._own)))
+        if (winner := self._roll.members[self.node]).presence != self._own:
+            raise self._taken(winner)
+        try:
+            self._require_same_mode()
+        except ConfigError:
+            # The two started at once. A node that never ran must not count as a member.
+            if not last:
+                self._write(self.node, None)
+            raise
+
+    def _require_same_mode(self) -> None:
+        """Each kind keeps its offsets where the other does not look, so records would double."""
+        replicates = self._own.replicates
+        for other in self.known():
+            if other.presence.replicates != replicates:
+                own, theirs = ("with", "without") if replicates else ("without", "with")
+                raise ConfigError(
+                    f"this node was started {own} --zookeeper, and {other.node} runs {theirs} it",
+                    hint="start all nodes of a service id alike, or retire those that are gone",
+                )
+
+    def _taken(self, by: Member) -> ConfigError:
+        where = f" at {by.presence.url}" if by.presence.url else ""
+        return ConfigError(
+            f"{self.node} is already running{where}",
+            hint="give each node of a cluster its own --replica or --shard",
+        )
+
+    def _keep_beating(self) -> None:
+        with closing(self._producer):
+            stopping = False
+            while not stopping:
+                stopping = self._tail.closed.wait(self._timeout / _BEATS_A_TIMEOUT)
+                with suppress(TailraceError):
+                    self._beat()
+
+    def _beat(self) -> None:
+        holder = self._roll.members.get(self.node)
+        if not holder or _rank(holder.presence) <= _rank(self._own):
+            with self._writing:
+                self._write(self.node, pack(msgspec.structs.replace(self._own, lags=self.lags())))
+        elif not self.displaced:
+            self.displaced = True
+            logger.error("another process has become %s, so stop this one", self.node)
+
+    def _write(self, node: NodeName, value: bytes | None) -> int:
+        self._producer.send(self._partition.topic, [value], [pack(node)], partition=0)
+        return self._producer.flush().get(self._partition, 0)
+
+    def _reach(self, offset: int) -> None:
+        if not self._tail.wait(lambda: self._read >= offset, _CATCH_UP_SECONDS):
+            raise Unavailable(f"cannot read the topic {self._partition.topic}: {self._tail.error}")
+
+    def _follow(self) -> None:
+        with closing(self._log.consumer()) as consumer:
+            consumer.assign({self._partition: self._read})
+            while not self._tail.closed.is_set():
+                before = self._addresses()
+                for record in consumer.poll(1024, 0.25).records():
+                    self._take(record)
+                self._read = consumer.positions()[self._partition]
+                self._tail.notify()
+                if self._addresses() != before:
+                    self.changed()
+
+    def _take(self, record: Record) -> None:
+        self._last_heard = time.monotonic()
+        what = f"a record in {record.topic}"
+        if record.value is None:
+            self._roll.forget(unpack(record.key, NodeName, what))
+        else:
+            self._roll.hear(unpack(record.value, Presence, what), record.timestamp)
+
+    def _addresses(self) -> set[tuple[NodeName, str]]:
+        return {(m.node, m.presence.url) for m in self._roll.members.values() if m.alive}
+
+
+def _rank(presence: Presence) -> tuple[int, str]:
+    return presence.start, presence.seal

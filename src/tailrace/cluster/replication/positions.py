@@ -1,0 +1,139 @@
+"""How far every feed has read its source, in a compacted topic that each node follows.
+
+A position moves in the transaction that carries its rows, and only from where its writer believes
+it to be. So no message lands twice, whoever believes that it owns a partition, and whichever Kafka
+cluster the source is on.
+"""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from contextlib import closing
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from tailrace.cluster.replication.transactions import CLAIM_SECONDS, Contended, Transaction
+from tailrace.cluster.stored import digest, pack, unpack
+from tailrace.cluster.tail import Tail
+from tailrace.errors import Fenced
+from tailrace.log import Log, Partition, Record, partition_for, partitions_of
+
+Place = tuple[str, int]
+"""A topic's identity, and an offset in it."""
+
+_PARTITIONS = 8
+_CONFIG = {"cleanup.policy": "compact", "segment.bytes": str(16 << 20), "segment.ms": "3600000"}
+
+
+class Reader(NamedTuple):
+    feed: str
+    pool: str = ""
+    """Its consumer group, if it has one."""
+    shares: bool = False
+    """Whether partitions may pass between it and the other feeds of its pool."""
+
+
+class Move(NamedTuple):
+    reader: Reader
+    after: Mapping[Partition, Place]
+    before: Mapping[Partition, Place] | None
+    """A partition that is left out must have no position yet. None moves from anywhere."""
+
+
+class _Moved(Struct, frozen=True):
+    feed: str
+    pool: str
+    places: dict[Partition, Place]
+    reset: bool
+
+
+class _Known(NamedTuple):
+    place: Place
+    written_at: int
+    """Its offset in our topic, or -1 for a starting point, which yields to the pool's position."""
+
+
+class Positions:
+    """Thread-safe."""
+
+    def __init__(self, log: Log, topic: str) -> None:
+        self._log = log
+        self._partitions = partitions_of(log.create_topic(topic, _PARTITIONS, config=_CONFIG))
+        self._read = dict.fromkeys(self._partitions, 0)
+        self._lock = threading.Lock()
+        self._of_feed: defaultdict[str, dict[Partition, _Known]] = defaultdict(dict)
+        self._of_pool: dict[tuple[str, Partition, str], _Known] = {}
+        self._resets: Counter[str] = Counter()
+        self._tail = Tail("offsets", self._follow)
+        self._tail.start()
+
+    def of(self, reader: Reader) -> dict[Partition, Place]:
+        places = {}
+        with self._lock:
+            for partition, own in self._of_feed.get(reader.feed, {}).items():
+                shared = self._of_pool.get((reader.pool, partition, own.place[0]), own)
+                is_later = reader.shares and shared.written_at > own.written_at
+                places[partition] = (shared if is_later else own).place
+        return places
+
+    def resets(self, reader: Reader) -> int:
+        """Rises whenever its positions are set by hand."""
+        return self._resets[reader.feed] + reader.shares * self._resets[reader.pool]
+
+    def write(self, transaction: Transaction, move: Move) -> dict[Partition, int]:
+        """Raises `Fenced` unless the move starts where the positions are. Gives ends to `reach`."""
+        reader, ends = move.reader, {}
+        for home, places in sorted(self._by_home(move.after).items()):
+            moved = _Moved(reader.feed, reader.pool, places, move.before is None)
+            key = digest(reader.feed, reader.pool, sorted(map(tuple, places))).encode()
+            ends[home] = (claim := transaction.claim(home, pack(moved), key)) + 1
+            if not self.reach({home: claim}, CLAIM_SECONDS):
+                raise Contended(self._tail.error or "another node's commit has not ended")
+        stored, before = self.of(reader), move.before
+        if before is not None and any(stored.get(p) != before.get(p) for p in move.after):
+            raise Fenced("the offsets have moved since this block was read")
+        return ends
+
+    def reach(self, ends: Mapping[Partition, int], seconds: float) -> bool:
+        self._tail.notify()
+        return self._tail.wait(lambda: all(self._read[p] >= ends[p] for p in ends), seconds)
+
+    def catch_up(self, seconds: float) -> bool:
+        return self.reach(self._log.ends(self._partitions, uncommitted=True), seconds)
+
+    def close(self) -> None:
+        self._tail.stop()
+        self._tail.join()
+
+    def _by_home(
+        self, places: Mapping[Partition, Place]
+    ) -> dict[Partition, dict[Partition, Place]]:
+        """All positions in one source topic go to one partition, so that they have one order."""
+        homes: defaultdict[Partition, dict[Partition, Place]] = defaultdict(dict)
+        for partition, (identity, offset) in places.items():
+            home = self._partitions[partition_for(partition.topic.encode(), _PARTITIONS)]
+            homes[home][partition] = identity, offset
+        return homes
+
+    def _follow(self) -> None:
+        with closing(self._log.consumer()) as consumer:
+            consumer.assign(self._read)
+            while not self._tail.closed.is_set():
+                for record in consumer.poll(4096, self._tail.poll_seconds).records():
+                    self._take(record)
+                self._tail.error = ""
+                if (read := consumer.positions()) != self._read:
+                    self._read = read
+                    self._tail.notify()
+
+    def _take(self, record: Record) -> None:
+        moved: _Moved = unpack(record.value, _Moved, f"a record in {record.topic}")
+        with self._lock:
+            for partition, place in moved.places.items():
+                known = _Known(place, record.offset if moved.pool else -1)
+                self._of_feed[moved.feed][partition] = known
+                if moved.pool:
+                    self._of_pool[moved.pool, partition, place[0]] = known
+            if moved.reset:
+                self._resets.update(filter(None, (moved.feed, moved.pool)))

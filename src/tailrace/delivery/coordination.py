@@ -1,0 +1,78 @@
+"""The two questions that a cluster answers differently: who may consume, and how to commit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from tailrace.delivery.journal import Positions
+from tailrace.delivery.settings import Subscription
+from tailrace.delivery.spec import FeedSpec
+from tailrace.log import Partition
+from tailrace.warehouse.staging.graph import Graph
+from tailrace.warehouse.staging.landing import StagedPart
+
+
+@dataclass(frozen=True)
+class Commit:
+    """Parts, and how far the messages in them took each partition."""
+
+    parts: Sequence[StagedPart] = ()
+    before: Positions = field(default_factory=dict)
+    after: Positions = field(default_factory=dict)
+    consumer: int | None = None
+    """None for a starting point, a reset or a replay."""
+    resets: bool = False
+    """The user has set the positions, so what they were does not matter."""
+
+
+class Committer(Protocol):
+    """The durable state of one feed. Its consumers share it, so it is thread-safe."""
+
+    def stored(self) -> Positions: ...
+
+    def commit(self, commit: Commit) -> None:
+        """All or nothing. The staged parts may be deleted once it returns.
+
+        Raises `Fenced` if the stored positions are not `before`. Any other error is retried.
+        """
+
+    def settle(self) -> None:
+        """Makes whatever is committed visible. Safe to repeat, and cheap when there is nothing."""
+
+
+class Leadership(Protocol):
+    """Held for as long as a feed is ON, has a view and keeps its definition."""
+
+    def leads(self) -> bool:
+        """Whether this node may consume now."""
+
+    def term(self) -> int:
+        """Changes when the lead is won anew. Consumers then start again from what is stored."""
+
+    def has_standby(self) -> bool:
+        """Whether another node would go on if this one stopped."""
+
+    def check(self, partitions: Sequence[Partition]) -> None:
+        """Raises to report that some of the topics' partitions have no owner."""
+
+    def close(self) -> None: ...
+
+
+class Coordination(Protocol):
+    def validate(self, subscription: Subscription, graph: Graph) -> None:
+        """Raises if a HaKafka table cannot feed this graph here. Called before DDL takes effect."""
+
+    def follow(self) -> None:
+        """Called after each change of definitions, even before the start. No block is landing."""
+
+    def placed(self, spec: FeedSpec) -> FeedSpec:
+        """The feed as this node runs it. Raises if it cannot yet."""
+
+    def committer(self, spec: FeedSpec) -> Committer:
+        """Must not block. The same feed is asked for again whenever its definition changes."""
+
+    def leadership(self, spec: FeedSpec, changed: Callable[[], None]) -> Leadership:
+        """Stands for election. `changed` may be called from any thread."""
+
+    def settle(self) -> None:
+        """Lands every feed's committed parts. Called at the start and before each DDL statement."""

@@ -1,0 +1,103 @@
+"""Chooses the reader for a `kafka_format`."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from tailrace.delivery.reading import foreign
+from tailrace.delivery.reading.delimited import DelimitedReader
+from tailrace.delivery.reading.dialects import Csv, Tsv
+from tailrace.delivery.reading.json_rows import JsonArrayReader, JsonReader
+from tailrace.delivery.reading.reader import Reader
+from tailrace.delivery.reading.records import Columns
+from tailrace.delivery.reading.whole import BlobReader, JsonTextReader, LineReader
+from tailrace.delivery.settings import Encoding
+from tailrace.errors import Rejected, did_you_mean
+from tailrace.formats import Registry
+from tailrace.warehouse.staging.column_types import parse_type
+from tailrace.warehouse.store import Store
+
+_REGISTRY_URL = "format_avro_schema_registry_url"
+_JSON = {
+    **dict.fromkeys(("JSONEachRow", "JSONLines", "NDJSON", "JSONStringsEachRow"), JsonReader),
+    "JSONCompactEachRow": JsonArrayReader,
+}
+_DELIMITED = {
+    name + suffix: (dialect, header_rows)
+    for name, dialect in (("CSV", Csv), ("TSV", Tsv), ("TabSeparated", Tsv))
+    for header_rows, suffix in enumerate(("", "WithNames", "WithNamesAndTypes"))
+}
+_WHOLE = {"RawBLOB": BlobReader, "LineAsString": LineReader, "JSONAsString": JsonTextReader}
+_WITH_SCHEMAS = ("Avro", "AvroConfluent", "Protobuf", "ProtobufSingle", "ProtobufConfluent")
+
+FORMATS = (*_JSON, *_DELIMITED, *_WHOLE, *_WITH_SCHEMAS, *foreign.FORMATS)
+
+
+@dataclass(frozen=True)
+class Readers:
+    store: Store
+    registry: Registry
+    schema_folder: Path | None = None
+
+    def open(
+        self, encoding: Encoding, columns: Columns, with_defaults: Collection[str] = ()
+    ) -> Reader:
+        """A reader for one thread. Raises `Rejected` if the format cannot fill the columns."""
+        name, settings, delimiter = (
+            _known(encoding.format),
+            encoding.settings,
+            encoding.row_delimiter,
+        )
+        if not columns:
+            raise Rejected("a HaKafka table needs a column that is not MATERIALIZED or ALIAS")
+        if name in _JSON:
+            return _JSON[name](columns, settings, delimiter)
+        if name in _DELIMITED:
+            dialect, header_rows = _DELIMITED[name]
+            return DelimitedReader(
+                columns, settings, dialect(settings), delimiter, header_rows, with_defaults
+            )
+        if name in _WHOLE:
+            if len(columns) != 1 or parse_type(columns[0][1]).core.name != "String":
+                raise Rejected(f"the format {name} needs exactly one column, of type String")
+            return _WHOLE[name](columns[0][0], delimiter)
+        if name in foreign.FORMATS:
+            return foreign.ForeignReader(columns, settings, name, self.store)
+        return self._with_schema(name, encoding, columns)
+
+    def _with_schema(self, name: str, encoding: Encoding, columns: Columns) -> Reader:
+        # Their libraries take a while to load, and most nodes never need them.
+        from tailrace.delivery.reading import avro, protobuf
+        from tailrace.formats.registry.http import HttpRegistry
+
+        settings = dict(encoding.settings)
+        url = settings.pop(_REGISTRY_URL, "")
+        if name == "Avro":
+            return avro.AvroReader(columns, settings)
+        if name.endswith("Confluent"):
+            kind = (
+                avro.ConfluentAvroReader
+                if name == "AvroConfluent"
+                else protobuf.ConfluentProtobufReader
+            )
+            return kind(columns, settings, HttpRegistry(str(url)) if url else self.registry)
+        if not encoding.schema or not self.schema_folder:
+            raise Rejected(
+                f"the format {name} needs kafka_schema = 'file.proto:Message'",
+                hint="for messages that name a registered schema, use ProtobufConfluent",
+            )
+        message = protobuf.message_in_folder(self.schema_folder, encoding.schema)
+        return protobuf.ProtobufReader(columns, settings, message, single=name == "ProtobufSingle")
+
+
+def _known(format: str) -> str:
+    for name in FORMATS:
+        if name.casefold() == format.casefold():
+            return name
+    nearest = (
+        "did you mean JSONEachRow?" if format.upper() == "JSON" else did_you_mean(format, FORMATS)
+    )
+    raise Rejected(
+        f"kafka_format cannot be {format[:100]!r}",
+        hint=nearest or f"use one of {', '.join(FORMATS)}",
+    )

@@ -1,0 +1,147 @@
+"""Rules for dates and times: ISO 8601, or a count from the epoch."""
+
+import re
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from decimal import ROUND_FLOOR, Decimal
+from typing import Annotated, Any
+from zoneinfo import ZoneInfo
+
+from msgspec import Meta
+
+from tailrace.delivery.reading.numbers import number_of
+from tailrace.delivery.reading.rule import Rule, matching, unfit
+from tailrace.warehouse.staging.column_types import ColumnType
+
+# Years that every type holds, and days that every year has.
+_CLEAN_DAY = (
+    r"(?:20[0-9][0-9]|19[89][0-9]|197[1-9])-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1[0-9]|2[0-8])"
+    r"|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
+)
+_CLEAN_TIME = (
+    _CLEAN_DAY + r"[T ](?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:\.[0-9]{1,9})?"
+    r"(?:Z|[-+](?:0[0-9]|1[0-4]):[0-5][0-9])?"
+)
+_YEAR_FIRST = re.compile(r"([0-9]{4})([-/.])([0-9]{1,2})\2([0-9]{1,2})(?:[T ]([0-9]{1,2})(?=:))?")
+_COMPACT = re.compile(r"((?:19|20)[0-9]{6})([0-9]{6})?")
+_FRACTION = re.compile(r"(?:(?<=:[0-9]{2}:[0-9]{2})|(?<=T[0-9]{6}))[.,]([0-9]+)")
+_UTC_NAME = re.compile(r" ?(?:UTC|GMT)$| (?=[-+Z])")
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_UINT32_MAX = 2**32 - 1
+# A larger count of seconds would be past the year 5000, so it must be of some smaller unit.
+_MAX_SECONDS = 10**11
+# 1970 to 2099 as a spreadsheet's serials. As seconds, they would all be on 1 January 1970.
+_SPREADSHEET_DAYS = range(25569, 73051)
+_NOT_ISO = "write it as ISO 8601, such as 2024-01-31T09:30:00Z, or as seconds since 1970"
+
+
+def date_rule(kind: ColumnType) -> Rule:
+    first, last = (
+        (date(1970, 1, 1), date(2149, 6, 6)) if kind.name == "Date" else (date.min, date.max)
+    )
+
+    def fit(value: Any) -> str:
+        try:
+            moment = _written(value)[0] if _is_written(value) else _day_number(value)
+        except (ValueError, OverflowError):
+            raise unfit(value, kind, "write a real date as YYYY-MM-DD") from None
+        if moment.time() != time():
+            raise unfit(value, kind, "it has a time of day")
+        if not first <= moment.date() <= last:
+            raise unfit(value, kind, f"the range is {first} to {last}")
+        return moment.date().isoformat()
+
+    return Rule(matching(_CLEAN_DAY), _CLEAN_DAY, fit)
+
+
+def time_rule(kind: ColumnType) -> Rule:
+    """Digits past the column's precision are dropped, as a float drops them."""
+    wide = kind.name == "DateTime64"
+    precision = kind.number(0) if wide else 0
+    zone = ZoneInfo(kind.arguments[-1].name) if len(kind.arguments) > wide else None
+    low, high = _range(precision) if wide else (0, _UINT32_MAX)
+
+    def fit(value: Any) -> str:
+        try:
+            moment, fraction = _written(value) if _is_written(value) else _counted(value, precision)
+            moment = _in_utc(moment, zone)
+        except ValueError:
+            raise unfit(value, kind, _NOT_ISO) from None
+        except OverflowError:
+            raise unfit(value, kind, "it is out of range as seconds since 1970") from None
+        if not low <= moment.timestamp() <= high:
+            raise unfit(value, kind, "it is out of range")
+        digits = f".{fraction[:precision]}" if fraction[:precision] else ""
+        return f"{moment.replace(tzinfo=None).isoformat(timespec='seconds')}{digits}Z"
+
+    seconds = Annotated[float, Meta(ge=0, le=_UINT32_MAX)]
+    counted = "[1-3][0-9]{9}" + (r"(?:\.[0-9]{1,9})?" if wide else "")
+    counted += "|1[0-9]{12}" if precision == 3 else ""
+    return Rule(seconds | matching(_CLEAN_TIME), f"{_CLEAN_TIME}|{counted}", fit)
+
+
+def clean_ticks(kind: ColumnType) -> Any:
+    """The clean JSON values of a time when ClickHouse takes numbers for ticks, not for seconds."""
+    scale = 10 ** kind.number(0) if kind.name == "DateTime64" else 1
+    low = max(_MAX_SECONDS, _MAX_SECONDS // 1000 * scale) if scale > 1 else 0
+    return Annotated[int, Meta(ge=low, le=max(low, _UINT32_MAX * scale))] | matching(_CLEAN_TIME)
+
+
+def _range(precision: int) -> tuple[int, int]:
+    ticks = (2**63 - 1) // 10**precision - 1
+    return -ticks, ticks
+
+
+def _is_written(value: Any) -> bool:
+    if isinstance(value, str):
+        return number_of(value) is None or bool(_COMPACT.fullmatch(value.strip()))
+    return isinstance(value, date)
+
+
+def _written(value: str | date) -> tuple[datetime, str]:
+    """A time to the second, and the digits of its fraction."""
+    text = value.strip().upper() if isinstance(value, str) else value.isoformat()
+    if compact := _COMPACT.fullmatch(text):
+        text = f"{compact[1]}T{compact[2] or '00'}"
+    elif loose := _YEAR_FIRST.match(text):
+        year, _, month, day, hour = loose.groups()
+        text = f"{year}-{month:0>2}-{day:0>2}{f'T{hour:0>2}' if hour else ''}{text[loose.end() :]}"
+    fraction = _FRACTION.search(text)
+    moment = datetime.fromisoformat(_UTC_NAME.sub(_zone_mark, _FRACTION.sub("", text)))
+    if moment.microsecond:
+        raise ValueError("a fraction of an hour or of a minute")
+    return moment, fraction[1] if fraction else ""
+
+
+def _zone_mark(found: re.Match[str]) -> str:
+    return "Z" if found[0].strip() else ""
+
+
+def _counted(value: Any, precision: int) -> tuple[datetime, str]:
+    """Seconds since the epoch, or ticks of the column's own precision."""
+    if isinstance(value, bool) or (number := number_of(value)) is None:
+        raise ValueError
+    if number.adjusted() > 20:
+        raise OverflowError
+    if isinstance(value, str) and "." in value and int(number) in _SPREADSHEET_DAYS:
+        raise ValueError
+    if abs(number) >= _MAX_SECONDS:
+        number = number.scaleb(-precision)
+        # Milliseconds that were taken for microseconds would fall in January 1970.
+        if not _MAX_SECONDS // 1000 <= abs(number) < _MAX_SECONDS:
+            raise OverflowError
+    whole = number.to_integral_value(ROUND_FLOOR)
+    nanos = int((number - whole) * Decimal(10**9))
+    return _EPOCH + timedelta(seconds=int(whole)), f"{nanos:09}"
+
+
+def _day_number(value: Any) -> datetime:
+    number = number_of(value)
+    # As text, it is as likely to be a spreadsheet's serial, which counts from 1900.
+    if isinstance(value, bool | str) or number is None or number.adjusted() > 6 or number % 1:
+        raise ValueError
+    return _EPOCH + timedelta(days=int(number))
+
+
+def _in_utc(moment: datetime, zone: tzinfo | None) -> datetime:
+    """A time with no zone is in the column's zone, or else in the server's."""
+    return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)

@@ -1,0 +1,36 @@
+"""A feed is whatever carries topics into tables. This is its whole definition."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from tailrace.delivery.reading.reader import Reader
+from tailrace.delivery.settings import Subscription
+from tailrace.warehouse.staging.graph import Graph
+from tailrace.warehouse.syntax.names import TableName
+
+
+class FeedName(NamedTuple):
+    id: str
+    """Survives a rename, and is new when the table or view is made again."""
+    name: TableName
+    kind: Literal["table", "view", "internal"]
+    """A HaKafka table, a view over `streams.<name>`, or the topic of queries' dead letters."""
+
+
+@dataclass(frozen=True)
+class FeedSpec:
+    """Consumers restart when this changes."""
+
+    feed: FeedName
+    subscription: Subscription
+    graph: Graph
+    open_reader: Callable[[], Reader] = field(compare=False)
+    details: object = field(repr=False, default=None)
+    """Whatever else decides how a message becomes parts."""
+    member: str = ""
+    """Names its consumers in their group, where the feed's id does not tell nodes apart."""
+
+    @property
+    def has_targets(self) -> bool:
+        return bool(self.graph.views or self.graph.stored)

@@ -1,0 +1,150 @@
+"""What feeds are doing, for `system.kafka_tables`, `system.kafka_log`, metrics and the console."""
+
+import logging
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Hashable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from tailrace.delivery.spec import FeedName
+from tailrace.errors import TailraceError
+
+logger = logging.getLogger("tailrace.delivery")
+
+MAX_EVENTS = 10_000
+_MAX_ERROR = 2000
+
+KAFKA_TABLES = {
+    "database": "String",
+    "table": "String",
+    "kind": "String",
+    "topics": "Array(String)",
+    "targets": "Array(String)",
+    "consumer_switch": "String",
+    "is_leader": "UInt8",
+    "is_consuming": "UInt8",
+    "assigned_partitions": "Array(String)",
+    "last_exception": "String",
+    "lag_messages": "UInt64",
+    "lag_seconds": "Float64",
+    **dict.fromkeys(("messages", "rows", "bytes", "blocks", "dead_letters"), "UInt64"),
+}
+KAFKA_LOG = {
+    "event_time": "DateTime64(3)",
+    **dict.fromkeys(("database", "table", "event_type"), "String"),
+    **dict.fromkeys(("consumer", "messages", "rows", "bytes", "dead_letters"), "UInt64"),
+    "duration_ms": "UInt64",
+    "error": "String",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeedStatus:
+    database: str
+    table: str
+    kind: str
+    topics: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
+    consumer_switch: str
+    is_leader: bool = False
+    is_consuming: bool = False
+    assigned_partitions: tuple[str, ...] = ()
+    """Each as `topic:partition`."""
+    last_exception: str
+    lag_messages: int = 0
+    lag_seconds: float = 0.0
+    """The age of the oldest message that has not landed."""
+    messages: int = 0
+    rows: int = 0
+    bytes: int = 0
+    blocks: int = 0
+    block_seconds: float = 0.0
+    """How long those blocks took to stage and commit."""
+    dead_letters: int = 0
+
+
+class Amounts(NamedTuple):
+    messages: int
+    rows: int
+    bytes: int
+    dead_letters: int
+
+
+class Event(NamedTuple):
+    """A row of `system.kafka_log`."""
+
+    event_time: datetime
+    database: str
+    table: str
+    event_type: str
+    consumer: int = 0
+    messages: int = 0
+    rows: int = 0
+    bytes: int = 0
+    dead_letters: int = 0
+    duration_ms: int = 0
+    error: str = ""
+
+
+class Report:
+    """One feed's counters and errors. Thread-safe."""
+
+    def __init__(self, feed: FeedName, events: deque[Event]) -> None:
+        self.feed = feed
+        self._events = events
+        self._lock = threading.Lock()
+        self._totals: Counter[str] = Counter()
+        self._errors: dict[Hashable, str] = {}
+        self._block_ms = 0
+        self._loss = ""
+
+    def block(self, consumer: int | None, started: float, amounts: Amounts) -> None:
+        elapsed = round((time.monotonic() - started) * 1000)
+        with self._lock:
+            self._totals.update(amounts._asdict(), blocks=1)
+            self._block_ms += elapsed
+        kind = "REPLAY" if consumer is None else "BLOCK"
+        now, name = datetime.now(UTC), self.feed.name
+        self._events.append(Event(now, *name, kind, consumer or 0, *amounts, elapsed))
+
+    def failed(self, who: Hashable, error: Exception) -> None:
+        """Shows an error until the same party has `recovered`."""
+        expected = isinstance(error, TailraceError | OSError)
+        text = (str(error) if expected else repr(error))[:_MAX_ERROR]
+        with self._lock:
+            if self._errors.get(who) == text:
+                return
+            self._errors[who] = text
+        logger.warning("%s: %r", self.feed.name, text, exc_info=None if expected else error)
+        self._events.append(self._event("ERROR")._replace(error=text))
+
+    def recovered(self, who: Hashable) -> None:
+        with self._lock:
+            self._errors.pop(who, None)
+
+    def lost(self, text: str) -> None:
+        """Messages are gone for good. That stays on show, since consumption goes on."""
+        self._loss = text
+        logger.warning("%s: %s", self.feed.name, text)
+        self._events.append(self._event("GAP")._replace(error=text))
+
+    def clear(self) -> None:
+        with self._lock:
+            self._errors.clear()
+            self._loss = ""
+
+    @property
+    def error(self) -> str:
+        with self._lock:
+            return next(reversed(self._errors.values()), self._loss)
+
+    @property
+    def totals(self) -> dict[str, float]:
+        with self._lock:
+            return {**self._totals, "block_seconds": self._block_ms / 1000}
+
+    def _event(self, kind: str) -> Event:
+        return Event(datetime.now(UTC), *self.feed.name, kind)

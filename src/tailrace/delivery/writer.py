@@ -1,0 +1,136 @@
+"""Lands blocks. A message that ClickHouse refuses is found and becomes a dead letter."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tailrace.delivery import dead_letters
+from tailrace.delivery.block import Block
+from tailrace.delivery.coordination import Commit, Committer
+from tailrace.delivery.ddl_lock import Gate
+from tailrace.delivery.dead_letters import Letter
+from tailrace.delivery.reading.reader import Reader
+from tailrace.delivery.search import Search
+from tailrace.delivery.spec import FeedSpec
+from tailrace.delivery.status import Amounts, Report
+from tailrace.errors import BadRecord, LimitExceeded, TailraceError, Unavailable
+from tailrace.warehouse.staging.script import used_virtuals, wants_tombstones
+from tailrace.warehouse.staging.stage import Stage, TooLarge
+from tailrace.warehouse.warehouse import Warehouse
+
+Letters = Callable[[Block, range], list[Letter]]
+
+
+@dataclass(frozen=True)
+class Route:
+    """All that a block needs on its way into one feed's tables."""
+
+    spec: FeedSpec
+    warehouse: Warehouse
+    gate: Gate
+    committer: Committer
+    report: Report
+
+    def blocks(self, reader: Reader) -> Callable[[], Block]:
+        virtuals, tombstones = used_virtuals(self.spec.graph), wants_tombstones(self.spec.graph)
+        return lambda: Block(reader, virtuals, tombstones=tombstones)
+
+
+class Writer:
+    """One thread uses it. After an error, `land` goes on from where it was."""
+
+    def __init__(
+        self,
+        route: Route,
+        halted: threading.Event,
+        consumer: int | None,
+        letters: Letters | None = None,
+    ) -> None:
+        self._route = route
+        self._halted = halted
+        self._consumer = consumer
+        self._letters = letters or self._new_letters
+        self._stage: Stage | None = None
+        self._block: Block | None = None
+        self._spans: list[range] = []
+        """What is left of the block, last first."""
+
+    def land(self, block: Block) -> None:
+        route = self._route
+        if block is not self._block:
+            self._block, self._spans = block, [range(len(block))]
+        while True:
+            with route.gate.landing(self._halted, alone=route.spec.graph.reads_its_targets):
+                route.committer.settle()
+                if self._spans:
+                    self._spans[-1:] = reversed(self._land_or_divide(block, self._spans[-1]))
+                    route.committer.settle()
+            if not self._spans:
+                break
+        self._block = None
+        if self._stage:
+            with suppress(TailraceError):
+                self._stage.clear()
+
+    def close(self) -> None:
+        if self._stage:
+            self._stage.close()
+
+    def _land_or_divide(self, block: Block, span: range) -> list[range]:
+        """Commits a span, or returns the spans to try in its place."""
+        started = time.monotonic()
+        letters, parts = self._letters(block, span), []
+        try:
+            rows = block.rows(span)
+            if rows.count or letters:
+                parts = self._open_stage().write(rows, dead_letters.rows_of(letters))
+        except LimitExceeded:
+            if len(span) < 2:
+                raise
+            return _halves(span)
+        except BadRecord as error:
+            return self._divide(block, span, error)
+        after = block.positions_at(span, block.before)
+        self._route.committer.commit(Commit(parts, block.before, after, self._consumer))
+        block.before = after
+        if span:
+            size = block.reading.size * len(span) // len(block)
+            dead = sum(letter.reason is not None for letter in letters)
+            amounts = Amounts(len(span), rows.count, size, dead)
+            self._route.report.block(self._consumer, started, amounts)
+        return []
+
+    def _divide(self, block: Block, span: range, error: BadRecord) -> list[range]:
+        try:
+            self._open_stage().attempt(block.rows(range(0)))
+        except BadRecord as always:
+            raise Unavailable(always.message) from None
+        if len(span) == 1:
+            block.reading.refuse(span[0], error.message)
+            return [span]
+        known = len(block.reading.failures)
+        searched = span.stop if isinstance(error, TooLarge) else self._search(block, span)
+        if searched == span.stop and len(block.reading.failures) == known:
+            # The messages fail only together, or only when they are stored.
+            return _halves(span)
+        return [part for part in (range(span.start, searched), range(searched, span.stop)) if part]
+
+    def _search(self, block: Block, span: range) -> int:
+        stage = self._open_stage()
+        return Search(block.reading, lambda group: stage.attempt(block.rows(group))).through(span)
+
+    def _open_stage(self) -> Stage:
+        if not self._stage:
+            warehouse, graph = self._route.warehouse, self._route.spec.graph
+            self._stage = Stage(warehouse.store, warehouse.parser, graph, dead_letters.TABLE)
+        return self._stage
+
+    def _new_letters(self, block: Block, span: range) -> list[Letter]:
+        source = str(self._route.spec.feed.name)
+        return [Letter(source, block.record(at), reason) for at, reason in block.failures(span)]
+
+
+def _halves(span: range) -> list[range]:
+    return [span[: len(span) // 2], span[len(span) // 2 :]]

@@ -1,5 +1,0 @@
-"""Runs `tailrace replay` without loading the rest of the command line."""
-
-from tailrace.engine.replay import main
-
-main()

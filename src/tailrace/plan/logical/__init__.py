@@ -1,0 +1,1 @@
+"""A query as relational steps, with every name and type resolved."""

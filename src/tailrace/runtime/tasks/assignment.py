@@ -1,0 +1,162 @@
+"""A worker's share of a query from one rebalance to the next: its tasks, and how far they are."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from typing import NamedTuple, cast
+
+from tailrace.errors import Fenced
+from tailrace.log import Batch, Partition, Record
+from tailrace.plan.physical.stages import Stage
+from tailrace.runtime.processor import Environment
+from tailrace.runtime.tasks.changelog import Changelog
+from tailrace.runtime.tasks.disk import RocksDisk
+from tailrace.runtime.tasks.layout import Layout
+from tailrace.runtime.tasks.resources import Resources
+from tailrace.runtime.tasks.restore import Restore
+from tailrace.runtime.tasks.task import Task
+
+_FEED_BYTES = 256 << 10
+
+
+class _Place(NamedTuple):
+    stage: Stage
+    number: int
+    source: Partition | None
+    inbox: Partition | None
+    changelog: Changelog | None
+
+
+class Share:
+    def __init__(
+        self, resources: Resources, layout: Layout, partitions: Sequence[Partition]
+    ) -> None:
+        self._resources = resources
+        self._layout = layout
+        # This waits for the last owner's transaction, so it comes before the changelogs' ends.
+        self.offsets = layout.resume_from(partitions)
+        """What the tasks have been fed up to."""
+        self._committed = dict(self.offsets)
+        self._marked: set[Partition] = set()
+        self._purged: dict[Partition, int] = {}
+        self._last_times: dict[Partition, int] = {}
+        self._readers: dict[Partition, list[Task]] = {}
+        self.tasks: list[Task] = []
+        self.records_read = 0
+        with ExitStack() as opened:
+            self._places = [
+                self._place(stage, number, opened)
+                for stage in layout.stages
+                for number in self._numbers(stage)
+            ]
+            self._changelogs = [place.changelog for place in self._places if place.changelog]
+            self._restore: Restore | None = Restore(resources.log, self._changelogs)
+            opened.enter_context(closing(self._restore))
+            self._opened = opened.pop_all()
+
+    def _numbers(self, stage: Stage) -> list[int]:
+        inbox = self._layout.inboxes.get(stage.name)
+        topics = stage.source and stage.source.topic, inbox and inbox.name
+        return sorted({number for topic, number in self.offsets if topic in topics})
+
+    def _place(self, stage: Stage, number: int, opened: ExitStack) -> _Place:
+        layout = self._layout
+        source = Partition(stage.source.topic, number) if stage.source else None
+        inbox = Partition(layout.inboxes[stage.name].name, number) if stage.has_inbox else None
+        if any(partition not in self.offsets for partition in (source, inbox) if partition):
+            raise Fenced(f"the inputs of stage {stage.name} have different numbers of partitions")
+        changelog = None
+        if stage.stateful:
+            disk = RocksDisk(self._resources.rocks, layout.folder / f"{stage.name}-{number}")
+            topic = layout.changelogs[stage.name]
+            changelog = Changelog(topic, number, disk, self._resources.journals)
+            opened.enter_context(closing(changelog))
+        return _Place(stage, number, source, inbox, changelog)
+
+    @property
+    def restoring(self) -> bool:
+        return self._restore is not None
+
+    def restore(self, environment: Environment) -> None:
+        """Takes one step, and after the last one starts the tasks."""
+        assert self._restore is not None
+        if not self._restore.done:
+            self._restore.step()
+            return
+        self._restore.close()
+        self._restore = None
+        self.tasks = [Task(*place, environment) for place in self._places]
+        for task in self.tasks:
+            for partition in task.inputs:
+                self._readers.setdefault(partition, []).append(task)
+
+    def feed_source(self, partition: Partition, batch: Batch) -> list[Task]:
+        """Returns the tasks that read the partition. A self-join has two."""
+        for task in self._readers[partition]:
+            task.feed_source(batch)
+        self._passed(partition, batch.record(-1))
+        self.records_read += len(batch)
+        return self._readers[partition]
+
+    def feed_inbox(self, partition: Partition, batch: Batch) -> Iterator[Task]:
+        """A record here holds thousands of rows, so it yields wherever a commit may come."""
+        (task,) = self._readers[partition]
+        packs = cast(list[bytes], batch.values())
+        start = size = 0
+        for stop, pack in enumerate(packs, 1):
+            size += len(pack)
+            if size >= _FEED_BYTES or stop == len(packs):
+                task.feed_inbox(packs[start:stop])
+                self._passed(partition, batch.record(stop - 1))
+                start, size = stop, 0
+                yield task
+
+    def _passed(self, partition: Partition, last: Record) -> None:
+        self.offsets[partition], self._last_times[partition] = last.offset + 1, last.timestamp
+
+    def uncommitted(self) -> dict[Partition, int]:
+        return {p: offset for p, offset in self.offsets.items() if offset != self._committed[p]}
+
+    def committed(self, offsets: Mapping[Partition, int]) -> None:
+        self._committed |= offsets
+        self._layout.acknowledge(offsets)
+        self.records_read = 0
+        if new := offsets.keys() - self._marked:
+            self._layout.remember_committed(new)
+            self._marked |= new
+
+    def cache_is_full(self) -> bool:
+        used = sum(task.state.cached_bytes for task in self.tasks)
+        return used > self._resources.caches.allowance(self, used)
+
+    def trim_caches(self) -> None:
+        sizes = [task.state.cached_bytes for task in self.tasks]
+        if (used := sum(sizes)) > (allowed := self._resources.caches.allowance(self, used)):
+            for task, size in zip(self.tasks, sizes, strict=True):
+                task.state.trim(size * allowed // used)
+
+    def purge_inboxes(self) -> None:
+        consumed = {
+            partition: offset
+            for partition, offset in self._committed.items()
+            if partition.topic not in self._layout.sources
+            and offset > self._purged.get(partition, 0)
+        }
+        if consumed:
+            self._resources.log.purge(consumed)
+            self._purged |= consumed
+
+    def lag(self, ends: Mapping[Partition, int]) -> tuple[int, float]:
+        """In messages and in seconds. What has been read but not committed counts."""
+        behind = {p: end - self._committed[p] for p, end in ends.items() if p in self._committed}
+        times = [at for p, at in self._last_times.items() if ends.get(p, 0) > self.offsets[p] + 1]
+        seconds = max(0.0, time.time() - min(times) / 1000) if times else 0.0
+        return sum(max(count, 0) for count in behind.values()), seconds
+
+    @property
+    def state_bytes(self) -> int:
+        return sum(changelog.size for changelog in self._changelogs)
+
+    def close(self) -> None:
+        self._resources.caches.release(self)
+        self._opened.close()

@@ -1,0 +1,1 @@
+"""What is built on the engine: importing a topic, and replaying scenarios."""

@@ -1,0 +1,142 @@
+"""Writes an import's three statements. Names are quoted, and ClickHouse spells the types."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from tailrace.errors import Rejected
+from tailrace.log.names import is_legal
+from tailrace.tools.importing.column_types import is_name
+from tailrace.tools.importing.metadata import METADATA
+from tailrace.tools.importing.spec import ImportColumn, ImportSpec
+from tailrace.warehouse.catalog.snapshot import DELETE_FLAG
+from tailrace.warehouse.failures import ClickHouseError
+from tailrace.warehouse.store import Connection, SettingValue, Store
+from tailrace.warehouse.syntax.names import TableName, literal, quote
+
+# Someone is watching for the first rows, so they should not wait out the default.
+_FLUSH_MS = 1000
+
+
+class Names(NamedTuple):
+    """In the order in which they are made. Nothing is consumed until the view exists."""
+
+    kafka: TableName
+    table: TableName
+    view: TableName
+
+    @classmethod
+    def of(cls, spec: ImportSpec) -> "Names":
+        return cls(*(TableName(spec.database, spec.table + end) for end in ("_kafka", "", "_view")))
+
+
+class Placement(NamedTuple):
+    on_cluster: str = ""
+    """The clause, with a space before it."""
+    shards: int = 1
+
+
+def checked(spec: ImportSpec, store: Store) -> ImportSpec:
+    """The same import, with types that are safe to put in a statement."""
+    names = [column.name for column in spec.columns]
+    if not is_legal(spec.topic):
+        raise Rejected(f"{spec.topic[:300]!r} cannot be the name of a topic")
+    for name in (spec.database, spec.table, *names, *(field.source for field in spec.fields)):
+        if not is_name(name):
+            raise Rejected(f"{name[:50]!r} cannot be a name: it needs 1 to 200 visible characters")
+    if not spec.fields:
+        raise Rejected("an import needs a column that is read from the message's value")
+    for listed in (names, [field.source for field in spec.fields], spec.keys):
+        if twice := [name for name, count in Counter(listed).items() if count > 1]:
+            raise Rejected(f"the column {twice[0]} appears twice")
+    if unknown := [key for key in spec.keys if key not in names]:
+        raise Rejected(f"the key {unknown[0]} is not one of the columns")
+    if spec.mode == "upsert" and not spec.keys:
+        raise Rejected("an upsert needs a key", hint="choose the columns that identify a row")
+    _check_metadata(spec)
+    with store.connect({"print_pretty_type_names": 0}) as connection:
+        spellings: dict[str, str] = {}
+        columns = [replace(c, type=_type(c, connection, spellings)) for c in spec.columns]
+    return replace(spec, columns=columns)
+
+
+def statements(spec: ImportSpec, placement: Placement) -> list[str]:
+    """For a spec that was `checked`."""
+    kafka, table, view = Names.of(spec)
+    where = placement.on_cluster
+    fields = _lines([f"{quote(field.source)} {field.type}" for field in spec.fields])
+    columns = _lines([f"{quote(column.name)} {column.type}" for column in spec.columns])
+    settings = _lines([f"{k} = {literal(v)}" for k, v in _settings(spec, placement).items()])
+    selected = [_selected(column) for column in spec.columns]
+    selected += [f"_tombstone AS {DELETE_FLAG}"] if spec.deletes else []
+    return [
+        f"CREATE TABLE {kafka.sql}{where} (\n{fields}\n) ENGINE = HaKafka\nSETTINGS\n{settings};",
+        f"CREATE TABLE {table.sql}{where} (\n{columns}\n) {_storage(spec)};",
+        f"CREATE MATERIALIZED VIEW {view.sql}{where}\nTO {table.sql} AS\n"
+        f"SELECT\n{_lines(selected)}\nFROM {kafka.sql};",
+    ]
+
+
+def _check_metadata(spec: ImportSpec) -> None:
+    """A field or a column would hide the virtual column of the same name."""
+    used = {METADATA[c.origin].virtual for c in spec.columns if c.origin != "field"}
+    used |= {"_tombstone"} if spec.deletes else set()
+    for field in spec.fields:
+        if hidden := used & {field.name, field.source}:
+            raise Rejected(f"the field {hidden.pop()} hides the message's own: leave one out")
+
+
+def _type(column: ImportColumn, connection: Connection, spellings: dict[str, str]) -> str:
+    if column.origin != "field":
+        return METADATA[column.origin].type
+    if column.type not in spellings:
+        try:
+            sql = f"SELECT toTypeName(defaultValueOfTypeName({literal(column.type)}))"
+            [[spellings[column.type]]] = connection.rows(sql)
+        except ClickHouseError as error:
+            raise Rejected(
+                f"the column {column.name} cannot have the type {column.type[:100]!r}",
+                hint=error.message[:300],
+            ) from None
+    return spellings[column.type]
+
+
+def _settings(spec: ImportSpec, placement: Placement) -> Mapping[str, SettingValue]:
+    settings: dict[str, SettingValue] = {
+        "kafka_cluster": spec.cluster,
+        "kafka_broker_list": spec.brokers,
+        "kafka_topic_list": spec.topic,
+        "kafka_group_name": spec.group,
+        "kafka_format": spec.format,
+        **spec.format_settings,
+        "kafka_auto_offset_reset": spec.start,
+        "stream_flush_interval_ms": _FLUSH_MS,
+    }
+    if placement.shards > 1:
+        # A partition stays with one shard, and so does every version of a key.
+        settings |= {"kafka_partition_num": "{shard}", "kafka_shard_count": placement.shards}
+    return {name: value for name, value in settings.items() if value}
+
+
+def _storage(spec: ImportSpec) -> str:
+    key = f"({', '.join(map(quote, spec.keys))})" if spec.keys else "tuple()"
+    clauses = ["ENGINE = HaMergeTree", f"ORDER BY {key}"]
+    if spec.mode == "upsert":
+        clauses = ["ENGINE = HaUniqueMergeTree", f"ORDER BY {key}", f"UNIQUE KEY {key}"]
+    if any("Nullable" in column.type for column in spec.columns if column.name in spec.keys):
+        clauses.append("SETTINGS allow_nullable_key = 1")
+    return "\n".join(clauses)
+
+
+def _selected(column: ImportColumn) -> str:
+    name = quote(column.name)
+    source = (
+        quote(column.source) if column.origin == "field" else METADATA[column.origin].expression
+    )
+    return name if source == name else f"{source} AS {name}"
+
+
+def _lines(items: list[str]) -> str:
+    return ",\n".join(f"  {item}" for item in items)

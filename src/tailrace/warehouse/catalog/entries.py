@@ -1,0 +1,98 @@
+"""What chDB's own metadata cannot say about a user's objects, kept in one file.
+
+An entry is filed under its object's UUID, which we choose, and is stored before the object is
+made. So a crash can leave an entry with no object, which is dropped at start, but never an
+object with no entry, and a rename needs no second write.
+"""
+
+import json
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from tailrace.errors import UnknownVersion
+from tailrace.warehouse.catalog.snapshot import StreamInput
+from tailrace.warehouse.store import SettingValue
+from tailrace.warehouse.syntax.names import TableName
+
+VERSION = 1
+
+
+class UniqueEntry(Struct, frozen=True):
+    key: str
+    version: str | None
+    table_wide: bool
+    order_by: str | None
+    primary_key: str | None
+
+
+class HaEntry(Struct, frozen=True, tag="ha", kw_only=True):
+    engine: str
+    """With its arguments, as SQL."""
+    path: str
+    """With the macros that name the table expanded, and those of the node not."""
+    replica: str
+    unique: UniqueEntry | None = None
+
+
+class KafkaEntry(Struct, frozen=True, tag="kafka", kw_only=True):
+    engine: str
+    path: str
+    replica: str
+    settings: dict[str, SettingValue]
+
+
+class ViewEntry(Struct, frozen=True, tag="view", kw_only=True):
+    """A view, a materialized view or a dictionary, whose query may have been rewritten."""
+
+    statement: str
+    shapes: tuple[tuple[str, str, str], ...]
+    """The database, name and shape of each table for which the query was rewritten or not."""
+    target: tuple[str, str] | None = None
+    stream: StreamInput | None = None
+    merges: tuple[tuple[str, str], ...] = ()
+    """The database and pattern of each merge that it reads without FINAL."""
+
+
+class DistributedEntry(Struct, frozen=True, tag="distributed", kw_only=True):
+    engine: str
+    remote: TableName
+
+
+Entry = HaEntry | KafkaEntry | ViewEntry | DistributedEntry
+
+
+class Entries:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.by_id: Mapping[str, Entry] = {}
+        if path.exists():
+            stored = json.loads(path.read_bytes())
+            if stored.get("version") != VERSION:
+                raise UnknownVersion(str(path), stored.get("version"), VERSION)
+            self.by_id = msgspec.convert(stored["entries"], dict[str, Entry])
+
+    def put(self, id: str, entry: Entry) -> None:
+        self._store({**self.by_id, id: entry})
+
+    def keep_only(self, ids: Collection[str]) -> None:
+        if any(id not in ids for id in self.by_id):
+            self._store({id: entry for id, entry in self.by_id.items() if id in ids})
+
+    def _store(self, entries: Mapping[str, Entry]) -> None:
+        draft = self._path.with_suffix(".new")
+        # Settings of HaKafka tables may hold passwords.
+        with open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            json.dump({"version": VERSION, "entries": msgspec.to_builtins(entries)}, file, indent=1)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self._path)
+        folder = os.open(self._path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+        self.by_id = entries

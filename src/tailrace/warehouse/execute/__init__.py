@@ -1,0 +1,1 @@
+"""Runs the statements that read or write rows."""

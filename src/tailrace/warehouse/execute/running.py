@@ -1,0 +1,130 @@
+"""The statements that are running: their connections and limits, and cancelling them."""
+
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, suppress
+
+from tailrace.errors import TailraceError
+from tailrace.warehouse.failures import ClickHouseError, failure
+from tailrace.warehouse.session import Request, Session
+from tailrace.warehouse.store import Connection, SettingValue, Store
+from tailrace.warehouse.syntax.names import literal, quote
+
+logger = logging.getLogger(__name__)
+
+# chDB does not let us choose a query's id, so KILL QUERY finds it by this setting.
+_TAG = "chdb_client_name"
+_CANCEL_SECONDS = 5
+
+
+class Run:
+    """One statement, from its connection's being set up until its result has ended."""
+
+    def __init__(self, store: Store, text: str, session: Session, request: Request) -> None:
+        self.id = request.query_id
+        self.text = text
+        self.session = session
+        self.request = request
+        self.started = time.monotonic()
+        self.connection: Connection = session.connection or store.connect()
+        self.cancelled = False
+        self.abandon: Callable[[], None] = lambda: None
+        """Unblocks the statement if it is waiting for its reader."""
+        self.ended = threading.Event()
+        self.cleanup = ExitStack()
+        self.cleanup.callback(self.ended.set)
+        self._store = store
+        self._tag = uuid.uuid4().hex
+        self._changed: set[str] = set()
+        self._temporary: list[str] = []
+
+    def set(self, settings: Mapping[str, SettingValue]) -> None:
+        self.connection.set(settings)
+        self._changed.update(settings)
+
+    def begin(
+        self, database: str, base: Mapping[str, SettingValue], own: Mapping[str, SettingValue]
+    ) -> None:
+        """Every statement sets `base`, so only its `own` settings are undone after it."""
+        self.cleanup.callback(self._release)
+        parameters = {**self.session.parameters, **self.request.parameters}
+        named = {f"param_{name}": value for name, value in parameters.items()}
+        self._changed.update(own)
+        self.connection.set({**base, **own, **named, _TAG: self._tag})
+        if database != "default" or self.session.connection:
+            self.connection.execute(f"USE {quote(database)}")
+
+    def temporary_table(self, columns: Iterable[str]) -> str:
+        """Makes a table that lasts as long as the statement, from its columns' definitions."""
+        name = f"_tailrace_{len(self._temporary)}"
+        self.connection.execute(f"CREATE TEMPORARY TABLE {name} ({', '.join(columns)})")
+        self._temporary.append(name)
+        return name
+
+    def check(self) -> None:
+        if self.cancelled:
+            raise self.cancellation()
+
+    def cancellation(self) -> ClickHouseError:
+        return failure("QUERY_WAS_CANCELLED", "Query was cancelled")
+
+    def kill(self) -> None:
+        """It has no effect before the query has reached chDB, so callers repeat it."""
+        self.cancelled = True
+        with suppress(TailraceError), self._store.connect() as connection:
+            connection.execute(f"KILL QUERY WHERE Settings['{_TAG}'] = {literal(self._tag)} ASYNC")
+
+    def _release(self) -> None:
+        if self.connection is not self.session.connection:
+            self.connection.close()
+            return
+        try:
+            if self._changed:
+                resets = (f"{quote(name)} = DEFAULT" for name in self._changed)
+                self.connection.execute(f"SET {', '.join(resets)}")
+            for name in self._temporary:
+                self.connection.execute(f"DROP TEMPORARY TABLE {name}")
+        except TailraceError as error:
+            # Later statements must not inherit this one's settings, even at this price.
+            logger.warning("a session has lost its temporary tables: %s", error)
+            self.session.close()
+
+
+class Running:
+    def __init__(self, store: Store, limit: int) -> None:
+        self._store = store
+        self._limit = limit
+        self._runs: dict[str, Run] = {}
+        self._lock = threading.Lock()
+
+    def start(self, text: str, session: Session, request: Request) -> Run:
+        """The caller closes the run's `cleanup`."""
+        with self._lock:
+            if request.query_id in self._runs:
+                message = f"Query with id = {request.query_id} is already running"
+                raise failure("QUERY_WITH_SAME_ID_IS_ALREADY_RUNNING", message)
+            if len(self._runs) >= self._limit and not request.local:
+                message = f"Too many simultaneous queries. Maximum: {self._limit}"
+                hint = "an operator can raise clickhouse.max_concurrent_queries"
+                raise failure("TOO_MANY_SIMULTANEOUS_QUERIES", message, hint=hint)
+            run = self._runs[request.query_id] = Run(self._store, text, session, request)
+        run.cleanup.callback(self._runs.pop, run.id)
+        return run
+
+    def all(self) -> list[Run]:
+        return list(self._runs.values())
+
+    def cancel(self, query_id: str, only: Request | None = None) -> bool:
+        """Says whether there was such a statement, once it has ended or has had time to."""
+        run = self._runs.get(query_id)
+        if run and only and run.request is not only:
+            return False
+        deadline = time.monotonic() + _CANCEL_SECONDS
+        while run and not run.ended.is_set() and time.monotonic() < deadline:
+            run.kill()
+            run.abandon()
+            run.ended.wait(0.05)
+        return run is not None

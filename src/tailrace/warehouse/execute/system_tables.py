@@ -1,0 +1,156 @@
+"""The `system` and `information_schema` tables that users see in place of chDB's own."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+
+from tailrace.config import Config
+from tailrace.warehouse.catalog.definitions import Definitions
+from tailrace.warehouse.catalog.snapshot import Catalog, Table
+from tailrace.warehouse.catalog.written import Written
+from tailrace.warehouse.execute.running import Running
+from tailrace.warehouse.guard.allowed import SYSTEM_TABLES, denied
+from tailrace.warehouse.hooks import Hooks, LiveTable
+from tailrace.warehouse.syntax.names import HIDDEN, TableName, literal
+from tailrace.warehouse.syntax.parser import Parser
+from tailrace.warehouse.syntax.trees import Tree
+
+_NO_PATHS = "CAST([], 'Array(String)')"
+OVERLAYS: dict[str, dict[str, str]] = {
+    "tables": {"data_paths": _NO_PATHS, "metadata_path": "''"},
+    "databases": {"data_path": "''", "metadata_path": "''"},
+    "detached_tables": {"metadata_path": "''"},
+    "merges": {"source_part_paths": _NO_PATHS, "result_part_path": "''"},
+    **{name: {"path": "''"} for name in ("parts", "parts_columns", "detached_parts")},
+    **{name: {} for name in ("columns", "mutations", "data_skipping_indices", "projections")},
+    **{name: {} for name in ("dictionaries", "constraints")},
+}
+"""Tables with a `database` column, and what replaces those of their columns that show paths."""
+
+_STANDARD = ("tables", "columns", "schemata", "views", "key_column_usage", "statistics")
+_CLUSTERS = {
+    "cluster": "String",
+    "shard_num": "UInt32",
+    "replica_num": "UInt32",
+    "replica": "String",
+    "host_name": "String",
+    "port": "UInt16",
+    "is_local": "UInt8",
+    "is_active": "UInt8",
+}
+_PROCESSES = {"query_id": "String", "user": "String", "elapsed": "Float64", "query": "String"}
+
+
+class SystemTables:
+    def __init__(
+        self,
+        config: Config,
+        definitions: Definitions,
+        written: Written,
+        parser: Parser,
+        hooks: Hooks,
+        running: Running,
+    ) -> None:
+        self._definitions = definitions
+        self._written = written
+        self._parser = parser
+        self._hooks = hooks
+        self._shown: tuple[Catalog | None, dict[str, str]] = (None, {})
+        node, server = config.node, config.server
+        alone = (config.cluster.name, node.shard, 1, node.replica, server.host)
+        self._own = {
+            "clusters": LiveTable(_CLUSTERS, lambda: [(*alone, server.clickhouse_port, 1, 1)]),
+            "macros": LiveTable(
+                {"macro": "String", "substitution": "String"}, node.all_macros.items
+            ),
+            "processes": LiveTable(_PROCESSES, partial(_processes, running)),
+        }
+
+    @property
+    def names(self) -> frozenset[str]:
+        return SYSTEM_TABLES.union(OVERLAYS, self._own, self._hooks.system_tables)
+
+    def replacement(self, name: TableName) -> LiveTable | TableName | str | None:
+        """Live rows, a hidden table, a SELECT, or None for chDB's own table."""
+        if name.database != "system":
+            return self._standard(name)
+        if provided := self._hooks.system_tables.get(name.name) or self._own.get(name.name):
+            return provided
+        if name.name not in OVERLAYS:
+            return None
+        replaced = OVERLAYS[name.name] | (self._as_written() if name.name == "tables" else {})
+        visible = f"NOT startsWith(database, '{HIDDEN}')"
+        if name.name in ("tables", "columns"):
+            listed = ", ".join(map(literal, sorted(self.names)))
+            visible += f" AND (database != 'system' OR table IN ({listed}))"
+            visible += f" AND NOT (database = '' AND startsWith(table, '{HIDDEN}'))"
+        if name.name == "columns":
+            visible += f" AND {self._declared('database', 'table', 'name')}"
+        # These are ALIAS columns, which `*` leaves out.
+        aliases = {"tables": ", name AS table", "columns": ", name AS column"}.get(name.name, "")
+        return _select(name, replaced, visible, aliases)
+
+    def _standard(self, name: TableName) -> str:
+        kind = name.name.lower()
+        if kind not in _STANDARD:
+            raise denied(f"the table {name}")
+        schema = "schema_name" if kind == "schemata" else "table_schema"
+        visible = f"NOT startsWith({schema}, '{HIDDEN}')"
+        if kind == "columns":
+            visible += f" AND {self._declared('table_schema', 'table_name', 'column_name')}"
+        return _select(name, {}, visible, "")
+
+    def _declared(self, *columns: str) -> str:
+        added = (
+            f"({', '.join(map(literal, (*table.name, column.name)))})"
+            for table in self._definitions.catalog.tables.values()
+            for column in set(table.all_columns) - set(table.columns)
+        )
+        return f"({', '.join(columns)}) NOT IN ({', '.join([repr(('', '', '')), *added])})"
+
+    def _as_written(self) -> dict[str, str]:
+        """Expressions for the columns of `system.tables` that would show how we store things."""
+        catalog = self._definitions.catalog
+        if (shown := self._shown)[0] is not catalog:
+            by_column: dict[str, dict[str, str]] = {}
+            for table in catalog.tables.values():
+                for column, text in self._written_columns(table, catalog):
+                    by_column.setdefault(column, {})[table.id] = text
+            expressions = {column: _by_id(column, texts) for column, texts in by_column.items()}
+            shown = self._shown = catalog, expressions
+        return shown[1]
+
+    def _written_columns(self, table: Table, catalog: Catalog) -> Iterator[tuple[str, str]]:
+        create = self._written.create(table)
+        if create is None:
+            return
+        yield "create_table_query", self._parser.format(create)
+        if "select" in create:
+            yield "as_select", self._parser.format(create["select"])
+        if view := catalog.views.get(table.name):
+            yield from zip(("target_database", "target_table"), view.table, strict=True)
+        if storage := create.get("storage"):
+            yield "engine", storage["engine"]["name"]
+            yield "engine_full", self._engine_full(storage)
+        if table.unique:
+            yield "unique_key", ", ".join(table.unique.key)
+
+    def _engine_full(self, storage: Tree) -> str:
+        bare = self._parser.parse("CREATE TABLE t ENGINE = Null") | {"storage": storage}
+        return self._parser.format(bare).partition("ENGINE = ")[2]
+
+
+def _select(name: TableName, replaced: Mapping[str, str], visible: str, more: str) -> str:
+    items = ", ".join(f"{expression} AS {column}" for column, expression in replaced.items())
+    asterisk = f"* REPLACE ({items})" if items else "*"
+    return f"SELECT {asterisk}{more} FROM (SELECT * FROM {name.sql} WHERE {visible})"
+
+
+def _by_id(column: str, texts: Mapping[str, str]) -> str:
+    ids, values = (", ".join(map(literal, side)) for side in (texts, texts.values()))
+    return f"transform(toString(uuid), [{ids}], [{values}], {column})"
+
+
+def _processes(running: Running) -> Iterable[tuple[str, str, float, str]]:
+    now = time.monotonic()
+    return [(run.id, run.session.user, now - run.started, run.text) for run in running.all()]

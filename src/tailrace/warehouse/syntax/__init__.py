@@ -1,0 +1,1 @@
+"""ClickHouse SQL as text and as trees."""

@@ -1,0 +1,76 @@
+"""Text to ClickHouse's own tree and back, by asking ClickHouse."""
+
+import json
+import re
+from functools import lru_cache
+
+from tailrace.warehouse.failures import ClickHouseError, failure
+from tailrace.warehouse.messages import syntax_error
+from tailrace.warehouse.store import Store
+from tailrace.warehouse.syntax.names import decode, encode, literal
+from tailrace.warehouse.syntax.positions import position_at
+from tailrace.warehouse.syntax.trees import Tree, call, children, find, walk
+
+MAX_DEPTH = 500
+"""Levels of a tree. A call or an operator takes two, and a subquery about seven."""
+
+_CACHED_LENGTH = 4096
+SIZES = {"max_query_size": 1 << 30, "max_ast_elements": 1_000_000}
+"""ClickHouse's limits on size are lifted: ours apply, to the text that the user sent."""
+_UNSERIALIZABLE = re.compile(r"AST node of type '([A-Za-z]+)")
+
+
+class Parser:
+    """Thread-safe. Each call returns a tree of its own, which the caller may change."""
+
+    def __init__(self, store: Store) -> None:
+        self._connection = store.connect(SIZES | {"max_ast_depth": MAX_DEPTH, "max_threads": 1})
+        self._cached = lru_cache(maxsize=2048)(self._ask)
+
+    def parse(self, sql: str) -> Tree:
+        """Exactly one statement, without inline data."""
+        try:
+            tree: Tree = json.loads(self._call("parseQueryToJSON", sql), parse_int=_integer)
+        except ClickHouseError as error:
+            raise _located(error, sql) from None
+        except RecursionError:
+            raise failure("TOO_DEEP_AST", "the statement is nested too deeply") from None
+        for node in walk(tree):
+            # A whole float is written as an integer, and a large one is then not read back.
+            if node.get("field_type") == "Float64" and isinstance(node["value"], int):
+                node["value"] = float(node["value"])
+        return tree
+
+    def format(self, tree: Tree) -> str:
+        return self._call("formatQueryFromJSON", json.dumps(tree, ensure_ascii=False))
+
+    def expression(self, sql: str) -> Tree:
+        return children(find(self.parse(f"SELECT {sql}"), "SelectQuery")[0]["select"])[0]
+
+    def format_expression(self, expression: Tree) -> str:
+        tree = self.parse("SELECT f()")
+        find(tree, "Function")[0].update(call("f", expression))
+        return self.format(tree).removeprefix("SELECT f(").removesuffix(")")
+
+    def _call(self, function: str, text: str) -> str:
+        return (self._cached if len(text) <= _CACHED_LENGTH else self._ask)(function, text)
+
+    def _ask(self, function: str, text: str) -> str:
+        # As a column's value, the text stays out of error messages and column names.
+        sql = f"SELECT {function}(t) FROM values('t String', {literal(encode(text))})"
+        return decode(self._connection.query(sql, "RawBLOB"))
+
+
+def _integer(digits: str) -> int | float:
+    return -0.0 if digits == "-0" else int(digits)
+
+
+def _located(error: ClickHouseError, sql: str) -> ClickHouseError:
+    if kind := _UNSERIALIZABLE.search(error.message):
+        what = kind[1].removeprefix("AST")
+        return failure("NOT_IMPLEMENTED", f"the SQL guard cannot check {what}, so it is refused")
+    if found := syntax_error(error.message):
+        error.message, byte = found
+        error.position = position_at(sql, len(decode(encode(sql)[:byte])))
+        error.sql = sql
+    return error

@@ -1,0 +1,39 @@
+"""Finds the place in a statement that an error is about."""
+
+import re
+
+from tailrace.errors import Position, TailraceError
+from tailrace.warehouse.syntax.lexer import tokens
+
+# How ClickHouse's messages and ours bring in the name at fault.
+_NAMED = re.compile(
+    r"(?:identifier|function(?: with name)?|table(?! or| called)|database|setting|column|engine"
+    r"|format|family:|called) (?:`([^`]+)`|'([^']+)'|([\w.]*\w))",
+    re.IGNORECASE,
+)
+
+
+def position_at(text: str, index: int, length: int = 1) -> Position:
+    return Position(text.count("\n", 0, index) + 1, index - text.rfind("\n", 0, index), length)
+
+
+def point_at_name(error: TailraceError, text: str) -> None:
+    """ClickHouse places only syntax errors, so this takes the first use of the name at fault."""
+    if error.position:
+        return
+    summary = re.split(r"[.:] (?:In scope|While )| in scope ", error.message[:1000])[0]
+    matches = _NAMED.findall(summary)
+    names = [
+        "".join(groups).rpartition(".")[2] for groups in sorted(matches, key=lambda g: bool(g[2]))
+    ]
+    places = {} if not names else _places(text)
+    if place := next((places[name] for name in names if name in places), None):
+        error.position, error.sql = position_at(text, *place), text
+
+
+def _places(text: str) -> dict[str, tuple[int, int]]:
+    places: dict[str, tuple[int, int]] = {}
+    for token in tokens(text):
+        written = text[token.start : token.end]
+        places.setdefault(written.strip('`"'), (token.start, len(written)))
+    return places
