@@ -8,6 +8,7 @@ from tailrace.delivery.status import Event, FeedStatus, Report
 from tailrace.delivery.supervisor import Watcher
 from tailrace.delivery.writer import Route
 from tailrace.errors import Rejected
+from tailrace.status import State
 
 
 class Feed:
@@ -45,23 +46,22 @@ class Feed:
             self.watcher.halt()
 
     def status(self) -> FeedStatus:
-        watcher = self.watcher
-        details: dict[str, object] = dict(self.report.totals)
-        if watcher:
+        status = self.report.status()
+        if watcher := self.watcher:
             spec = watcher.route.spec
-            details |= {
-                "topics": spec.subscription.topics,
-                "targets": tuple(str(table.name) for table in spec.graph.stored),
-                "is_leader": watcher.leads,
-                "is_consuming": watcher.consuming,
-                "assigned_partitions": tuple(f"{p.topic}:{p.number}" for p in watcher.assigned),
-            }
-            details["lag_messages"], details["lag_seconds"] = watcher.lag()
-        return FeedStatus(
-            database=self.name.name.database,
-            table=self.name.name.name,
-            kind=self.name.kind,
-            consumer_switch="ON" if self.on else "OFF",
-            last_exception=self.report.error,
-            **details,  # type: ignore[arg-type]
-        )
+            status.topics = spec.subscription.topics
+            status.targets = tuple(str(table.name) for table in spec.graph.stored)
+            status.is_leader, status.is_consuming = watcher.leads, watcher.consuming
+            status.assigned_partitions = tuple(f"{p.topic}:{p.number}" for p in watcher.assigned)
+            status.lag_messages, status.lag_seconds = watcher.lag()
+        status.state = self._state(status)
+        return status
+
+    def _state(self, status: FeedStatus) -> State:
+        if not self.on:
+            return "STOPPED"
+        if status.error:
+            return "ERROR"
+        if not status.targets:
+            return "PAUSED"
+        return "RUNNING" if status.is_consuming else "STARTING" if status.is_leader else "STANDBY"

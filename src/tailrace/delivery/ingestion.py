@@ -251,8 +251,8 @@ class Ingestion:
                 furthest[partition] = max(position, furthest.get(partition, position))
         return furthest
 
-    def _table_rows(self) -> list[list[object]]:
-        return [[getattr(status, name) for name in KAFKA_TABLES] for status in self.status()]
+    def _table_rows(self) -> list[Sequence[object]]:
+        return [status.row() for status in self.status()]
 
 
 def _wait(waits: Sequence[Callable[[float], object]], seconds: float) -> None:

@@ -5,12 +5,12 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Hashable
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from tailrace.delivery.spec import FeedName
 from tailrace.errors import TailraceError
+from tailrace.status import Status
 
 logger = logging.getLogger("tailrace.delivery")
 
@@ -41,29 +41,29 @@ KAFKA_LOG = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class FeedStatus:
+class FeedStatus(Status, kw_only=True):
+    """Records in are messages, records out are rows, and each commit is of one block."""
+
     database: str
     table: str
     kind: str
     topics: tuple[str, ...] = ()
     targets: tuple[str, ...] = ()
-    consumer_switch: str
     is_leader: bool = False
     is_consuming: bool = False
     assigned_partitions: tuple[str, ...] = ()
     """Each as `topic:partition`."""
-    last_exception: str
-    lag_messages: int = 0
-    lag_seconds: float = 0.0
-    """The age of the oldest message that has not landed."""
-    messages: int = 0
-    rows: int = 0
     bytes: int = 0
-    blocks: int = 0
-    block_seconds: float = 0.0
-    """How long those blocks took to stage and commit."""
-    dead_letters: int = 0
+
+    def row(self) -> tuple[object, ...]:
+        """Its row of `system.kafka_tables`."""
+        switch = "OFF" if self.state == "STOPPED" else "ON"
+        return (
+            *(self.database, self.table, self.kind, self.topics, self.targets, switch),
+            *(self.is_leader, self.is_consuming, self.assigned_partitions, self.error or ""),
+            *(self.lag_messages, self.lag_seconds, self.records_in, self.records_out),
+            *(self.bytes, self.commits, self.dead_letters),
+        )
 
 
 class Amounts(NamedTuple):
@@ -141,10 +141,22 @@ class Report:
         with self._lock:
             return next(reversed(self._errors.values()), self._loss)
 
-    @property
-    def totals(self) -> dict[str, float]:
+    def status(self) -> FeedStatus:
+        """The counters and the error, to which the feed adds its consumers' state."""
+        (database, table), error = self.feed.name, self.error
         with self._lock:
-            return {**self._totals, "block_seconds": self._block_ms / 1000}
+            return FeedStatus(
+                database=database,
+                table=table,
+                kind=self.feed.kind,
+                error=error or None,
+                records_in=self._totals["messages"],
+                records_out=self._totals["rows"],
+                bytes=self._totals["bytes"],
+                dead_letters=self._totals["dead_letters"],
+                commits=self._totals["blocks"],
+                commit_seconds=self._block_ms / 1000,
+            )
 
     def _event(self, kind: str) -> Event:
         return Event(datetime.now(UTC), *self.feed.name, kind)

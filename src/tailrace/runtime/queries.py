@@ -1,10 +1,9 @@
-"""A persistent query as the engine hands it over, and what comes back about it."""
+"""A persistent query as the engine hands it over."""
 
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
 
 from msgspec import Struct
 
@@ -42,54 +41,6 @@ class Query(Struct, frozen=True, kw_only=True):
     starts: tuple[Start, ...] = ()
     properties: dict[str, str] = {}
     paused: bool = False
-
-
-QueryState = Literal["RUNNING", "PAUSED", "RESTORING", "STARTING", "ERROR"]
-_WORST_LAST: tuple[QueryState, ...] = ("PAUSED", "RUNNING", "RESTORING", "STARTING", "ERROR")
-
-
-class QueryStatus(Struct, kw_only=True):
-    """One node's share of a query. Counts are of committed work, since its workers started."""
-
-    state: QueryState = "STARTING"
-    error: str | None = None
-    """The last one, even if the query has recovered."""
-    error_time_ms: int = 0
-    failures: int = 0
-    tasks: int = 0
-    records_in: int = 0
-    records_out: int = 0
-    dead_letters: int = 0
-    late_records: int = 0
-    """Dropped by an aggregate, because all their windows had closed."""
-    lag_messages: int = 0
-    lag_seconds: float = 0.0
-    """While there is lag, the age of the last record read."""
-    commits: int = 0
-    commit_seconds: float = 0.0
-    last_commit_ms: int = 0
-    state_bytes: int = 0
-
-
-def combine(parts: Sequence[QueryStatus]) -> QueryStatus:
-    latest = max(parts, key=lambda part: part.error_time_ms)
-    return QueryStatus(
-        state=max((part.state for part in parts), key=_WORST_LAST.index),
-        error=latest.error,
-        error_time_ms=latest.error_time_ms,
-        failures=sum(part.failures for part in parts),
-        tasks=sum(part.tasks for part in parts),
-        records_in=sum(part.records_in for part in parts),
-        records_out=sum(part.records_out for part in parts),
-        dead_letters=sum(part.dead_letters for part in parts),
-        late_records=sum(part.late_records for part in parts),
-        lag_messages=sum(part.lag_messages for part in parts),
-        lag_seconds=max(part.lag_seconds for part in parts),
-        commits=sum(part.commits for part in parts),
-        commit_seconds=sum(part.commit_seconds for part in parts),
-        last_commit_ms=max(part.last_commit_ms for part in parts),
-        state_bytes=sum(part.state_bytes for part in parts),
-    )
 
 
 def starting_points(log: Log, plan: Plan, from_beginning: bool | None) -> tuple[Start, ...]:

@@ -19,10 +19,11 @@ from tailrace.config import Config
 from tailrace.errors import NotFound, Unavailable
 from tailrace.log import Log
 from tailrace.plan.physical.stages import cut
-from tailrace.runtime.queries import Query, QueryStatus, combine, group_of
+from tailrace.runtime.queries import Query, group_of
 from tailrace.runtime.tasks.layout import state_folder
 from tailrace.runtime.workers.handle import WorkerHandle
 from tailrace.runtime.workers.messages import Run
+from tailrace.status import Status, combine
 
 logger = logging.getLogger(__name__)
 
@@ -136,7 +137,7 @@ class Supervisor:
             logger.info("%s", error)
         shutil.rmtree(folder, ignore_errors=True)
 
-    def status(self, query_id: str) -> QueryStatus | None:
+    def status(self, query_id: str) -> Status | None:
         if not (known := self._queries.get(query_id)):
             return None
         query, workers = known
@@ -145,7 +146,7 @@ class Supervisor:
             status.state = "PAUSED"
         return status
 
-    def statuses(self) -> dict[str, QueryStatus]:
+    def statuses(self) -> dict[str, Status]:
         found = {query_id: self.status(query_id) for query_id in list(self._queries)}
         return {query_id: status for query_id, status in found.items() if status}
 
@@ -163,7 +164,7 @@ def _load(worker: WorkerHandle) -> int:
 
 
 def _wait(
-    workers: list[WorkerHandle], query_id: str, reached: Callable[[QueryStatus | None], bool]
+    workers: list[WorkerHandle], query_id: str, reached: Callable[[Status | None], bool]
 ) -> None:
     deadline = time.monotonic() + _ANSWER_SECONDS
     for worker in workers:

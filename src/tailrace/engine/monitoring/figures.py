@@ -10,7 +10,7 @@ from tailrace.delivery.status import FeedStatus
 from tailrace.engine.core import Engine
 from tailrace.engine.monitoring.recent import Recent
 from tailrace.errors import TailraceError
-from tailrace.runtime.queries import QueryStatus
+from tailrace.status import Status
 
 _ROUTE = "figures"
 _WORST_LAST = ("standby", "stopped", "paused", "starting", "running", "restoring", "error")
@@ -56,7 +56,7 @@ class Figures:
             for status in engine.ingestion.status()
         }
 
-    def _of_query(self, status: QueryStatus) -> Share:
+    def _of_query(self, status: Status) -> Share:
         node = self._engine.config.node
         return Share(
             shard=node.shard,
@@ -74,13 +74,13 @@ class Figures:
         return Share(
             shard=node.shard,
             replica=node.replica,
-            state=_feed_state(status),
+            state=status.state.lower(),
             leads=status.is_leader,
-            messages=status.messages,
+            messages=status.records_in,
             failed=status.dead_letters,
             lag_messages=status.lag_messages,
             lag_seconds=status.lag_seconds,
-            error=status.last_exception or None,
+            error=status.error,
         )
 
     def _answer(self, _: bytes) -> Iterator[bytes]:
@@ -108,13 +108,3 @@ def lag_of(shares: Sequence[Share]) -> tuple[int, float]:
     if not counted:
         messages = max((share.lag_messages for share in shares), default=0)
     return messages, max((share.lag_seconds for share in counted or shares), default=0.0)
-
-
-def _feed_state(status: FeedStatus) -> str:
-    if status.consumer_switch == "OFF":
-        return "stopped"
-    if status.last_exception:
-        return "error"
-    if not status.targets:
-        return "paused"
-    return "running" if status.is_consuming else "starting" if status.is_leader else "standby"

@@ -5,21 +5,21 @@ from collections import Counter
 from collections.abc import Callable
 
 from tailrace.log import Offsets
-from tailrace.runtime.queries import QueryState, QueryStatus
 from tailrace.runtime.tasks.assignment import Share
+from tailrace.status import State, Status
 
 
 class Report:
     def __init__(self, announce: Callable[[], None]) -> None:
-        self.status = QueryStatus()
+        self.status = Status()
         self._announce = announce
 
-    def enter(self, state: QueryState) -> None:
+    def enter(self, state: State) -> None:
         """A query that failed stays in error until it makes progress, not just a new attempt."""
         if state != self.status.state and (self.status.state != "ERROR" or state == "PAUSED"):
             self._become(state)
 
-    def _become(self, state: QueryState) -> None:
+    def _become(self, state: State) -> None:
         self.status.state = state
         self._announce()
 

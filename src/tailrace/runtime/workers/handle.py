@@ -11,9 +11,9 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from tailrace.config import Config
-from tailrace.runtime.queries import QueryStatus
 from tailrace.runtime.workers import messages
 from tailrace.runtime.workers.messages import Run, Setup, Statuses, Stop
+from tailrace.status import Status
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class WorkerHandle:
         self._sending = threading.Lock()
         self._sent = 0
         self._latest = Statuses(0, {})
-        self._death: QueryStatus | None = None
+        self._death: Status | None = None
         self._news = threading.Condition()
         self._closing = threading.Event()
         self._keeper = threading.Thread(target=self._keep_alive, name="worker", daemon=True)
@@ -56,11 +56,11 @@ class WorkerHandle:
             with suppress(OSError):
                 self._connection.send_bytes(messages.encode(order))
 
-    def status(self, query_id: str) -> QueryStatus:
-        return self._latest.queries.get(query_id) or self._death or QueryStatus()
+    def status(self, query_id: str) -> Status:
+        return self._latest.queries.get(query_id) or self._death or Status()
 
     def wait_until(
-        self, query_id: str, reached: Callable[[QueryStatus | None], bool], deadline: float
+        self, query_id: str, reached: Callable[[Status | None], bool], deadline: float
     ) -> None:
         """Waits for the worker to act on the orders so far. None stands for a query that ended."""
         sent = self._sent
@@ -86,7 +86,7 @@ class WorkerHandle:
                 return
             deaths = 1 if time.monotonic() - began > _HEALTHY_SECONDS else deaths + 1
             logger.error("a worker %s, and will be started again", cause)
-            self._death = QueryStatus(
+            self._death = Status(
                 state="ERROR",
                 error=f"its worker process {cause}",
                 error_time_ms=time.time_ns() // 1_000_000,

@@ -5,7 +5,8 @@ from pathlib import Path
 import msgspec
 
 from tailrace.config import Config
-from tailrace.runtime.queries import Query, QueryStatus
+from tailrace.runtime.queries import Query
+from tailrace.status import Status
 
 
 class Setup(msgspec.Struct, frozen=True):
@@ -30,7 +31,7 @@ class Statuses(msgspec.Struct, frozen=True):
 
     orders: int
     """How many `Run` and `Stop` messages the worker had taken by then."""
-    queries: dict[str, QueryStatus]
+    queries: dict[str, Status]
     """Those that are running or still stopping."""
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import (
@@ -19,7 +19,6 @@ from starlette.routing import Route
 from tailrace.engine.core import Engine
 from tailrace.engine.monitoring import dead_letters
 from tailrace.engine.monitoring.recent import Recent
-from tailrace.runtime.queries import QueryState
 from tailrace.server.streaming import in_thread
 from tailrace.warehouse.hooks import LiveTable
 
@@ -44,16 +43,16 @@ _QUERY = (
     Series("state_bytes", "The size of its state.", lambda s: s.state_bytes),
 )
 _FEED = (
-    Series("messages_total", "Messages consumed.", lambda s: s.messages),
-    Series("rows_total", "Rows read from them.", lambda s: s.rows),
+    Series("messages_total", "Messages consumed.", lambda s: s.records_in),
+    Series("rows_total", "Rows read from them.", lambda s: s.records_out),
     Series("bytes_total", "Bytes consumed.", lambda s: s.bytes),
     Series("dead_letters_total", "Messages set aside.", lambda s: s.dead_letters),
     Series("lag_messages", "Messages that have not landed.", lambda s: s.lag_messages),
     Series("lag_seconds", "The age of the oldest of those.", lambda s: s.lag_seconds),
-    Series("enabled", "0 after SYSTEM STOP CONSUME.", lambda s: s.consumer_switch == "ON"),
+    Series("enabled", "0 after SYSTEM STOP CONSUME.", lambda s: s.state != "STOPPED"),
     Series("leader", "1 if this replica leads.", lambda s: s.is_leader),
     Series("consuming", "1 if this replica is consuming.", lambda s: s.is_consuming),
-    Series("error", "1 while it shows an error.", lambda s: bool(s.last_exception)),
+    Series("error", "1 while it shows an error.", lambda s: bool(s.error)),
 )
 _REPLICA = (
     Series("delay_seconds", "How far this replica is behind.", lambda r: r["absolute_delay"]),
@@ -91,7 +90,7 @@ class NodeCollector(Collector):
             "tailrace_query_state", "1 for the state that it is in.", labels=("query", "state")
         )
         for (id,), status in statuses.items():
-            for state in get_args(QueryState):
+            for state in ("RUNNING", "PAUSED", "RESTORING", "STARTING", "ERROR"):
                 states.add_metric((id, state.lower()), status.state == state)
         yield states
 
@@ -99,7 +98,7 @@ class NodeCollector(Collector):
         labels = ("database", "table")
         statuses = {(s.database, s.table): s for s in self._engine.ingestion.status()}
         yield from _families("ingest", _FEED, labels, statuses)
-        blocks = {name: (s.blocks, s.block_seconds) for name, s in statuses.items()}
+        blocks = {name: (s.commits, s.commit_seconds) for name, s in statuses.items()}
         yield _summary("ingest_commit_seconds", "Time to write and commit a block.", labels, blocks)
 
     def _read_replicas(self) -> dict[tuple[str, str], dict[str, Any]]:

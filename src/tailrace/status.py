@@ -1,0 +1,68 @@
+"""The status of anything that runs: a persistent query, a feed into tables, or a table's replica.
+
+Each worker or node reports its own part, and `combine` adds parts up.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+State = Literal["STANDBY", "STOPPED", "PAUSED", "RUNNING", "RESTORING", "STARTING", "ERROR"]
+"""Of several parts, the one whose state comes last here speaks for the whole."""
+
+
+class Status(Struct, kw_only=True):
+    """Counts are of committed work, since the process that does it started."""
+
+    state: State = "STARTING"
+    error: str | None = None
+    """The last one. A query keeps it after it has recovered."""
+    error_time_ms: int = 0
+    failures: int = 0
+    tasks: int = 0
+    records_in: int = 0
+    records_out: int = 0
+    dead_letters: int = 0
+    late_records: int = 0
+    lag_messages: int = 0
+    lag_seconds: float = 0.0
+    commits: int = 0
+    commit_seconds: float = 0.0
+    last_commit_ms: int = 0
+    state_bytes: int = 0
+    watermark_ms: int | None = None
+    """None in a part that has no watermark, such as one that reads only tables."""
+    watermark_held_by: str = ""
+    """The partition that holds the watermark back, as `orders[2]`. Empty if none does."""
+
+
+def combine(parts: Sequence[Status]) -> Status:
+    """The status of the whole, from those of its parts."""
+    if not parts:
+        return Status()
+    latest = max(parts, key=lambda part: (part.error_time_ms, part.error is not None))
+    slowest = min(
+        (part for part in parts if part.watermark_ms is not None),
+        key=lambda part: (part.watermark_ms, not part.watermark_held_by),
+        default=None,
+    )
+    return Status(
+        state=max((part.state for part in parts), key=get_args(State).index),
+        error=latest.error,
+        error_time_ms=latest.error_time_ms,
+        failures=sum(part.failures for part in parts),
+        tasks=sum(part.tasks for part in parts),
+        records_in=sum(part.records_in for part in parts),
+        records_out=sum(part.records_out for part in parts),
+        dead_letters=sum(part.dead_letters for part in parts),
+        late_records=sum(part.late_records for part in parts),
+        lag_messages=sum(part.lag_messages for part in parts),
+        lag_seconds=max(part.lag_seconds for part in parts),
+        commits=sum(part.commits for part in parts),
+        commit_seconds=sum(part.commit_seconds for part in parts),
+        last_commit_ms=max(part.last_commit_ms for part in parts),
+        state_bytes=sum(part.state_bytes for part in parts),
+        watermark_ms=slowest.watermark_ms if slowest else None,
+        watermark_held_by=slowest.watermark_held_by if slowest else "",
+    )
