@@ -2,8 +2,7 @@ import pytest
 
 from tailrace.delivery.block import Block
 from tailrace.delivery.reading.json_rows import JsonReader
-from tailrace.log import Record
-from tailrace.runtime.local import RecordBatch
+from tailrace.log import Batch, Record
 
 ONE, TWO, THREE = (b'{"n":%d}' % number for number in (1, 2, 3))
 
@@ -11,7 +10,7 @@ ONE, TWO, THREE = (b'{"n":%d}' % number for number in (1, 2, 3))
 def block_of(*batches):
     block = Block(JsonReader([("n", "UInt8")], {}, ""), (), tombstones=False)
     for values in batches:
-        block.add(RecordBatch([Record("t", 0, 0, 0, None, value) for value in values]))
+        block.add(Batch.of([Record("t", 0, 0, 0, None, value) for value in values]))
     return block
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tailrace.formats import MemoryRegistry, Side, join_window, open_codec, split_window
 from tailrace.functions import load_registry
-from tailrace.log.interface import Record, Topic
+from tailrace.log import Record, Topic
 from tailrace.plan.catalog import Catalog
 from tailrace.plan.context import Context
 from tailrace.plan.definitions import plan_definition

@@ -8,9 +8,8 @@ from collections import defaultdict
 from random import Random
 from zlib import crc32
 
-from tailrace.log.interface import Partition
+from tailrace.log import Batch, Partition
 from tailrace.plan.physical.stages import cut
-from tailrace.runtime.local import RecordBatch
 from tailrace.runtime.processor import Processor
 from tailrace.runtime.state import MemoryDisk, State
 
@@ -42,7 +41,7 @@ class Task:
         items = self.unread()[name][self.positions[name] :][:count]
         self.positions[name] += len(items)
         if name == "source":
-            self.processor.feed_source(RecordBatch(items))
+            self.processor.feed_source(Batch.of(items))
         else:
             self.processor.feed_inbox(items)
 

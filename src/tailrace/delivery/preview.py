@@ -11,8 +11,7 @@ from tailrace.delivery.reading.opening import Readers
 from tailrace.delivery.settings import Encoding, check_format_settings
 from tailrace.errors import BadRecord, LimitExceeded
 from tailrace.formats import Registry
-from tailrace.log import Record
-from tailrace.runtime.local import RecordBatch
+from tailrace.log import Batch, Record
 from tailrace.warehouse.failures import ClickHouseError
 from tailrace.warehouse.staging.loading import Rows, insert_rows
 from tailrace.warehouse.store import Connection, SettingValue
@@ -56,7 +55,7 @@ def preview(
         structure = ", ".join(f"{quote(name)} {kind}" for name, kind in declared)
         connection.execute(f"CREATE TEMPORARY TABLE {_TABLE} ({structure}) ENGINE = Memory")
         block = Block(reader, (), tombstones=False)
-        block.add(RecordBatch([Record("", 0, at, 0, None, m) for at, m in enumerate(messages)]))
+        block.add(Batch.of([Record("", 0, at, 0, None, m) for at, m in enumerate(messages)]))
         names, failures = [name for name, _ in declared], block.reading.failures
         return [
             Previewed([], failures[at])

@@ -14,8 +14,7 @@ from tailrace.delivery.replicated_feed import ReplicatedFeed
 from tailrace.delivery.replicated_replay import ReplicatedReplay
 from tailrace.delivery.writer import Route, Writer
 from tailrace.errors import Rejected
-from tailrace.log import Record
-from tailrace.runtime.local import RecordBatch
+from tailrace.log import Batch, Record
 from tailrace.warehouse.store import Connection
 from tailrace.warehouse.syntax.names import literal
 
@@ -57,7 +56,7 @@ def replay(route: Route, halted: threading.Event) -> Replayed:
         route.committer.settle()
         for page in _pages(connection, str(name)):
             block = new_block()
-            block.add(RecordBatch([letter.record for letter in page]))
+            block.add(Batch.of([letter.record for letter in page]))
             writer.land(block)
             tried += len(page)
             failed += len(block.reading.failures)

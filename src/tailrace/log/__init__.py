@@ -1,17 +1,14 @@
 """Topics behind one interface: Kafka, or the embedded log."""
 
+from tailrace.log.batch import Batch, Headers, Partition, Record
 from tailrace.log.interface import (
     MAX_RECORD_BYTES,
-    Batch,
     Committed,
     Consumer,
-    Headers,
     Log,
     OffsetOutOfRange,
     Offsets,
-    Partition,
     Producer,
-    Record,
     Topic,
 )
 from tailrace.log.opening import open_brokers, open_log

@@ -8,15 +8,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-Headers = Sequence[tuple[str, bytes | None]]
+from tailrace.log.batch import Batch, Headers, Partition
 
 MAX_RECORD_BYTES = 1_000_000
 """The largest record that a producer takes, unless its `message.max.bytes` says otherwise."""
-
-
-class Partition(NamedTuple):
-    topic: str
-    number: int
 
 
 Offsets = Mapping[Partition, int]
@@ -30,32 +25,6 @@ class Topic:
     replicas: int
     identity: str
     """Differs when a topic is deleted and created again."""
-
-
-class Record(NamedTuple):
-    topic: str
-    partition: int
-    offset: int
-    timestamp: int
-    key: bytes | None
-    value: bytes | None
-    headers: Headers = ()
-
-
-class Batch(Protocol):
-    """Records by column. A column is only read from the client when it is asked for."""
-
-    def __len__(self) -> int: ...
-    def values(self) -> list[bytes | None]: ...
-    def keys(self) -> list[bytes | None]: ...
-    def offsets(self) -> list[int]: ...
-    def timestamps(self) -> list[int]: ...
-    def headers(self) -> list[Headers]: ...
-    def topics(self) -> list[str]: ...
-    def partitions(self) -> list[int]: ...
-    def record(self, index: int) -> Record: ...
-    def records(self) -> list[Record]: ...
-    def by_partition(self) -> Mapping[Partition, "Batch"]: ...
 
 
 class Consumer(Protocol):

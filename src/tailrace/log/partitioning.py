@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from confluent_kafka import murmur2
 
-from tailrace.log.interface import Partition, Topic
+from tailrace.log.batch import Partition
+from tailrace.log.interface import Topic
 
 partition_for: Callable[[bytes, int], int] = murmur2
 """Takes a key and the topic's number of partitions."""

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from tailrace.log.interface import Batch, Consumer, Offsets
+from tailrace.log.batch import Batch
+from tailrace.log.interface import Consumer, Offsets
 
 
 def read_to(consumer: Consumer, ends: Offsets, max_records: int = 8192) -> Iterator[Batch]:

@@ -4,11 +4,10 @@ The stages, the packing and the state are those of a persistent query. Each stag
 internal topics are lists. The same calls always give the same output.
 """
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 
-from tailrace.log.interface import Batch, Headers, Partition, Record
+from tailrace.log import Batch, Record
 from tailrace.plan.logical.nodes import Plan
 from tailrace.plan.physical.stages import Stage, cut
 from tailrace.runtime.outbox import Outbox
@@ -16,49 +15,6 @@ from tailrace.runtime.processor import Environment, Processor
 from tailrace.runtime.state import MemoryDisk, State
 
 CACHE_BYTES = 16 * 1024 * 1024
-
-
-class RecordBatch:
-    """A `Batch` of records that are already in memory."""
-
-    def __init__(self, records: Sequence[Record]) -> None:
-        self._records = records
-
-    def __len__(self) -> int:
-        return len(self._records)
-
-    def values(self) -> list[bytes | None]:
-        return [record.value for record in self._records]
-
-    def keys(self) -> list[bytes | None]:
-        return [record.key for record in self._records]
-
-    def offsets(self) -> list[int]:
-        return [record.offset for record in self._records]
-
-    def timestamps(self) -> list[int]:
-        return [record.timestamp for record in self._records]
-
-    def headers(self) -> list[Headers]:
-        return [record.headers for record in self._records]
-
-    def topics(self) -> list[str]:
-        return [record.topic for record in self._records]
-
-    def partitions(self) -> list[int]:
-        return [record.partition for record in self._records]
-
-    def record(self, index: int) -> Record:
-        return self._records[index]
-
-    def records(self) -> list[Record]:
-        return list(self._records)
-
-    def by_partition(self) -> Mapping[Partition, Batch]:
-        groups = defaultdict(list)
-        for record in self._records:
-            groups[Partition(record.topic, record.partition)].append(record)
-        return {partition: RecordBatch(records) for partition, records in groups.items()}
 
 
 class _Task:
@@ -113,7 +69,7 @@ class LocalQuery:
         out = Outbox()
         for topic, run in groupby(records, key=lambda record: record.topic):
             for _, part in groupby(run, key=lambda record: record.partition):
-                batch = RecordBatch(list(part))
+                batch = Batch.of(list(part))
                 for processor in self._readers.get(topic, ()):
                     processor.feed_source(batch)
             self._settle(out)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import repeat
 from typing import NamedTuple
 
-from tailrace.log.interface import Headers, Record
+from tailrace.log import Headers, Record
 from tailrace.runtime.packs import Pack
 from tailrace.schema import DeadLetter, Row
 

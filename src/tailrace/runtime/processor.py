@@ -6,7 +6,7 @@ Whoever drives it commits those with the input offsets, or throws the processor 
 
 from collections.abc import Iterable, Mapping
 
-from tailrace.log.interface import Batch, Partition
+from tailrace.log import Batch, Partition
 from tailrace.plan.physical.stages import Stage
 from tailrace.runtime.outbox import Outbox
 from tailrace.runtime.packs import read_label, read_rows

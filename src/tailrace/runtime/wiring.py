@@ -7,7 +7,7 @@ from typing import Any
 
 from tailrace.formats import Registry as Schemas
 from tailrace.functions import Registry
-from tailrace.log.interface import Batch
+from tailrace.log import Batch
 from tailrace.plan.expressions import columns_used
 from tailrace.plan.logical import nodes
 from tailrace.plan.physical.stages import LEFT, RIGHT, Route, Stage

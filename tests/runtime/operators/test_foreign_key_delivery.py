@@ -8,8 +8,8 @@ from random import Random
 
 import pytest
 
+from tailrace.log import Batch
 from tailrace.plan.physical.stages import cut
-from tailrace.runtime.local import RecordBatch
 from tailrace.runtime.operators import foreign_key_right
 from tailrace.runtime.processor import Processor
 from tailrace.runtime.state import MemoryDisk, State
@@ -33,7 +33,7 @@ class Network:
 
     def send(self, name, key, row):
         task = ("source-0" if name == "orders" else "source-1"), 0
-        self.tasks[task].feed_source(RecordBatch([self.planned.record(name, key, row, 0)]))
+        self.tasks[task].feed_source(Batch.of([self.planned.record(name, key, row, 0)]))
         self._collect(task)
 
     def deliver(self, random):

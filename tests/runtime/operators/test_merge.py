@@ -1,7 +1,7 @@
 from collections import Counter
 from random import Random
 
-from tailrace.log.interface import Partition
+from tailrace.log import Partition
 from tests.support.plans import Planned, declare
 from tests.support.scenarios import CLICKS, PLANS, USERS
 from tests.support.simulation import Simulation

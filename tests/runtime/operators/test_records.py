@@ -3,7 +3,7 @@
 import pytest
 
 from tailrace.errors import Rejected
-from tailrace.log.interface import Record
+from tailrace.log import Record
 from tailrace.runtime.local import LocalQuery
 from tests.support.plans import In, Planned, declare
 from tests.support.scenarios import CLICKS, ORDERS, SALES, USERS

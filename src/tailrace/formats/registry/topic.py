@@ -15,8 +15,7 @@ from tailrace.errors import LimitExceeded, Rejected, Unavailable
 from tailrace.formats.languages import LANGUAGES
 from tailrace.formats.registry.interface import MAX_SCHEMA_BYTES, Registered, Schema
 from tailrace.formats.registry.memory import MemoryRegistry
-from tailrace.log import read_to
-from tailrace.log.interface import Log, Partition
+from tailrace.log import Log, Partition, read_to
 from tailrace.versioned import decode_versioned
 
 _VERSION = 1

@@ -1,14 +1,14 @@
 """Runs of records, stored by column as one value, so that SQLite sees few rows."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, chain, repeat
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from operator import add
 from typing import Any, Self
 
 import msgspec
 
-from tailrace.log.interface import Batch, Headers, Partition, Record
+from tailrace.log.batch import Partition, Run, sparse
 
 MAX_CHUNK_RECORDS = 4096
 MAX_CHUNK_BYTES = 1 << 20
@@ -51,6 +51,11 @@ class Chunk(msgspec.Struct, array_like=True):
         self.values += more.values
         self.timestamps += more.timestamps
 
+    def as_run(self, partition: Partition) -> Run:
+        assert self.offsets is not None, "only a chunk that has been read has offsets"
+        headers = sparse(self.headers or ())
+        return Run(*partition, self.offsets, self.timestamps, self.keys, self.values, headers)
+
     def sizes(self) -> list[int]:
         sizes = map(add, _lengths(self.keys), _lengths(self.values))
         if self.headers:
@@ -83,56 +88,3 @@ def decode(data: bytes, start: int) -> tuple[Chunk, list[int]]:
     if chunk.offsets is None:
         chunk.offsets = list(range(start, start + len(chunk)))
     return chunk, chunk.offsets
-
-
-class ChunkBatch:
-    def __init__(self, parts: Mapping[Partition, Chunk]) -> None:
-        self._parts = parts
-
-    def __len__(self) -> int:
-        return sum(map(len, self._parts.values()))
-
-    def _column(self, name: str) -> list[Any]:
-        return list(chain.from_iterable(getattr(chunk, name) for chunk in self._parts.values()))
-
-    def values(self) -> list[bytes | None]:
-        return self._column("values")
-
-    def keys(self) -> list[bytes | None]:
-        return self._column("keys")
-
-    def offsets(self) -> list[int]:
-        return self._column("offsets")
-
-    def timestamps(self) -> list[int]:
-        return self._column("timestamps")
-
-    def headers(self) -> list[Headers]:
-        return [
-            headers or ()
-            for chunk in self._parts.values()
-            for headers in chunk.headers or repeat([], len(chunk))
-        ]
-
-    def topics(self) -> list[str]:
-        return list(chain.from_iterable(repeat(p.topic, len(c)) for p, c in self._parts.items()))
-
-    def partitions(self) -> list[int]:
-        return list(chain.from_iterable(repeat(p.number, len(c)) for p, c in self._parts.items()))
-
-    def record(self, index: int) -> Record:
-        index = range(len(self))[index]
-        for partition, chunk in self._parts.items():
-            if index < len(chunk):
-                return ChunkBatch({partition: chunk.slice(index, index + 1)}).records()[0]
-            index -= len(chunk)
-        raise IndexError(index)
-
-    def records(self) -> list[Record]:
-        where = self.topics(), self.partitions(), self.offsets()
-        return list(
-            map(Record, *where, self.timestamps(), self.keys(), self.values(), self.headers())
-        )
-
-    def by_partition(self) -> Mapping[Partition, Batch]:
-        return {p: ChunkBatch({p: chunk}) for p, chunk in self._parts.items()}

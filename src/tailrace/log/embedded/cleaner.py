@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from tailrace.errors import NotFound, Rejected
+from tailrace.log.batch import Partition
 from tailrace.log.embedded import chunks, tables
 from tailrace.log.embedded import wakeups as bells
 from tailrace.log.embedded.chunks import MAX_CHUNK_BYTES, MAX_CHUNK_RECORDS, Chunk
 from tailrace.log.embedded.database import Database
-from tailrace.log.interface import Partition
 
 _DAY_MS = 86_400_000
 # One pass remembers this many keys, and the next pass goes on from there.

@@ -8,12 +8,13 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 
 from tailrace.errors import Fenced, Unavailable
+from tailrace.log.batch import Batch, Partition
 from tailrace.log.embedded import chunks, tables
 from tailrace.log.embedded import wakeups as bells
-from tailrace.log.embedded.chunks import Chunk, ChunkBatch
+from tailrace.log.embedded.chunks import Chunk
 from tailrace.log.embedded.database import Database
 from tailrace.log.embedded.groups import Membership, live_members
-from tailrace.log.interface import Batch, OffsetOutOfRange, Offsets, Partition
+from tailrace.log.interface import OffsetOutOfRange, Offsets
 
 # A process that dies rings nobody, so a quiet consumer still looks this often.
 _LOOK_SECONDS = 3.0
@@ -83,10 +84,10 @@ class EmbeddedConsumer:
                 rebalanced = self._subscription and self._rebalance(self._subscription)
                 parts = {} if rebalanced else self._fetch(max_records)
                 if parts or rebalanced:
-                    return ChunkBatch(parts)
+                    return Batch([chunk.as_run(partition) for partition, chunk in parts.items()])
                 self._next_look = time.monotonic() + _LOOK_SECONDS
             if time.monotonic() >= deadline:
-                return ChunkBatch({})
+                return Batch()
 
     def _rebalance(self, subscription: _Subscription) -> bool:
         """Moves towards this member's share, and says whether a callback ran."""

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tailrace.errors import Fenced
+from tailrace.log.batch import Partition
 from tailrace.log.embedded import tables
 from tailrace.log.embedded import wakeups as bells
 from tailrace.log.embedded.database import Database
-from tailrace.log.interface import Partition
 from tailrace.log.names import no_topic
 
 

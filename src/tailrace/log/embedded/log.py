@@ -11,13 +11,14 @@ from contextlib import closing
 from pathlib import Path
 
 from tailrace.errors import Rejected, Unavailable
+from tailrace.log.batch import Partition
 from tailrace.log.embedded import chunks, cleaner, tables
 from tailrace.log.embedded import wakeups as bells
 from tailrace.log.embedded.consumer import EmbeddedConsumer
 from tailrace.log.embedded.database import Database
 from tailrace.log.embedded.groups import live_members
 from tailrace.log.embedded.producer import EmbeddedProducer
-from tailrace.log.interface import Committed, Consumer, Offsets, Partition, Producer, Topic
+from tailrace.log.interface import Committed, Consumer, Offsets, Producer, Topic
 from tailrace.log.names import check_topic, is_legal, no_topic
 
 logger = logging.getLogger(__name__)

@@ -8,12 +8,13 @@ from collections.abc import Mapping, Sequence
 from typing import IO, NamedTuple
 
 from tailrace.errors import Fenced, LimitExceeded
+from tailrace.log.batch import Headers, Partition
 from tailrace.log.embedded import chunks, tables
 from tailrace.log.embedded import wakeups as bells
 from tailrace.log.embedded.chunks import Chunk
 from tailrace.log.embedded.consumer import EmbeddedConsumer
 from tailrace.log.embedded.database import Database
-from tailrace.log.interface import MAX_RECORD_BYTES, Consumer, Headers, Offsets, Partition
+from tailrace.log.interface import MAX_RECORD_BYTES, Consumer, Offsets
 from tailrace.log.partitioning import partition_for
 
 _MEMORY_BYTES = 16 << 20

@@ -4,7 +4,8 @@ import sqlite3
 import time
 from collections.abc import Mapping
 
-from tailrace.log.interface import Offsets, Partition
+from tailrace.log.batch import Partition
+from tailrace.log.interface import Offsets
 from tailrace.log.names import no_partition, no_topic
 
 

@@ -10,7 +10,8 @@ import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from tailrace.errors import Fenced, NotFound, Unavailable
-from tailrace.log.interface import Batch, Committed, OffsetOutOfRange, Offsets, Partition
+from tailrace.log.batch import Batch, Partition
+from tailrace.log.interface import Committed, OffsetOutOfRange, Offsets
 from tailrace.log.kafka.clients import REQUEST_SECONDS, close_in_time, logger, make_client
 from tailrace.log.kafka.contact import Contact
 from tailrace.log.kafka.errors import code_of, kind_of, translate, translating

@@ -1,14 +1,16 @@
 """Takes what a consumer has fetched, with the native module or without it."""
 
 import math
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, Message
 
-from tailrace.log.interface import Batch, Partition
+from tailrace.log.batch import Batch, Partition, Run, sparse
 from tailrace.log.kafka import native
-from tailrace.log.kafka.batch import MessageBatch
-from tailrace.log.kafka.runs import Run, RunBatch
+
+# Its accessors are typed as optional for the sake of events, which are taken out first.
+_Message: Any = Message
 
 
 class Event(NamedTuple):
@@ -24,11 +26,11 @@ class Fetched:
 
     def __init__(self, client: Any) -> None:
         self._client = client
-        self._parts: list[Any] = []
+        self._runs: list[Run] = []
         self.events: list[Event] = []
 
     def __bool__(self) -> bool:
-        return bool(self._parts or self.events)
+        return bool(self._runs or self.events)
 
     def take(self, most: int, seconds: float) -> None:
         if native.module:
@@ -37,14 +39,16 @@ class Fetched:
             self._take_messages(most, seconds)
 
     def forget_records(self) -> None:
-        self._parts = []
+        self._runs = []
 
     def batch(self) -> Batch:
-        return RunBatch(self._parts) if native.module else MessageBatch(self._parts)
+        return Batch(self._runs)
 
     def _take_runs(self, module: native.Native, most: int, seconds: float) -> None:
         runs, events = module.consume(self._client, most, math.ceil(seconds * 1000))
-        self._parts += map(Run._make, runs)
+        for topic, number, keys, values, numbers, headers in runs:
+            pairs = memoryview(numbers).cast("q")
+            self._runs.append(Run(topic, number, pairs[::2], pairs[1::2], keys, values, headers))
         for code, text, topic, number, offset in events:
             self.events.append(Event(KafkaError(code, text), Partition(topic, number), offset))
 
@@ -57,4 +61,19 @@ class Fetched:
                 if m.error() is not None
             )
             messages = [message for message in messages if message.error() is None]
-        self._parts += messages
+        for topic, of_topic in groupby(messages, _Message.topic):
+            for number, run in groupby(of_topic, _Message.partition):
+                self._runs.append(_run(topic, number, list(run)))
+
+
+def _run(topic: str, number: int, messages: list[Any]) -> Run:
+    # `map` over a C method keeps the loops out of Python.
+    return Run(
+        topic,
+        number,
+        list(map(_Message.offset, messages)),
+        [time for _, time in map(_Message.timestamp, messages)],
+        list(map(_Message.key, messages)),
+        list(map(_Message.value, messages)),
+        sparse(map(_Message.headers, messages)),
+    )

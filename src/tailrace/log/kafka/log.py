@@ -17,7 +17,8 @@ from confluent_kafka import (
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from tailrace.errors import Unavailable
-from tailrace.log.interface import Committed, Consumer, Offsets, Partition, Producer, Topic
+from tailrace.log.batch import Partition
+from tailrace.log.interface import Committed, Consumer, Offsets, Producer, Topic
 from tailrace.log.kafka.clients import REQUEST_SECONDS, make_client
 from tailrace.log.kafka.consumer import KafkaConsumer
 from tailrace.log.kafka.contact import Contact

@@ -16,7 +16,11 @@ class Native(Protocol):
     def consume(
         self, client: object, most: int, timeout_ms: int, /
     ) -> tuple[list[tuple[Any, ...]], list[tuple[int, str, str, int, int]]]:
-        """Gives the fields of each `Run`, and each event's code, text, topic, partition, offset."""
+        """Gives runs of records, and each event's code, text, topic, partition and offset.
+
+        A run is a topic, a partition, keys, values, each record's offset and timestamp packed as
+        64-bit integers, and headers by index.
+        """
 
     def produce(
         self,

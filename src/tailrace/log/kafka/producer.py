@@ -10,7 +10,8 @@ import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException
 
 from tailrace.errors import NotFound, TailraceError, Unavailable
-from tailrace.log.interface import MAX_RECORD_BYTES, Consumer, Headers, Offsets, Partition
+from tailrace.log.batch import Headers, Partition
+from tailrace.log.interface import MAX_RECORD_BYTES, Consumer, Offsets
 from tailrace.log.kafka import native
 from tailrace.log.kafka.clients import REQUEST_SECONDS, call_in_time, close_in_time, make_client
 from tailrace.log.kafka.consumer import KafkaConsumer, topic_partitions

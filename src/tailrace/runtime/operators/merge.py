@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from struct import Struct
 
-from tailrace.log.interface import Partition
+from tailrace.log import Partition
 from tailrace.plan.logical import nodes
 from tailrace.plan.physical.stages import Stage
 from tailrace.runtime.operators.base import STEP, Operator, Record

@@ -7,7 +7,7 @@ offset, paired with the headers only if there are any. A result of time passing 
 from collections.abc import Sequence
 from typing import Any
 
-from tailrace.log.interface import Batch, Headers
+from tailrace.log import Batch, Headers
 from tailrace.runtime.outbox import Outbox
 from tailrace.schema import DeadLetter
 

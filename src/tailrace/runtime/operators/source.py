@@ -7,7 +7,7 @@ from typing import Any
 from tailrace.errors import BadRecord, Rejected
 from tailrace.formats import Failures, Side, open_codec, split_window
 from tailrace.formats import Registry as Schemas
-from tailrace.log.interface import Batch, Headers
+from tailrace.log import Batch, Headers
 from tailrace.plan.logical import nodes
 from tailrace.plan.logical.shapes import key_columns, width, window_parts
 from tailrace.runtime.operators.base import Record

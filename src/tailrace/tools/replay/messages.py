@@ -6,7 +6,7 @@ from typing import Any
 from tailrace import formats
 from tailrace.errors import BadRecord
 from tailrace.formats.logical import Translator
-from tailrace.log.interface import Record
+from tailrace.log import Record
 from tailrace.schema import Source
 from tailrace.tools.replay.scenario import Input
 
