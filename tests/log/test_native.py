@@ -9,9 +9,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tailrace.errors import LimitExceeded
-from tailrace.log import Partition, Record, open_brokers, read_to
+from tailrace.log import Partition, Record, open_brokers
 from tailrace.log.kafka import native
-from tests.support.topics import values
+from tests.support.topics import read_to, values
 
 BUILT = native.module
 BYTES = st.none() | st.binary(max_size=12)

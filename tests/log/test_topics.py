@@ -3,8 +3,8 @@
 import pytest
 
 from tailrace.errors import LimitExceeded, NotFound, Rejected
-from tailrace.log import OffsetOutOfRange, Partition, Record, partition_for, read_to
-from tests.support.topics import read, values, write
+from tailrace.log import OffsetOutOfRange, Partition, Record, partition_for
+from tests.support.topics import read, read_to, values, write
 from tests.support.waiting import eventually, eventually_equal
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from tailrace.errors import Fenced
-from tailrace.log import Committed, partitions_of, read_to
-from tests.support.topics import values, write
+from tailrace.log import Committed, partitions_of
+from tests.support.topics import read_to, values, write
 from tests.support.waiting import eventually, eventually_equal
 
 

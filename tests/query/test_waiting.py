@@ -17,11 +17,11 @@ def loading(client, monkeypatch):
     """The views of tables named COLD... load nothing until this is set."""
     released, follow = threading.Event(), TableView._follow
 
-    def held(view, batches):
+    def held(view):
         while view.source.name.startswith("COLD") and not view._follower.stopping.is_set():
             if released.wait(0.01):
                 break
-        follow(view, batches)
+        follow(view)
 
     monkeypatch.setattr(TableView, "_follow", held)
     monkeypatch.setattr(table_view, "_PATIENCE_SECONDS", 0.01)

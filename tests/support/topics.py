@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from tailrace.log import partitions_of, read_to
+from tailrace.log import Follower, partitions_of, reached
 
 
 def write(log, topic, values, keys=None, **columns):
@@ -14,10 +14,16 @@ def write(log, topic, values, keys=None, **columns):
 def read(log, topic):
     """Every committed record, by partition and offset."""
     partitions = partitions_of(log.topic(topic))
-    with closing(log.consumer(options={"fetch.wait.max.ms": "50"})) as consumer:
-        consumer.assign(log.starts(partitions))
-        batches = list(read_to(consumer, log.ends(partitions)))
+    follower = Follower(log, log.starts(partitions), options={"fetch.wait.max.ms": "50"})
+    with closing(follower):
+        batches = list(follower.read_to(log.ends(partitions), 8192))
     return sorted((r for batch in batches for r in batch.records()), key=lambda r: r[:3])
+
+
+def read_to(consumer, ends):
+    """Polls a bare consumer until it has passed the ends."""
+    while not reached(consumer.positions(), ends):
+        yield consumer.poll(8192, 0.1)
 
 
 def values(log, topic):

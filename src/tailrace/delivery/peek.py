@@ -1,22 +1,19 @@
 """A SELECT from a HaKafka table: the next messages' rows, with no offset moved."""
 
-import time
 from contextlib import closing
 
 from tailrace.delivery import offsets
 from tailrace.delivery.block import Block
 from tailrace.delivery.supervisor import source_log
 from tailrace.delivery.writer import Route
-from tailrace.errors import Rejected, Unavailable
-from tailrace.log import Consumer, Log, Offsets
-from tailrace.log.reading import read_to
+from tailrace.errors import Rejected
+from tailrace.log import Follower, Log, Offsets
 from tailrace.warehouse.staging.graph import virtual_columns
 from tailrace.warehouse.staging.loading import Loader
 from tailrace.warehouse.store import Connection
 
 _MIN_MESSAGES = 65_536
 _MAX_BYTES = 128 << 20
-_PATIENCE_SECONDS = 20.0
 
 
 def peek(route: Route, own_log: Log, limit: int | None, connection: Connection, into: str) -> None:
@@ -26,9 +23,8 @@ def peek(route: Route, own_log: Log, limit: int | None, connection: Connection, 
     block = Block(route.spec.open_reader(), virtuals, tombstones=False)
     with source_log(subscription, own_log) as log:
         starts, ends = _unread(route, log)
-        with closing(log.consumer(options=subscription.options)) as consumer:
-            consumer.assign(starts)
-            _fill(block, consumer, ends, limit, max(subscription.block_size, _MIN_MESSAGES))
+        with closing(Follower(log, starts, options=subscription.options)) as follower:
+            _fill(block, follower, ends, limit, max(subscription.block_size, _MIN_MESSAGES))
     rows = block.rows(range(len(block)))
     if not rows.count and (failures := block.failures(range(len(block)))):
         record = block.record(failures[0][0])
@@ -49,15 +45,10 @@ def _unread(route: Route, log: Log) -> tuple[Offsets, Offsets]:
     return {p: min(max(positions[p].offset, first[p]), ends[p]) for p in own}, ends
 
 
-def _fill(block: Block, consumer: Consumer, ends: Offsets, rows: int | None, messages: int) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    for batch in read_to(consumer, ends, max(1, min(rows or messages, 8192))):
+def _fill(block: Block, follower: Follower, ends: Offsets, rows: int | None, messages: int) -> None:
+    for batch in follower.read_to(ends, max(1, min(rows or messages, 8192))):
         block.add(batch)
         counts = block.reading.counts
         enough = rows is not None and len(block) - len(counts) + sum(counts.values()) >= rows
         if enough or len(block) >= messages or block.reading.size >= _MAX_BYTES:
             return
-        if len(batch):
-            deadline = time.monotonic() + _PATIENCE_SECONDS
-        elif time.monotonic() > deadline:
-            raise Unavailable(f"the brokers sent nothing for {_PATIENCE_SECONDS:.0f} seconds")

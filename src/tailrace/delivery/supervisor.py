@@ -13,7 +13,7 @@ from tailrace.delivery.journal import Positions
 from tailrace.delivery.offsets import Topics
 from tailrace.delivery.settings import Subscription
 from tailrace.delivery.writer import Route
-from tailrace.log import Log, OffsetOutOfRange, Offsets, Partition, open_brokers
+from tailrace.log import Follower, Log, OffsetOutOfRange, Offsets, Partition, open_brokers
 
 _TICK_SECONDS = 1.0
 STOP_SECONDS = 5.0
@@ -184,9 +184,8 @@ class Watcher:
             self._first_unread = unread, self._timestamp_at(log, unread)
 
     def _timestamp_at(self, log: Log, unread: Offsets) -> int | None:
-        with closing(log.consumer(options=self._subscription.options)) as consumer:
-            consumer.assign(unread)
+        with closing(Follower(log, unread, options=self._subscription.options)) as follower:
             try:
-                return min(consumer.poll(1000, _TICK_SECONDS).timestamps(), default=None)
+                return min(follower.poll(1000, _TICK_SECONDS).timestamps(), default=None)
             except OffsetOutOfRange:
                 return None

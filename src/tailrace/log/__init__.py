@@ -1,6 +1,7 @@
 """Topics behind one interface: Kafka, or the embedded log."""
 
 from tailrace.log.batch import Batch, Headers, Partition, Record
+from tailrace.log.follower import Follower, FollowerThread, reached
 from tailrace.log.interface import (
     MAX_RECORD_BYTES,
     Committed,
@@ -13,13 +14,14 @@ from tailrace.log.interface import (
 )
 from tailrace.log.opening import open_brokers, open_log
 from tailrace.log.partitioning import partition_for, partitions_of
-from tailrace.log.reading import read_to
 
 __all__ = [
     "MAX_RECORD_BYTES",
     "Batch",
     "Committed",
     "Consumer",
+    "Follower",
+    "FollowerThread",
     "Headers",
     "Log",
     "OffsetOutOfRange",
@@ -32,5 +34,5 @@ __all__ = [
     "open_log",
     "partition_for",
     "partitions_of",
-    "read_to",
+    "reached",
 ]

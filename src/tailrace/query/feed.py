@@ -6,14 +6,14 @@ reader keeps pace with the fastest of them, and one that falls too far behind is
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from threading import Condition
 from typing import NamedTuple
 
 from tailrace.errors import LimitExceeded
-from tailrace.log import Batch, Log, Offsets, partitions_of
+from tailrace.log import Log, Offsets, partitions_of
+from tailrace.log.follower import POLL_SECONDS, Follower, FollowerThread
 from tailrace.query.changes import Change, ChangeDecoder
-from tailrace.query.follower import POLL_SECONDS, Follower, Reader
 from tailrace.runtime.queries import source_topic
 
 # When no subscriber has read for this long, none of them is worth waiting for.
@@ -81,8 +81,8 @@ class Feed:
         self._max_backlog = max_backlog
         self._changed = Condition()
         self._subscriptions: set[Subscription] = set()
-        reader = Reader(log, [topic], log.ends(partitions_of(topic)))
-        self._follower = Follower(f"feed {topic.name}", reader, self._fan_out, self._end)
+        self._reader = Follower(log, log.ends(partitions_of(topic)), [topic])
+        self._follower = FollowerThread(f"feed {topic.name}", self._fan_out, self._end)
         self._started = False
 
     def __len__(self) -> int:
@@ -111,8 +111,8 @@ class Feed:
         self._follower.stop()
         self._follower.join()
 
-    def _fan_out(self, batches: Iterator[Batch]) -> None:
-        for batch in batches:
+    def _fan_out(self) -> None:
+        for batch in self._follower.batches(self._reader):
             if not len(batch):
                 continue
             size = sum(map(len, filter(None, batch.values())))
@@ -149,3 +149,4 @@ class Feed:
             self._follower.stop()
             while self._subscriptions:
                 self._subscriptions.pop().end(error)
+        self._reader.close()

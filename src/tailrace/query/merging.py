@@ -5,19 +5,18 @@ from collections import deque
 from collections.abc import Collection, Iterator
 
 from tailrace.log import Batch, Log, Partition, Record
-from tailrace.query.follower import BATCH_RECORDS, Reader
+from tailrace.log.follower import BATCH_RECORDS, Follower
 
 
 class Merger:
     """Holds records back while another partition still has earlier ones to fetch."""
 
-    def __init__(self, log: Log, reader: Reader, tables: Collection[str]) -> None:
+    def __init__(self, log: Log, reader: Follower, tables: Collection[str]) -> None:
         self._log = log
         self._reader = reader
         self._tables = tables
         self._held: dict[Partition, deque[Record]] = {}
         self._ends: dict[Partition, int] = {}
-        self._paused: set[Partition] = set()
 
     def add(self, batch: Batch) -> list[Record]:
         """The records that are now certain to be next. Ties go to a table."""
@@ -27,9 +26,7 @@ class Merger:
             self._ends = self._log.ends(self._reader.positions)
         ready = list(self._ready())
         full = {p for p, records in self._held.items() if len(records) > 4 * BATCH_RECORDS}
-        self._reader.consumer.pause(full - self._paused)
-        self._reader.consumer.resume(self._paused - full)
-        self._paused = full
+        self._reader.pause_only(full)
         return ready
 
     def _ready(self) -> Iterator[Record]:

@@ -1,13 +1,15 @@
 """Pull queries: by key or by scan on a table's view, and up to the present end of a stream."""
 
+import math
 import time
 from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 
 from tailrace.errors import LimitExceeded
 from tailrace.log import Log, partitions_of
+from tailrace.log.follower import Follower
 from tailrace.query.changes import Change, ChangeDecoder
 from tailrace.query.cursor import Scan, Wait
-from tailrace.query.follower import Reader, reached
 from tailrace.query.selector import Selector
 from tailrace.runtime.queries import source_topic
 from tailrace.schema import Row
@@ -23,13 +25,10 @@ def stream_history(log: Log, decoder: ChangeDecoder) -> Iterator[list[Change]]:
     topic = source_topic(log, decoder.source.topic)
     ends = log.ends(partitions_of(topic))
     stops = {partition.number: end for partition, end in ends.items()}
-    reader = Reader(log, [topic], log.starts(ends))
-    try:
-        while not reached(reader.positions, ends):
-            records = reader.poll().records()
+    with closing(Follower(log, log.starts(ends), [topic])) as follower:
+        for batch in follower.read_to(ends, patience=math.inf):
+            records = batch.records()
             yield decoder.decode([r for r in records if r.offset < stops.get(r.partition, 0)])
-    finally:
-        reader.close()
 
 
 def selected(

@@ -8,8 +8,8 @@ from threading import Condition
 
 from tailrace.errors import LimitExceeded
 from tailrace.log import Batch
+from tailrace.log.follower import BATCH_RECORDS, POLL_SECONDS, Follower, FollowerThread
 from tailrace.query.cursor import Push, Tombstone
-from tailrace.query.follower import BATCH_RECORDS, POLL_SECONDS, Follower, Reader
 from tailrace.query.merging import Merger
 from tailrace.runtime.local import LocalQuery
 from tailrace.schema import Column, Row
@@ -25,16 +25,17 @@ class ReadingPush(Push):
         query_id: str,
         columns: Sequence[Column],
         limit: int | None,
-        reader: Reader,
+        reader: Follower,
         transform: Callable[[Batch], Iterable[list[Row]]],
     ) -> None:
         super().__init__(query_id, columns, limit)
+        self._reader = reader
         self._transform = transform
         self._waiting: deque[list[Row]] = deque()
         self._has_room = Condition()
         self._ended = False
         self._failure: Exception | None = None
-        self.follower = Follower(f"push {query_id}", reader, self._run, self._end)
+        self.follower = FollowerThread(f"push {query_id}", self._run, self._end)
         self.on_close(lambda _: self.follower.stop())
         self.follower.start()
 
@@ -51,8 +52,8 @@ class ReadingPush(Push):
                 raise self._failure
             return None if self._ended else []
 
-    def _run(self, batches: Iterator[Batch]) -> None:
-        for batch in batches:
+    def _run(self) -> None:
+        for batch in self.follower.batches(self._reader):
             for rows in self._transform(batch):
                 for start in range(0, len(rows), BATCH_RECORDS):
                     self._hand_over(rows[start : start + BATCH_RECORDS])
@@ -70,6 +71,7 @@ class ReadingPush(Push):
         with self._has_room:
             self._ended, self._failure = True, error
         self.wake()
+        self._reader.close()
 
 
 class Pipeline:

@@ -16,10 +16,10 @@ from tailrace import formats, functions
 from tailrace.config.queries import QuerySettings
 from tailrace.errors import LimitExceeded, Rejected, Unavailable
 from tailrace.log import Log, partitions_of
+from tailrace.log.follower import POLL_SECONDS, Follower
 from tailrace.plan.transient import Pull, Push, Selection
 from tailrace.query.changes import Change, ChangeDecoder
 from tailrace.query.cursor import Cursor, Listed, Scan, Wait
-from tailrace.query.follower import POLL_SECONDS, Reader
 from tailrace.query.key_range import key_range
 from tailrace.query.merging import Merger
 from tailrace.query.offsets import starting_offsets
@@ -136,7 +136,7 @@ class Queries:
         def start(query_id: str) -> Cursor:
             topic = source_topic(self._log, wanted.topic)
             position = self._log.starts if wanted.from_beginning else self._log.ends
-            reader = Reader(self._log, [topic], position(partitions_of(topic)))
+            reader = Follower(self._log, position(partitions_of(topic)), [topic])
             printer = Printer(self._schemas, wanted.interval or 1)
             return Print(query_id, COLUMNS, wanted.limit, reader, printer)
 
@@ -257,7 +257,7 @@ class Queries:
         )
         query = LocalQuery(push.plan, environment)
         topics = {source_topic(self._log, source.topic) for source in push.sources}
-        reader = Reader(self._log, topics, starting_offsets(self._log, push.sources, reset))
+        reader = Follower(self._log, starting_offsets(self._log, push.sources, reset), topics)
         tables = {source.topic for source in push.sources if source.kind == "TABLE"}
         # Windows close by the time of the latest record, so one topic's partitions are merged too.
         merger = None if push.selection else Merger(self._log, reader, tables)

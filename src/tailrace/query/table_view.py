@@ -11,8 +11,8 @@ import msgspec
 from tailrace.errors import BadRecord, Unavailable
 from tailrace.formats import Registry, features
 from tailrace.log import Batch, Log, Partition, partition_for, partitions_of
+from tailrace.log.follower import BATCH_RECORDS, Follower, FollowerThread, reached
 from tailrace.query.changes import Change, ChangeDecoder
-from tailrace.query.follower import BATCH_RECORDS, Follower, Reader, reached
 from tailrace.query.key_range import EVERY_KEY, KeyRange, written_ranges
 from tailrace.query.table_store import EVERYTHING, Progress, Span, TableStore
 from tailrace.runtime import values
@@ -60,8 +60,8 @@ class TableView:
         self._store = TableStore(path, msgspec.json.encode((source, topic.identity)))
         offsets = {Partition(topic.name, n): at for n, at in self._store.progress.offsets.items()}
         self.positions = offsets
-        reader = Reader(log, [topic], offsets)
-        self._follower = Follower(f"view {source.name}", reader, self._follow, self._end)
+        self._reader = Follower(log, offsets, [topic])
+        self._follower = FollowerThread(f"view {source.name}", self._follow, self._end)
         self._follower.start()
 
     def catch_up(self, goal: Goal | None = None) -> None:
@@ -158,10 +158,10 @@ class TableView:
         bound = int.from_bytes(entry_key[-8:] if is_session else entry_key[-16:-8]) - _SIGN
         return bound <= self._store.progress.stream_time - self._retention_ms
 
-    def _follow(self, batches: Iterator[Batch]) -> None:
+    def _follow(self) -> None:
         swept = time.monotonic()
-        for batch in batches:
-            if self._follower.reader.positions != self.positions:
+        for batch in self._follower.batches(self._reader):
+            if self._reader.positions != self.positions:
                 self._store_batch(batch)
                 if self._retention_ms is not None and time.monotonic() - swept > _SWEEP_SECONDS:
                     self._sweep()
@@ -175,7 +175,7 @@ class TableView:
                 stored = None if change.deleted else values.encode(change)
                 entries[self._entry_key(change.key)] = stored
                 stream_time = max(stream_time, record.timestamp)
-        positions = self._follower.reader.positions
+        positions = dict(self._reader.positions)
         offsets = {partition.number: offset for partition, offset in positions.items()}
         with self._progressed:
             definition = self._store.progress.definition
@@ -192,6 +192,7 @@ class TableView:
         with self._progressed:
             self.error = error or Unavailable(f"{self.source.name} was changed or dropped")
             self._progressed.notify_all()
+        self._reader.close()
 
 
 def _stored_change(data: bytes) -> Change:

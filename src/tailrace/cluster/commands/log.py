@@ -14,7 +14,7 @@ from uuid import uuid4
 import msgspec
 
 from tailrace.errors import TailraceError, Unavailable
-from tailrace.log import Log, Partition
+from tailrace.log import Follower, Log, Partition, Record
 from tailrace.versioned import decode_versioned
 
 VERSION = 1
@@ -26,6 +26,7 @@ _TOPIC_CONFIG = {
     "max.message.bytes": str(MAX_COMMAND_BYTES),
 }
 _FOLLOW_SECONDS = 0.2
+_POLL_RECORDS = 256
 _TIMEOUT_SECONDS = 60
 
 logger = logging.getLogger(__name__)
@@ -56,28 +57,23 @@ class CommandLog:
         self._apply = apply
         self._settled = settled
         self._unsettled = True
-        self._next = 0
         self._awaited: str | None = None
         self._lock = RLock()
         self._stop = Event()
         self._thread = Thread(target=self._follow, name="commands", daemon=True)
         self._producer = log.producer(options={"message.max.bytes": str(MAX_COMMAND_BYTES)})
-        self._consumer = log.consumer()
-        self._consumer.assign({self._partition: 0})
+        self._follower = Follower(log, {self._partition: 0})
 
     def start(self) -> None:
         self._thread.start()
 
     def catch_up(self) -> None:
         """Applies everything that any node had submitted before this call."""
-        end = self._log.ends([self._partition])[self._partition]
-        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        ends = self._log.ends([self._partition])
         with self._lock:
-            while self._next < end:
-                if self._read(timeout=0.1):
-                    deadline = time.monotonic() + _TIMEOUT_SECONDS
-                elif time.monotonic() > deadline:
-                    raise Unavailable(f"cannot read the command topic {self._partition.topic}")
+            for batch in self._follower.read_to(ends, _POLL_RECORDS, _TIMEOUT_SECONDS):
+                # A command that fails is read again: skipping it would set this node apart.
+                self._follower.apply(batch, self._accept)
             self._settle()
 
     def submit(self, check: Callable[[], bytes | None]) -> int | None:
@@ -110,22 +106,11 @@ class CommandLog:
 
     def close(self) -> None:
         self.stop()
-        self._consumer.close()
+        self._follower.close()
         self._producer.close()
 
-    def _read(self, timeout: float) -> bool:
-        records = self._consumer.poll(256, timeout).records()
-        try:
-            for record in records:
-                self._accept(record.value or b"")
-                self._next = record.offset + 1
-        except BaseException:
-            # Skipping a command would leave this node with definitions of its own.
-            self._consumer.seek(self._partition, self._next)
-            raise
-        return bool(records)
-
-    def _accept(self, data: bytes) -> None:
+    def _accept(self, record: Record) -> None:
+        data = record.value or b""
         entry = decode_versioned(data, _Entry, VERSION, f"a command in {self._partition.topic}")
         if entry.after != self.accepted:
             return
@@ -144,8 +129,8 @@ class CommandLog:
         while not self._stop.wait(_FOLLOW_SECONDS):
             try:
                 with self._lock:
-                    while self._read(timeout=0):
-                        pass
+                    while batch := self._follower.poll(_POLL_RECORDS, 0):
+                        self._follower.apply(batch, self._accept)
                     self._settle()
                 self.error = None
             except Exception as error:

@@ -9,11 +9,9 @@ from msgspec import Struct
 
 from tailrace.cluster.rpc.peering import NodeName
 from tailrace.cluster.stored import pack, unpack
-from tailrace.errors import Unavailable
-from tailrace.log import Consumer, Log, Partition, Producer
+from tailrace.log import Follower, Log, Partition, Producer, Record
 
 _CONFIG = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
-_PATIENT_POLLS = 200
 
 
 class Report(Struct, frozen=True):
@@ -37,7 +35,7 @@ def verdict(reports: Iterable[Report]) -> str | None:
 
 
 class _Clients(NamedTuple):
-    consumer: Consumer
+    follower: Follower
     producer: Producer
 
 
@@ -73,24 +71,22 @@ class Reports:
 
     def close(self) -> None:
         if self._clients:
-            self._clients.consumer.close()
+            self._clients.follower.close()
             self._clients.producer.close()
 
     def _connect(self) -> _Clients:
         if not self._clients:
             self._log.create_topic(self._partition.topic, 1, config=_CONFIG)
-            self._clients = _Clients(self._log.consumer(), self._log.producer())
-            self._clients.consumer.assign({self._partition: 0})
+            follower = Follower(self._log, {self._partition: 0})
+            self._clients = _Clients(follower, self._log.producer())
         return self._clients
 
     def _catch_up(self) -> None:
         with self._lock:
-            consumer, idle = self._connect().consumer, 0
-            end = self._log.ends([self._partition])[self._partition]
-            while consumer.positions()[self._partition] < end:
-                values = consumer.poll(4096, 0.1).values()
-                for value in values:
-                    report: Report = unpack(value, Report, f"a record in {self._partition.topic}")
-                    self._known[report.command].append(report)
-                if (idle := 0 if values else idle + 1) > _PATIENT_POLLS:
-                    raise Unavailable(f"cannot read the topic {self._partition.topic}")
+            follower = self._connect().follower
+            for batch in follower.read_to(self._log.ends([self._partition])):
+                follower.apply(batch, self._take)
+
+    def _take(self, record: Record) -> None:
+        report: Report = unpack(record.value, Report, f"a record in {record.topic}")
+        self._known[report.command].append(report)

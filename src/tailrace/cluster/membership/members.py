@@ -16,10 +16,9 @@ import msgspec
 
 from tailrace.cluster.rpc.peering import NodeName
 from tailrace.cluster.stored import digest, pack, unpack
-from tailrace.cluster.tail import Tail
 from tailrace.config import Config
 from tailrace.errors import ConfigError, NotFound, Rejected, TailraceError, Unavailable
-from tailrace.log import Log, Partition, Record
+from tailrace.log import Follower, FollowerThread, Log, Partition, Record
 
 logger = logging.getLogger(__name__)
 
@@ -114,7 +113,7 @@ class Members:
         self._read = 0
         self._last_heard = time.monotonic()
         self._writing = Lock()
-        self._tail = Tail("members", self._follow)
+        self._tail = FollowerThread("members", self._follow)
         self._joined = False
         if node.bootstrap_servers:
             self._join()
@@ -226,7 +225,7 @@ class Members:
         with closing(self._producer):
             stopping = False
             while not stopping:
-                stopping = self._tail.closed.wait(self._timeout / _BEATS_A_TIMEOUT)
+                stopping = self._tail.stopping.wait(self._timeout / _BEATS_A_TIMEOUT)
                 with suppress(TailraceError):
                     self._beat()
 
@@ -248,15 +247,14 @@ class Members:
             raise Unavailable(f"cannot read the topic {self._partition.topic}: {self._tail.error}")
 
     def _follow(self) -> None:
-        with closing(self._log.consumer()) as consumer:
-            consumer.assign({self._partition: self._read})
-            while not self._tail.closed.is_set():
+        with closing(Follower(self._log, {self._partition: self._read})) as follower:
+            for batch in self._tail.batches(follower):
                 before = self._addresses()
-                for record in consumer.poll(1024, 0.25).records():
+                for record in batch.records():
                     self._take(record)
-                self._read = consumer.positions()[self._partition]
-                self._tail.notify()
+                self._read = follower.positions[self._partition]
                 if self._addresses() != before:
+                    self._tail.notify()
                     self.changed()
 
     def _take(self, record: Record) -> None:

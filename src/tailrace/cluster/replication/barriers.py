@@ -42,7 +42,7 @@ def _stop_at(replica: Replica, command: int, memberships: Memberships, stopping:
         while not replica.tail.wait(
             lambda: condition() or _is_still(replica, command), _CHECK_SECONDS
         ):
-            if stopping.is_set() or replica.tail.closed.is_set():
+            if stopping.is_set() or replica.tail.stopping.is_set():
                 raise replica.unready()
             check_group()
 

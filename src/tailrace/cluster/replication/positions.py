@@ -15,9 +15,18 @@ from msgspec import Struct
 
 from tailrace.cluster.replication.transactions import CLAIM_SECONDS, Contended, Transaction
 from tailrace.cluster.stored import digest, pack, unpack
-from tailrace.cluster.tail import Tail
 from tailrace.errors import Fenced
-from tailrace.log import Log, Partition, Record, partition_for, partitions_of
+from tailrace.log import (
+    Follower,
+    FollowerThread,
+    Log,
+    Offsets,
+    Partition,
+    Record,
+    partition_for,
+    partitions_of,
+    reached,
+)
 
 Place = tuple[str, int]
 """A topic's identity, and an offset in it."""
@@ -60,12 +69,12 @@ class Positions:
     def __init__(self, log: Log, topic: str) -> None:
         self._log = log
         self._partitions = partitions_of(log.create_topic(topic, _PARTITIONS, config=_CONFIG))
-        self._read = dict.fromkeys(self._partitions, 0)
+        self._read: Offsets = dict.fromkeys(self._partitions, 0)
         self._lock = threading.Lock()
         self._of_feed: defaultdict[str, dict[Partition, _Known]] = defaultdict(dict)
         self._of_pool: dict[tuple[str, Partition, str], _Known] = {}
         self._resets: Counter[str] = Counter()
-        self._tail = Tail("offsets", self._follow)
+        self._tail = FollowerThread("offsets", self._follow)
         self._tail.start()
 
     def of(self, reader: Reader) -> dict[Partition, Place]:
@@ -97,7 +106,7 @@ class Positions:
 
     def reach(self, ends: Mapping[Partition, int], seconds: float) -> bool:
         self._tail.notify()
-        return self._tail.wait(lambda: all(self._read[p] >= ends[p] for p in ends), seconds)
+        return self._tail.wait(lambda: reached(self._read, ends), seconds)
 
     def catch_up(self, seconds: float) -> bool:
         return self.reach(self._log.ends(self._partitions, uncommitted=True), seconds)
@@ -117,13 +126,11 @@ class Positions:
         return homes
 
     def _follow(self) -> None:
-        with closing(self._log.consumer()) as consumer:
-            consumer.assign(self._read)
-            while not self._tail.closed.is_set():
-                for record in consumer.poll(4096, self._tail.poll_seconds).records():
+        with closing(Follower(self._log, self._read)) as follower:
+            for batch in self._tail.batches(follower, 4096):
+                for record in batch.records():
                     self._take(record)
-                self._tail.error = ""
-                if (read := consumer.positions()) != self._read:
+                if (read := follower.positions) != self._read:
                     self._read = read
                     self._tail.notify()
 

@@ -10,9 +10,8 @@ from itertools import takewhile
 from tailrace.cluster.replication.entries import Arrival, Barrier, Block, Chunk, Entry, Restored
 from tailrace.cluster.replication.table import LocalTable
 from tailrace.cluster.stored import pack, unpack
-from tailrace.cluster.tail import Tail
 from tailrace.errors import Unavailable
-from tailrace.log import Consumer, Log, OffsetOutOfRange, Partition, Record
+from tailrace.log import Batch, Follower, FollowerThread, Log, OffsetOutOfRange, Partition, Record
 
 _OPTIONS = {"queued.max.messages.kbytes": "16384", "max.partition.fetch.bytes": str(8 << 20)}
 _POLL_RECORDS = 128
@@ -54,7 +53,7 @@ class Replica:
         self._restore = restore
         self._queue: deque[_Waiting] = deque()
         self._last_timestamp = 0
-        self.tail = Tail(f"replica of {table.target.name}", self._run)
+        self.tail = FollowerThread(f"replica of {table.target.name}", self._run)
 
     def __str__(self) -> str:
         return str(self.table.target.name)
@@ -131,29 +130,32 @@ class Replica:
             self._last_timestamp = self._last_timestamp or time.time_ns() // 1_000_000
             self._restore(self)
         self.read, self.barrier = self.table.applied.offset, 0
-        with closing(self._log.consumer(options=_OPTIONS)) as consumer:
-            consumer.assign({self.partition: self.read})
+        with closing(
+            Follower(self._log, {self.partition: self.read}, options=_OPTIONS)
+        ) as follower:
             self.end = self._log.ends([self.partition])[self.partition]
             try:
-                while not self.tail.closed.is_set() and not self.table.applied.lost:
-                    self._step(consumer)
+                for batch in self.tail.batches(follower, _POLL_RECORDS):
+                    if not self.table.applied.lost:
+                        self._step(follower, batch)
+                    if self.table.applied.lost:
+                        return
             except OffsetOutOfRange as gap:
                 self.lose(f"its topic no longer has offset {gap.offset}")
 
-    def _step(self, consumer: Consumer) -> None:
-        before = self.read, self.table.applied, self.tail.error
-        for record in consumer.poll(_POLL_RECORDS, self.tail.poll_seconds).records():
+    def _step(self, follower: Follower, batch: Batch) -> None:
+        before = self.read, self.table.applied
+        for record in batch.records():
             self._take(record)
-        self.read = consumer.positions()[self.partition]
-        self.end = consumer.known_ends().get(self.partition, self.end)
+        self.read = follower.positions[self.partition]
+        self.end = follower.known_ends().get(self.partition, self.end)
         if self._queue:
             self.tail.notify()
         while self._queue and self._advance():
             pass
         if not self.table.applied.lost:
             self.table.record(offset=self._queue[0].offset if self._queue else self.read)
-        self.tail.error = ""
-        if before != (self.read, self.table.applied, ""):
+        if before != (self.read, self.table.applied):
             self.tail.notify()
 
     def _take(self, record: Record) -> None:
@@ -203,7 +205,7 @@ class Replica:
         self.tail.notify()
         table = self.table
         while table.applied.command < command and not table.applied.lost:
-            if self.tail.closed.is_set():
+            if self.tail.stopping.is_set():
                 return False
             if self._done() >= command > table.applied.command:
                 self.lose(f"command {command} changed the other replicas, and not this one")

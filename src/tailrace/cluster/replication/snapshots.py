@@ -68,7 +68,7 @@ def _copy(replica: Replica, peers: Peers, source: NodeName, execution: Execution
     arrival = table.arrival()
     header: _Header | None = None
     for frame in frames:
-        if replica.tail.closed.is_set():
+        if replica.tail.stopping.is_set():
             break
         if header:
             arrival.add(unpack(frame, Chunk, "a snapshot"))

@@ -7,19 +7,17 @@ first, everyone skips the entry, and its writer checks again.
 
 from contextlib import closing
 from threading import RLock
-from time import monotonic
 
 import msgspec
 
-from tailrace.errors import LimitExceeded, Rejected, Unavailable
+from tailrace.errors import LimitExceeded, Rejected
 from tailrace.formats.languages import LANGUAGES
 from tailrace.formats.registry.interface import MAX_SCHEMA_BYTES, Registered, Schema
 from tailrace.formats.registry.memory import MemoryRegistry
-from tailrace.log import Log, Partition, read_to
+from tailrace.log import Follower, Log, Partition
 from tailrace.versioned import decode_versioned
 
 _VERSION = 1
-_READ_SECONDS = 30.0
 _KEEP_FOREVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 
 
@@ -102,15 +100,11 @@ class TopicRegistry:
             return self._applied
 
     def _read_to(self, end: int) -> None:
-        deadline = monotonic() + _READ_SECONDS
-        with closing(self._log.consumer()) as consumer:
-            consumer.assign({self._partition: self._next_offset})
-            for batch in read_to(consumer, {self._partition: end}):
+        with closing(Follower(self._log, {self._partition: self._next_offset})) as follower:
+            for batch in follower.read_to({self._partition: end}):
                 for record in batch.records():
                     self._apply(record.value or b"")
                     self._next_offset = record.offset + 1
-                if monotonic() > deadline:
-                    raise Unavailable(f"timed out reading schemas from {self._partition.topic}")
 
     def _apply(self, data: bytes) -> None:
         entry = decode_versioned(data, _Entry, _VERSION, f"an entry of {self._partition.topic}")

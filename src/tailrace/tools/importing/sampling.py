@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tailrace.config import Config
 from tailrace.delivery import connections
 from tailrace.errors import NotFound, Rejected, Unavailable, did_you_mean
-from tailrace.log import Log, OffsetOutOfRange, Offsets, open_brokers, partitions_of
+from tailrace.log import Follower, Log, OffsetOutOfRange, Offsets, open_brokers, partitions_of
 from tailrace.log.names import is_legal
 from tailrace.tools.importing.spec import Cluster, Message
 
@@ -73,21 +73,19 @@ def _read(log: Log, starts: Offsets, ends: Offsets, share: int) -> dict[tuple[in
     if not wanted:
         return found
     # Retention may overtake the reader. What it has by then is still a sample.
-    with closing(log.consumer()) as consumer, suppress(OffsetOutOfRange):
-        consumer.assign({p: starts[p] for p in wanted})
+    follower = Follower(log, {p: starts[p] for p in wanted})
+    with closing(follower), suppress(OffsetOutOfRange):
         while wanted and size < _MAX_BYTES:
             if time.monotonic() > deadline:
                 if found:
                     break
                 raise Unavailable("the brokers gave no message in time", hint="try again")
-            for partition, batch in consumer.poll(200, 0.1).by_partition().items():
+            for partition, batch in follower.poll(200, 0.1).by_partition().items():
                 for record in batch.records():
                     if wanted.get(partition) and size < _MAX_BYTES:
                         wanted[partition] -= 1
                         size += len(record.key or b"") + len(record.value or b"")
                         found[record.partition, record.offset] = Message.of(record)
-            positions = consumer.positions()
-            done = [p for p, left in wanted.items() if not left or positions[p] >= ends[p]]
-            consumer.pause(done)
-            wanted = {p: left for p, left in wanted.items() if p not in done}
+            wanted = {p: n for p, n in wanted.items() if n and follower.positions[p] < ends[p]}
+            follower.pause_only(follower.positions.keys() - wanted.keys())
     return found

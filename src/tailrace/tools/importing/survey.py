@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from tailrace.formats.registry.interface import FRAME_SIZE
-from tailrace.log import Log, OffsetOutOfRange, partitions_of, read_to
+from tailrace.log import Follower, Log, OffsetOutOfRange, partitions_of
 from tailrace.runtime.queries import source_topic
 from tailrace.tools.importing.column_types import MAX_DEPTH, MAX_MEMBERS
 from tailrace.tools.importing.layouts import parsed
@@ -32,9 +32,8 @@ def surveyed(log: Log, topic: str, sample: Sample, *, by_schema: bool) -> tuple[
     starts, ends = log.starts(partitions), log.ends(partitions)
     found, size, deadline = list(sample.messages), 0, time.monotonic() + _MAX_SECONDS
     complete = False
-    with closing(log.consumer()) as consumer, suppress(OffsetOutOfRange):
-        consumer.assign(starts)
-        for batch in read_to(consumer, ends, 1024):
+    with closing(Follower(log, starts)) as follower, suppress(OffsetOutOfRange):
+        for batch in follower.read_to(ends):
             if time.monotonic() > deadline or size > _MAX_BYTES:
                 break
             for index, value in enumerate(batch.values()):
