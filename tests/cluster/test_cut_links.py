@@ -7,7 +7,7 @@ import pytest
 
 from tailrace.cluster.rpc.peering import NodeName
 from tailrace.errors import Unavailable
-from tailrace.query.owners import owner_among
+from tailrace.query.table_cache.owners import owner_among
 from tests.support.links import Link
 from tests.support.node import Node
 from tests.support.replicas import Service, all_show, rows, together

@@ -12,7 +12,7 @@ import pytest
 from confluent_kafka.admin import AdminClient
 
 from tailrace.cluster.rpc.peering import NodeName
-from tailrace.query.owners import owner_among
+from tailrace.query.table_cache.owners import owner_among
 from tests.support.replicas import rows, service
 from tests.support.topics import write
 from tests.support.waiting import eventually, eventually_equal, repeating

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tailrace.query import table_view
+from tailrace.query.table_cache import cache as table_view
 from tests.support.topics import write
 
 NUMBERS = [-(2**31), -300, -2, -1, 0, 1, 2, 255, 256, 2**31 - 1]

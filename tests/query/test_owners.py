@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from tailrace.cluster.rpc.peering import NodeName
-from tailrace.query.key_range import KeyRange
-from tailrace.query.owners import Owners, Wanted
-from tailrace.query.table_view import Behind, Goal
+from tailrace.query.table_cache.cache import Behind, Goal
+from tailrace.query.table_cache.key_range import KeyRange
+from tailrace.query.table_cache.owners import Owners, Wanted
 
 
 def asking(table, view):

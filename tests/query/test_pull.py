@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from tailrace.errors import Unavailable
-from tailrace.query.table_store import TableStore
+from tailrace.query.table_cache.store import TableStore
 from tests.support.topics import write
 from tests.support.waiting import eventually_equal
 

@@ -6,8 +6,8 @@ from contextlib import ExitStack, closing
 import pytest
 
 from tailrace.errors import LimitExceeded, Unavailable
-from tailrace.query import table_view
-from tailrace.query.table_view import TableView
+from tailrace.query.table_cache import cache as table_view
+from tailrace.query.table_cache.cache import TableView
 from tests.support.engine import take
 from tests.support.waiting import eventually, eventually_equal
 

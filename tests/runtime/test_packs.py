@@ -1,7 +1,15 @@
 import pytest
 
 from tailrace.errors import UnknownVersion
-from tailrace.runtime.packs import MAX_BYTES, MAX_ROWS, Label, has_rows, pack, read_label, read_rows
+from tailrace.runtime.exchange.packs import (
+    MAX_BYTES,
+    MAX_ROWS,
+    Label,
+    has_rows,
+    pack,
+    read_label,
+    read_rows,
+)
 
 
 @pytest.mark.parametrize(("count", "size"), [(3 * MAX_ROWS, 1), (40, 100_000)])

@@ -2,9 +2,9 @@ import pytest
 from msgspec.structs import replace
 
 from tailrace.errors import Rejected, UnknownVersion
+from tailrace.plan.physical.replacing import check_replaceable
 from tailrace.plan.physical.stages import cut
 from tailrace.runtime.local import LocalQuery
-from tailrace.runtime.replacing import check_replaceable
 from tests.support.plans import Planned, declare
 from tests.support.scenarios import ORDERS, SALES, USERS
 

@@ -16,11 +16,11 @@ from tailrace.plan.catalog import Catalog
 from tailrace.plan.context import Context
 from tailrace.plan.definitions import plan_definition
 from tailrace.plan.outcome import Outcome
-from tailrace.query.offsets import offset_reset
-from tailrace.runtime.queries import Query, Start, starting_points
-from tailrace.runtime.replacing import check_replaceable
+from tailrace.plan.physical.replacing import check_replaceable
+from tailrace.runtime.queries import Query, starting_points
 from tailrace.runtime.supervisor import Supervisor
 from tailrace.schema import Source
+from tailrace.sources.starts import Start, offset_reset
 from tailrace.sql.statements import Definition
 
 logger = logging.getLogger(__name__)

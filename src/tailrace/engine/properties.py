@@ -4,7 +4,7 @@ from tailrace.config import Config
 from tailrace.engine.results import Answer
 from tailrace.engine.session import Session
 from tailrace.errors import LimitExceeded, Position, Rejected, did_you_mean
-from tailrace.query.offsets import RESET_PROPERTIES, offset_reset
+from tailrace.sources.starts import RESET_PROPERTIES, offset_reset
 from tailrace.sql.statements import Define, SetProperty
 
 _MAX_ENTRIES = 1000

@@ -14,9 +14,9 @@ from tailrace.plan.context import Context
 from tailrace.plan.inserts import plan_insert
 from tailrace.plan.transient import Pull, plan_select
 from tailrace.query.cursor import Cursor
-from tailrace.query.lookups import Lookups
-from tailrace.query.offsets import offset_reset
+from tailrace.query.pull.lookups import Lookups
 from tailrace.runtime.queries import settings_for
+from tailrace.sources.starts import offset_reset
 from tailrace.sql import statements as st
 from tailrace.sql.anonymize import anonymize
 from tailrace.sql.parser import parse

@@ -20,24 +20,23 @@ from tailrace.log.follower import POLL_SECONDS, Follower
 from tailrace.plan.transient import Pull, Push, Selection
 from tailrace.query.changes import Change, ChangeDecoder
 from tailrace.query.cursor import Cursor, Listed, Scan, Wait
-from tailrace.query.key_range import key_range
 from tailrace.query.merging import Merger
-from tailrace.query.offsets import starting_offsets
-from tailrace.query.owners import Owners, Wanted
-from tailrace.query.printing import COLUMNS, Print, Printer
-from tailrace.query.pull import StreamScan, selected, stream_history
-from tailrace.query.push import Pipeline, ReadingPush
-from tailrace.query.scalable import Joined, ScalablePush
+from tailrace.query.pull.scans import StreamScan, selected, stream_history
+from tailrace.query.push.printing import COLUMNS, Print, Printer
+from tailrace.query.push.reading import Pipeline, ReadingPush
+from tailrace.query.push.scalable import Joined, ScalablePush
 from tailrace.query.selector import selector_for
 from tailrace.query.shared import Shared
-from tailrace.query.table_view import Behind, Goal, TableView
-from tailrace.query.waiting import WaitingRoom
+from tailrace.query.table_cache.cache import Behind, Goal, TableView
+from tailrace.query.table_cache.key_range import key_range
+from tailrace.query.table_cache.owners import Owners, Wanted
+from tailrace.query.table_cache.waiting import WaitingRoom
 from tailrace.runtime import values
 from tailrace.runtime.expressions import evaluate
 from tailrace.runtime.local import LocalQuery
 from tailrace.runtime.processor import Environment
-from tailrace.runtime.queries import source_topic
 from tailrace.schema import Row, Source
+from tailrace.sources.starts import source_topic, starting_offsets
 from tailrace.sql.statements import PrintTopic
 
 

@@ -10,8 +10,8 @@ from threading import Lock
 from tailrace.formats import Registry
 from tailrace.log import Log
 from tailrace.query.changes import ChangeDecoder
-from tailrace.query.feed import Feed, Subscription
-from tailrace.query.table_view import TableView
+from tailrace.query.push.shared_reader import Feed, Subscription
+from tailrace.query.table_cache.cache import TableView
 from tailrace.schema import Source
 
 

@@ -6,7 +6,7 @@ from itertools import repeat
 from typing import NamedTuple
 
 from tailrace.log import Headers, Record
-from tailrace.runtime.packs import Pack
+from tailrace.runtime.exchange.packs import Pack
 from tailrace.schema import DeadLetter, Row
 
 

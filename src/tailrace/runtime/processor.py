@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 
 from tailrace.log import Batch, Partition
 from tailrace.plan.physical.stages import Stage
+from tailrace.runtime.exchange.packs import read_label, read_rows
 from tailrace.runtime.outbox import Outbox
-from tailrace.runtime.packs import read_label, read_rows
 from tailrace.runtime.state import State
 from tailrace.runtime.wiring import Environment, Wiring
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from msgspec import Struct
@@ -10,10 +10,10 @@ from msgspec import Struct
 from tailrace.config import Config
 from tailrace.config.node import NodeSettings
 from tailrace.config.streaming import StreamingSettings
-from tailrace.errors import NotFound, Rejected
-from tailrace.log import Log, Topic, partitions_of
+from tailrace.errors import Rejected
+from tailrace.log import Log, Topic
 from tailrace.plan.logical.nodes import Plan, scans
-from tailrace.schema import Source
+from tailrace.sources.starts import Start, starts_of
 
 INTERNAL_RECORD_BYTES = 8 << 20
 """The largest record in an internal topic, which is the most that hosted Kafka commonly allows."""
@@ -26,15 +26,6 @@ _OVERRIDES = {
 _PLAIN_ID = re.compile(r"[A-Z0-9_]{1,100}")
 
 
-class Start(Struct, frozen=True):
-    """Where a query begins in one topic. It is fixed when the query is created."""
-
-    topic: str
-    identity: str
-    offsets: tuple[int, ...]
-    """By partition. One that is left out is read from its beginning."""
-
-
 class Query(Struct, frozen=True, kw_only=True):
     id: str
     plan: Plan
@@ -45,27 +36,6 @@ class Query(Struct, frozen=True, kw_only=True):
 
 def starting_points(log: Log, plan: Plan, from_beginning: bool | None) -> tuple[Start, ...]:
     return starts_of(log, [scan.source for scan in scans(plan.root)], from_beginning)
-
-
-def starts_of(
-    log: Log, sources: Sequence[Source], from_beginning: bool | None
-) -> tuple[Start, ...]:
-    """With None, tables are read from the beginning and streams from the end, as in ksqlDB."""
-    tables = {source.topic for source in sources if source.kind == "TABLE"}
-    starts = []
-    for name in dict.fromkeys(source.topic for source in sources):
-        topic = source_topic(log, name)
-        whole = name in tables if from_beginning is None else from_beginning
-        # A commit's markers trail it, so the stable end could lie before committed records.
-        ends = {} if whole else log.ends(partitions_of(topic), uncommitted=True)
-        starts.append(Start(name, topic.identity, tuple(ends[p] for p in sorted(ends))))
-    return tuple(starts)
-
-
-def source_topic(log: Log, name: str) -> Topic:
-    if topic := log.topic(name):
-        return topic
-    raise NotFound(f"topic {name} does not exist", hint="create it, or drop what reads it")
 
 
 def settings_for(defaults: StreamingSettings, properties: Mapping[str, str]) -> StreamingSettings:

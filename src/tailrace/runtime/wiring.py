@@ -11,25 +11,25 @@ from tailrace.log import Batch
 from tailrace.plan.expressions import columns_used
 from tailrace.plan.logical import nodes
 from tailrace.plan.physical.stages import LEFT, RIGHT, Route, Stage
-from tailrace.runtime.operators.aggregate import Groups, Results
+from tailrace.runtime.exchange.merge import Merge, Merged
+from tailrace.runtime.exchange.senders import Exchange, TimedExchange
+from tailrace.runtime.operators.aggregates.folding import Folding, Timing, result_entry
+from tailrace.runtime.operators.aggregates.groups import Groups, Results
+from tailrace.runtime.operators.aggregates.sessions import Sessions
+from tailrace.runtime.operators.aggregates.windows import TimeWindows
 from tailrace.runtime.operators.base import SLICE, Emit, Operator
 from tailrace.runtime.operators.chain import Entry, Exit, compile_chain
-from tailrace.runtime.operators.exchange import Exchange, TimedExchange
-from tailrace.runtime.operators.folding import Folding, Timing, result_entry
-from tailrace.runtime.operators.foreign_key_left import ForeignKeyLeft
-from tailrace.runtime.operators.foreign_key_right import ForeignKeyRight
-from tailrace.runtime.operators.joining import Sides, joined_entry
-from tailrace.runtime.operators.merge import Merge, Merged
+from tailrace.runtime.operators.joins.foreign_key_left import ForeignKeyLeft
+from tailrace.runtime.operators.joins.foreign_key_right import ForeignKeyRight
+from tailrace.runtime.operators.joins.sides import Sides, joined_entry
+from tailrace.runtime.operators.joins.stream_stream import StreamJoin
+from tailrace.runtime.operators.joins.stream_table import StreamTableJoin
+from tailrace.runtime.operators.joins.table_table import TableJoin
 from tailrace.runtime.operators.provenance import Causes
-from tailrace.runtime.operators.sessions import Sessions
 from tailrace.runtime.operators.sink import RowWriter, TopicWriter
 from tailrace.runtime.operators.source import SourceReader
-from tailrace.runtime.operators.stream_join import StreamJoin
-from tailrace.runtime.operators.stream_table_join import StreamTableJoin
-from tailrace.runtime.operators.table_join import TableJoin
 from tailrace.runtime.operators.tables import Coalesce, Presence, Regroup
 from tailrace.runtime.operators.timeline import Timeline
-from tailrace.runtime.operators.windows import TimeWindows
 from tailrace.runtime.outbox import Outbox
 from tailrace.runtime.state import State
 

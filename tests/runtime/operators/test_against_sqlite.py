@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from tailrace.runtime.operators import foreign_key_right, recent_rows
+from tailrace.runtime.operators.joins import foreign_key_right, recent_rows
 from tests.support.plans import In, Planned, declare, final_table
 from tests.support.simulation import Simulation
 

@@ -2,9 +2,9 @@
 
 import pytest
 
+from tailrace.runtime.exchange.packs import read_rows
 from tailrace.runtime.local import LocalQuery
 from tailrace.runtime.operators.base import STEP
-from tailrace.runtime.packs import read_rows
 from tests.support.plans import Planned, declare, final_table
 from tests.support.scenarios import CLICKS, ORDERS, USERS, VIEWS
 from tests.support.simulation import Simulation

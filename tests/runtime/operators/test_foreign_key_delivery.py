@@ -10,7 +10,7 @@ import pytest
 
 from tailrace.log import Batch
 from tailrace.plan.physical.stages import cut
-from tailrace.runtime.operators import foreign_key_right
+from tailrace.runtime.operators.joins import foreign_key_right
 from tailrace.runtime.processor import Processor
 from tailrace.runtime.state import MemoryDisk, State
 from tests.support.plans import Planned, declare, final_table

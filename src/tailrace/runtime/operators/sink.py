@@ -11,9 +11,9 @@ from tailrace.plan.logical.shapes import key_window, width
 from tailrace.runtime.operators.base import Record
 from tailrace.runtime.operators.failures import one_by_one
 from tailrace.runtime.operators.provenance import Causes, headers_of
-from tailrace.runtime.operators.timestamps import time_place, time_reader
 from tailrace.runtime.outbox import Outbox, Written
 from tailrace.schema import Row, Source
+from tailrace.sources.times import time_place, time_reader
 
 
 class TopicWriter:

@@ -15,7 +15,7 @@ from tailrace.runtime.operators.chain import Entry
 from tailrace.runtime.operators.code import names, tuple_of
 from tailrace.runtime.operators.failures import one_by_one
 from tailrace.runtime.operators.provenance import Causes
-from tailrace.runtime.operators.timestamps import time_place, time_reader
+from tailrace.sources.times import time_place, time_reader
 
 
 class SourceReader:

@@ -15,8 +15,8 @@ from tailrace.runtime.queries import (
     create_dead_letter_topic,
     group_of,
     safe_name,
-    source_topic,
 )
+from tailrace.sources.starts import source_topic
 
 TOMBSTONE_SECONDS = 86_400
 

@@ -6,7 +6,7 @@ from starlette.types import Receive, Scope, Send
 
 from tailrace.engine.core import Engine
 from tailrace.query.cursor import Cursor
-from tailrace.query.printing import Print
+from tailrace.query.push.printing import Print
 from tailrace.schema import Row
 from tailrace.server.asgi import JSON, header, read_body, respond
 from tailrace.server.ksql.framing import DELIMITED, KSQL_V1, Array, Delimited, Printed, Streamed

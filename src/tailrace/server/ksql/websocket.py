@@ -11,7 +11,7 @@ from tailrace.engine.core import Engine
 from tailrace.engine.entities import column_entity
 from tailrace.errors import Rejected
 from tailrace.query.cursor import Cursor
-from tailrace.query.printing import Print
+from tailrace.query.push.printing import Print
 from tailrace.schema import Row
 from tailrace.server.asgi import ClientLeft, encode
 from tailrace.server.ksql.framing import streamed_rows

@@ -9,7 +9,7 @@ import msgspec
 
 from tailrace.formats.registry.interface import FRAME_SIZE
 from tailrace.log import Follower, Log, OffsetOutOfRange, partitions_of
-from tailrace.runtime.queries import source_topic
+from tailrace.sources.starts import source_topic
 from tailrace.tools.importing.column_types import MAX_DEPTH, MAX_MEMBERS
 from tailrace.tools.importing.layouts import parsed
 from tailrace.tools.importing.sampling import Sample

@@ -17,9 +17,9 @@ from tailrace.plan.context import Context
 from tailrace.plan.definitions import plan_definition
 from tailrace.plan.definitions.options import Options
 from tailrace.plan.inserts import plan_insert
+from tailrace.plan.physical.replacing import check_replaceable
 from tailrace.runtime.local import LocalQuery
 from tailrace.runtime.processor import Environment
-from tailrace.runtime.replacing import check_replaceable
 from tailrace.schema import DeadLetter, Source
 from tailrace.sql import statements as st
 from tailrace.sql.properties import OF_SOURCES

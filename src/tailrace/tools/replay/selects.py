@@ -14,9 +14,9 @@ from tailrace.formats.logical import to_logical
 from tailrace.log import Log, open_log
 from tailrace.plan.transient import Pull, Push
 from tailrace.query.cursor import Cursor, Tombstone
-from tailrace.query.offsets import offset_reset
 from tailrace.query.queries import Queries
 from tailrace.schema import Row
+from tailrace.sources.starts import offset_reset
 from tailrace.tools.replay.sandbox import Sandbox
 
 _QUIET_SECONDS = 2.0

@@ -14,7 +14,7 @@ from tailrace.plan.transient import Pull
 from tailrace.query.cursor import Cursor, Listed
 from tailrace.query.queries import Queries
 from tailrace.query.selector import Selector, selector_for
-from tailrace.query.table_view import Behind, TableView
+from tailrace.query.table_cache.cache import Behind, TableView
 from tailrace.schema import BIGINT, INTEGER, STRING, Column, SqlType
 from tailrace.sql import tree
 

@@ -10,9 +10,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from tailrace.runtime.exchange.senders import Exchange
 from tailrace.runtime.operators.base import STEP, Operator, Record
-from tailrace.runtime.operators.exchange import Exchange
-from tailrace.runtime.operators.foreign_key_left import TICKET_BYTES, Answer, Request
+from tailrace.runtime.operators.joins.foreign_key_left import TICKET_BYTES, Answer, Request
 from tailrace.runtime.state import State
 from tailrace.runtime.values import after_prefix, decode, encode
 

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.plan.logical import nodes
-from tailrace.runtime.operators.aggregate import Results
+from tailrace.runtime.operators.aggregates.folding import Folding, Group
+from tailrace.runtime.operators.aggregates.groups import Results
+from tailrace.runtime.operators.aggregates.windows import STREAM_TIME, grace_of
 from tailrace.runtime.operators.base import STEP, Operator, Record, slices
-from tailrace.runtime.operators.folding import Folding, Group
 from tailrace.runtime.operators.timeline import Timeline, stamp
-from tailrace.runtime.operators.windows import STREAM_TIME, grace_of
 from tailrace.runtime.state import State
 from tailrace.runtime.values import decode, encode
 

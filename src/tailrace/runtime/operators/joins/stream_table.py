@@ -2,7 +2,7 @@
 
 from tailrace.plan.physical.stages import LEFT, RIGHT
 from tailrace.runtime.operators.base import Emit, Record
-from tailrace.runtime.operators.joining import Sides
+from tailrace.runtime.operators.joins.sides import Sides
 from tailrace.runtime.state import Store
 from tailrace.runtime.values import NULL_KEY
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tailrace.errors import LimitExceeded, Unavailable
 from tailrace.query.cursor import Wait
-from tailrace.query.table_view import Behind, Goal
+from tailrace.query.table_cache.cache import Behind, Goal
 from tailrace.schema import Source
 
 _PROBE_SECONDS = 0.1

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
 
+from tailrace.runtime.operators.aggregates.folding import Folding, Group, Timing
 from tailrace.runtime.operators.base import SLICE, Emit, Operator, Record
 from tailrace.runtime.operators.chain import Chain
-from tailrace.runtime.operators.folding import Folding, Group, Timing
 from tailrace.runtime.state import Store
 
 

@@ -6,7 +6,7 @@ from tailrace.plan.logical import nodes
 from tailrace.plan.logical.shapes import key_types, key_window, width, window_parts
 from tailrace.runtime.operators.chain import Entry
 from tailrace.runtime.operators.code import names, tuple_of
-from tailrace.runtime.operators.foreign_key_left import PAIR_AT
+from tailrace.runtime.operators.joins.foreign_key_left import PAIR_AT
 from tailrace.runtime.values import encode
 
 

@@ -16,8 +16,8 @@ from struct import Struct
 from tailrace.log import Partition
 from tailrace.plan.logical import nodes
 from tailrace.plan.physical.stages import Stage
+from tailrace.runtime.exchange.packs import Label, has_rows, read_rows
 from tailrace.runtime.operators.base import STEP, Operator, Record
-from tailrace.runtime.packs import Label, has_rows, read_rows
 from tailrace.runtime.state import Store
 from tailrace.runtime.values import decode, encode
 

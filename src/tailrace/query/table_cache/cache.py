@@ -13,11 +13,11 @@ from tailrace.formats import Registry, features
 from tailrace.log import Batch, Log, Partition, partition_for, partitions_of
 from tailrace.log.follower import BATCH_RECORDS, Follower, FollowerThread, reached
 from tailrace.query.changes import Change, ChangeDecoder
-from tailrace.query.key_range import EVERY_KEY, KeyRange, written_ranges
-from tailrace.query.table_store import EVERYTHING, Progress, Span, TableStore
+from tailrace.query.table_cache.key_range import EVERY_KEY, KeyRange, written_ranges
+from tailrace.query.table_cache.store import EVERYTHING, Progress, Span, TableStore
 from tailrace.runtime import values
-from tailrace.runtime.queries import source_topic
 from tailrace.schema import Row, Source
+from tailrace.sources.starts import source_topic
 
 _PATIENCE_SECONDS = 0.5
 _SWEEP_SECONDS = 60

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tailrace.plan.logical import nodes
-from tailrace.runtime.operators.aggregate import Groups
+from tailrace.runtime.operators.aggregates.groups import Groups
 from tailrace.runtime.operators.base import STEP, Operator, Record
 from tailrace.runtime.operators.timeline import Timeline, stamp
 from tailrace.runtime.state import Store

@@ -11,8 +11,8 @@ from tailrace.log.follower import Follower
 from tailrace.query.changes import Change, ChangeDecoder
 from tailrace.query.cursor import Scan, Wait
 from tailrace.query.selector import Selector
-from tailrace.runtime.queries import source_topic
 from tailrace.schema import Row
+from tailrace.sources.starts import source_topic
 
 
 class StreamScan(Scan):

@@ -14,7 +14,7 @@ from tailrace.errors import LimitExceeded
 from tailrace.log import Log, Offsets, partitions_of
 from tailrace.log.follower import POLL_SECONDS, Follower, FollowerThread
 from tailrace.query.changes import Change, ChangeDecoder
-from tailrace.runtime.queries import source_topic
+from tailrace.sources.starts import source_topic
 
 # When no subscriber has read for this long, none of them is worth waiting for.
 _STALL_SECONDS = 5

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tailrace.query.changes import Change
 from tailrace.query.cursor import Push, Wait
-from tailrace.query.feed import Subscription
+from tailrace.query.push.shared_reader import Subscription
 from tailrace.query.selector import Selector, TableChanges
 from tailrace.schema import Column, Row
 

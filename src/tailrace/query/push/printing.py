@@ -8,7 +8,7 @@ from tailrace.errors import BadRecord, Rejected
 from tailrace.formats import Registry, Side, infer_fields, make_format, open_codec, split_frame
 from tailrace.formats.logical import dumps, to_logical
 from tailrace.log import Batch, Record
-from tailrace.query.push import ReadingPush
+from tailrace.query.push.reading import ReadingPush
 from tailrace.schema import STRING, Column, Row
 
 COLUMNS = (Column("MESSAGE", STRING),)

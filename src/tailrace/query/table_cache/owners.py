@@ -19,8 +19,8 @@ from tailrace.cluster.stored import digest, pack, unpack
 from tailrace.errors import NotFound, TailraceError
 from tailrace.plan.lookup import Bounds
 from tailrace.query.changes import Change
-from tailrace.query.key_range import EVERY_KEY, KeyRange
-from tailrace.query.table_view import Behind, Goal, TableView
+from tailrace.query.table_cache.cache import Behind, Goal, TableView
+from tailrace.query.table_cache.key_range import EVERY_KEY, KeyRange
 from tailrace.runtime import values
 from tailrace.schema import Row, Source
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from tailrace.plan.logical import nodes
 from tailrace.plan.physical.stages import LEFT, RIGHT
+from tailrace.runtime.operators.aggregates.windows import DAY_MS
 from tailrace.runtime.operators.base import STEP, Emit, Operator, Record
-from tailrace.runtime.operators.joining import Sides
-from tailrace.runtime.operators.recent_rows import RecentRows
+from tailrace.runtime.operators.joins.recent_rows import RecentRows
+from tailrace.runtime.operators.joins.sides import Sides
 from tailrace.runtime.operators.timeline import STAMP_BYTES, Timeline, stamp, time_of
-from tailrace.runtime.operators.windows import DAY_MS
 from tailrace.runtime.state import State, Store
 from tailrace.runtime.values import NULL_KEY
 

@@ -4,9 +4,9 @@ from typing import Any
 from zlib import crc32
 
 from tailrace.plan.physical.stages import Route
+from tailrace.runtime.exchange.packs import Label, Pack, pack
 from tailrace.runtime.operators.base import SLICE, Operator, Record
 from tailrace.runtime.outbox import Outbox
-from tailrace.runtime.packs import Label, Pack, pack
 from tailrace.runtime.state import Store
 
 _CLOCK = b"clock"

@@ -1,0 +1,1 @@
+"""Pull queries, which answer from what is there now and end."""

@@ -1,0 +1,1 @@
+"""Push queries, which send each change until they are stopped."""

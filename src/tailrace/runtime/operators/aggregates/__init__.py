@@ -1,0 +1,1 @@
+"""GROUP BY, with and without windows."""
