@@ -75,6 +75,10 @@ class Misfit(Exception):
         return f"column {'->'.join(self.path)}: {self.reason}" if self.path else self.reason
 
 
+REFUSED = (Misfit, RecursionError, UnicodeError)
+"""What a reader or a writer raises when the record is at fault."""
+
+
 class Codec(ABC):
     """Reads and writes one side of a topic. None is a null key or a tombstone.
 
@@ -97,8 +101,8 @@ class Codec(ABC):
             return None
         try:
             row = self._read(data)
-        except (Misfit, RecursionError, UnicodeError) as error:
-            raise self._refusal("read", error) from None
+        except REFUSED as error:
+            raise refusal("read", self.side.noun, self.side.format.name, error) from None
         return self._narrow(row) if self._narrow and row is not None else row
 
     def encode(self, row: Row | None) -> bytes | None:
@@ -106,8 +110,8 @@ class Codec(ABC):
             return None
         try:
             return self._write(self._checked(row))
-        except (Misfit, RecursionError, UnicodeError) as error:
-            raise self._refusal("write", error) from None
+        except REFUSED as error:
+            raise refusal("write", self.side.noun, self.side.format.name, error) from None
 
     def decode_batch(self, messages: Sequence[bytes | None]) -> tuple[list[Row | None], Failures]:
         return _convert(messages, self._read_many, self.decode)
@@ -140,9 +144,11 @@ class Codec(ABC):
     def _narrowed(self, rows: Iterator[Row]) -> Iterator[Row]:
         return map(self._narrow, rows) if self._narrow else rows
 
-    def _refusal(self, verb: str, error: Exception) -> BadRecord:
-        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
-        return BadRecord(f"cannot {verb} the {self.side.noun} as {self.side.format.name}: {cause}")
+
+def refusal(verb: str, noun: str, format: str, error: Exception) -> BadRecord:
+    """The reason that a dead letter gives for one of the `REFUSED` errors."""
+    cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+    return BadRecord(f"cannot {verb} the {noun} as {format}: {cause}")
 
 
 def _convert(

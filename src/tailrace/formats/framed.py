@@ -1,7 +1,7 @@
 """The formats whose messages name a registered schema: AVRO, PROTOBUF and JSON_SR."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from itertools import tee
 from operator import call, itemgetter
 from typing import Any, NamedTuple
@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from tailrace.errors import BadRecord, Rejected
 from tailrace.formats.codec import Codec, Failures, Misfit, Side
 from tailrace.formats.json.codec import JsonCodec
+from tailrace.formats.languages import LANGUAGES
 from tailrace.formats.properties import features
-from tailrace.formats.registry.interface import FRAME_SIZE, Registry, frame, split_frame
-from tailrace.formats.schemas import Reader, Writer
+from tailrace.formats.registry.interface import FRAME_SIZE, Registry, SchemaKind, frame, split_frame
+from tailrace.formats.schemas import Writer
 from tailrace.formats.subjects import language_of, open_writer
 from tailrace.formats.values import refuse
 from tailrace.schema import Row
@@ -26,6 +27,61 @@ class _Output(NamedTuple):
     own_schema: bool
 
 
+_Read = Callable[[bytes], Any]
+
+
+class FramedReader:
+    """Reads each message with the registered schema that it names.
+
+    `make` compiles a reader from a parsed schema, and `make_quick` another for `read_many`.
+    """
+
+    def __init__(
+        self,
+        registry: Registry,
+        kind: SchemaKind,
+        make: Callable[[Any], _Read],
+        make_quick: Callable[[Any], _Read] | None = None,
+    ) -> None:
+        self._registry = registry
+        self._kind = kind
+        self._make = make
+        self._make_quick = make_quick
+        self._readers: dict[bytes, _Read] = {}
+        self._quick_readers: dict[bytes, _Read] = {}
+
+    def read(self, data: bytes) -> Any:
+        """Raises `Misfit`."""
+        if (head := data[:FRAME_SIZE]) not in self._readers:
+            opened = self._open(_schema_id(data))
+            if len(self._readers) >= _CACHED_READERS:
+                oldest = next(iter(self._readers))
+                del self._readers[oldest], self._quick_readers[oldest]
+            self._readers[head], self._quick_readers[head] = opened
+        return self._readers[head](data)
+
+    def read_many(self, messages: Iterator[Any]) -> Iterator[Any]:
+        """Lazy, with no Python loop. It raises at a message whose schema `read` has not met."""
+        heads, bodies = tee(messages)
+        return map(call, map(self._quick_readers.__getitem__, map(_frame_of, heads)), bodies)
+
+    def _open(self, schema_id: int) -> tuple[_Read, _Read]:
+        schema = self._registry.by_id(schema_id)
+        if schema is None:
+            # It may yet be registered, so this refusal is not cached.
+            raise Misfit(f"it names schema {schema_id}, which the registry does not have")
+        if schema.kind != self._kind:
+            refusal = refuse(f"it names schema {schema_id}, which is {schema.kind}")
+            return refusal, refusal
+        try:
+            parsed = LANGUAGES[self._kind].parse(schema, self._registry)
+            read = self._make(parsed)
+            return read, self._make_quick(parsed) if self._make_quick else read
+        except Rejected as error:
+            refusal = refuse(f"schema {schema_id} cannot be used: {error.message}")
+            return refusal, refusal
+
+
 class FramedCodec(Codec):
     """Reads each message with the schema that wrote it. It registers its own on the first write."""
 
@@ -34,9 +90,6 @@ class FramedCodec(Codec):
     ) -> None:
         super().__init__(side, columns)
         self._registry = registry
-        self._readers: dict[bytes, Reader] = {}
-        self._quick_readers: dict[bytes, Reader] = {}
-        """They build only the chosen columns."""
 
     @cached_property
     def _output(self) -> _Output:
@@ -44,30 +97,21 @@ class FramedCodec(Codec):
         own = schema == language_of(self.side.format).describe(self.side)
         return _Output(frame(schema_id), write, own)
 
-    def _read(self, data: bytes) -> Row | None:
-        if (head := data[:FRAME_SIZE]) not in self._readers:
-            if len(self._readers) >= _CACHED_READERS:
-                oldest = next(iter(self._readers))
-                del self._readers[oldest], self._quick_readers[oldest]
-            self._readers[head], self._quick_readers[head] = self._open_readers(_schema_id(data))
-        return self._readers[head](data)
+    @cached_property
+    def _input(self) -> FramedReader:
+        kind, make = features(self.side.format.name).kind, language_of(self.side.format).reader
+        assert kind
+        assert make
+        return FramedReader(
+            self._registry,
+            kind,
+            lambda schema: make(schema, self.side, range(len(self.side.fields))),
+            (lambda schema: make(schema, self.side, self.columns)) if self._narrow else None,
+        )
 
-    def _open_readers(self, schema_id: int) -> tuple[Reader, Reader]:
-        language = language_of(self.side.format)
-        assert language.reader
-        schema = self._registry.by_id(schema_id)
-        if schema is None:
-            raise Misfit(f"it names schema {schema_id}, which the registry does not have")
-        if schema.kind != features(self.side.format.name).kind:
-            refusal = refuse(f"it names schema {schema_id}, which is {schema.kind}")
-            return refusal, refusal
-        try:
-            make = partial(language.reader, language.parse(schema, self._registry), self.side)
-            whole = make(range(len(self.side.fields)))
-            return whole, make(self.columns) if self._narrow else whole
-        except Rejected as error:
-            refusal = refuse(f"schema {schema_id} cannot be used: {error.message}")
-            return refusal, refusal
+    def _read(self, data: bytes) -> Row | None:
+        row: Row | None = self._input.read(data)
+        return row
 
     def _write(self, row: Row) -> bytes | None:
         if self.side.bare and row[0] is None:
@@ -75,9 +119,7 @@ class FramedCodec(Codec):
         return self._output.frame + self._output.write(row)
 
     def _read_many(self, messages: Iterator[Any]) -> Iterator[Row] | None:
-        heads, bodies = tee(messages)
-        readers = map(self._quick_readers.__getitem__, map(_frame_of, heads))
-        return map(call, readers, bodies)
+        return self._input.read_many(messages)
 
     def _write_many(self, rows: Iterator[Any]) -> Iterator[bytes] | None:
         if self.side.bare:

@@ -20,6 +20,9 @@ Reader = Callable[[bytes], Row]
 Writer = Callable[[Row], bytes]
 """To a message without its frame. Raises `Misfit`."""
 
+Wanted = Callable[[str], bool]
+"""Whether a record's field of this name is read. Any other is only stepped over."""
+
 _NARROW = ("INTEGER", "DATE", "TIME")
 _PLAIN = ("INTEGER", "BIGINT")
 

@@ -3,6 +3,7 @@
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Iterator
+from datetime import date, time
 from decimal import Context, Decimal, Inexact, InvalidOperation
 from typing import Any
 
@@ -25,6 +26,34 @@ RANGES = {
 
 _EXACT = Context(prec=10 * MAX_PRECISION, traps=[Inexact, InvalidOperation])
 _DOUBLE = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?[dDfF]?|NaN|Infinity)")
+
+
+class Symbol(int):
+    """An enum's value, which is its number to an integer column and its name to any other."""
+
+    name = ""
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Temporal:
+    """A date or a time, which is the count that was written to an integer column."""
+
+    __slots__ = ("_convert", "count")
+
+    def __init__(self, convert: Callable[[int], date | time], count: int) -> None:
+        self._convert = convert
+        self.count = count
+
+    def __str__(self) -> str:
+        return str(self.count)
+
+    def resolve(self) -> date | time:
+        try:
+            return self._convert(self.count)
+        except (ValueError, OverflowError):
+            raise Misfit(f"{self.count} is out of range for a date or a time") from None
 
 
 def shown(value: object) -> str:

@@ -64,7 +64,7 @@ def integer_rule(kind: ColumnType, low: int, high: int) -> Rule:
     text = ("-?" if low else "") + _digits_up_to(high)
     # msgspec takes no bounds past 64 signed bits.
     bounds = Meta(ge=max(low, -_INT64_MAX), le=min(high, _INT64_MAX))
-    return Rule(Annotated[int, bounds] | matching(text), text, fit)
+    return Rule(Annotated[int, bounds] | matching(text), text, fit, takes_counts=True)
 
 
 def _digits_up_to(high: int) -> str:

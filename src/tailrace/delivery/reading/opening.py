@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tailrace.delivery.reading import foreign
@@ -9,11 +10,14 @@ from tailrace.delivery.reading.delimited import DelimitedReader
 from tailrace.delivery.reading.dialects import Csv, Tsv
 from tailrace.delivery.reading.json_rows import JsonArrayReader, JsonReader
 from tailrace.delivery.reading.reader import Reader
-from tailrace.delivery.reading.records import Columns
+from tailrace.delivery.reading.records import Columns, ProtobufReader, SchemaReader
 from tailrace.delivery.reading.whole import BlobReader, JsonTextReader, LineReader
 from tailrace.delivery.settings import Encoding
 from tailrace.errors import Rejected, did_you_mean
 from tailrace.formats import Registry
+from tailrace.formats.protobuf.schema import message_in_folder
+from tailrace.formats.records import container_records, protobuf_records, registered_records
+from tailrace.formats.registry.http import HttpRegistry
 from tailrace.warehouse.staging.column_types import parse_type
 from tailrace.warehouse.store import Store
 
@@ -66,28 +70,23 @@ class Readers:
         return self._with_schema(name, encoding, columns)
 
     def _with_schema(self, name: str, encoding: Encoding, columns: Columns) -> Reader:
-        # Their libraries take a while to load, and most nodes never need them.
-        from tailrace.delivery.reading import avro, protobuf
-        from tailrace.formats.registry.http import HttpRegistry
-
         settings = dict(encoding.settings)
         url = settings.pop(_REGISTRY_URL, "")
         if name == "Avro":
-            return avro.AvroReader(columns, settings)
+            return SchemaReader(columns, settings, container_records)
         if name.endswith("Confluent"):
-            kind = (
-                avro.ConfluentAvroReader
-                if name == "AvroConfluent"
-                else protobuf.ConfluentProtobufReader
-            )
-            return kind(columns, settings, HttpRegistry(str(url)) if url else self.registry)
+            registry = HttpRegistry(str(url)) if url else self.registry
+            is_avro = name == "AvroConfluent"
+            decoder = partial(registered_records, "AVRO" if is_avro else "PROTOBUF", registry)
+            return (SchemaReader if is_avro else ProtobufReader)(columns, settings, decoder)
         if not encoding.schema or not self.schema_folder:
             raise Rejected(
                 f"the format {name} needs kafka_schema = 'file.proto:Message'",
                 hint="for messages that name a registered schema, use ProtobufConfluent",
             )
-        message = protobuf.message_in_folder(self.schema_folder, encoding.schema)
-        return protobuf.ProtobufReader(columns, settings, message, single=name == "ProtobufSingle")
+        message = message_in_folder(self.schema_folder, encoding.schema)
+        decoder = partial(protobuf_records, message, single=name == "ProtobufSingle")
+        return ProtobufReader(columns, settings, decoder)
 
 
 def _known(format: str) -> str:

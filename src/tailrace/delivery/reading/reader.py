@@ -137,7 +137,7 @@ def not_utf8(joined: bytes, values: list[bytes | None]) -> list[int]:
 def text_of(value: bytes) -> str:
     """A message's text, without a byte-order mark."""
     try:
-        text = value.decode("utf-16" if value[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = value.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise BadRecord(
             f"the message is not UTF-8 text: it has 0x{error.object[error.start]:02X} at byte "

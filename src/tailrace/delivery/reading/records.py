@@ -1,14 +1,16 @@
 """Fits a record, whatever format it came in, to a table's columns."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from tailrace.delivery.reading.reader import ValueReader, enabled, shown
 from tailrace.delivery.reading.rules import encode_json, fit_inside, rule_for
 from tailrace.errors import BadRecord
-from tailrace.formats import Registry, Schema
 from tailrace.formats.codec import Misfit
+from tailrace.formats.records import Decode
+from tailrace.formats.schemas import Wanted
 from tailrace.warehouse.staging.column_types import parse_type
 
 Columns = Sequence[tuple[str, str]]
@@ -40,9 +42,7 @@ class RecordReader(ValueReader):
         self._types = {name: parse_type(kind) for name, kind in columns}
         self._rules = {name: rule_for(kind) for name, kind in self._types.items()}
         self._folded = {name.casefold(): name for name in self._types}
-        self._parents = {
-            name[:at] for name in self._folded for at, mark in enumerate(name) if mark == "."
-        }
+        self._parents = _prefixes(self._folded, ".")
         self._skips_unknown = enabled(settings, "input_format_skip_unknown_fields", True)
         self._null_is_default = enabled(settings, "input_format_null_as_default", True)
         self._empty_is_default = enabled(settings, "input_format_json_empty_as_default", False)
@@ -85,7 +85,7 @@ class RecordReader(ValueReader):
     def _by_column(self, record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
         """Names match in any letter case, and a column `a.b` reads the field b of the object a."""
         for field, value in record.items():
-            name = prefix + field
+            name = f"{prefix}{field}"
             if name in self._types:
                 yield name, value
             elif column := self._folded.get(name.casefold()):
@@ -98,11 +98,50 @@ class RecordReader(ValueReader):
                 self._meet(name, None)
 
 
-def registered(registry: Registry, schema_id: int, kind: str) -> Schema:
-    schema = registry.by_id(schema_id)
-    if schema is None or schema.kind != kind:
-        raise BadRecord(f"the registry has no {kind} schema with the id {schema_id}")
-    return schema
+class SchemaReader(RecordReader):
+    """Reads Avro or Protobuf. `open_decoder` is told which of a record's fields are needed."""
+
+    def __init__(
+        self,
+        columns: Columns,
+        settings: Mapping[str, object],
+        open_decoder: Callable[[Wanted], Decode],
+    ) -> None:
+        super().__init__(columns, settings)
+        self._needed = {*self._folded, *self._parents}
+        self._decode = open_decoder(self._is_wanted)
+
+    def _is_wanted(self, field: str) -> bool:
+        return not self._skips_unknown or field.casefold() in self._needed
+
+    def _records(self, value: bytes) -> Iterable[Any]:
+        return self._decode(value)
+
+
+class ProtobufReader(SchemaReader):
+    """As in ClickHouse, the column `a_b` also reads the field b of the message a."""
+
+    def _is_wanted(self, field: str) -> bool:
+        return super()._is_wanted(field) or field.casefold() in self._outer_names
+
+    @cached_property
+    def _outer_names(self) -> set[str]:
+        return _prefixes(self._folded, "_")
+
+    def _records(self, value: bytes) -> Iterable[Any]:
+        return [record | dict(self._underscored(record, "")) for record in self._decode(value)]
+
+    def _underscored(self, record: dict[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for field, value in record.items():
+            name = f"{prefix}{field}"
+            if prefix and name.casefold() in self._folded:
+                yield name, value
+            elif isinstance(value, dict):
+                yield from self._underscored(value, f"{name}_")
+
+
+def _prefixes(names: Iterable[str], separator: str) -> set[str]:
+    return {name[:at] for name in names for at, mark in enumerate(name) if mark == separator}
 
 
 def _as_object(name: str, value: Any) -> dict[str, Any]:

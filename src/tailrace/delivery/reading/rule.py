@@ -22,6 +22,8 @@ class Rule:
     """Gives the clean form of any value but None. Raises `Misfit`."""
     for_null: Any = None
     """What to write for a null that ClickHouse would turn into an invalid value."""
+    takes_counts: bool = False
+    """Whether it takes a date or a time as the number that was written."""
 
     @property
     def clean_or_null(self) -> Any:

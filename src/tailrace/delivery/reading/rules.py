@@ -15,6 +15,7 @@ from msgspec import Raw
 from tailrace.delivery.reading import numbers, times
 from tailrace.delivery.reading.rule import Rule, matching, unfit
 from tailrace.formats.codec import Misfit
+from tailrace.formats.values import Temporal
 from tailrace.warehouse.staging.column_types import ColumnType
 
 NEVER = "(?!)"
@@ -24,7 +25,9 @@ _UNPRINTABLE = re.compile(rb'[\x00-\x1f"\\]')
 _OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 
 
-def _as_json(value: object) -> Raw | str:
+def _as_json(value: object) -> object:
+    if isinstance(value, Temporal):
+        return value.resolve()
     return Raw(str(value)) if isinstance(value, numbers.WrittenNumber) else str(value)
 
 
@@ -41,6 +44,8 @@ def rule_for(kind: ColumnType) -> Rule:
 
 def fit_inside(name: object, rule: Rule, value: Any) -> Any:
     try:
+        if type(value) is Temporal:
+            value = value.count if rule.takes_counts else value.resolve()
         return rule.for_null if value is None else rule.fit(value)
     except Misfit as error:
         raise error.inside(str(name)) from None
@@ -143,7 +148,7 @@ def _tuple_rule(kind: ColumnType) -> Rule:
 
     def fit(value: Any) -> list[Any] | dict[str, Any]:
         if labels and isinstance(value, dict):
-            folded = {name.casefold(): element for name, element in value.items()}
+            folded = {str(name).casefold(): element for name, element in value.items()}
             value = [value.get(label, folded.get(label.casefold())) for label in labels]
         if not isinstance(value, list) or len(value) != len(rules):
             raise unfit(value, kind, f"it does not have {len(rules)} elements")

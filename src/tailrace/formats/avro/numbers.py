@@ -1,12 +1,14 @@
-"""Python source that reads Avro's numbers: seven bits a byte, lowest first, the sign in bit 0.
+"""Reads Avro's numbers: seven bits a byte, lowest first, the sign in bit 0.
 
-It reads the message `b` from `p + at`, and leaves `p` after the number. Loops are unrolled, and
-sums stand in for shifts, which the interpreter runs more slowly.
+`read_number` gives Python source, which reads the message `b` from `p + at` and leaves `p` after
+the number. Its loops are unrolled, and sums stand in for shifts, which Python runs more slowly.
 """
+
+from tailrace.formats.codec import Misfit
 
 Lines = list[str]
 
-LONGEST = 10
+_LONGEST = 10
 SCOPE = {
     "SMALL": tuple(~(byte >> 1) if byte & 1 else byte >> 1 for byte in range(128)),
     "LOW": tuple((byte & 127) >> 1 for byte in range(256)),
@@ -15,6 +17,33 @@ SCOPE = {
 """What the source needs of a number's first byte."""
 
 _BITS = {"int": 32, "long": 64}
+
+
+def read_long(data: bytes, at: int) -> tuple[int, int]:
+    number = 0
+    for index in range(_LONGEST):
+        byte = data[at + index]
+        number |= (byte & 127) << 7 * index
+        if byte < 128:
+            return (number >> 1) ^ -(number & 1), at + index + 1
+    raise Misfit("a number has too many bytes")
+
+
+def read_length(data: bytes, at: int) -> tuple[int, int]:
+    length, at = read_long(data, at)
+    if not 0 <= length <= len(data) - at:
+        raise Misfit(f"a length of {length} does not fit the message")
+    return length, at
+
+
+def read_block_count(data: bytes, at: int) -> tuple[int, int]:
+    """How many items the next block of an array or a map has."""
+    count, at = read_long(data, at)
+    if count < 0:
+        count, at = -count, read_long(data, at)[1]
+    if count > len(data) - at:
+        raise Misfit(f"a count of {count} does not fit the message")
+    return count, at
 
 
 def indented(lines: Lines) -> Lines:

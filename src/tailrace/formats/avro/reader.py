@@ -6,15 +6,25 @@ the message and `p` the position. Names from schemas reach it only as bound cons
 
 import struct
 from collections.abc import Callable, Collection, Sequence
+from datetime import UTC, date, datetime, time, timedelta
 from functools import partial
 from typing import Any
 
-from tailrace.formats.avro.numbers import LONGEST, SCOPE, Lines, indented, place, read_number
+from tailrace.errors import LimitExceeded
+from tailrace.formats.avro.numbers import (
+    SCOPE,
+    Lines,
+    indented,
+    place,
+    read_block_count,
+    read_length,
+    read_number,
+)
 from tailrace.formats.avro.schema import Node
 from tailrace.formats.codec import Convert, Misfit, Side, picker
 from tailrace.formats.registry.interface import FRAME_SIZE
-from tailrace.formats.schemas import Reader, clash, coercion, then, unchanged
-from tailrace.formats.values import decimal_from_bytes, spelling_of
+from tailrace.formats.schemas import Reader, Walk, Wanted, clash, coercion, then, unchanged
+from tailrace.formats.values import MILLIS_PER_DAY, Temporal, decimal_from_bytes, spelling_of
 from tailrace.schema import STRING, ArrayType, DecimalType, Field, MapType, SqlType, StructType
 
 _DAMAGE = (IndexError, struct.error, UnicodeDecodeError, Misfit)
@@ -22,35 +32,46 @@ _HALF = tuple(None if byte & 129 else byte >> 1 for byte in range(256))
 """A length from its first byte, if it has no other."""
 
 
+BlockReader = Callable[[bytes, int], list[Any]]
+"""Reads a given number of records that follow each other with no frame."""
+
+_AS_WRITTEN: Any = object()
+"""Stands for a column's type where a value is wanted in the type that its schema gives it."""
+
+_EPOCH = datetime(1970, 1, 1)
+_EPOCH_UTC = _EPOCH.replace(tzinfo=UTC)
+
+
+def _time_of_day(micros: int) -> time:
+    if not 0 <= micros < 1000 * MILLIS_PER_DAY:
+        raise ValueError(micros)
+    return (_EPOCH + timedelta(0, 0, micros)).time()
+
+
+_TEMPORALS: dict[tuple[str, str], Callable[[int], date | time]] = {
+    ("int", "date"): lambda days: _EPOCH.date() + timedelta(days),
+    ("int", "time-millis"): lambda millis: _time_of_day(1000 * millis),
+    ("long", "time-micros"): _time_of_day,
+    ("long", "timestamp-millis"): lambda millis: _EPOCH_UTC + timedelta(0, 0, 1000 * millis),
+    ("long", "timestamp-micros"): lambda micros: _EPOCH_UTC + timedelta(0, 0, micros),
+    ("long", "local-timestamp-millis"): lambda millis: _EPOCH + timedelta(0, 0, 1000 * millis),
+    ("long", "local-timestamp-micros"): lambda micros: _EPOCH + timedelta(0, 0, micros),
+}
+
+
 def reader(root: Node, side: Side, columns: Sequence[int]) -> Reader:
-    return _Compiler().compile(root, side, columns)
+    """Reads a framed message into a row of some columns."""
+    return _Compiler().row_reader(root, side, columns)
 
 
-def _long(data: bytes, at: int) -> tuple[int, int]:
-    number = 0
-    for index in range(LONGEST):
-        byte = data[at + index]
-        number |= (byte & 127) << 7 * index
-        if byte < 128:
-            return (number >> 1) ^ -(number & 1), at + index + 1
-    raise Misfit("a number has too many bytes")
+def record_reader(root: Node, wanted: Wanted) -> Callable[[bytes], Any]:
+    """Reads a framed message as it was written."""
+    read = block_reader(root, wanted)
+    return lambda data: read(data[FRAME_SIZE:], 1)[0]
 
 
-def _length(data: bytes, at: int) -> tuple[int, int]:
-    length, at = _long(data, at)
-    if not 0 <= length <= len(data) - at:
-        raise Misfit(f"a length of {length} does not fit the message")
-    return length, at
-
-
-def _block(data: bytes, at: int) -> tuple[int, int]:
-    """How many items the next block of an array or a map has."""
-    count, at = _long(data, at)
-    if count < 0:
-        count, at = -count, _long(data, at)[1]
-    if count > len(data) - at:
-        raise Misfit(f"a count of {count} does not fit the message")
-    return count, at
+def block_reader(root: Node, wanted: Wanted) -> BlockReader:
+    return _Compiler().block_reader(root, wanted)
 
 
 def _blame(error: Exception, name: str | None) -> Misfit:
@@ -82,6 +103,7 @@ def _index(at: int) -> Lines:
 class _Compiler:
     def __init__(self) -> None:
         self._source: Lines = []
+        self._walk = Walk()
         self._functions: dict[tuple[Node, SqlType | None], str] = {}
         self._scope: dict[str, Any] = {
             **SCOPE,
@@ -89,14 +111,14 @@ class _Compiler:
             "Misfit": Misfit,
             "DAMAGE": _DAMAGE,
             "blame": _blame,
-            "block": _block,
-            "length": _length,
+            "block": read_block_count,
+            "length": read_length,
             "left_over": _left_over,
             "read_float": struct.Struct("<f").unpack_from,
             "read_double": struct.Struct("<d").unpack_from,
         }
 
-    def compile(self, root: Node, side: Side, columns: Sequence[int]) -> Reader:
+    def row_reader(self, root: Node, side: Side, columns: Sequence[int]) -> Reader:
         if root.kind == "record" and not side.bare:
             body = self._members(root, side.fields, set(range(len(side.fields))) - set(columns))
             result = f"({''.join(f'v{index}, ' for index in columns)})"
@@ -106,13 +128,26 @@ class _Compiler:
         else:
             body = self._guarded([(None, self._whole(root, side.type))])
             result = f"None if v is None else {self._bind(picker(columns))}(tuple(v.values()))"
+        return self._compile("b", [f"p = {FRAME_SIZE}", *body], result)
+
+    def block_reader(self, root: Node, wanted: Wanted) -> BlockReader:
+        if root.kind == "record" and not root.takes_no_bytes:
+            body, record = self._as_written(root, wanted)
+        else:
+            body, record = self._guarded([(None, self._value(root, _AS_WRITTEN, "v"))]), "v"
+        loop = ["for _ in range(count):", *indented([*body, f"records.append({record})"])]
+        return self._compile("b, count", ["p = 0; records = []", *loop], "records")
+
+    def _compile(self, parameters: str, body: Lines, result: str) -> Callable[..., Any]:
         check = "if p != len(b): raise left_over(len(b) - p)"
-        self._source += [
-            "def read(b):",
-            *indented([f"p = {FRAME_SIZE}", *body, check, f"return {result}"]),
-        ]
-        exec(compile("\n".join(self._source), "<avro reader>", "exec"), self._scope)
-        read: Reader = self._scope["read"]
+        self._source += [f"def read({parameters}):", *indented([*body, check, f"return {result}"])]
+        try:
+            code = compile("\n".join(self._source), "<avro reader>", "exec")
+        except (RecursionError, MemoryError):
+            # Python nests each `elif` in the one before it, and reports its own limit this way.
+            raise LimitExceeded("a union of the schema has too many branches") from None
+        exec(code, self._scope)
+        read: Callable[..., Any] = self._scope["read"]
         return read
 
     def _whole(self, root: Node, wanted: SqlType) -> Lines:
@@ -142,6 +177,8 @@ class _Compiler:
         step = [f"p += {at}"] if at else []
         if node.kind == "null" or (wanted is None and node.takes_no_bytes):
             return [*step, f"{into} = None"]
+        if wanted is _AS_WRITTEN and node.takes_no_bytes:
+            return [*step, f"{into} = {self._bind(_constant(node, self._walk))}"]
         if node.kind == "union":
             return [*step, *self._union(node, wanted, into, used)]
         if not (build := self._builder(node, wanted)):
@@ -205,6 +242,10 @@ class _Compiler:
 
     def _builder(self, node: Node, wanted: SqlType | None) -> Callable[[], Lines] | None:
         """What writes the body of the function that reads a record, an array or a map."""
+        if wanted is _AS_WRITTEN:
+            if node.kind != "record":
+                return partial(self._items, node, wanted)
+            return partial(self._whole_record, node)
         match node.kind, wanted:
             case "record", None | StructType():
                 return partial(
@@ -222,6 +263,19 @@ class _Compiler:
     def _record(self, node: Node, fields: Sequence[Field]) -> Lines:
         pairs = ", ".join(f"{self._bind(field.name)}: v{i}" for i, field in enumerate(fields))
         return [*self._members(node, fields), f"return {{{pairs}}}, p"]
+
+    def _whole_record(self, node: Node) -> Lines:
+        body, record = self._as_written(node, lambda name: True)
+        return [*body, f"return {record}, p"]
+
+    def _as_written(self, node: Node, wanted: Wanted) -> tuple[Lines, str]:
+        """The lines that read a record's fields, and the expression of the dict of them."""
+        steps, pairs = [], []
+        for index, member in enumerate(node.members):
+            kind = _AS_WRITTEN if wanted(member.name) else None
+            steps.append((member.name, self._value(member.node, kind, f"v{index}")))
+            pairs += [f"{self._bind(member.name)}: v{index}"] if kind else []
+        return self._guarded(steps), f"{{{', '.join(pairs)}}}"
 
     def _members(self, node: Node, fields: Sequence[Field], unused: Collection[int] = ()) -> Lines:
         """Reads a record into `v0`, `v1`... for the wanted fields."""
@@ -271,12 +325,23 @@ class _Compiler:
 
 def _conversion(node: Node, wanted: SqlType) -> Convert | None:
     assert node.scalar
-    if ticks := node.ticks_per_milli(wanted):
-        return lambda time: time // ticks
     if isinstance(node.scalar, DecimalType):
         number = partial(decimal_from_bytes, scale=node.scalar.scale)
-        return then(number, coercion(node.scalar, wanted))
+        return number if wanted is _AS_WRITTEN else then(number, coercion(node.scalar, wanted))
+    if wanted is _AS_WRITTEN:
+        convert = _TEMPORALS.get((node.kind, node.logical))
+        return convert and partial(Temporal, convert)
+    if ticks := node.ticks_per_milli(wanted):
+        return lambda count: count // ticks
     return coercion(node.scalar, wanted)
+
+
+def _constant(node: Node, walk: Walk) -> Any:
+    """The only value of a type that takes no bytes. Named types can make it grow without bound."""
+    with walk.into():
+        if node.kind == "record":
+            return {member.name: _constant(member.node, walk) for member in node.members}
+        return b"" if node.kind == "fixed" else None
 
 
 def _branch_fields(union: Node, wanted: SqlType | None) -> Sequence[Field]:

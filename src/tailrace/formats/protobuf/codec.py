@@ -5,9 +5,10 @@ from typing import Any
 
 from tailrace.formats.codec import Codec, Side
 from tailrace.formats.protobuf.describe import describe
-from tailrace.formats.protobuf.reader import message_reader
+from tailrace.formats.protobuf.reader import to_row, unframed
 from tailrace.formats.protobuf.schema import load
 from tailrace.formats.protobuf.writer import message_writer
+from tailrace.formats.schemas import Reader
 from tailrace.schema import Row
 
 
@@ -16,8 +17,9 @@ class UnframedProtobufCodec(Codec):
         super().__init__(side, columns)
         file = load([("", describe(side))])
         _, message = file.find(None)
-        self._reader = message_reader(file, message, side.fields, range(len(side.fields)))
-        self._quick_reader = message_reader(file, message, side.fields, self.columns)
+        whole = to_row(file, message, side.fields, range(len(side.fields)))
+        self._reader: Reader = unframed(message, whole)
+        self._quick_reader = unframed(message, to_row(file, message, side.fields, self.columns))
         self._writer = message_writer(file, message, side.fields)
 
     def _read(self, data: bytes) -> Row:

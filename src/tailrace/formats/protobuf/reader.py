@@ -1,6 +1,7 @@
-"""Reads Protobuf messages into rows."""
+"""Reads Protobuf messages into rows, or into records as they were written."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
 from functools import partial
 from itertools import repeat
 from operator import attrgetter
@@ -11,6 +12,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from tailrace.formats.codec import Convert, Misfit, Side, each
+from tailrace.formats.protobuf import known
 from tailrace.formats.protobuf.schema import (
     Indexes,
     ProtoFile,
@@ -20,48 +22,77 @@ from tailrace.formats.protobuf.schema import (
     scalar_type,
 )
 from tailrace.formats.registry.interface import FRAME_SIZE
-from tailrace.formats.schemas import Reader, clash, coercion, then, unchanged
-from tailrace.formats.values import RANGES, misfit, refuse, spelling_of
+from tailrace.formats.schemas import Reader, Wanted, clash, coercion, then, unchanged
+from tailrace.formats.values import RANGES, Symbol, decimal_from_bytes, misfit, refuse, spelling_of
 from tailrace.schema import STRING, ArrayType, Field, MapType, Row, SqlType, StructType
 
 _FIRST_START = FRAME_SIZE + 1
 
 
 def reader(file: ProtoFile, side: Side, columns: Sequence[int]) -> Reader:
-    """Reads framed records, which say which of the file's messages they hold."""
-    readers: dict[Indexes, Reader] = {}
-    first = file.find(None)[1]
-    parse, to_row = GetMessageClass(first).FromString, _chosen(file, first, side.fields, columns)
+    """Reads a framed message into a row of some columns."""
+    return _framed(file, lambda message: to_row(file, message, side.fields, columns))
 
-    def read(data: bytes) -> Row:
+
+def record_reader(file: ProtoFile, wanted: Wanted) -> Callable[[bytes], Any]:
+    """Reads a framed message as it was written."""
+    return _framed(file, lambda message: partial(as_written, wanted=wanted))
+
+
+def _framed(file: ProtoFile, converter: Callable[[Any], Convert]) -> Callable[[bytes], Any]:
+    """A framed record says which of the file's messages it holds."""
+    readers: dict[Indexes, Callable[[bytes], Any]] = {}
+    first = file.find(None)[1]
+    parse, convert = GetMessageClass(first).FromString, converter(first)
+
+    def read(data: bytes) -> Any:
         try:
             # Nearly every record holds the first message, and saves a call here.
             if data[FRAME_SIZE] == 0:
-                return to_row(parse(data[_FIRST_START:]))
+                return convert(parse(data[_FIRST_START:]))
         except (DecodeError, IndexError):
             pass
         indexes, start = split_indexes(data)
         if indexes not in readers:
-            if indexes not in file.messages:
+            if (message := file.messages.get(indexes)) is None:
                 raise Misfit(f"its schema has no message at {list(indexes)}")
-            readers[indexes] = message_reader(file, file.messages[indexes], side.fields, columns)
+            readers[indexes] = unframed(message, converter(message))
         return readers[indexes](data[start:])
 
     return read
 
 
-def message_reader(
-    file: ProtoFile, message: Any, fields: Sequence[Field], columns: Sequence[int]
-) -> Reader:
-    parse, to_row = GetMessageClass(message).FromString, _chosen(file, message, fields, columns)
+def unframed(message: Any, convert: Convert) -> Callable[[bytes], Any]:
+    """Parses the bytes of a message with this descriptor, and converts it."""
+    parse = GetMessageClass(message).FromString
 
-    def read(data: bytes) -> Row:
+    def read(data: bytes) -> Any:
         try:
-            return to_row(parse(data))
+            return convert(parse(data))
         except DecodeError:
             raise Misfit(f"it is not a valid {message.name} message") from None
 
     return read
+
+
+def length_delimited(data: bytes) -> Iterator[bytes]:
+    if not data:
+        raise Misfit("the message is empty")
+    at = 0
+    while at < len(data):
+        length = 0
+        for shift, byte in enumerate(data[at : at + 5]):
+            length |= (byte & 127) << 7 * shift
+            at += 1
+            if byte < 128:
+                break
+        if byte >= 128 or at + length > len(data):
+            raise Misfit(
+                "the message is shorter than the length before a record says; "
+                "for records with no length before them, use ProtobufSingle"
+            )
+        yield data[at : at + length]
+        at += length
 
 
 def split_indexes(data: bytes) -> tuple[Indexes, int]:
@@ -79,10 +110,57 @@ def split_indexes(data: bytes) -> tuple[Indexes, int]:
     raise Misfit("it does not say which message it holds")
 
 
-def _chosen(
+def as_written(message: Any, wanted: Wanted | None = None) -> dict[str, Any]:
+    """A parsed message's fields, in its own types. An unset one that has no default is left out."""
+    record: dict[str, Any] = {}
+    for field in message.DESCRIPTOR.fields:
+        if wanted and not wanted(field.name):
+            continue
+        value, nested = getattr(message, field.name), field.message_type
+        try:
+            if nested and nested.GetOptions().map_entry:
+                item = nested.fields[1]
+                record[field.name] = {key: _written(item, value[key]) for key in _keys(value)}
+            elif field.is_repeated:
+                record[field.name] = [_written(field, item) for item in value]
+            elif not field.has_presence or field.has_default_value or message.HasField(field.name):
+                record[field.name] = _written(field, value)
+        except Misfit as error:
+            raise error.inside(field.name) from None
+    return record
+
+
+def _written(field: Any, value: Any) -> Any:
+    if field.enum_type and (declared := field.enum_type.values_by_number.get(value)):
+        symbol = Symbol(value)
+        symbol.name = declared.name
+        return symbol
+    if (nested := field.message_type) is None:
+        return value
+    if is_wrapper(nested):
+        return value.value
+    if nested.full_name == "google.protobuf.Timestamp":
+        return value.seconds + Decimal(value.nanos).scaleb(-9)
+    if nested.full_name == known.DECIMAL:
+        return decimal_from_bytes(value.value, value.scale)
+    if nested.full_name == "google.type.Date":
+        return f"{value.year:04}-{value.month:02}-{value.day:02}"
+    return as_written(value)
+
+
+def _keys(pairs: Any) -> list[Any]:
+    """A map's keys, sorted, since its own order changes from run to run."""
+    try:
+        return sorted(pairs)
+    except TypeError:
+        # proto2 hands over bytes where the text is not UTF-8.
+        raise Misfit("a key of the map is not UTF-8") from None
+
+
+def to_row(
     file: ProtoFile, message: Any, fields: Sequence[Field], columns: Sequence[int]
 ) -> Callable[[Any], Row]:
-    """Parsing has checked the other columns, but for those that need converting."""
+    """Converts a parsed message. A column that is not chosen is converted too, if that can fail."""
     members = dict(message.fields_by_name)
     names = [*members, *oneofs(message)]
 
@@ -91,8 +169,8 @@ def _chosen(
         return bool(name and (name not in members or _converter(file, members[name], field.type)))
 
     checked = [field for at, field in enumerate(fields) if at not in columns and may_fail(field)]
-    to_row = _row(file, message, [*(fields[at] for at in columns), *checked])
-    return (lambda value: to_row(value)[: len(columns)]) if checked else to_row
+    convert = _row(file, message, [*(fields[at] for at in columns), *checked])
+    return (lambda value: convert(value)[: len(columns)]) if checked else convert
 
 
 def _row(file: ProtoFile, message: Any, fields: Sequence[Field]) -> Callable[[Any], Row]:
@@ -145,8 +223,7 @@ def _repeated(file: ProtoFile, field: Any, wanted: SqlType) -> Convert:
             return lambda entries: dict(map(pair, entries))
         key = _single(file, entry.fields[0], STRING) or unchanged
         value = _single(file, entry.fields[1], wanted.value) or unchanged
-        # A map's own order changes from run to run.
-        return lambda pairs: {key(name): value(pairs[name]) for name in sorted(pairs)}
+        return lambda pairs: {key(name): value(pairs[name]) for name in _keys(pairs)}
     if not isinstance(wanted, ArrayType) or (entry and entry.GetOptions().map_entry):
         raise clash("a map" if is_entry(entry) else "a repeated field", wanted)
     convert = _single(file, field, wanted.item)
@@ -168,8 +245,8 @@ def _single(file: ProtoFile, field: Any, wanted: SqlType) -> Convert | None:
 
 def _struct(file: ProtoFile, message: Any, wanted: StructType) -> Convert:
     names = [field.name for field in wanted.fields]
-    to_row = _row(file, message, wanted.fields)
-    return lambda value: dict(zip(names, to_row(value), strict=True))
+    convert = _row(file, message, wanted.fields)
+    return lambda value: dict(zip(names, convert(value), strict=True))
 
 
 def _scalar(field: Any) -> Convert | None:

@@ -1,8 +1,10 @@
 """Turns a registered Protobuf schema into descriptors, and gives the SQL types of its messages."""
 
+import re
 from base64 import b64decode
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
@@ -11,7 +13,7 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 
 from tailrace import schema as sql
-from tailrace.errors import Rejected, did_you_mean
+from tailrace.errors import NotFound, Rejected, did_you_mean
 from tailrace.formats.protobuf import known
 from tailrace.formats.protobuf.parser import Parameters, parse_file
 from tailrace.formats.registry.interface import Registry, Schema
@@ -21,6 +23,7 @@ from tailrace.formats.values import declared_decimal
 Indexes = tuple[int, ...]
 """The path to a message among a file's nested messages, as a framed record gives it."""
 
+_IMPORT = re.compile(r"""^\s*import\s+(?:public\s+|weak\s+)?["']([^"']+)["']""", re.MULTILINE)
 _SCALARS: dict[int, sql.SqlType] = {
     FieldDescriptor.CPPTYPE_BOOL: sql.BOOLEAN,
     FieldDescriptor.CPPTYPE_INT32: sql.INTEGER,
@@ -79,6 +82,40 @@ def load(parts: list[tuple[str, Schema]]) -> ProtoFile:
         raise Rejected(f"the Protobuf schema is invalid: {error}") from None
     top = pool.FindFileByName(file.name).message_types_by_name
     return ProtoFile(dict(_indexed([top[m.name] for m in file.message_type], ())), parameters)
+
+
+def message_in_folder(folder: Path, reference: str) -> Any:
+    """The descriptor that `file.proto:Message` names."""
+    file, _, name = reference.partition(":")
+    if not file or not name:
+        raise Rejected(f"kafka_schema must be written as file.proto:Message, not {reference!r}")
+    files: dict[str, Schema] = {}
+    _read_with_imports(folder, file if file.endswith(".proto") else f"{file}.proto", files, ())
+    schema = load(list(files.items()))
+    for message in schema.messages.values():
+        if message.full_name.removeprefix(f"{message.file.package}.") == name:
+            return message
+    return schema.find(name)[1]
+
+
+def _read_with_imports(
+    folder: Path, name: str, files: dict[str, Schema], importers: tuple[str, ...]
+) -> None:
+    if name in files or name in importers or (importers and known.built_in(name)):
+        return
+    try:
+        path = (folder / name).resolve()
+        text = path.read_text("utf-8-sig") if path.is_relative_to(folder.resolve()) else None
+    except (OSError, ValueError):
+        text = None
+    if text is None:
+        raise NotFound(
+            f"kafka_schema: the server's schema folder has no readable file {name}",
+            hint="the setting format_schema_path says where that folder is",
+        )
+    for imported in _IMPORT.findall(text):
+        _read_with_imports(folder, imported, files, (*importers, name))
+    files[name] = Schema("PROTOBUF", text)
 
 
 def message_type(file: ProtoFile, full_name: str | None = None) -> sql.SqlType:

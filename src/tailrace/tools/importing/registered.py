@@ -1,14 +1,12 @@
 """The fields of messages that have a schema, in the registry or inside themselves."""
 
-import json
 from collections.abc import Sequence
 from contextlib import suppress
-from io import BytesIO
-
-import fastavro
 
 from tailrace.errors import BadRecord, Rejected
 from tailrace.formats import MemoryRegistry, Registry, Schema, split_frame, subject_of
+from tailrace.formats.avro.container import read_header
+from tailrace.formats.codec import Misfit
 from tailrace.formats.languages import LANGUAGES
 from tailrace.formats.protobuf.reader import split_indexes
 from tailrace.schema import StructType
@@ -43,10 +41,10 @@ def registered_fields(
 
 def container_fields(value: bytes) -> dict[str, str]:
     try:
-        schema = json.loads(fastavro.reader(BytesIO(value)).metadata["avro.schema"])
-    except Exception:  # Damaged bytes make fastavro raise anything.
+        schema = read_header(value).schema
+    except Misfit:
         return {}
-    return _fields(Schema("AVRO", json.dumps(schema)), MemoryRegistry(), None)
+    return _fields(schema, MemoryRegistry(), None)
 
 
 def _fields(schema: Schema, registry: Registry, example: bytes | None) -> dict[str, str]:
@@ -54,7 +52,7 @@ def _fields(schema: Schema, registry: Registry, example: bytes | None) -> dict[s
     try:
         parsed = language.parse(schema, registry)
         if schema.kind == "PROTOBUF" and example:
-            with suppress(BadRecord, KeyError):
+            with suppress(Misfit, KeyError):
                 name = parsed.messages[split_indexes(example)[0]].full_name
         whole = language.message_type(parsed, name)
     except Rejected:
