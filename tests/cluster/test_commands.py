@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tailrace.cluster.commands.log import CommandLog
+from tailrace.cluster.commands.log import CommandLog, create_command_topic
 from tailrace.errors import Rejected, UnknownVersion
 from tests.support.topics import write
 from tests.support.waiting import eventually_equal
@@ -15,7 +15,7 @@ class Names:
 
     def __init__(self, log, topic):
         self.names = []
-        self.commands = CommandLog(log, topic, self._apply, lambda: None)
+        self.commands = CommandLog(log, create_command_topic(log, topic), self._apply, lambda: None)
 
     def create(self, name, meanwhile=lambda: None):
         def check():

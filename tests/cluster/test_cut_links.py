@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tailrace.cluster.rpc.peering import NodeName
+from tailrace.cluster.membership.members import NodeName
 from tailrace.errors import Unavailable
 from tailrace.query.table_cache.owners import owner_among
 from tests.support.links import Link

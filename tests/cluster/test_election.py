@@ -3,8 +3,8 @@
 from contextlib import ExitStack, closing
 
 from tailrace.cluster.membership.election import Candidacy, Elections
+from tailrace.cluster.membership.members import NodeName
 from tailrace.cluster.membership.zookeeper import ZooKeeper
-from tailrace.cluster.rpc.peering import NodeName
 from tailrace.config.loading import load
 from tests.support.waiting import eventually
 

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 from tailrace.cluster.membership.groups import Group, Groups
+from tailrace.cluster.membership.members import NodeName
 from tailrace.cluster.membership.zookeeper import ZooKeeper
-from tailrace.cluster.rpc.peering import NodeName
 from tailrace.cluster.stored import digest
 from tailrace.config.loading import load
 

@@ -4,8 +4,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tailrace.cluster.membership.members import Members, Presence, Roll
-from tailrace.cluster.rpc.peering import NodeName
+from tailrace.cluster.membership.members import Members, NodeName, Presence, Roll
 from tailrace.config.loading import load
 from tailrace.errors import ConfigError, NotFound, Rejected
 from tailrace.log import open_log

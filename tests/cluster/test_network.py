@@ -9,8 +9,8 @@ from contextlib import closing
 import httpx
 import pytest
 
+from tailrace.cluster.membership.members import NodeName
 from tailrace.cluster.rpc.network import Network
-from tailrace.cluster.rpc.peering import NodeName
 from tailrace.config.loading import load
 from tailrace.errors import ConfigError, NotFound, Unavailable
 from tailrace.log import open_log

@@ -3,7 +3,7 @@
 import pytest
 
 from tailrace.cluster.commands.reports import Report, verdict
-from tailrace.cluster.rpc.peering import NodeName
+from tailrace.cluster.membership.members import NodeName
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def test_a_view_over_a_stream_starts_at_the_beginning_and_appends(own_line):
     line.expect_letters(
         [(f"{line.database}.load", 4), (f"{line.database}.load", 5)], "source, offset"
     )
-    assert line.plant.ingestion.readers_of("ORDERS") == [f"{line.database}.load"]
+    assert line.plant.warehouse.views_over("ORDERS") == [f"{line.database}.load"]
 
 
 def test_a_view_over_a_table_follows_updates_deletes_and_its_filter(own_line):

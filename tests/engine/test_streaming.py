@@ -96,7 +96,7 @@ def test_dropping_a_derived_stream_after_its_insert_ended_leaves_no_query_runnin
     [inserted] = client.ksql("INSERT INTO copy SELECT * FROM clicks;")
     client.sql(f"TERMINATE {inserted['commandStatus']['queryId']}; DROP STREAM copy DELETE TOPIC;")
     assert client.sql("SHOW QUERIES") == []
-    assert client.engine.parts.supervisor.statuses() == {}
+    assert client.engine.services.supervisor.statuses() == {}
     assert client.engine.log.topic("COPY") is None
 
 

@@ -22,7 +22,7 @@ def test_the_examples_run(page, tmp_path):
     with open_client(tmp_path) as client:
         for example in examples(page):
             assert client.sql(example) is not None
-        failing = client.engine.parts.supervisor.statuses().values()
+        failing = client.engine.services.supervisor.statuses().values()
         assert [status.error for status in failing if status.error] == []
 
 

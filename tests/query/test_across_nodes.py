@@ -11,7 +11,7 @@ from decimal import Decimal
 import pytest
 from confluent_kafka.admin import AdminClient
 
-from tailrace.cluster.rpc.peering import NodeName
+from tailrace.cluster.membership.members import NodeName
 from tailrace.query.table_cache.owners import owner_among
 from tests.support.replicas import rows, service
 from tests.support.topics import write

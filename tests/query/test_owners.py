@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tailrace.cluster.rpc.peering import NodeName
+from tailrace.cluster.membership.members import NodeName
 from tailrace.query.table_cache.cache import Behind, Goal
 from tailrace.query.table_cache.key_range import KeyRange
 from tailrace.query.table_cache.owners import Owners, Wanted
@@ -16,9 +16,7 @@ def asking(table, view):
     network = SimpleNamespace(
         serve=handlers.setdefault, fetch=lambda node, route, request: handlers[route](request)
     )
-    owner, asker = Owners(view, lambda _: None), Owners(None, lambda _: None)
-    for node in (owner, asker):
-        node.join(network, forward=True)
+    owner, asker = (Owners(v, lambda _: None, network, True) for v in (view, None))
     owner.define({table.name: table})
     asker.other_owner = lambda _: NodeName(1, "owner")
     return asker
@@ -35,7 +33,7 @@ def table(client):
 
 
 def test_the_owner_reads_only_the_rest_of_a_range(client, table):
-    asker = asking(table, client.engine.parts.queries.view)
+    asker = asking(table, client.engine.services.queries.view)
     batches = asker.read(table, Wanted(key_range=KeyRange(1, 4), after=(2,)), None)
     assert [change.key for batch in batches for change in batch] == [(3,), (4,)]
 

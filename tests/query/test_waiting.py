@@ -63,7 +63,7 @@ def test_dropping_the_table_ends_the_wait(client, loading):
 
 
 def test_the_wait_ends_at_the_pull_timeout(client, loading, monkeypatch):
-    monkeypatch.setattr(client.engine.parts.queries._waiting, "_timeout", 0.05)
+    monkeypatch.setattr(client.engine.services.queries._waiting, "_timeout", 0.05)
     with pytest.raises(LimitExceeded, match=r"COLD did not load within 0\.05 s"):
         client.sql("SELECT * FROM cold WHERE id = 1")
 

@@ -10,12 +10,14 @@ from tailrace.delivery.ingestion import Ingestion
 from tailrace.formats import open_registry
 from tailrace.log import open_brokers, open_log
 from tailrace.warehouse.execute.results import ROWS, Rows
-from tailrace.warehouse.hooks import Stream
+from tailrace.warehouse.executor import Executor
+from tailrace.warehouse.external import Stream
 from tailrace.warehouse.session import Request, Session
 from tailrace.warehouse.syntax.names import literal
 from tailrace.warehouse.warehouse import Warehouse
 from tests.support.topics import write
 from tests.support.waiting import eventually, eventually_equal
+from tests.support.warehouse import no_shards
 
 FAST = {"stream_flush_interval_ms": 20, "stream_poll_timeout_ms": 20}
 
@@ -32,9 +34,10 @@ class Plant:
             self.log = stack.enter_context(closing(open_log(self.config.node)))
             self.registry = stack.enter_context(closing(open_registry(self.config, self.log)))
             self.warehouse = stack.enter_context(Warehouse.open(self.config))
-            self.warehouse.hooks.stream = self._stream
             parts = self.config, self.log, self.warehouse, self.registry, self.sources.get
             self.ingestion = stack.enter_context(closing(Ingestion(*parts)))
+            tables = self.ingestion.system_tables
+            self.executor = Executor(self.warehouse, self.ingestion, self, tables, no_shards)
             self.ingestion.start()
             self._stack = stack.pop_all()
         return self
@@ -48,10 +51,13 @@ class Plant:
 
     def sql(self, text, database="default"):
         request = Request(default_format=ROWS)
-        with self.warehouse.execute(text, Session(database), request) as result:
+        with self.executor.execute(text, Session(database), request) as result:
             return [tuple(row) for row in Rows(result)] if result.format == ROWS else result.read()
 
-    def _stream(self, name):
+    def names(self):
+        return list(self.sources)
+
+    def find(self, name):
         source = self.sources.get(name.upper())
         return source and Stream(source.name, source.columns, list)
 

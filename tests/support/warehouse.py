@@ -1,12 +1,13 @@
 """A warehouse on its own, with a stand-in for ingestion that records what it is asked."""
 
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
 from tailrace.config.loading import load
 from tailrace.errors import Rejected
 from tailrace.warehouse.execute.results import ROWS, Rows
+from tailrace.warehouse.executor import Executor
 from tailrace.warehouse.session import Request, Session
 from tailrace.warehouse.warehouse import Warehouse
 
@@ -44,17 +45,36 @@ class RecordingConsumption:
         connection.insert(f"INSERT INTO {into} (id, _topic, _offset)", "CSV", data)
 
 
-def open_warehouse(folder, settings=None):
-    warehouse = Warehouse.open(load({"data.dir": folder, **(settings or {})}, environment={}))
-    warehouse.hooks.consumption = RecordingConsumption()
-    return warehouse
+class FixedStreams(dict):
+    """The database `streams`, from name to `Stream`."""
+
+    def find(self, name):
+        return self.get(name.upper())
+
+    def names(self):
+        return list(self)
+
+
+def no_shards(read, check):
+    raise AssertionError("this warehouse has no cluster")
+
+
+@contextmanager
+def open_executor(folder, settings=None, consumption=None, streams=None, system_tables=None):
+    config = load({"data.dir": folder, **(settings or {})}, environment={})
+    consumption = consumption or RecordingConsumption()
+    streams = FixedStreams() if streams is None else streams
+    with Warehouse.open(config) as warehouse:
+        executor = Executor(warehouse, consumption, streams, system_tables or {}, no_shards)
+        with closing(executor):
+            yield executor
 
 
 class Sql:
     """`sql("...", "...")` runs statements in one session, and gives the last one's rows."""
 
-    def __init__(self, warehouse, database="default"):
-        self.warehouse = warehouse
+    def __init__(self, executor, database="default"):
+        self.executor = executor
         self.database = database
         self.session = Session(database=database)
 
@@ -65,7 +85,7 @@ class Sql:
         return rows
 
     def execute(self, statement, request=None):
-        return self.warehouse.execute(statement, self.session, request)
+        return self.executor.execute(statement, self.session, request)
 
     def text(self, statement):
         return self.execute(statement).read().decode()
@@ -77,18 +97,30 @@ class Sql:
 
 
 @pytest.fixture(scope="module")
-def warehouse(tmp_path_factory):
-    """One a module, since chDB allows a process one data directory at a time."""
-    with open_warehouse(tmp_path_factory.mktemp("warehouse")) as warehouse:
-        yield warehouse
+def consumption():
+    return RecordingConsumption()
+
+
+@pytest.fixture(scope="module")
+def executor(request, tmp_path_factory, consumption):
+    """With the module's `STREAMS` and `SYSTEM_TABLES`. chDB allows a process one at a time."""
+    streams, tables = (getattr(request.module, name, None) for name in ("STREAMS", "SYSTEM_TABLES"))
+    folder = tmp_path_factory.mktemp("warehouse")
+    with open_executor(folder, None, consumption, streams, tables) as opened:
+        yield opened
 
 
 @pytest.fixture
-def sql(warehouse):
+def warehouse(executor):
+    return executor.warehouse
+
+
+@pytest.fixture
+def sql(executor, consumption):
     """Runs statements in a database of the test's own."""
-    Sql(warehouse)("CREATE DATABASE test")
-    runner = Sql(warehouse, "test")
-    warehouse.hooks.consumption.calls.clear()
+    Sql(executor)("CREATE DATABASE test")
+    runner = Sql(executor, "test")
+    consumption.calls.clear()
     yield runner
     runner.session.close()
-    Sql(warehouse)("DROP DATABASE IF EXISTS test")
+    Sql(executor)("DROP DATABASE IF EXISTS test")

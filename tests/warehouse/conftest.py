@@ -1,3 +1,3 @@
-from tests.support.warehouse import sql, warehouse
+from tests.support.warehouse import consumption, executor, sql, warehouse
 
-__all__ = ["sql", "warehouse"]
+__all__ = ["consumption", "executor", "sql", "warehouse"]

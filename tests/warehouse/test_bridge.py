@@ -8,9 +8,10 @@ import pytest
 from tailrace import schema
 from tailrace.errors import LimitExceeded, NotFound, Unsupported
 from tailrace.schema import ArrayType, Column, DecimalType, Field, MapType, StructType
-from tailrace.warehouse.hooks import LiveTable, Stream
+from tailrace.warehouse.external import LiveTable, Stream
 from tailrace.warehouse.syntax.names import TableName
 from tailrace.warehouse.values import ROWS_FORMAT, encode_rows
+from tests.support.warehouse import FixedStreams
 
 ADDRESS = StructType((Field("CITY", schema.STRING),))
 ORDERS = Stream(
@@ -39,12 +40,14 @@ EVERY_TYPE = Stream(
     lambda: [[tuple(value for _, value, _ in VALUES), (None,) * len(VALUES)]],
 )
 
-
-@pytest.fixture(autouse=True)
-def streams(warehouse):
-    warehouse.hooks.stream = lambda name: {"ORDERS": ORDERS, "EVERY_TYPE": EVERY_TYPE}.get(
-        name.upper()
-    )
+STREAMS = FixedStreams(ORDERS=ORDERS, EVERY_TYPE=EVERY_TYPE)
+SYSTEM_TABLES = {
+    "live": LiveTable(
+        {"name": "String", "at": "DateTime64(3, 'UTC')", "parts": "Array(UInt8)"},
+        lambda: [("a", datetime(2020, 1, 1, tzinfo=UTC), [1])],
+    ),
+    "kept": TableName("_tailrace", "kept"),
+}
 
 
 def test_every_type_and_null_arrive(sql):
@@ -95,36 +98,28 @@ def test_a_view_over_a_stream_fills_its_target_by_name_in_any_case(sql, warehous
 
 
 def test_system_tables_come_from_callbacks_and_hidden_tables(sql, warehouse):
-    columns = {"name": "String", "at": "DateTime64(3, 'UTC')", "parts": "Array(UInt8)"}
-    rows = [("a", datetime(2020, 1, 1, tzinfo=UTC), [1])]
     with warehouse.store.connect() as connection:
         connection.execute("CREATE TABLE _tailrace.kept ENGINE = Memory AS SELECT 7 AS n")
-    warehouse.hooks.system_tables |= {
-        "live": LiveTable(columns, lambda: rows),
-        "kept": TableName("_tailrace", "kept"),
-    }
     assert sql("SELECT * FROM system.live, system.kept") == [
         ("a", "2020-01-01 00:00:00.000", [1], 7)
     ]
     assert sql("USE system", "SELECT system.kept.n, live.name FROM kept, live") == [(7, "a")]
-    assert sql("SELECT cluster, shard_num, replica FROM clusters") == [("default", 1, "r1")]
 
 
-def test_streams_are_listed_as_a_database(sql, warehouse):
-    warehouse.hooks.stream_names = lambda: ["ORDERS", "EVERY_TYPE"]
+def test_streams_are_listed_as_a_database(sql):
     assert sql("SHOW TABLES FROM streams") == [("EVERY_TYPE",), ("ORDERS",)]
     assert sql("SHOW TABLES FROM streams ILIKE 'ord%'") == [("ORDERS",)]
     with pytest.raises(NotFound, match="did you mean ORDERS"):
         sql("SELECT * FROM streams.order")
 
 
-def test_an_endless_stream_is_read_only_as_far_as_a_limit(sql, warehouse):
+def test_an_endless_stream_is_read_only_as_far_as_a_limit(sql, monkeypatch):
     endless = Stream("S", (Column("N", schema.BIGINT),), lambda: repeat([(1,)] * 1000))
-    warehouse.hooks.stream = lambda _: endless
+    monkeypatch.setitem(STREAMS, "S", endless)
     assert sql("SELECT n FROM streams.s LIMIT 2") == [(1,), (1,)]
     with pytest.raises(LimitExceeded, match="take more than 20,000,000 bytes"):
         sql("SELECT count() FROM streams.s", settings={"max_memory_usage": 20_000_000})
-    warehouse.hooks.stream = lambda _: replace(endless, rows=lambda: repeat([]))
+    monkeypatch.setitem(STREAMS, "S", replace(endless, rows=lambda: repeat([])))
     with pytest.raises(LimitExceeded, match=r"took more than 0\.5 s|Timeout exceeded"):
         sql("SELECT count() FROM streams.s SETTINGS max_execution_time = 0.5")
 

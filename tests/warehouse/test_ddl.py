@@ -1,7 +1,7 @@
 import pytest
 
 from tailrace.errors import NotFound, Rejected, Unsupported
-from tailrace.warehouse.hooks import Control
+from tailrace.warehouse.external import Control
 from tailrace.warehouse.syntax.names import TableName
 
 KAFKA = "CREATE TABLE k (id Int32) ENGINE = HaKafka SETTINGS kafka_topic_list = 'a', secret = 'pw'"
@@ -135,8 +135,8 @@ def test_alter_validates_first_and_an_invalid_change_alters_nothing(sql, warehou
     assert warehouse.catalog.table(K) == before
 
 
-def test_ingestion_is_held_around_each_change(sql, warehouse):
-    calls = warehouse.hooks.consumption.calls
+def test_ingestion_is_held_around_each_change(sql, consumption):
+    calls = consumption.calls
     sql("CREATE TABLE t (id Int32) ENGINE = HaMergeTree ORDER BY id")
     for statement in (
         "ALTER TABLE t ADD COLUMN s String",
@@ -222,9 +222,9 @@ def test_what_would_break_a_view_is_refused(sql):
     assert sql("SHOW TABLES") == [("gone",), ("k",), ("t",), ("v",), ("w",)]
 
 
-def test_a_select_peeks_with_virtual_columns_outside_the_asterisk(sql, warehouse):
+def test_a_select_peeks_with_virtual_columns_outside_the_asterisk(sql, consumption):
     sql(KAFKA)
-    calls = warehouse.hooks.consumption.calls
+    calls = consumption.calls
     calls.clear()
     assert sql.text("SELECT * FROM k LIMIT 2 FORMAT CSVWithNames") == '"id"\n0\n1\n'
     assert sql("SELECT test.k.id, _topic, _offset FROM test.k WHERE id = 4 LIMIT 1") == [
@@ -234,7 +234,7 @@ def test_a_select_peeks_with_virtual_columns_outside_the_asterisk(sql, warehouse
     assert calls == [("peek", 2), ("peek", None), ("peek", None)]
 
 
-def test_controls_reach_ingestion(sql, warehouse):
+def test_controls_reach_ingestion(sql, consumption):
     sql(KAFKA)
     for statement, control in {
         "system stop consume k;": Control("stop", K),
@@ -247,7 +247,7 @@ def test_controls_reach_ingestion(sql, warehouse):
         "SYSTEM REPLAY DEAD LETTERS q": Control("replay", TableName("test", "q")),
     }.items():
         sql(statement)
-        assert warehouse.hooks.consumption.calls[-1] == control
+        assert consumption.calls[-1] == control
     assert sql("SYSTEM SYNC REPLICA k") == []
     with pytest.raises(NotFound, match=r"did you mean test\.k"):
         sql("SYSTEM STOP CONSUME kk")

@@ -8,7 +8,7 @@ import pytest
 
 from tailrace.errors import Denied, NotFound, Rejected, Unsupported
 from tailrace.warehouse.session import Request
-from tests.support.warehouse import Sql, open_warehouse
+from tests.support.warehouse import Sql, open_executor
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -52,12 +52,12 @@ def guarded(world):
         "clickhouse.allow.folders": str(world.root / "open"),
         "clickhouse.allow.hosts": world.open_host,
     }
-    with open_warehouse(world.root / "open/data", settings) as warehouse:
-        Sql(warehouse)(
+    with open_executor(world.root / "open/data", settings) as executor:
+        Sql(executor)(
             "CREATE TABLE t (s String) ENGINE = MergeTree ORDER BY s",
             "CREATE FUNCTION apply_to AS (f, x) -> arrayMap(f, [x])",
         )
-        yield warehouse
+        yield executor
 
 
 def filled(statement, world):
@@ -195,7 +195,7 @@ def test_the_guard_refuses(guarded, world, statement):
         sql(filled(statement.replace("\\n", "\n"), world), parameters=parameters)
     assert [path.name for path in (world.root / "closed").iterdir()] == ["rows.csv"]
     assert world.unwanted == []
-    assert list(map(str, guarded.catalog.tables)) == ["default.t"]
+    assert list(map(str, guarded.warehouse.catalog.tables)) == ["default.t"]
 
 
 def test_a_tables_name_is_never_a_file(guarded, world):

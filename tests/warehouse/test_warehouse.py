@@ -33,11 +33,11 @@ ORDINARY = [
 
 
 @pytest.mark.parametrize("query", ORDINARY)
-def test_ordinary_sql_gives_what_chdb_itself_gives(warehouse, query):
+def test_ordinary_sql_gives_what_chdb_itself_gives(warehouse, executor, query):
     with warehouse.store.connect() as connection:
         expected = connection.query(query, "TSVWithNamesAndTypes")
     request = Request(default_format="TSVWithNamesAndTypes")
-    assert warehouse.execute(query, Session(), request).read() == expected
+    assert executor.execute(query, Session(), request).read() == expected
 
 
 def test_ordinary_definitions_keep_their_meaning(sql):
@@ -64,7 +64,7 @@ def test_ordinary_definitions_keep_their_meaning(sql):
         sql("DROP FUNCTION IF EXISTS shout", "SELECT shout('a')")
 
 
-def test_a_statement_is_classified_without_being_run(sql, warehouse):
+def test_a_statement_is_classified_without_being_run(sql, executor):
     t = (TableName("test", "t"),)
     for text, expected in {
         "SELECT * FROM t": ("read", (), False),
@@ -75,12 +75,12 @@ def test_a_statement_is_classified_without_being_run(sql, warehouse):
         "SYSTEM STOP CONSUME t": ("control", t, False),
         "SET max_threads = 1": ("session", (), False),
     }.items():
-        statement = warehouse.prepare(text, sql.session)
+        statement = executor.prepare(text, sql.session)
         assert (statement.effect, statement.tables, statement.on_cluster) == expected
     assert sql("SHOW TABLES") == []
 
 
-def test_a_session_keeps_its_settings_parameters_and_temporary_tables(sql, warehouse):
+def test_a_session_keeps_its_settings_parameters_and_temporary_tables(sql, executor):
     sql(
         "SET max_block_size = 7, param_p = 'a'",
         "CREATE TEMPORARY TABLE t (x Int8)",
@@ -94,7 +94,7 @@ def test_a_session_keeps_its_settings_parameters_and_temporary_tables(sql, wareh
     assert sql("SELECT x FROM t, system.macros LIMIT 1", settings={"readonly": 1}) == [(1,)]
     assert sql("SHOW TEMPORARY TABLES") == [("t",)]
     with pytest.raises(NotFound):
-        warehouse.execute("SELECT * FROM t", Session())
+        executor.execute("SELECT * FROM t", Session())
 
 
 @pytest.mark.parametrize(
@@ -106,10 +106,10 @@ def test_a_session_keeps_its_settings_parameters_and_temporary_tables(sql, wareh
         "SELECT 1 INTO OUTFILE 'x'",
     ],
 )
-def test_a_read_only_session_only_reads(warehouse, statement):
+def test_a_read_only_session_only_reads(executor, statement):
     for session in (Session(read_only=True), Session(settings={"readonly": 1})):
         with pytest.raises(Denied) as refused:
-            warehouse.execute(statement, session)
+            executor.execute(statement, session)
         assert refused.value.code == 164
 
 
@@ -141,9 +141,9 @@ def test_an_error_has_its_place(sql):
     ],
     ids=range(7),
 )
-def test_limits_give_a_clear_refusal(warehouse, statement, reason):
+def test_limits_give_a_clear_refusal(executor, statement, reason):
     with pytest.raises(LimitExceeded, match=reason):
-        warehouse.execute(statement, Session()).read()
+        executor.execute(statement, Session()).read()
 
 
 def test_a_deep_statement_within_the_limit_runs(sql):
@@ -155,24 +155,24 @@ def running(sql):
 
 
 @pytest.mark.parametrize("by_statement", [False, True])
-def test_a_query_is_cancelled_by_its_id(sql, warehouse, by_statement):
+def test_a_query_is_cancelled_by_its_id(sql, executor, by_statement):
     with ThreadPoolExecutor() as pool:
-        job = pool.submit(warehouse.execute, ENDLESS, Session(), Request(query_id="q"))
+        job = pool.submit(executor.execute, ENDLESS, Session(), Request(query_id="q"))
         eventually(lambda: running(sql))
         try:
             with pytest.raises(Rejected, match="already running"):
                 sql("SELECT 1", query_id="q")
         finally:
             killed = (
-                sql("KILL QUERY WHERE query_id = 'q'") if by_statement else warehouse.cancel("q")
+                sql("KILL QUERY WHERE query_id = 'q'") if by_statement else executor.cancel("q")
             )
         assert killed
         assert job.exception().code == 394
     assert running(sql) == []
 
 
-def test_a_result_waits_for_its_reader_and_ends_when_closed(sql, warehouse):
-    result = warehouse.execute("SELECT * FROM system.numbers", Session(), Request(query_id="q"))
+def test_a_result_waits_for_its_reader_and_ends_when_closed(sql, executor):
+    result = executor.execute("SELECT * FROM system.numbers", Session(), Request(query_id="q"))
     with result:
         assert result.fetch().startswith(b"0\n1\n2\n")
         assert running(sql) == ["q"]

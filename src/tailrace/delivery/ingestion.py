@@ -26,7 +26,7 @@ from tailrace.formats import Registry
 from tailrace.log import Log, Partition
 from tailrace.runtime.queries import create_dead_letter_topic
 from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable, View
-from tailrace.warehouse.hooks import Control, LiveTable
+from tailrace.warehouse.external import Control, ExternalTables, LiveTable
 from tailrace.warehouse.staging.stage import reset_staging
 from tailrace.warehouse.store import Connection, SettingValue
 from tailrace.warehouse.syntax.names import TableName
@@ -37,10 +37,16 @@ _ANCHOR_SECONDS = 5.0
 
 
 class Ingestion:
-    """Thread-safe. It is the warehouse's `Consumption`."""
+    """Thread-safe. It is the executor's `Consumption`. Only replicas pass a `coordination`."""
 
     def __init__(
-        self, config: Config, log: Log, warehouse: Warehouse, registry: Registry, sources: Sources
+        self,
+        config: Config,
+        log: Log,
+        warehouse: Warehouse,
+        registry: Registry,
+        sources: Sources,
+        coordination: Coordination | None = None,
     ) -> None:
         self._config = config
         self._log = log
@@ -54,14 +60,12 @@ class Ingestion:
         with warehouse.store.connect() as connection:
             dead_letters.create_tables(connection, config.ingestion.dead_letter_days)
         self.gate = Gate()
-        self.coordination: Coordination = SingleNode(self._journal, warehouse.store)
-        """A cluster puts its own here before `start`."""
-        warehouse.hooks.consumption = self
-        warehouse.hooks.system_tables.update(
-            dead_letters=dead_letters.VISIBLE,
-            kafka_tables=LiveTable(KAFKA_TABLES, self._table_rows),
-            kafka_log=LiveTable(KAFKA_LOG, self._events.copy),
-        )
+        self.coordination = coordination or SingleNode(self._journal, warehouse.store)
+        self.system_tables: ExternalTables = {
+            "dead_letters": dead_letters.VISIBLE,
+            "kafka_tables": LiveTable(KAFKA_TABLES, self._table_rows),
+            "kafka_log": LiveTable(KAFKA_LOG, self._events.copy),
+        }
 
     def start(self) -> None:
         create_dead_letter_topic(self._log, self._config)
@@ -84,12 +88,6 @@ class Ingestion:
         if self._warehouse.catalog.stream_views:
             with self.changing():
                 pass
-
-    def readers_of(self, source: str) -> list[str]:
-        views = self._warehouse.catalog.stream_views
-        return sorted(
-            str(view.name) for view in views if view.stream and view.stream.name == source
-        )
 
     def status(self) -> list[FeedStatus]:
         feeds = [feed for feed in self._feeds.values() if feed.name.kind != "internal"]

@@ -10,9 +10,8 @@ from tailrace.cluster.membership.election import Elections, Share
 from tailrace.cluster.replication.positions import Positions, Reader
 from tailrace.cluster.replication.refusals import is_replicated
 from tailrace.cluster.replication.replicas import Replicas, table_key
-from tailrace.cluster.rpc.peering import Peers
+from tailrace.cluster.rpc.network import Network
 from tailrace.cluster.stored import digest
-from tailrace.delivery import dead_letters
 from tailrace.delivery.replicated_feed import Lead, ReplicatedFeed
 from tailrace.delivery.settings import Subscription
 from tailrace.delivery.spec import FeedSpec
@@ -21,7 +20,6 @@ from tailrace.log import Log
 from tailrace.warehouse.catalog.entries import HaEntry
 from tailrace.warehouse.catalog.snapshot import Catalog
 from tailrace.warehouse.staging.graph import Graph, is_stored
-from tailrace.warehouse.staging.landing import find_targets
 from tailrace.warehouse.syntax.names import TableName
 from tailrace.warehouse.warehouse import Warehouse
 
@@ -41,7 +39,7 @@ class Replicated:
         replicas: Replicas,
         positions: Positions,
         elections: Elections,
-        peers: Peers,
+        peers: Network,
         command: Callable[[], int],
     ) -> None:
         self._warehouse = warehouse
@@ -54,10 +52,7 @@ class Replicated:
         self._shard = warehouse.config.node.shard
         self._feeds: dict[str, ReplicatedFeed] = {}
         self._subscriptions: dict[str, Subscription] = {}
-        with warehouse.store.connect() as connection:
-            targets = find_targets(connection)
-        self._letters = next(each.id for each in targets if each.name == dead_letters.STORED)
-        replicas.expendable = self._letters
+        self._letters = replicas.expendable
 
     def follow(self) -> None:
         catalog = self._warehouse.catalog

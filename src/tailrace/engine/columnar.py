@@ -1,57 +1,103 @@
-"""Runs one ClickHouse statement for a front end that takes both dialects."""
+"""Runs one statement of the ClickHouse dialect, wherever in the cluster it belongs, and logs it."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
+from tailrace.cluster.commands.routing import Router
 from tailrace.engine.results import Result
 from tailrace.engine.session import Session
 from tailrace.errors import Position, TailraceError, Unsupported
+from tailrace.monitoring.query_log import QueryLog
 from tailrace.query.cursor import Cursor, Scan
 from tailrace.schema import BYTES, STRING, Column, Row
 from tailrace.sql.script import Piece
 from tailrace.warehouse import session as sessions
 from tailrace.warehouse.execute import results
-from tailrace.warehouse.warehouse import Warehouse
+from tailrace.warehouse.executor import Executor
+from tailrace.warehouse.syntax.anonymize import anonymize_clickhouse
 
 _PARAMETER = "param_"
 
 
-def run_columnar(warehouse: Warehouse, piece: Piece, script: str, session: Session) -> Result:
-    request = sessions.Request(default_format=results.ROWS)
-    kept = session.clickhouse_settings.items()
-    own = sessions.Session(
-        database=session.database,
-        settings={name: value for name, value in kept if not name.startswith(_PARAMETER)},
-        parameters={n.removeprefix(_PARAMETER): v for n, v in kept if n.startswith(_PARAMETER)},
-        read_only=session.read_only,
-        user=session.user or "default",
-    )
-    session.cancel = lambda: warehouse.cancel(request.query_id)
-    try:
-        result = warehouse.execute(piece.text, own, request)
+class Columnar:
+    """With embedded topics there is no `router`, and every statement runs on this node."""
+
+    def __init__(self, executor: Executor, router: Router | None, query_log: QueryLog) -> None:
+        self.executor = executor
+        self._runner = router or executor
+        self._query_log = query_log
+
+    def execute(
+        self, sql: str, session: sessions.Session, request: sessions.Request
+    ) -> results.Result:
+        """The caller reads the result to its end, or closes it."""
+        with ExitStack() as logging:
+            logging.enter_context(self._logged(self.executor.split(sql)[0]))
+            statement = self.executor.prepare(sql, session, request)
+            result = self._runner.run(statement, session, request)
+            if isinstance(result, results.PipedResult):
+                result.until_the_end.push(logging.pop_all())
+        return result
+
+    def run_text(self, text: str, session: Session) -> Result:
+        return self.run_piece(Piece(text, Position(1, 1)), text, session)
+
+    def run_piece(self, piece: Piece, script: str, session: Session) -> Result:
+        """For a front end that takes both dialects."""
+        request = sessions.Request(default_format=results.ROWS)
+        kept = session.clickhouse_settings.items()
+        own = sessions.Session(
+            database=session.database,
+            settings={name: value for name, value in kept if not name.startswith(_PARAMETER)},
+            parameters={n.removeprefix(_PARAMETER): v for n, v in kept if n.startswith(_PARAMETER)},
+            read_only=session.read_only,
+            user=session.user or "default",
+        )
+        session.running_query_id = request.query_id
         try:
-            if own.connection:
-                hint = "use ENGINE = Memory, or a session_id on the ClickHouse port"
-                raise Unsupported("a temporary table would not outlast its statement", hint=hint)
-            cursor, type_names = _cursor(result, request.query_id)
-        except BaseException:
-            result.close()
+            result = self.execute(piece.text, own, request)
+            try:
+                if own.connection:
+                    hint = "use ENGINE = Memory, or a session_id on the ClickHouse port"
+                    raise Unsupported(
+                        "a temporary table would not outlast its statement", hint=hint
+                    )
+                cursor, type_names = _cursor(result, request.query_id)
+            except BaseException:
+                result.close()
+                raise
+        except BaseException as error:
+            own.close()
+            if isinstance(error, TailraceError) and error.position:
+                error.position, error.sql = _within(error.position, piece.origin), script
             raise
-    except BaseException as error:
-        own.close()
-        if isinstance(error, TailraceError) and error.position:
-            error.position, error.sql = _within(error.position, piece.origin), script
-        raise
-    session.database = own.database
-    session.clickhouse_settings = {name: str(value) for name, value in own.settings.items()}
-    session.clickhouse_settings |= {_PARAMETER + n: v for n, v in own.parameters.items()}
-    if cursor is None:
-        result.close()
-        own.close()
-        return Result(piece.text, "clickhouse", "Ok.")
-    cursor.on_close(lambda _: own.close())
-    cursor.on_close(lambda _: result.close())
-    format = None if result.format == results.ROWS else result.format
-    return Result(piece.text, "clickhouse", cursor=cursor, type_names=type_names, format=format)
+        session.database = own.database
+        session.clickhouse_settings = {name: str(value) for name, value in own.settings.items()}
+        session.clickhouse_settings |= {_PARAMETER + n: v for n, v in own.parameters.items()}
+        if cursor is None:
+            result.close()
+            own.close()
+            return Result(piece.text, "clickhouse", "Ok.")
+        cursor.on_close(lambda _: own.close())
+        cursor.on_close(lambda _: result.close())
+        format = None if result.format == results.ROWS else result.format
+        return Result(piece.text, "clickhouse", cursor=cursor, type_names=type_names, format=format)
+
+    def cancel(self, session: Session) -> None:
+        """Kills the statement that a session is running, if any. It is safe from any thread."""
+        self.executor.cancel(session.running_query_id)
+
+    @contextmanager
+    def _logged(self, text: str) -> Iterator[None]:
+        shape = self._query_log.shape("clickhouse", anonymize_clickhouse(text))
+        plain = None if self._query_log.anonymizes else anonymize_clickhouse(text, keep_names=True)
+        finish = self._query_log.start(text, shape, plain)
+        try:
+            yield
+        except BaseException as error:
+            finish(error)
+            raise
+        finish(None)
 
 
 def _cursor(result: results.Result, query_id: str) -> tuple[Cursor | None, list[str] | None]:

@@ -1,4 +1,4 @@
-"""The engine: opens a node's parts in order, and is the one door to them."""
+"""The engine: builds a node's services in order, and runs statements for every front end."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -7,19 +7,22 @@ from hashlib import sha256
 from itertools import islice
 from typing import Self
 
+import msgspec
+
+from tailrace.cluster.commands.execution import ColumnarCommand
+from tailrace.cluster.commands.log import CommandLog, create_command_topic
 from tailrace.cluster.rpc.network import Network
-from tailrace.cluster.rpc.shards import Shards
+from tailrace.cluster.rpc.shards import read_shards, serve_shard
 from tailrace.config import Config
 from tailrace.delivery.ingestion import Ingestion
 from tailrace.engine.bridge import Bridge
 from tailrace.engine.clustering import Clustering
-from tailrace.engine.definitions import Definitions
+from tailrace.engine.columnar import Columnar
+from tailrace.engine.definitions import Definitions, StreamingCommand
 from tailrace.engine.directory import DataDirectory
-from tailrace.engine.nodes import clusters_table, query_lags
-from tailrace.engine.query_log import QueryLog, Shape
 from tailrace.engine.results import Entity, Result, StatementFailed
 from tailrace.engine.scripts import Scripts
-from tailrace.engine.services import Parts
+from tailrace.engine.services import Services
 from tailrace.engine.session import Session
 from tailrace.engine.streaming import Streaming
 from tailrace.engine.writing import Inserter, Writer
@@ -27,6 +30,8 @@ from tailrace.errors import Rejected, TailraceError
 from tailrace.formats import open_registry
 from tailrace.functions import load_registry
 from tailrace.log import open_log
+from tailrace.monitoring.query_log import QUERY_LOG_COLUMNS, QueryLog, Shape
+from tailrace.monitoring.statuses import Statuses, query_lags
 from tailrace.plan.catalog import Catalog
 from tailrace.plan.inserts import insertable
 from tailrace.query.cursor import Cursor
@@ -36,7 +41,11 @@ from tailrace.runtime.queries import create_dead_letter_topic
 from tailrace.runtime.supervisor import Supervisor
 from tailrace.sql.parser import parse_name
 from tailrace.sql.script import split
+from tailrace.warehouse.executor import Executor
+from tailrace.warehouse.external import LiveTable
 from tailrace.warehouse.warehouse import Warehouse
+
+_decode_command = msgspec.json.Decoder(StreamingCommand | ColumnarCommand).decode
 
 
 class Engine:
@@ -50,62 +59,84 @@ class Engine:
         return engine
 
     def __init__(self, config: Config, stack: ExitStack) -> None:
-        self.config = config
-        self._closing = stack
-        stack.enter_context(closing(DataDirectory(config.node)))
-        self.parts = self._open_streaming(stack)
-        query_log = stack.enter_context(closing(_open_query_log(config)))
-        self._streaming = Streaming(self.parts, query_log, self._lookups)
-        self.warehouse = stack.enter_context(Warehouse.open(config))
-        self._scripts = Scripts(self.parts, self._streaming, self.warehouse)
-        bridge = Bridge(self.parts, query_log)
-        bridge.install(self.warehouse.hooks)
-        self.warehouse.hooks.system_tables["clusters"] = clusters_table(config, self.peers.members)
-        # What replicates closes after what consumes, so that the last blocks can commit.
-        replication = stack.enter_context(ExitStack())
-        self.ingestion = Ingestion(config, self.log, self.warehouse, self.registry, bridge.source)
-        stack.callback(self.ingestion.close)
-        self.clustering = Clustering(
-            self.parts, self.warehouse, self.ingestion, self.peers, replication
-        )
-        Shards(self.warehouse, self.peers, self.clustering.require_current).install()
-        self._start(stack)
-
-    def _open_streaming(self, stack: ExitStack) -> Parts:
-        config, node = self.config, self.config.node
+        """Each service is built from earlier ones, and `stack` closes them in reverse order."""
+        self.config, self._closing, node = config, stack, config.node
+        stack.enter_context(closing(DataDirectory(node)))
         functions = load_registry(config.language.functions_module)
         self.log = log = stack.enter_context(closing(open_log(node)))
-        self.peers = stack.enter_context(closing(Network(config, log)))
+        # It starts no worker yet, and stops its workers before the node leaves the cluster.
+        supervisor = Supervisor(config, log)
+        self.peers = peers = Network(config, log, partial(query_lags, supervisor))
+        stack.callback(peers.close)
         create_dead_letter_topic(log, config)
         self.registry = schemas = stack.enter_context(closing(open_registry(config, log)))
-        supervisor = stack.enter_context(closing(Supervisor(config, log)))
-        queries = Queries(config.queries, log, schemas, functions, node.data_dir / "views")
+        stack.callback(supervisor.close)
+
+        views, forward = node.data_dir / "views", not config.cluster.standby_reads
+        queries = Queries(config.queries, log, schemas, functions, views, peers, forward)
         stack.callback(queries.close)
         self._lookups: Lookups[Shape] = Lookups(queries)
-        queries.owners.join(self.peers, forward=not config.cluster.standby_reads)
-        self.peers.members.changed = self._lookups.forget
-        self.peers.members.lags = partial(query_lags, supervisor)
         writer_id = node.internal(f"inserts-{node.shard}-{node.replica}")
         writer = stack.enter_context(closing(Writer(log, writer_id, self._lookups.forget)))
-        definitions = Definitions(config, log, schemas, functions, supervisor)
-        stack.callback(definitions.commands.close)
-        return Parts(config, log, schemas, functions, supervisor, definitions, queries, writer)
+        query_log = stack.enter_context(closing(_open_query_log(config)))
+        self.warehouse = warehouse = stack.enter_context(Warehouse.open(config))
+        definitions = Definitions(config, log, schemas, functions, supervisor, warehouse.views_over)
 
-    def _start(self, stack: ExitStack) -> None:
-        definitions = self.parts.definitions
-        definitions.commands.catch_up()
-        self.ingestion.start()
-        definitions.readers = self.ingestion.readers_of
-        definitions.changed = self._catalog_changed
-        self._catalog_changed(definitions.catalog)
-        definitions.commands.start()
-        stack.callback(definitions.commands.stop)
-        self.clustering.start()
-        stack.callback(self.clustering.stop)
+        topic = create_command_topic(log, node.internal("commands"))
+        self.clustering = cluster = Clustering(warehouse, log, peers, topic.identity, stack)
+        bridge = Bridge(definitions, queries)
+        self.ingestion = ingestion = Ingestion(
+            config, log, warehouse, schemas, bridge.source, cluster.coordination
+        )
+        stack.callback(ingestion.close)
+        system_tables = {
+            **cluster.system_tables,
+            **ingestion.system_tables,
+            "query_log": LiveTable(QUERY_LOG_COLUMNS, query_log.rows),
+        }
+        shards = partial(read_shards, config, peers)
+        executor = Executor(warehouse, ingestion, bridge, system_tables, shards)
+        stack.callback(executor.close)
 
-    def _catalog_changed(self, catalog: Catalog) -> None:
+        self._applier = applier = cluster.applier(executor)
+        commands = stack.enter_context(closing(CommandLog(log, topic, self._apply, self._settle)))
+        router = cluster.router(executor, commands, applier) if applier else None
+        self.columnar = Columnar(executor, router, query_log)
+        serve_shard(peers, warehouse, self.columnar.execute, cluster.require_current)
+        statuses = Statuses(peers, supervisor, ingestion)
+        self.services = Services(
+            config,
+            log,
+            schemas,
+            functions,
+            supervisor,
+            statuses,
+            definitions,
+            commands,
+            queries,
+            writer,
+        )
+        self._streaming = Streaming(self.services, query_log, self._lookups, peers.members)
+        self._scripts = Scripts(self.services, self._streaming, self.columnar)
+
+        commands.catch_up()
+        ingestion.start()
+        commands.start()
+        cluster.start(ingestion)
+        stack.callback(cluster.stop)
+
+    def _apply(self, index: int, data: bytes) -> None:
+        command = _decode_command(data)
+        if isinstance(command, StreamingCommand):
+            self.services.definitions.apply(command)
+        elif self._applier:
+            self._applier.apply(index, command)
+
+    def _settle(self) -> None:
+        """Makes what runs on this node match the catalog, after a run of commands."""
+        self.services.definitions.settle()
         self._lookups.forget()
-        self.parts.queries.keep_only(catalog.sources)
+        self.services.queries.keep_only(self.catalog.sources)
         self.ingestion.refresh()
 
     def close(self) -> None:
@@ -120,7 +151,7 @@ class Engine:
 
     @property
     def catalog(self) -> Catalog:
-        return self.parts.catalog
+        return self.services.catalog
 
     def execute(self, script: str, session: Session) -> Iterator[Result]:
         """Runs statements of either dialect, each when its result is asked for."""
@@ -155,13 +186,13 @@ class Engine:
         self._streaming.close_query(query_id, session)
 
     def end_push_queries(self) -> None:
-        self.parts.queries.stop_pushes()
+        self.services.queries.stop_pushes()
 
     def inserter(self, name: str, session: Session) -> Inserter:
         session.require_admin("insert")
-        self.parts.definitions.commands.catch_up()
+        self.services.commands.catch_up()
         target = insertable(parse_name(name), self.catalog)
-        return Inserter(target, self.registry, self.parts.writer)
+        return Inserter(target, self.registry, self.services.writer)
 
     def produce(
         self,
@@ -172,24 +203,24 @@ class Engine:
     ) -> None:
         """Writes all the messages or none. A missing topic is made, with one partition."""
         session.require_admin("produce")
-        self.parts.writer.produce(topic, values, keys)
+        self.services.writer.produce(topic, values, keys)
 
     def command_statuses(self) -> dict[str, str]:
         # A command that fails its checks never reaches the log.
-        return dict.fromkeys(list(self.parts.definitions.command_ids), "SUCCESS")
+        return dict.fromkeys(list(self.services.definitions.command_ids), "SUCCESS")
 
     def health(self) -> dict[str, bool]:
         try:
             reachable = self.log.topic(self.config.node.internal("commands")) is not None
         except TailraceError:
             reachable = False
-        following = self.parts.definitions.commands.error is None
+        following = self.services.commands.error is None
         checks = {"metastore": True, "kafka": reachable, "commandRunner": following}
         return checks | {"membership": False} if self.peers.members.displaced else checks
 
     def cluster_id(self) -> str:
         """The same on all nodes that share definitions."""
-        return sha256(self.parts.definitions.commands.identity.encode()).hexdigest()[:22]
+        return sha256(self.services.commands.identity.encode()).hexdigest()[:22]
 
 
 def _open_query_log(config: Config) -> QueryLog:

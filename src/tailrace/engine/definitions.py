@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 import msgspec
 
 from tailrace import formats, functions
-from tailrace.cluster.commands.execution import ColumnarCommand
 from tailrace.cluster.commands.log import CommandLog
 from tailrace.config import Config
 from tailrace.errors import Rejected, TailraceError
@@ -34,11 +33,8 @@ class StreamingCommand(msgspec.Struct, frozen=True, tag="streaming"):
     """Where each new query begins. It is fixed here, so that a slow start skips nothing."""
 
 
-_decode_command = msgspec.json.Decoder(StreamingCommand | ColumnarCommand).decode
-
-
 class Definitions:
-    """`readers` names what else reads a source, and `changed` hears of each new catalog."""
+    """`readers` names what else reads a source."""
 
     def __init__(
         self,
@@ -47,12 +43,11 @@ class Definitions:
         schemas: formats.Registry,
         functions: functions.Registry,
         supervisor: Supervisor,
+        readers: Callable[[str], list[str]],
     ) -> None:
         self.catalog = Catalog()
         self.command_ids: dict[str, None] = {}
-        self.readers: Callable[[str], list[str]] = lambda name: []
-        self.changed: Callable[[Catalog], None] = lambda catalog: None
-        self.apply_columnar: Callable[[int, ColumnarCommand], None] = lambda *_: None
+        self._readers = readers
         self._config = config
         self._log = log
         self._schemas = schemas
@@ -61,7 +56,6 @@ class Definitions:
         self._starts: dict[str, tuple[Start, ...]] = {}
         self._running: dict[str, changes.Query] = {}
         self._ended: list[str] = []
-        self.commands = CommandLog(log, config.node.internal("commands"), self._apply, self._settle)
 
     def context(self, properties: Mapping[str, object]) -> Context:
         return Context(
@@ -74,7 +68,7 @@ class Definitions:
         )
 
     def define(
-        self, statement: Definition, properties: Mapping[str, object]
+        self, statement: Definition, properties: Mapping[str, object], commands: CommandLog
     ) -> tuple[Outcome, int | None]:
         """Runs a statement, and gives its outcome with its number in the command log."""
         outcomes: list[Outcome] = []
@@ -89,7 +83,7 @@ class Definitions:
             starts = self._new_starts(outcome.change, offset_reset(properties))
             return msgspec.json.encode(StreamingCommand(outcome.command_id, change, starts))
 
-        number = self.commands.submit(check)
+        number = commands.submit(check)
         if deleted := outcomes[-1].deleted:
             self._delete_topic(deleted)
         return outcomes[-1], number
@@ -99,7 +93,7 @@ class Definitions:
             match edit:
                 case changes.PutQuery(query) if query.id in self.catalog.queries:
                     check_replaceable(self.catalog.queries[query.id].plan, query.plan)
-                case changes.RemoveSource(name) if views := self.readers(name):
+                case changes.RemoveSource(name) if views := self._readers(name):
                     raise Rejected(
                         f"cannot drop {name}, since {', '.join(views)} reads it",
                         hint=f"run DROP VIEW {views[0]} first",
@@ -130,11 +124,7 @@ class Definitions:
             if formats.features(format.name).infers:
                 self._schemas.delete_subject(formats.subject_of(source.topic, is_key))
 
-    def _apply(self, number: int, data: bytes) -> None:
-        command = _decode_command(data)
-        if isinstance(command, ColumnarCommand):
-            self.apply_columnar(number, command)
-            return
+    def apply(self, command: StreamingCommand) -> None:
         before, self.catalog = (
             self.catalog,
             self.catalog.apply(changes.decode_change(command.change)),
@@ -145,14 +135,13 @@ class Definitions:
             del self._starts[query_id]
             self._ended.append(query_id)
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
         """Makes what runs on this node match the catalog."""
         while self._ended:
             self._drop(self._ended.pop())
         for query in self.catalog.queries.values():
             if self._running.get(query.id) != query:
                 self._run(query)
-        self.changed(self.catalog)
 
     def _run(self, query: changes.Query) -> None:
         was_running = query.id in self._running and not self._running[query.id].paused

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from tailrace.engine.entities import column_entity, query_state, running_query
 from tailrace.engine.results import Answer, Entity
-from tailrace.engine.services import Parts
+from tailrace.engine.services import Services
 from tailrace.errors import Rejected
 from tailrace.functions import Function
+from tailrace.functions.java.iso_times import timestamp_text
 from tailrace.log import partitions_of
 from tailrace.plan.changes import PutQuery, Query
 from tailrace.plan.context import Context
@@ -19,16 +20,16 @@ from tailrace.sql import statements
 from tailrace.sql.tree import Select
 
 
-def describe_source(parts: Parts, source: Source, extended: bool) -> Answer:
-    entity = _source_entity(parts, source, extended)
+def describe_source(services: Services, source: Source, extended: bool) -> Answer:
+    entity = _source_entity(services, source, extended)
     rows = [(c.name, c.type, _column_note(source, c)) for c in source.columns]
     message = "\n".join(_source_facts(source, entity)) if extended else None
     headings = "Field", "Type", "Role"
     return Answer("sourceDescription", {"sourceDescription": entity}, message, headings, rows)
 
 
-def describe_sources(parts: Parts, sources: Sequence[Source], extended: bool) -> Answer:
-    entities = [_source_entity(parts, source, extended) for source in sources]
+def describe_sources(services: Services, sources: Sequence[Source], extended: bool) -> Answer:
+    entities = [_source_entity(services, source, extended) for source in sources]
     rows = [(s.name, c.name, c.type, _column_note(s, c)) for s in sources for c in s.columns]
     headings = "Name", "Field", "Type", "Role"
     return Answer("source_descriptions", {"sourceDescriptions": entities}, None, headings, rows)
@@ -62,10 +63,12 @@ def describe_function(function: Function) -> Answer:
     return Answer("describe_function", fields, None, ("Function", "Returns", "Description"), rows)
 
 
-def explain_statement(parts: Parts, statement: statements.Explain, context: Context) -> Answer:
+def explain_statement(
+    services: Services, statement: statements.Explain, context: Context
+) -> Answer:
     match statement.subject:
         case str(query_id):
-            entity = query_entity(parts, parts.catalog.query(query_id, statement.position))
+            entity = query_entity(services, services.catalog.query(query_id, statement.position))
         case Select() as select:
             entity = _push_entity(select, context)
         case definition:
@@ -73,15 +76,15 @@ def explain_statement(parts: Parts, statement: statements.Explain, context: Cont
             queries = [e.query for e in change.edits if isinstance(e, PutQuery)] if change else []
             if not queries:
                 raise Rejected("the statement would start no query", position=statement.position)
-            entity = query_entity(parts, queries[0]) | {"state": None, "ksqlHostQueryStatus": {}}
+            entity = query_entity(services, queries[0]) | {"state": None, "ksqlHostQueryStatus": {}}
     errors = [f"Error: {error['errorMessage']}" for error in entity["queryErrors"]]
-    message = "\n".join([entity["executionPlan"], *errors])
+    message = "\n".join([entity["executionPlan"], *_watermark_lines(entity), *errors])
     return Answer("queryDescription", {"queryDescription": entity}, message)
 
 
-def query_entity(parts: Parts, query: Query) -> Entity:
-    status, state = parts.supervisor.status(query.id), query_state(parts, query)
-    server = parts.config.server
+def query_entity(services: Services, query: Query) -> Entity:
+    status, state = services.supervisor.status(query.id), query_state(services, query)
+    server = services.config.server
     errors = []
     if status and status.error:
         errors = [
@@ -97,8 +100,20 @@ def query_entity(parts: Parts, query: Query) -> Entity:
         "queryType": "PERSISTENT",
         "queryErrors": errors,
         "state": state,
-        "consumerGroupId": group_of(parts.config.node, query.id),
+        "consumerGroupId": group_of(services.config.node, query.id),
+        **_watermark_fields(services, query),
     }
+
+
+def _watermark_fields(services: Services, query: Query) -> Entity:
+    status = services.statuses.of_query(query.id)
+    return {"watermarkMs": status.watermark_ms, "watermarkHeldBy": status.watermark_held_by}
+
+
+def _watermark_lines(query: Entity, label: str = "Watermark") -> Iterator[str]:
+    if (watermark := query.get("watermarkMs")) is not None:
+        holder = query["watermarkHeldBy"]
+        yield f"{label}: {timestamp_text(watermark)}" + (holder and f", held back by {holder}")
 
 
 def _push_entity(select: Select, context: Context) -> Entity:
@@ -129,10 +144,10 @@ def _plan_entity(plan: str, columns: Sequence[Column], sources: Sequence[Source]
     }
 
 
-def _source_entity(parts: Parts, source: Source, extended: bool) -> Entity:
-    readers, writers = parts.catalog.readers(source.name), parts.catalog.writers(source.name)
-    topic = parts.log.topic(source.topic) if extended else None
-    statuses = [s for query in writers if (s := parts.supervisor.status(query.id))]
+def _source_entity(services: Services, source: Source, extended: bool) -> Entity:
+    readers, writers = services.catalog.readers(source.name), services.catalog.writers(source.name)
+    topic = services.log.topic(source.topic) if extended else None
+    statuses = [s for query in writers if (s := services.supervisor.status(query.id))]
     statistics = errors = ""
     if extended and statuses:
         statistics = (
@@ -146,8 +161,12 @@ def _source_entity(parts: Parts, source: Source, extended: bool) -> Entity:
     return {
         "name": source.name,
         "windowType": source.window and source.window.kind,
-        "readQueries": [running_query(parts, query) for query in readers],
-        "writeQueries": [running_query(parts, query) for query in writers],
+        "readQueries": [running_query(services, query) for query in readers],
+        "writeQueries": [
+            running_query(services, query)
+            | (_watermark_fields(services, query) if extended else {})
+            for query in writers
+        ],
         "fields": [column_entity(column) for column in source.columns],
         "type": source.kind,
         "timestamp": source.timestamp.name if source.timestamp else "",
@@ -160,19 +179,19 @@ def _source_entity(parts: Parts, source: Source, extended: bool) -> Entity:
         "partitions": topic.partitions if topic else 0,
         "replication": topic.replicas if topic else 0,
         "statement": source.statement,
-        "queryOffsetSummaries": [_offsets_entity(parts, query) for query in writers if extended],
+        "queryOffsetSummaries": [_offsets_entity(services, query) for query in writers if extended],
         "sourceConstraints": sorted({query.sink.name for query in readers}),
         "clusterStatistics": [],
         "clusterErrorStats": [],
     }
 
 
-def _offsets_entity(parts: Parts, query: Query) -> Entity:
-    group, summaries = group_of(parts.config.node, query.id), []
-    for topic in filter(None, (parts.log.topic(source.topic) for source in query.sources)):
+def _offsets_entity(services: Services, query: Query) -> Entity:
+    group, summaries = group_of(services.config.node, query.id), []
+    for topic in filter(None, (services.log.topic(source.topic) for source in query.sources)):
         partitions = partitions_of(topic)
-        starts, ends = parts.log.starts(partitions), parts.log.ends(partitions)
-        committed = parts.log.committed(group, partitions)
+        starts, ends = services.log.starts(partitions), services.log.ends(partitions)
+        committed = services.log.committed(group, partitions)
         offsets = [
             {
                 "partition": p.number,
@@ -202,5 +221,7 @@ def _source_facts(source: Source, entity: Entity) -> Iterator[str]:
     yield f"Time: {entity['timestamp'] or 'ROWTIME'}"
     for verb, queries in (("Read", entity["readQueries"]), ("Written", entity["writeQueries"])):
         yield from (f"{verb} by: {query['id']} ({query['state']})" for query in queries)
+    for query in entity["writeQueries"]:
+        yield from _watermark_lines(query, f"Watermark of {query['id']}")
     if entity["statistics"]:
         yield f"On this node: {entity['statistics']}  {entity['errorStats']}"

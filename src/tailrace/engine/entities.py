@@ -1,7 +1,7 @@
 """Types, columns and queries in the JSON shapes of ksqlDB's API."""
 
 from tailrace.engine.results import Entity
-from tailrace.engine.services import Parts
+from tailrace.engine.services import Services
 from tailrace.plan.changes import Query
 from tailrace.schema import ArrayType, Column, DecimalType, MapType, SqlType, StructType
 
@@ -32,16 +32,16 @@ def column_entity(column: Column) -> Entity:
     return entity
 
 
-def query_state(parts: Parts, query: Query) -> str:
+def query_state(services: Services, query: Query) -> str:
     """RUNNING, PAUSED or ERROR. As in ksqlDB, a query that is restoring its state is running."""
-    status = parts.supervisor.status(query.id)
+    status = services.supervisor.status(query.id)
     if query.paused:
         return "PAUSED"
     return "ERROR" if status and status.state == "ERROR" else "RUNNING"
 
 
-def running_query(parts: Parts, query: Query) -> Entity:
-    state = query_state(parts, query)
+def running_query(services: Services, query: Query) -> Entity:
+    state = query_state(services, query)
     return {
         "queryString": query.statement,
         "sinks": [query.sink.name],

@@ -6,7 +6,7 @@ from tailrace.config.loading import listing
 from tailrace.engine.descriptions import describe_sources, query_entity
 from tailrace.engine.entities import running_query, type_entity
 from tailrace.engine.results import Answer
-from tailrace.engine.services import Parts
+from tailrace.engine.services import Services
 from tailrace.engine.session import Session
 from tailrace.engine.writing import INTERNAL_PREFIXES
 from tailrace.plan.catalog import Catalog
@@ -16,18 +16,18 @@ from tailrace.sql.statements import Show
 _HIDDEN_TOPICS = (*INTERNAL_PREFIXES, "_confluent", "_schemas")
 
 
-def show(parts: Parts, statement: Show, session: Session) -> Answer:
-    return _LISTINGS[statement.what](parts, statement, session)
+def show(services: Services, statement: Show, session: Session) -> Answer:
+    return _LISTINGS[statement.what](services, statement, session)
 
 
 def sources_of_kind(catalog: Catalog, kind: str) -> list[Source]:
     return [source for _, source in sorted(catalog.sources.items()) if source.kind == kind]
 
 
-def _sources(parts: Parts, statement: Show, session: Session) -> Answer:
-    sources = sources_of_kind(parts.catalog, statement.what.removesuffix("S"))
+def _sources(services: Services, statement: Show, session: Session) -> Answer:
+    sources = sources_of_kind(services.catalog, statement.what.removesuffix("S"))
     if statement.extended:
-        return describe_sources(parts, sources, extended=True)
+        return describe_sources(services, sources, extended=True)
     entities = [
         {
             "type": source.kind,
@@ -48,8 +48,8 @@ def _sources(parts: Parts, statement: Show, session: Session) -> Answer:
     return Answer(name, {name: entities}, None, headings, rows)
 
 
-def _topics(parts: Parts, statement: Show, session: Session) -> Answer:
-    topics = sorted(parts.log.topics(), key=lambda topic: topic.name)
+def _topics(services: Services, statement: Show, session: Session) -> Answer:
+    topics = sorted(services.log.topics(), key=lambda topic: topic.name)
     topics = [t for t in topics if statement.all or not t.name.startswith(_HIDDEN_TOPICS)]
     entities = [{"name": t.name, "replicaInfo": [t.replicas] * t.partitions} for t in topics]
     rows = [(topic.name, topic.partitions, topic.replicas) for topic in topics]
@@ -57,9 +57,9 @@ def _topics(parts: Parts, statement: Show, session: Session) -> Answer:
     return Answer(kind, {"topics": entities}, None, ("Topic", "Partitions", "Replicas"), rows)
 
 
-def _queries(parts: Parts, statement: Show, session: Session) -> Answer:
-    persistent = list(parts.catalog.queries.values())
-    entities = [running_query(parts, query) for query in persistent]
+def _queries(services: Services, statement: Show, session: Session) -> Answer:
+    persistent = list(services.catalog.queries.values())
+    entities = [running_query(services, query) for query in persistent]
     entities += [
         {
             "queryString": push.statement,
@@ -70,25 +70,25 @@ def _queries(parts: Parts, statement: Show, session: Session) -> Answer:
             "queryType": "PUSH",
             "state": "RUNNING",
         }
-        for query_id, push in parts.queries.running().items()
+        for query_id, push in services.queries.running().items()
         if not session.read_only or push.user == session.user
     ]
     rows = []
     for entity in entities:
-        status = parts.supervisor.status(entity["id"])
+        status = services.supervisor.status(entity["id"])
         error = status.error if status and entity["state"] == "ERROR" else None
         about = entity["id"], entity["queryType"], entity["state"], ", ".join(entity["sinks"])
         rows.append((*about, status and status.lag_messages, error, entity["queryString"]))
     headings = "Query ID", "Type", "Status", "Sink", "Lag", "Error", "Statement"
     if statement.extended:
-        fields = {"queryDescriptions": [query_entity(parts, query) for query in persistent]}
+        fields = {"queryDescriptions": [query_entity(services, query) for query in persistent]}
         return Answer("query_descriptions", fields, None, headings, rows)
     return Answer("queries", {"queries": entities}, None, headings, rows)
 
 
-def _properties(parts: Parts, statement: Show, session: Session) -> Answer:
+def _properties(services: Services, statement: Show, session: Session) -> Answer:
     overrides = {name: str(value) for name, value in session.properties.items()}
-    values = sorted((listing(parts.config) | overrides).items())
+    values = sorted((listing(services.config) | overrides).items())
     fields = {
         "properties": [{"name": name, "scope": "KSQL", "value": value} for name, value in values],
         "overwrittenProperties": sorted(overrides),
@@ -98,26 +98,26 @@ def _properties(parts: Parts, statement: Show, session: Session) -> Answer:
     return Answer("properties", fields, None, ("Property", "Value", "Set by"), rows)
 
 
-def _types(parts: Parts, statement: Show, session: Session) -> Answer:
-    types = sorted(parts.catalog.types.items())
+def _types(services: Services, statement: Show, session: Session) -> Answer:
+    types = sorted(services.catalog.types.items())
     fields = {"types": {name: type_entity(type) for name, type in types}}
     return Answer("type_list", fields, None, ("Type", "Definition"), types)
 
 
-def _functions(parts: Parts, statement: Show, session: Session) -> Answer:
-    rows = [(f.name, f.kind, f.category) for f in parts.functions.functions()]
+def _functions(services: Services, statement: Show, session: Session) -> Answer:
+    rows = [(f.name, f.kind, f.category) for f in services.functions.functions()]
     entities = [{"name": name, "type": kind, "category": category} for name, kind, category in rows]
     headings = "Function", "Kind", "Category"
     return Answer("function_names", {"functions": entities}, None, headings, rows)
 
 
-def _variables(parts: Parts, statement: Show, session: Session) -> Answer:
+def _variables(services: Services, statement: Show, session: Session) -> Answer:
     rows = sorted(session.variables.items())
     fields = {"variables": [{"name": name, "value": value} for name, value in rows]}
     return Answer("variables", fields, None, ("Variable", "Value"), rows)
 
 
-_LISTINGS: dict[str, Callable[[Parts, Show, Session], Answer]] = {
+_LISTINGS: dict[str, Callable[[Services, Show, Session], Answer]] = {
     "STREAMS": _sources,
     "TABLES": _sources,
     "TOPICS": _topics,

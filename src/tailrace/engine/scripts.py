@@ -4,26 +4,25 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tailrace.engine.columnar import run_columnar
+from tailrace.engine.columnar import Columnar
 from tailrace.engine.dialects import Chooser, Dialect
 from tailrace.engine.results import Answer, Result
-from tailrace.engine.services import Parts
+from tailrace.engine.services import Services
 from tailrace.engine.session import Session
 from tailrace.engine.streaming import Streaming
-from tailrace.errors import NotFound, Position, Rejected, TailraceError, did_you_mean
+from tailrace.errors import NotFound, Rejected, TailraceError, did_you_mean
 from tailrace.sql.parser import parse
 from tailrace.sql.script import Piece, split
 from tailrace.warehouse.syntax.lexer import statement_end
-from tailrace.warehouse.warehouse import Warehouse
 
 _READS = re.compile(r"SELECT\b(?!.*\bEMIT\b).*\b(?:(?:GROUP|ORDER)\s+BY|JOIN)\b", re.I | re.S)
 
 
 class Scripts:
-    def __init__(self, parts: Parts, streaming: Streaming, warehouse: Warehouse) -> None:
-        self._parts = parts
+    def __init__(self, services: Services, streaming: Streaming, columnar: Columnar) -> None:
+        self._services = services
         self._streaming = streaming
-        self._warehouse = warehouse
+        self._columnar = columnar
 
     def run(self, script: str, session: Session) -> Iterator[Result]:
         line_starts = [0, *(found.end() for found in re.finditer("\n", script))]
@@ -37,17 +36,17 @@ class Scripts:
             end = statement_end(script, start)
             if end != start + len(piece.text):
                 piece, pieces = Piece(script[start:end], piece.origin), _split_from(script, end)
-            yield run_columnar(self._warehouse, piece, script, session)
+            yield self._columnar.run_piece(piece, script, session)
 
     def _dialect(self, piece: Piece, script: str, session: Session) -> Dialect:
         chooser = Chooser(
-            lambda name: name in self._parts.catalog.sources,
-            lambda name: self._warehouse.exists(name, session.database),
+            lambda name: name in self._services.catalog.sources,
+            lambda name: self._columnar.executor.warehouse.exists(name, session.database),
         )
         try:
             if dialect := chooser.choose(piece):
                 return dialect
-            self._parts.definitions.commands.catch_up()
+            self._services.commands.catch_up()
             return chooser.choose(piece) or ("ksql" if _parses(piece, session) else "clickhouse")
         except TailraceError as error:
             error.sql = script
@@ -80,7 +79,7 @@ class Scripts:
         text = (
             "SELECT name, engine FROM system.tables WHERE database = currentDatabase() ORDER BY 1"
         )
-        result = run_columnar(self._warehouse, Piece(text, Position(1, 1)), text, session)
+        result = self._columnar.run_text(text, session)
         return [(name, engine) for name, engine in result.cursor or ()]
 
 

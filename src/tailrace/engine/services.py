@@ -1,25 +1,29 @@
-"""The running parts of a node that statements work on."""
+"""What statements of the ksqlDB dialect work on."""
 
 from dataclasses import dataclass
 
 from tailrace import formats, functions
+from tailrace.cluster.commands.log import CommandLog
 from tailrace.config import Config
 from tailrace.engine.definitions import Definitions
 from tailrace.engine.writing import Writer
 from tailrace.log import Log
+from tailrace.monitoring.statuses import Statuses
 from tailrace.plan.catalog import Catalog
 from tailrace.query.queries import Queries
 from tailrace.runtime.supervisor import Supervisor
 
 
 @dataclass(frozen=True)
-class Parts:
+class Services:
     config: Config
     log: Log
     schemas: formats.Registry
     functions: functions.Registry
     supervisor: Supervisor
+    statuses: Statuses
     definitions: Definitions
+    commands: CommandLog
     queries: Queries
     writer: Writer
 

@@ -1,6 +1,5 @@
 """What a client carries from one statement to the next."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,8 +18,8 @@ class Session:
     after_command: int | None = None
     """A command that this node must have applied before it runs a statement."""
     read_only: bool = False
-    cancel: Callable[[], object] = field(default=lambda: None, repr=False, compare=False)
-    """Kills the ClickHouse statement that is running, if any. It is safe from any thread."""
+    running_query_id: str = field(default="", repr=False, compare=False)
+    """Of its latest ClickHouse statement, by which another thread can cancel that."""
 
     def require_admin(self, action: str) -> None:
         if self.read_only:

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tailrace.cluster.membership.members import Members
 from tailrace.engine import assertions, descriptions, listings, properties
-from tailrace.engine.query_log import QueryLog, Shape
 from tailrace.engine.results import Answer, Result
-from tailrace.engine.services import Parts
+from tailrace.engine.services import Services
 from tailrace.engine.session import Session
 from tailrace.engine.writing import encode_insert
 from tailrace.errors import NotFound, Rejected, TailraceError, Unavailable, Unsupported
+from tailrace.monitoring.query_log import QueryLog, Shape
 from tailrace.plan.context import Context
 from tailrace.plan.inserts import plan_insert
 from tailrace.plan.transient import Pull, plan_select
@@ -27,10 +28,14 @@ _QUERIES = (Select, st.PrintTopic)
 
 
 class Streaming:
-    def __init__(self, parts: Parts, query_log: QueryLog, lookups: Lookups[Shape]) -> None:
-        self._parts = parts
+    def __init__(
+        self, services: Services, query_log: QueryLog, lookups: Lookups[Shape], members: Members
+    ) -> None:
+        self._services = services
         self._query_log = query_log
         self._lookups = lookups
+        self._members = members
+        self._seen_changes = members.changes
 
     def run(self, piece: Piece, script: str, session: Session, query: bool | None = None) -> Result:
         """`query` says whether the statement must be one, must not be one, or may be either."""
@@ -53,6 +58,10 @@ class Streaming:
         return Result(piece.text, "ksql", cursor=cursor)
 
     def lookup(self, text: str) -> Cursor | None:
+        if (changes := self._members.changes) != self._seen_changes:
+            # A table may have another owner now.
+            self._lookups.forget()
+            self._seen_changes = changes
         if (answer := self._lookups.answer(text)) is None:
             return None
         cursor, shape = answer
@@ -60,7 +69,7 @@ class Streaming:
         return cursor
 
     def close_query(self, query_id: str, session: Session) -> None:
-        push = self._parts.queries.running().get(query_id)
+        push = self._services.queries.running().get(query_id)
         if push is None or push.cursor is None:
             raise NotFound(f"there is no push query {query_id}")
         if push.user != session.user:
@@ -68,13 +77,13 @@ class Streaming:
         push.cursor.stop()
 
     def _context(self, session: Session) -> Context:
-        given = properties.effective_properties(self._parts.config, session)
-        return self._parts.definitions.context(given)
+        given = properties.effective_properties(self._services.config, session)
+        return self._services.definitions.context(given)
 
     def _open(
         self, statement: Select | st.PrintTopic, text: str, session: Session, shape: Shape
     ) -> Cursor:
-        queries = self._parts.queries
+        queries = self._services.queries
         if isinstance(statement, st.PrintTopic):
             if statement.topic.startswith("_tailrace"):
                 session.require_admin("print an internal topic")
@@ -86,12 +95,12 @@ class Streaming:
         if not isinstance(planned, Pull):
             return queries.push(planned, offset_reset(context.overrides), text, session.user)
         self._lookups.remember(text, statement, planned, shape)
-        if context.catalog is not self._parts.catalog:
+        if context.catalog is not self._services.catalog:
             self._lookups.forget()
         return queries.pull(planned)
 
     def _await_command(self, number: int | None) -> None:
-        commands = self._parts.definitions.commands
+        commands = self._services.commands
         if number is not None and number >= commands.accepted:
             commands.catch_up()
             if number >= commands.accepted:
@@ -99,13 +108,13 @@ class Streaming:
 
     def _know(self, *names: str) -> None:
         """Looks for newer definitions if a name is unknown: another node may just have made it."""
-        if any(name not in self._parts.catalog.sources for name in names):
-            self._parts.definitions.commands.catch_up()
+        if any(name not in self._services.catalog.sources for name in names):
+            self._services.commands.catch_up()
 
     def _answer(self, statement: st.Statement, session: Session) -> Answer:
-        parts = self._parts
+        services = self._services
         match statement:
-            case st.ControlQuery("TERMINATE", str(id)) if id in parts.queries.running():
+            case st.ControlQuery("TERMINATE", str(id)) if id in services.queries.running():
                 self.close_query(id, session)
                 return Answer("terminateQuery", {"queryId": id, "wasTerminated": True}, "Ended.")
             case _ if isinstance(statement, st.Definition):
@@ -113,26 +122,26 @@ class Streaming:
             case st.InsertValues():
                 return self._insert(statement, session)
             case st.SetProperty():
-                return properties.set_property(statement, parts.config, session)
+                return properties.set_property(statement, services.config, session)
             case st.Define():
                 return properties.define(statement, session)
             case st.Show():
-                return listings.show(parts, statement, session)
+                return listings.show(services, statement, session)
             case st.DescribeSource(name, extended):
                 self._know(name)
-                source = parts.catalog.source(name, statement.position)
-                return descriptions.describe_source(parts, source, extended)
+                source = services.catalog.source(name, statement.position)
+                return descriptions.describe_source(services, source, extended)
             case st.DescribeAll(kind, extended):
-                sources = listings.sources_of_kind(parts.catalog, kind)
-                return descriptions.describe_sources(parts, sources, extended)
+                sources = listings.sources_of_kind(services.catalog, kind)
+                return descriptions.describe_sources(services, sources, extended)
             case st.DescribeFunction(name):
-                return descriptions.describe_function(parts.functions.get(name))
+                return descriptions.describe_function(services.functions.get(name))
             case st.Explain():
-                return descriptions.explain_statement(parts, statement, self._context(session))
+                return descriptions.explain_statement(services, statement, self._context(session))
             case st.AssertTopic():
-                return assertions.assert_topic(statement, parts.log)
+                return assertions.assert_topic(statement, services.log)
             case st.AssertSchema():
-                return assertions.assert_schema(statement, parts.schemas)
+                return assertions.assert_schema(statement, services.schemas)
             case st.RunScript():
                 raise Unsupported("a node reads no scripts", hint="run `tailrace sql -f FILE`")
         raise Unsupported(
@@ -142,11 +151,13 @@ class Streaming:
 
     def _define(self, statement: st.Definition, session: Session) -> Answer:
         session.require_admin("change definitions")
-        given = properties.effective_properties(self._parts.config, session)
-        settings_for(self._parts.config.streaming, {k: str(v) for k, v in given.items()})
-        outcome, number = self._parts.definitions.define(statement, given)
+        given = properties.effective_properties(self._services.config, session)
+        settings_for(self._services.config.streaming, {k: str(v) for k, v in given.items()})
+        outcome, number = self._services.definitions.define(
+            statement, given, self._services.commands
+        )
         if statement == st.ControlQuery("TERMINATE", None):
-            self._parts.queries.stop_pushes()
+            self._services.queries.stop_pushes()
         if outcome.warning:
             return Answer("warning_entity", {"message": outcome.message}, outcome.message)
         status = {"status": "SUCCESS", "message": outcome.message, "queryId": outcome.query_id}
@@ -160,10 +171,10 @@ class Streaming:
     def _insert(self, statement: st.InsertValues, session: Session) -> Answer:
         session.require_admin("insert")
         self._know(statement.target)
-        parts = self._parts
+        services = self._services
         insert = plan_insert(statement, self._context(session))
-        key, value, timestamp = encode_insert(insert, parts.schemas, parts.functions)
-        parts.writer.write(insert.target.topic, [value], [key], [timestamp])
+        key, value, timestamp = encode_insert(insert, services.schemas, services.functions)
+        services.writer.write(insert.target.topic, [value], [key], [timestamp])
         return Answer(message="Inserted 1 row.")
 
 

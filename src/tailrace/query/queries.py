@@ -13,6 +13,7 @@ from secrets import token_hex
 from threading import Lock
 
 from tailrace import formats, functions
+from tailrace.cluster.rpc.network import Network
 from tailrace.config.queries import QuerySettings
 from tailrace.errors import LimitExceeded, Rejected, Unavailable
 from tailrace.log import Log, partitions_of
@@ -58,6 +59,8 @@ class Queries:
         schemas: formats.Registry,
         functions: functions.Registry,
         directory: Path,
+        network: Network | None = None,
+        forward: bool = True,
     ) -> None:
         self._settings = settings
         self._log = log
@@ -66,7 +69,7 @@ class Queries:
         self._shared = Shared(log, schemas, directory, settings.max_subscriber_backlog)
         # No pull query outlasts its timeout, so none is cut off.
         release = partial(self._shared.release, idle_seconds=2 * settings.pull_timeout_seconds)
-        self.owners = Owners(self.view, release)
+        self.owners = Owners(self.view, release, network, forward)
         self._waiting = WaitingRoom(self._probe, settings.pull_timeout_seconds)
         # A push query needs this node's own view, whoever owns the table.
         self._waiting_here = WaitingRoom(self.view, settings.pull_timeout_seconds)

@@ -14,8 +14,8 @@ from tailrace.engine.core import Engine
 from tailrace.errors import TailraceError
 from tailrace.server import members
 from tailrace.server.asgi import json_response
-from tailrace.server.clickhouse.app import create_app
-from tailrace.server.console import api, metrics, pages
+from tailrace.server.clickhouse.app import ClickHouseApp
+from tailrace.server.console import api, pages
 from tailrace.server.gate import Gate, Rules, basic_credentials, clickhouse_credentials
 from tailrace.server.ksql.admin import Admin
 from tailrace.server.ksql.inserts import Inserts
@@ -42,7 +42,6 @@ def _routes(engine: Engine) -> list[BaseRoute]:
         *native.routes(engine),
         *api.routes(engine),
         *pages.routes(),
-        metrics.route(engine),
         *members.routes(engine.peers.members),
     ]
 
@@ -83,7 +82,7 @@ def clickhouse_app(engine: Engine, users: Users) -> ASGIApp:
         max_body=engine.config.server.max_upload_bytes,
         max_body_setting="http.max_upload_bytes",
     )
-    app = create_app(engine.warehouse, engine.config)
+    app = ClickHouseApp(engine.columnar, engine.config)
     return Gate(app, rules, Origins(engine.config.server), users)
 
 

@@ -7,8 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from tailrace.cluster.membership.members import Member, Members
-from tailrace.cluster.rpc.peering import NodeName
+from tailrace.cluster.membership.members import Member, Members, NodeName
 from tailrace.server.asgi import json_response
 from tailrace.server.ksql import requests
 from tailrace.server.streaming import in_thread

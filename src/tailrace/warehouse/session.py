@@ -40,7 +40,7 @@ class Request:
     settings: Mapping[str, SettingValue] = field(default_factory=dict)
     parameters: Mapping[str, str] = field(default_factory=dict)
     read_only: bool = False
-    local: bool = False
-    """The cluster has already ordered it: it is not rerouted, nor refused when the node is busy."""
+    admitted: bool = False
+    """Another node, or the command log, has accepted it, so a busy node does not refuse it."""
     data: Iterable[bytes] = ()
     """An INSERT's data, which continues any in the statement's own text."""

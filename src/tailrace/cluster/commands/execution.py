@@ -6,24 +6,22 @@ from dataclasses import replace
 
 from msgspec import Struct
 
-from tailrace.cluster.commands.ledger import Ledger
+from tailrace.cluster.membership.members import NodeName
+from tailrace.cluster.progress import CommandProgress
 from tailrace.cluster.replication import mutations
-from tailrace.cluster.rpc.peering import NodeName
 from tailrace.cluster.stored import digest
 from tailrace.errors import TailraceError, Unavailable
 from tailrace.warehouse.catalog.snapshot import Table
 from tailrace.warehouse.execute.context import Context
+from tailrace.warehouse.executor import Executor
 from tailrace.warehouse.session import Request, Session
 from tailrace.warehouse.staging.graph import is_stored
 from tailrace.warehouse.store import SettingValue
 from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.names import decode, encode, literal
 from tailrace.warehouse.syntax.statements import Statement, rename_subject
-from tailrace.warehouse.warehouse import Warehouse
 
-_KEY = "commands"
 _MUTATION = "toUInt64OrZero(extract(mutation_id, '[0-9]+'))"
-_MAX_ERROR = 2000
 
 
 class ColumnarCommand(Struct, frozen=True, tag="columnar", kw_only=True):
@@ -57,41 +55,17 @@ def command_of(context: Context, origin: NodeName, id: str, only: str | None) ->
     )
 
 
-class Progress(Struct, frozen=True):
-    """The last command that this node began. Commands count from 1."""
-
-    log: str
-    """The identity of the command topic."""
-    command: int = 0
-    before: str = ""
-    """What its subjects looked like. If they differ after a crash, it has run."""
-    outcome: str | None = None
-    """Its error, or empty if it worked. None until it has run."""
-    finished: bool = True
-
-
 class Execution:
     """One thread uses it at a time."""
 
-    def __init__(self, warehouse: Warehouse, ledger: Ledger, log: str) -> None:
-        self._warehouse = warehouse
-        self._ledger = ledger
-        stored = ledger.all(Progress).get(_KEY)
-        self.progress = stored if stored and stored.log == log else Progress(log)
-
-    def begun(self) -> int:
-        return self.progress.command
-
-    def done(self) -> int:
-        progress = self.progress
-        return progress.command if progress.finished else progress.command - 1
-
-    def outcome_of(self, number: int) -> str | None:
-        return self.progress.outcome if self.progress.command == number else None
+    def __init__(self, executor: Executor, progress: CommandProgress) -> None:
+        self._executor = executor
+        self._warehouse = executor.warehouse
+        self._progress = progress
 
     def prepare(self, command: ColumnarCommand, subject: Table | None) -> Statement:
         """Replicas may call one table by different names, so `subject` replaces the written one."""
-        statement = self._warehouse.prepare(decode(command.text), command.session())
+        statement = self._executor.prepare(decode(command.text), command.session())
         named = (
             self._warehouse.catalog.tables.get(statement.tables[0]) if statement.tables else None
         )
@@ -113,14 +87,14 @@ class Execution:
     ) -> None:
         """`shared` are the replicated tables that it changes."""
         now, tree = self._fingerprint(statement), statement.tree
-        resumed = self.progress.command == number
+        resumed = self._progress.begun() == number
         if not resumed:
-            self._record(Progress(self.progress.log, number, now, finished=False))
+            self._progress.begin(number, now)
         elif tree["type"] == "DropQuery":
             # It may have dropped some of its tables and not the others.
             tree["if_exists"] = True
         try:
-            if now == self.progress.before or tree["type"] == "DropQuery":
+            if now == self._progress.last.before or tree["type"] == "DropQuery":
                 self._execute(command, statement, shared)
         finally:
             with self._warehouse.store.connect() as connection:
@@ -129,34 +103,21 @@ class Execution:
 
     def has_changed(self, statement: Statement) -> bool:
         """Whether the command that was begun last has left a mark."""
-        return self._fingerprint(statement) != self.progress.before
-
-    def conclude(self, number: int, error: TailraceError | str) -> None:
-        text = error if isinstance(error, str) else error.message or type(error).__name__
-        outcome = encode(text[:_MAX_ERROR]).decode(errors="replace")
-        self._record(Progress(self.progress.log, number, outcome=outcome, finished=False))
-
-    def finish(self, number: int) -> None:
-        self._record(Progress(self.progress.log, number))
+        return self._fingerprint(statement) != self._progress.last.before
 
     def _execute(
         self, command: ColumnarCommand, statement: Statement, shared: Sequence[Table]
     ) -> None:
-        warehouse = self._warehouse
         with closing(command.session()) as session:
             for table in shared:
                 self._rehearse(statement, table, session)
                 trees.put_settings(statement.tree, "settings_ast", mutations.SETTINGS)
-            warehouse.run(statement, session, Request(local=True)).close()
+            self._executor.run(statement, session, Request(admitted=True)).close()
 
     def _rehearse(self, statement: Statement, table: Table, session: Session) -> None:
         parameters = {f"param_{name}": value for name, value in session.parameters.items()}
         with self._warehouse.store.connect(parameters) as connection:
             mutations.rehearse(statement.tree, table, connection, self._warehouse.parser)
-
-    def _record(self, progress: Progress) -> None:
-        self._ledger.put(_KEY, progress)
-        self.progress = progress
 
     def _fingerprint(self, statement: Statement) -> str:
         names = statement.tables

@@ -14,7 +14,7 @@ from uuid import uuid4
 import msgspec
 
 from tailrace.errors import TailraceError, Unavailable
-from tailrace.log import Follower, Log, Partition, Record
+from tailrace.log import Follower, Log, Partition, Record, Topic
 from tailrace.versioned import decode_versioned
 
 VERSION = 1
@@ -39,6 +39,10 @@ class _Entry(msgspec.Struct):
     command: msgspec.Raw
 
 
+def create_command_topic(log: Log, name: str) -> Topic:
+    return log.create_topic(name, 1, config=_TOPIC_CONFIG)
+
+
 class CommandLog:
     """Calls `apply` with each accepted command's number and JSON, in order and one at a time.
 
@@ -46,14 +50,18 @@ class CommandLog:
     """
 
     def __init__(
-        self, log: Log, topic: str, apply: Callable[[int, bytes], None], settled: Callable[[], None]
+        self,
+        log: Log,
+        topic: Topic,
+        apply: Callable[[int, bytes], None],
+        settled: Callable[[], None],
     ) -> None:
-        self.identity = log.create_topic(topic, 1, config=_TOPIC_CONFIG).identity
+        self.identity = topic.identity
         self.accepted = 0
         self.error: Exception | None = None
         """Why the log cannot be followed at the moment."""
         self._log = log
-        self._partition = Partition(topic, 0)
+        self._partition = Partition(topic.name, 0)
         self._apply = apply
         self._settled = settled
         self._unsettled = True

@@ -2,15 +2,28 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from tailrace.cluster.rpc.peering import NodeName
+from tailrace.cluster.membership.members import NodeName
 from tailrace.cluster.stored import pack, unpack
 from tailrace.log import Follower, Log, Partition, Producer, Record
+from tailrace.warehouse.syntax.names import decode
 
+QUEUE_COLUMNS = {
+    "entry": "UInt64",
+    "shard_num": "UInt32",
+    "replica": "String",
+    "query": "String",
+    "status": "String",
+    "exception_text": "String",
+    "query_finish_time": "DateTime64(3)",
+}
+
+_MAX_SHOWN = 1000
 _CONFIG = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 
 
@@ -48,6 +61,10 @@ class Reports:
         self._lock = threading.Lock()
         self._clients: _Clients | None = None
         self._known: defaultdict[int, list[Report]] = defaultdict(list)
+        self._texts: dict[int, str] = {}
+
+    def remember_text(self, command: int, text: bytes) -> None:
+        self._texts[command] = decode(text[:_MAX_SHOWN])
 
     def post(self, report: Report) -> None:
         with self._lock:
@@ -68,6 +85,15 @@ class Reports:
         self._catch_up()
         reports = [report for each in list(self._known.values()) for report in each]
         return list({(report.command, report.node): report for report in reports}.values())
+
+    def queue(self) -> Iterator[Sequence[object]]:
+        """The rows of `system.distributed_ddl_queue`."""
+        for report in self.all():
+            refused = verdict(self.seen(report.command))
+            status = "Finished" if not report.error else "Refused" if refused else "Failed"
+            when = datetime.fromtimestamp(report.time_ms / 1000, UTC)
+            text = self._texts.get(report.command, "")
+            yield report.command, *report.node, text, status, report.error, when
 
     def close(self) -> None:
         if self._clients:

@@ -14,8 +14,8 @@ from uuid import uuid4
 
 from msgspec import Struct
 
+from tailrace.cluster.membership.members import NodeName
 from tailrace.cluster.membership.zookeeper import ZooKeeper
-from tailrace.cluster.rpc.peering import NodeName
 from tailrace.cluster.stored import pack, unpack
 from tailrace.errors import TailraceError
 

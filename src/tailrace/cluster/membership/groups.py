@@ -11,8 +11,8 @@ from uuid import uuid4
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tailrace.cluster.membership.members import NodeName
 from tailrace.cluster.membership.zookeeper import Znode, ZooKeeper
-from tailrace.cluster.rpc.peering import NodeName
 from tailrace.cluster.stored import digest, pack, unpack
 
 

@@ -11,10 +11,10 @@ from collections.abc import Callable, Collection
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from threading import Lock, Thread
+from typing import NamedTuple
 
 import msgspec
 
-from tailrace.cluster.rpc.peering import NodeName
 from tailrace.cluster.stored import digest, pack, unpack
 from tailrace.config import Config
 from tailrace.errors import ConfigError, NotFound, Rejected, TailraceError, Unavailable
@@ -30,6 +30,14 @@ _TOPIC_CONFIG = {
 _BEATS_A_TIMEOUT = 6
 _CATCH_UP_SECONDS = 30
 _LEAVE_SECONDS = 2
+
+
+class NodeName(NamedTuple):
+    shard: int
+    replica: str
+
+    def __str__(self) -> str:
+        return f"replica {self.replica} of shard {self.shard}"
 
 
 class Presence(msgspec.Struct, frozen=True):
@@ -93,15 +101,19 @@ class Roll:
 
 
 class Members:
-    """Thread-safe. A node on embedded topics is alone, and writes and starts nothing."""
+    """Thread-safe. A node on embedded topics is alone, and writes and starts nothing.
 
-    def __init__(self, config: Config, log: Log, seal: str) -> None:
+    `lags` gives this node's, for its heartbeats, and must not block.
+    """
+
+    def __init__(
+        self, config: Config, log: Log, seal: str, lags: Callable[[], dict[str, int]] = dict
+    ) -> None:
         node = config.node
         self.node = NodeName(node.shard, node.replica)
-        self.changed: Callable[[], None] = lambda: None
-        """Called when a node comes, goes or moves."""
-        self.lags: Callable[[], dict[str, int]] = dict
-        """Gives this node's, for its heartbeats. It must not block."""
+        self.lags = lags
+        self.changes = 0
+        """Rises when a node comes, goes or moves."""
         self.displaced = False
         """Whether another process has taken this node's name."""
         home = digest(socket.gethostname(), str(node.data_dir.resolve()))
@@ -255,7 +267,7 @@ class Members:
                 self._read = follower.positions[self._partition]
                 if self._addresses() != before:
                     self._tail.notify()
-                    self.changed()
+                    self.changes += 1
 
     def _take(self, record: Record) -> None:
         self._last_heard = time.monotonic()

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tailrace.cluster.commands.ledger import Ledger
 from tailrace.cluster.membership.groups import Group, Groups, new_id
-from tailrace.cluster.rpc.peering import NodeName, Peers
+from tailrace.cluster.membership.members import NodeName
+from tailrace.cluster.rpc.network import Network
+from tailrace.cluster.stored import LocalState
 from tailrace.errors import Rejected, TailraceError, Unavailable
 
 
@@ -35,14 +36,14 @@ class Memberships:
     """Thread-safe. Objects go by their ids on this node. ZooKeeper may be told late."""
 
     def __init__(
-        self, groups: Groups, ledger: Ledger, peers: Peers, ended: Callable[[Group], None]
+        self, groups: Groups, state: LocalState, peers: Network, ended: Callable[[Group], None]
     ) -> None:
         self._groups = groups
-        self._ledger = ledger
+        self._state = state
         self._peers = peers
         self._ended = ended
         self._lock = threading.RLock()
-        self._known = ledger.all(Membership)
+        self._known = state.all(Membership)
         self._trouble = "it has not joined its replicas yet"
 
     def __contains__(self, id: str) -> bool:
@@ -85,7 +86,7 @@ class Memberships:
                 self._put(id, Membership(wish.key, command, wish.structure))
             self.settle()
 
-    def blame(self, ids: Collection[str], command: int) -> None:
+    def note_dropper(self, ids: Collection[str], command: int) -> None:
         """If these go, this command has dropped them from the cluster. 0 takes that back."""
         with self._lock:
             for id in ids:
@@ -118,12 +119,12 @@ class Memberships:
         is_holder = known.group or not (known.obsolete or self._is_taken(known.key))
         if is_holder and (ended := self._groups.leave(known.key, known.dropped_by)):
             self._ended(ended)
-        self._ledger.forget(id)
+        self._state.forget(id)
         self._known = {other: kept for other, kept in self._known.items() if other != id}
 
     def _is_taken(self, key: str) -> bool:
         return any(known.key == key and known.group for known in self._known.values())
 
     def _put(self, id: str, membership: Membership) -> None:
-        self._ledger.put(id, membership)
+        self._state.put(id, membership)
         self._known = {**self._known, id: membership}

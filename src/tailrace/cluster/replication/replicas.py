@@ -7,17 +7,17 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-from tailrace.cluster.commands.execution import Execution
-from tailrace.cluster.commands.ledger import Ledger
 from tailrace.cluster.membership.groups import Group, Groups
+from tailrace.cluster.membership.members import NodeName
 from tailrace.cluster.membership.memberships import Memberships, Wish
+from tailrace.cluster.progress import CommandProgress
 from tailrace.cluster.replication import snapshots
 from tailrace.cluster.replication.entries import Restored
 from tailrace.cluster.replication.replica import Replica
 from tailrace.cluster.replication.table import Applied, LocalTable, discard_snapshots, structure_of
 from tailrace.cluster.replication.transactions import Pen
-from tailrace.cluster.rpc.peering import NodeName, Peers
-from tailrace.cluster.stored import unpack
+from tailrace.cluster.rpc.network import Network
+from tailrace.cluster.stored import LocalState, unpack
 from tailrace.errors import NotFound, Rejected, TailraceError, Unavailable
 from tailrace.log import Log
 from tailrace.warehouse.staging.landing import find_targets
@@ -52,21 +52,22 @@ class Replicas:
         self,
         warehouse: Warehouse,
         log: Log,
-        ledger: Ledger,
+        state: LocalState,
         groups: Groups,
-        peers: Peers,
-        execution: Execution,
+        peers: Network,
+        progress: CommandProgress,
+        dead_letters: str,
     ) -> None:
         node = warehouse.config.node
         self.node = NodeName(node.shard, node.replica)
-        self.memberships = Memberships(groups, ledger, peers, self._ended)
-        self.expendable = ""
+        self.memberships = Memberships(groups, state, peers, self._ended)
+        self.expendable = dead_letters
         """The table of dead letters. No user can make it again, and every feed needs it."""
         self._warehouse = warehouse
         self._log = log
-        self._ledger = ledger
+        self._state = state
         self._peers = peers
-        self._execution = execution
+        self._progress = progress
         self._lock = threading.RLock()
         self._running: dict[str, Replica] = {}
         self._wanted: set[str] = set()
@@ -106,10 +107,10 @@ class Replicas:
                 if id not in self.memberships
             }
             self.memberships.follow(keys.keys() | detached, new, command)
-            private = {id for id in self._ledger.all(Applied) if id not in self.memberships}
+            private = {id for id in self._state.all(Applied) if id not in self.memberships}
             for id in private - tables - detached:
                 self._delete_topic(id)
-                self._ledger.forget(id)
+                self._state.forget(id)
             self._wanted = tables & (keys.keys() | private)
             self._start_wanted()
 
@@ -186,13 +187,13 @@ class Replicas:
         group = self.memberships.group_of(id) if id in self.memberships else None
         topic = self._topic(group.id if group else id)
         structure = structure_of(id, store) if group else ""
-        if not (applied := self._ledger.all(Applied).get(id)):
+        if not (applied := self._state.all(Applied).get(id)):
             self._log.create_topic(topic, 1, config=_TOPIC_CONFIG)
             alike = not group or group.structure == structure
             applied = Applied(lost="" if alike else "it was not made like the first replica")
-            self._ledger.put(id, applied)
-        table = LocalTable(id, store, self._ledger, applied)
-        replica = Replica(table, structure, self._log, topic, self._execution.done, self._restore)
+            self._state.put(id, applied)
+        table = LocalTable(id, store, self._state, applied)
+        replica = Replica(table, structure, self._log, topic, self._progress.done, self._restore)
         replica.tail.start()
         return replica
 
@@ -227,12 +228,12 @@ class Replicas:
             self._go_on(replica)
             return
         sources = sorted(members.intersection(self._peers.alive()))
-        snapshots.restore(replica, self._peers, sources, self._execution)
+        snapshots.restore(replica, self._peers, sources, self._progress)
         logger.info("%s was copied from another replica", replica)
 
     def _send_snapshot(self, request: bytes) -> Iterator[bytes]:
         wanted: snapshots.Wanted = unpack(request, snapshots.Wanted, "a request for a snapshot")
         for replica in self._running.values():
             if replica.partition.topic == wanted.topic:
-                return snapshots.send(replica, wanted, self._execution)
+                return snapshots.send(replica, wanted, self._progress)
         raise NotFound("it does not have the table")

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
-from tailrace.cluster.commands.execution import Execution
+from tailrace.cluster.membership.members import NodeName
+from tailrace.cluster.progress import CommandProgress
 from tailrace.cluster.replication.entries import Chunk, chunks_of
 from tailrace.cluster.replication.replica import Replica
-from tailrace.cluster.rpc.peering import NodeName, Peers
+from tailrace.cluster.rpc.network import Network
 from tailrace.cluster.stored import pack, unpack
 from tailrace.errors import Rejected, TailraceError, Unavailable
 
@@ -29,12 +30,12 @@ class _Header(Struct, frozen=True):
     command: int
 
 
-def send(replica: Replica, wanted: Wanted, execution: Execution) -> Iterator[bytes]:
-    finished = execution.done()
+def send(replica: Replica, wanted: Wanted, progress: CommandProgress) -> Iterator[bytes]:
+    finished = progress.done()
     if not replica.is_current:
         raise replica.unready()
     with replica.table.frozen() as (applied, parts):
-        is_steady = execution.begun() == finished and not applied.lost
+        is_steady = progress.begun() == finished and not applied.lost
         if not is_steady or applied.command > wanted.newest or finished < wanted.oldest:
             raise Unavailable("it is at another point in the command log")
         if replica.structure != wanted.structure:
@@ -46,12 +47,12 @@ def send(replica: Replica, wanted: Wanted, execution: Execution) -> Iterator[byt
 
 
 def restore(
-    replica: Replica, peers: Peers, sources: Sequence[NodeName], execution: Execution
+    replica: Replica, peers: Network, sources: Sequence[NodeName], progress: CommandProgress
 ) -> None:
     failures = []
     for source in sources:
         try:
-            return _copy(replica, peers, source, execution)
+            return _copy(replica, peers, source, progress)
         except TailraceError as error:
             failures.append(f"{source}: {error.message}")
             replica.table.recover()
@@ -59,11 +60,11 @@ def restore(
     raise Unavailable(f"no snapshot can be copied: {'; '.join(failures) or alone}")
 
 
-def _copy(replica: Replica, peers: Peers, source: NodeName, execution: Execution) -> None:
+def _copy(replica: Replica, peers: Network, source: NodeName, progress: CommandProgress) -> None:
     table = replica.table
     with table.lock:
         command, structure = table.applied.command, replica.structure
-    wanted = Wanted(replica.partition.topic, structure, command, max(command, execution.done()))
+    wanted = Wanted(replica.partition.topic, structure, command, max(command, progress.done()))
     frames = _frames(peers.fetch(source, ROUTE, pack(wanted)))
     arrival = table.arrival()
     header: _Header | None = None
@@ -79,7 +80,7 @@ def _copy(replica: Replica, peers: Peers, source: NodeName, execution: Execution
     parts = arrival.seal()
     with table.lock:
         # A command that was interrupted must find the table as it left it.
-        is_steady = execution.begun() == execution.done()
+        is_steady = progress.begun() == progress.done()
         if not is_steady or not table.applied.lost or table.applied.command != command:
             raise Unavailable("the table was changed meanwhile")
         latest = max(command, header.command)

@@ -11,9 +11,8 @@ from uuid import uuid4
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tailrace.cluster.commands.ledger import Ledger
 from tailrace.cluster.replication.entries import Arrival, discard_arrivals
-from tailrace.cluster.stored import digest
+from tailrace.cluster.stored import LocalState, digest
 from tailrace.errors import NotFound
 from tailrace.warehouse.staging.landing import LinkedPart, Target, attach
 from tailrace.warehouse.store import Connection, Store
@@ -37,19 +36,19 @@ class Applied(Struct, frozen=True):
 class LocalTable:
     """`lock` is held around whatever changes the table or `applied`, and to take a snapshot."""
 
-    def __init__(self, id: str, store: Store, ledger: Ledger, applied: Applied) -> None:
+    def __init__(self, id: str, store: Store, state: LocalState, applied: Applied) -> None:
         self.id = id
         self.applied = applied
         self.lock = threading.RLock()
         self._store = store
-        self._ledger = ledger
+        self._state = state
         with store.connect() as connection:
             self.target = self._find(connection)
 
     def record(self, **changes: object) -> None:
         with self.lock:
             if (applied := replace(self.applied, **changes)) != self.applied:
-                self._ledger.put(self.id, applied)
+                self._state.put(self.id, applied)
                 self.applied = applied
 
     def arrival(self) -> Arrival:

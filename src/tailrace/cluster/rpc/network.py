@@ -14,8 +14,7 @@ from threading import Lock
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from tailrace.cluster.membership.members import Members
-from tailrace.cluster.rpc.peering import NodeName
+from tailrace.cluster.membership.members import Members, NodeName
 from tailrace.config import Config
 from tailrace.errors import ConfigError, NotFound, Unavailable
 from tailrace.log import Log
@@ -29,7 +28,7 @@ Handler = Callable[[bytes], Iterator[bytes]]
 class Network:
     """Thread-safe."""
 
-    def __init__(self, config: Config, log: Log) -> None:
+    def __init__(self, config: Config, log: Log, lags: Callable[[], dict[str, int]] = dict) -> None:
         self._config = config
         self._scheme = "https" if config.server.tls_certificate else "http"
         self._listener = _checked_listener(config.cluster.advertised_listener, self._scheme)
@@ -40,7 +39,7 @@ class Network:
         self._transport: Transport | None = None
         self._lock = Lock()
         self._closed = False
-        self.members = Members(config, log, _seal(self._token.encode()))
+        self.members = Members(config, log, _seal(self._token.encode()), lags)
         self.node = self.members.node
 
     def advertise(self, ksql_port: int, clickhouse_port: int) -> None:
@@ -52,6 +51,7 @@ class Network:
         self.members.advertise(self._listener or own, clickhouse_port)
 
     def alive(self) -> list[NodeName]:
+        """Every node that was serving before the call, and this one."""
         self.members.catch_up()
         return [member.node for member in self.members.known() if member.alive]
 

@@ -13,9 +13,11 @@ from typing import IO
 from tailrace.cluster.membership.members import Member
 from tailrace.cluster.rpc.network import Network
 from tailrace.cluster.stored import pack, unpack
+from tailrace.config import Config
 from tailrace.errors import LimitExceeded, Rejected, TailraceError, Unavailable
 from tailrace.warehouse.catalog.snapshot import DistributedTable
-from tailrace.warehouse.hooks import SHARD_FORMAT, SHARD_PARAMETER, ShardRead
+from tailrace.warehouse.execute.results import Result
+from tailrace.warehouse.external import SHARD_FORMAT, SHARD_PARAMETER, ShardRead
 from tailrace.warehouse.session import Request, Session
 from tailrace.warehouse.syntax.names import TableName
 from tailrace.warehouse.warehouse import Warehouse
@@ -26,50 +28,46 @@ _IN_MEMORY_BYTES = 8 << 20
 _CHECK_SECONDS = 0.1
 
 
-class Shards:
+def read_shards(
+    config: Config, network: Network, read: ShardRead, check: Callable[[], None]
+) -> Generator[IO[bytes], None, None]:
+    by_shard = groupby(network.members.known(), lambda member: member.node.shard)
+    shards = [list(replicas) for _, replicas in by_shard]
+    with ExitStack() as stack:
+        # An answer counts only once it is whole, so that another replica can start afresh.
+        spool = partial(SpooledTemporaryFile, _IN_MEMORY_BYTES, dir=str(config.node.data_dir))
+        answers = [stack.enter_context(spool()) for _ in shards]
+        _Gathering(network, read, answers, config.cluster.max_distributed_bytes).run(shards, check)
+        for answer in answers:
+            if answer.tell():
+                answer.seek(0)
+                yield answer
+
+
+def serve_shard(
+    network: Network,
+    warehouse: Warehouse,
+    execute: Callable[[str, Session, Request], Result],
+    require_current: Callable[[TableName], None],
+) -> None:
     """`require_current` raises if this node's copy of a table is not fit to be read."""
 
-    def __init__(
-        self, warehouse: Warehouse, network: Network, require_current: Callable[[TableName], None]
-    ) -> None:
-        self._warehouse = warehouse
-        self._network = network
-        self._require_current = require_current
-
-    def install(self) -> None:
-        self._network.serve(ROUTE, self._answer)
-        self._warehouse.hooks.shards = self._read
-
-    def _read(self, read: ShardRead, check: Callable[[], None]) -> Generator[IO[bytes], None, None]:
-        config = self._warehouse.config
-        by_shard = groupby(self._network.members.known(), lambda member: member.node.shard)
-        shards = [list(replicas) for _, replicas in by_shard]
-        with ExitStack() as stack:
-            # An answer counts only once it is whole, so that another replica can start afresh.
-            spool = partial(SpooledTemporaryFile, _IN_MEMORY_BYTES, dir=str(config.node.data_dir))
-            answers = [stack.enter_context(spool()) for _ in shards]
-            limit = config.cluster.max_distributed_bytes
-            _Gathering(self._network, read, answers, limit).run(shards, check)
-            for answer in answers:
-                if answer.tell():
-                    answer.seek(0)
-                    yield answer
-
-    def _answer(self, request: bytes) -> Iterator[bytes]:
+    def answer(request: bytes) -> Iterator[bytes]:
         read: ShardRead = unpack(request, ShardRead, "a read of a shard")
-        if isinstance(self._warehouse.catalog.tables.get(read.table), DistributedTable):
+        if isinstance(warehouse.catalog.tables.get(read.table), DistributedTable):
             raise Rejected(f"{read.table} is itself a Distributed table")
-        self._require_current(read.table)
+        require_current(read.table)
         asked = Request(
             default_format=SHARD_FORMAT,
             settings=read.settings,
-            parameters=read.parameters | {SHARD_PARAMETER: str(self._network.node.shard)},
-            local=True,
+            parameters=read.parameters | {SHARD_PARAMETER: str(network.node.shard)},
+            admitted=True,
         )
         # It passes this node's guard like any statement of a user who may only read.
-        session = Session(read_only=True, user=read.user)
-        with self._warehouse.execute(read.sql, session, asked) as result:
+        with execute(read.sql, Session(read_only=True, user=read.user), asked) as result:
             yield from result
+
+    network.serve(ROUTE, answer)
 
 
 class _Gathering:

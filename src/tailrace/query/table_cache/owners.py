@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from tailrace.cluster.membership.members import NodeName
 from tailrace.cluster.rpc.network import Network
-from tailrace.cluster.rpc.peering import NodeName
 from tailrace.cluster.stored import digest, pack, unpack
 from tailrace.errors import NotFound, TailraceError
 from tailrace.plan.lookup import Bounds
@@ -62,17 +62,19 @@ class Owners:
     """`view` gives this node's own view, at a goal. `unneeded` hears that another's was used."""
 
     def __init__(
-        self, view: Callable[[Source, Goal | None], TableView], unneeded: Callable[[Source], None]
+        self,
+        view: Callable[[Source, Goal | None], TableView],
+        unneeded: Callable[[Source], None],
+        network: Network | None,
+        forward: bool,
     ) -> None:
         self._view = view
         self._unneeded = unneeded
-        self._network: Network | None = None
+        self._network = network if forward else None
         self._sources: Mapping[str, Source] = {}
         self._defined = Condition()
-
-    def join(self, network: Network, *, forward: bool) -> None:
-        network.serve(ROUTE, self._answer)
-        self._network = network if forward else None
+        if network:
+            network.serve(ROUTE, self._answer)
 
     def define(self, sources: Mapping[str, Source]) -> None:
         with self._defined:

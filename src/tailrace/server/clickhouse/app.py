@@ -8,9 +8,10 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 
 from starlette.responses import Response as WholeResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from tailrace.config import Config
+from tailrace.engine.columnar import Columnar
 from tailrace.errors import Rejected, TailraceError
 from tailrace.server.clickhouse.compression import chosen_encoding
 from tailrace.server.clickhouse.requests import (
@@ -33,24 +34,20 @@ from tailrace.server.users import user_of
 from tailrace.warehouse.failures import failure
 from tailrace.warehouse.session import Request, Session, is_on
 from tailrace.warehouse.syntax.names import quote
-from tailrace.warehouse.warehouse import Warehouse
 
 _DRAINED_BYTES = 64 << 20
 
 
-def create_app(warehouse: Warehouse, config: Config) -> ASGIApp:
-    return _App(warehouse, config)
-
-
-class _App:
-    def __init__(self, warehouse: Warehouse, config: Config) -> None:
-        self._warehouse = warehouse
+class ClickHouseApp:
+    def __init__(self, columnar: Columnar, config: Config) -> None:
+        self._columnar = columnar
+        self._executor = columnar.executor
         self._config = config
         self._sessions = Sessions(config.warehouse.max_sessions)
         self._limit = config.warehouse.max_concurrent_queries
         self._places = threading.Semaphore(self._limit)
         self._threads = ThreadPoolExecutor(2 * self._limit, "clickhouse")
-        with warehouse.store.connect() as connection:
+        with self._executor.warehouse.store.connect() as connection:
             [[self._timezone]] = connection.rows("SELECT timezone()")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -91,7 +88,7 @@ class _App:
     def _cancel(self, job: Future[None], started: list[Request]) -> None:
         while wait([job], timeout=0.05).not_done:
             for request in started:
-                self._warehouse.cancel(request.query_id, only=request)
+                self._executor.cancel(request.query_id, only=request)
 
     def _answer(
         self, scope: Scope, options: dict[str, str], wire: Wire, started: list[Request]
@@ -123,7 +120,7 @@ class _App:
             session = stack.enter_context(self._sessions.using(call, user))
             if call.external:
                 session = stack.enter_context(self._with_tables(session, call.external))
-            result = stack.enter_context(self._warehouse.execute(call.sql, session, request))
+            result = stack.enter_context(self._columnar.execute(call.sql, session, request))
             if zone := _session_timezone(call, session):
                 response.headers["X-ClickHouse-Timezone"] = zone
             asked = _wants_compression(call, session)
@@ -142,11 +139,11 @@ class _App:
                 create = f"CREATE TEMPORARY TABLE {quote(table.name)} ({table.structure}\n)"
                 insert = f"INSERT INTO {quote(table.name)} FORMAT {table.format}"
                 # The loader may write, so neither text may be anything but what it seems.
-                statement = self._warehouse.prepare(create, loader)
+                statement = self._executor.prepare(create, loader)
                 if statement.tree.keys() & {"select", "storage"} or not table.format.isalnum():
                     raise Rejected(f"{table.name} needs a list of columns and a format's name")
-                self._warehouse.run(statement, loader)
-                self._warehouse.execute(insert, loader, Request(data=[table.data]))
+                self._executor.run(statement, loader)
+                self._columnar.execute(insert, loader, Request(data=[table.data]))
             yield replace(session, connection=loader.connection)
 
 

@@ -1,4 +1,4 @@
-"""The routes under `/api/v1` for the catalog, the pipeline, imports and dead letters."""
+"""`/metrics`, and the routes of `/api/v1` for the catalog, pipeline, imports and dead letters."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,10 +12,11 @@ from starlette.routing import Route
 
 import tailrace
 from tailrace.engine.core import Engine
-from tailrace.engine.monitoring import dead_letters, objects
-from tailrace.engine.monitoring.pipeline import Pipeline
 from tailrace.engine.session import Session
 from tailrace.errors import Rejected
+from tailrace.monitoring import metrics, objects
+from tailrace.monitoring.dead_letters import DeadLetters
+from tailrace.monitoring.pipeline import Pipeline
 from tailrace.server.asgi import JSON, decode, decoder, json_response, read_body
 from tailrace.server.native.script import failure_line
 from tailrace.server.refusals import explained, status_of
@@ -51,19 +52,31 @@ class _Trial(Struct, forbid_unknown_fields=True):
 
 
 def routes(engine: Engine) -> list[Route]:
-    importer, pipeline = Importer(engine), Pipeline(engine)
+    warehouse, ingestion, statuses = engine.warehouse, engine.ingestion, engine.services.statuses
+    importer, executor = Importer(engine), engine.columnar.executor
+    dead_letters = DeadLetters(warehouse, ingestion, lambda: engine.catalog)
+    pipeline = Pipeline(
+        engine.log, lambda: engine.catalog, warehouse, ingestion, statuses, dead_letters
+    )
+    collector = metrics.Metrics(
+        statuses, engine.clustering.status, dead_letters, engine.services.queries, engine.health
+    )
+
+    async def scrape(_: Request) -> Response:
+        return Response(await in_thread(collector.scrape), media_type=metrics.MEDIA_TYPE)
 
     def replay(request: _Source, session: Session) -> object:
         session.require_admin("replay dead letters")
-        return dead_letters.replay(engine, request.source)
+        return dead_letters.replay(request.source)
 
     return [
+        Route("/metrics", scrape),
         _get("node", _Nothing, lambda _, session: _node(engine, session)),
-        _get("catalog", _Nothing, lambda *_: objects.listing(engine)),
+        _get("catalog", _Nothing, lambda *_: objects.listing(engine.catalog, warehouse.catalog)),
         _get("pipeline", _Nothing, lambda *_: pipeline.graph()),
-        _get("definition", _Id, lambda it, session: objects.definition(engine, it.id, session)),
-        _get("dead-letters/sources", _Nothing, lambda *_: dead_letters.sources(engine)),
-        _get("dead-letters", _Page, lambda it, _: dead_letters.page(engine, it.source, it.skip)),
+        _get("definition", _Id, lambda it, _: objects.definition(engine.catalog, executor, it.id)),
+        _get("dead-letters/sources", _Nothing, lambda *_: dead_letters.sources()),
+        _get("dead-letters", _Page, lambda it, _: dead_letters.page(it.source, it.skip)),
         _post("dead-letters/replay", _Source, replay),
         # These only read, but may call other brokers, which a link must not be able to cause.
         _post("import/topics", Cluster, importer.topics),

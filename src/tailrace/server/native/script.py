@@ -1,6 +1,7 @@
 """Runs a script statement by statement, and spells each step as a line of the response."""
 
 from collections.abc import Generator, Sequence
+from functools import partial
 from threading import Thread
 
 from tailrace.client.protocol import Column, End, Failure, Rows, SessionState, SqlRequest, Start
@@ -28,6 +29,7 @@ class Script:
             user=user.name,
             read_only=user.read_only,
         )
+        self._cancel = partial(engine.columnar.cancel, self.session)
         self._results = self._run(engine, request.sql)
         self._cursor: Cursor | None = None
         self._killer: Thread | None = None
@@ -42,7 +44,7 @@ class Script:
             cursor.stop()
         if not (cursor and cursor.endless) and not (self._killer and self._killer.is_alive()):
             # Killing a ClickHouse statement waits for it to end.
-            self._killer = Thread(target=self.session.cancel, name="cancel", daemon=True)
+            self._killer = Thread(target=self._cancel, name="cancel", daemon=True)
             self._killer.start()
 
     def close(self) -> None:

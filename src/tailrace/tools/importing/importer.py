@@ -7,14 +7,12 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tailrace.cluster.commands.routing import on_cluster
 from tailrace.delivery.preview import preview
-from tailrace.engine.columnar import run_columnar
 from tailrace.engine.core import Engine
-from tailrace.engine.everywhere import on_cluster
 from tailrace.engine.session import Session
-from tailrace.errors import Position, Rejected, TailraceError, Unavailable
+from tailrace.errors import Rejected, TailraceError, Unavailable
 from tailrace.log import partitions_of
-from tailrace.sql.script import Piece
 from tailrace.tools.importing import sampling
 from tailrace.tools.importing.inference import Inference, infer, new_group
 from tailrace.tools.importing.metadata import METADATA
@@ -138,9 +136,7 @@ class Importer:
 
     def _run(self, text: str, session: Session) -> None:
         try:
-            result = run_columnar(
-                self._engine.warehouse, Piece(text, Position(1, 1)), text, session
-            )
+            result = self._engine.columnar.run_text(text, session)
         except TailraceError as error:
             error.position = None  # The caller did not write this text.
             raise

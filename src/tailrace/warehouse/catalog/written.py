@@ -1,5 +1,7 @@
 """The CREATE statement of each object as its user wrote it, with later ALTERs applied."""
 
+from collections.abc import Callable, Mapping
+
 from tailrace.errors import Unsupported
 from tailrace.warehouse.catalog.definitions import Definitions
 from tailrace.warehouse.catalog.entries import (
@@ -11,7 +13,7 @@ from tailrace.warehouse.catalog.entries import (
 )
 from tailrace.warehouse.catalog.snapshot import INTERNAL_PREFIX, Table
 from tailrace.warehouse.catalog.unique import SCOPE_SETTING
-from tailrace.warehouse.hooks import Hooks
+from tailrace.warehouse.store import SettingValue
 from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.parser import Parser
 from tailrace.warehouse.syntax.statements import rename_subject
@@ -19,12 +21,18 @@ from tailrace.warehouse.syntax.trees import Tree
 
 _ADDED_BY_CHDB = {"auto_statistics_types": "", "default_compression_codec": "LZ4"}
 
+_Settings = Mapping[str, SettingValue]
+
 
 class Written:
-    def __init__(self, definitions: Definitions, parser: Parser, hooks: Hooks) -> None:
+    """`mask` hides the secrets among a HaKafka table's settings."""
+
+    def __init__(
+        self, definitions: Definitions, parser: Parser, mask: Callable[[_Settings], _Settings]
+    ) -> None:
         self._definitions = definitions
         self._parser = parser
-        self._hooks = hooks
+        self._mask = mask
 
     def create(self, table: Table, *, masked: bool = True) -> Tree | None:
         """None if chDB holds the object just as it was written."""
@@ -45,7 +53,7 @@ class Written:
         storage = tree["storage"]
         storage["engine"].update(self._parser.expression(entry.engine))
         if isinstance(entry, KafkaEntry):
-            shown = self._hooks.consumer().masked(entry.settings) if masked else entry.settings
+            shown = self._mask(entry.settings) if masked else entry.settings
             trees.put_settings(storage, "settings", dict(shown))
         elif isinstance(entry, HaEntry) and entry.unique:
             self._restore_keys(storage, entry.unique)

@@ -110,7 +110,7 @@ def _alter_kafka(context: Context, tree: Tree, table: KafkaTable) -> Change:
             rename_subject(trial, DRAFT)
             context.execute(trial)
             columns = context.definitions.columns_of(DRAFT)
-    context.hooks.consumer().validate_table(replace(table, all_columns=columns, settings=settings))
+    context.consumption.validate_table(replace(table, all_columns=columns, settings=settings))
     entry = context.definitions.entries.by_id[table.id]
     assert isinstance(entry, KafkaEntry)
     changed = msgspec.structs.replace(entry, settings=settings)

@@ -1,7 +1,5 @@
 """Takes one definition from its checks to the new catalog."""
 
-from contextlib import AbstractContextManager, nullcontext
-
 from tailrace.errors import Rejected, Unsupported
 from tailrace.warehouse.ddl import altering, tables, views
 from tailrace.warehouse.ddl.change import Change
@@ -21,7 +19,7 @@ def define(context: Context, tree: Tree) -> Result:
     except BaseException:
         context.definitions.reconcile()
         raise
-    with _changing(context):
+    with context.consumption.changing():
         try:
             if change.disturbs:
                 _apply(context, change)
@@ -41,11 +39,6 @@ def define_temporary(context: Context, tree: Tree) -> Result:
         context.run.session.connection = context.run.connection
     reading.resolve(context, tree)
     return context.execute(tree)
-
-
-def _changing(context: Context) -> AbstractContextManager[None]:
-    consumption = context.hooks.consumption
-    return consumption.changing() if consumption else nullcontext()
 
 
 def _plan(context: Context, tree: Tree) -> Change:
@@ -118,6 +111,6 @@ def _fill(context: Context, select: Tree) -> None:
     try:
         writing.insert(context, insert, context.table)
     except BaseException:
-        with _changing(context):
+        with context.consumption.changing():
             _drop(context)
         raise

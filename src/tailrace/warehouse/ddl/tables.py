@@ -222,7 +222,7 @@ def _kafka_table(context: Context, tree: Tree) -> Change:
         settings=settings,
     )
     check_shapes(context, {table.name: table})
-    context.hooks.consumer().validate_table(table)
+    context.consumption.validate_table(table)
     entry = KafkaEntry(engine=written, path=path, replica=replica, settings=settings)
     return Change(tree=tree, before=(table.id, entry))
 

@@ -124,11 +124,10 @@ def rewrite_select(
         select=select,
         stream=stream,
     )
-    if consumption := context.hooks.consumption:
-        catalog = context.catalog
-        known = {**catalog.tables, source.name: source, target.name: target}
-        views = {**catalog.views, view.name: view}
-        consumption.validate_view(view, replace(catalog, tables=known, views=views))
+    catalog = context.catalog
+    known = {**catalog.tables, source.name: source, target.name: target}
+    views = {**catalog.views, view.name: view}
+    context.consumption.validate_view(view, replace(catalog, tables=known, views=views))
     return view
 
 
@@ -155,7 +154,7 @@ def _stand_in(
     context: Context, select: Tree, found: list[Reference], id: str, target: Table
 ) -> tuple[Table, StreamInput]:
     """Makes the hidden table that the view reads in place of a stream."""
-    stream = bridge.find_stream(context.hooks, found[0].name.name)
+    stream = bridge.find_stream(context.streams, found[0].name.name)
     # A view's columns reach the target by name, so they take the target's spelling.
     wanted = [column.name for column in target.columns]
     names = [column.name for column in stream.columns]

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from tailrace.errors import did_you_mean
 from tailrace.schema import SqlType, StructType
+from tailrace.warehouse.external import Stream, Streams
 from tailrace.warehouse.failures import failure
-from tailrace.warehouse.hooks import Hooks, Stream
 from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.names import quote
 from tailrace.warehouse.syntax.references import Reference
@@ -13,11 +13,11 @@ from tailrace.warehouse.syntax.trees import Tree
 from tailrace.warehouse.values import clickhouse_type
 
 
-def find_stream(hooks: Hooks, name: str) -> Stream:
-    if stream := hooks.stream(name):
+def find_stream(streams: Streams, name: str) -> Stream:
+    if stream := streams.find(name):
         return stream
     message = f"there is no stream or table called {name}"
-    hint = did_you_mean(name.upper(), hooks.stream_names()) or "SHOW TABLES FROM streams lists them"
+    hint = did_you_mean(name.upper(), streams.names()) or "SHOW TABLES FROM streams lists them"
     raise failure("UNKNOWN_TABLE", message, hint=hint)
 
 

@@ -10,8 +10,8 @@ from tailrace.warehouse.catalog.written import Written
 from tailrace.warehouse.execute.results import Result
 from tailrace.warehouse.execute.running import Run
 from tailrace.warehouse.execute.system_tables import SystemTables
+from tailrace.warehouse.external import Consumption, ShardReader, Streams
 from tailrace.warehouse.guard.check import Guard
-from tailrace.warehouse.hooks import Hooks
 from tailrace.warehouse.syntax.names import TableName
 from tailrace.warehouse.syntax.parser import Parser
 from tailrace.warehouse.syntax.statements import Statement
@@ -27,7 +27,9 @@ class Context:
     config: Config
     parser: Parser
     guard: Guard
-    hooks: Hooks
+    consumption: Consumption
+    streams: Streams
+    read_shards: ShardReader
     definitions: Definitions
     written: Written
     system: SystemTables

@@ -6,9 +6,9 @@ from tailrace.warehouse.execute import queries, reading
 from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.execute.results import Result
 from tailrace.warehouse.execute.running import Running
+from tailrace.warehouse.external import Control
 from tailrace.warehouse.failures import failure
 from tailrace.warehouse.guard.sources import RESERVED_DATABASES
-from tailrace.warehouse.hooks import Control
 from tailrace.warehouse.session import is_on
 from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.trees import Tree
@@ -43,7 +43,7 @@ def control(context: Context, tree: Tree, running: Running) -> Result:
         case {"type": "Control", "action": action, "position": position}:
             if action != "replay":
                 context.catalog.table(context.name)
-            context.hooks.consumer().control(Control(action, context.name, position))
+            context.consumption.control(Control(action, context.name, position))
             return Result()
         case {"type": "SystemQuery", "query_type": "SYNC_REPLICA" | "RESTORE_REPLICA"}:
             # A table that has replicas never gets here, and one that has none is up to date.

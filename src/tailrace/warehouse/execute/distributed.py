@@ -7,7 +7,7 @@ from functools import partial
 
 from tailrace.warehouse.catalog.snapshot import INTERNAL_PREFIX, DistributedTable, TableColumn
 from tailrace.warehouse.execute.context import Context
-from tailrace.warehouse.hooks import SHARD_FORMAT, SHARD_PARAMETER, ShardRead
+from tailrace.warehouse.external import SHARD_FORMAT, SHARD_PARAMETER, ShardRead
 from tailrace.warehouse.store import SettingValue
 from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.names import literal, quote
@@ -60,7 +60,7 @@ def load(context: Context, tree: Tree, reference: Reference, with_rows: bool) ->
 def _fill(context: Context, temporary: str, columns: list[TableColumn], read: ShardRead) -> None:
     names = ", ".join(quote(column.name) for column in columns)
     insert = f"INSERT INTO {temporary} ({names})"
-    with closing(context.hooks.shard_reader()(read, context.run.check)) as answers:
+    with closing(context.read_shards(read, context.run.check)) as answers:
         for answer in answers:
             chunks = iter(partial(answer.read, _CHUNK_BYTES), b"")
             context.run.connection.load(insert, SHARD_FORMAT, chunks)

@@ -61,7 +61,7 @@ def inspect(context: Context, tree: Tree) -> Result:
         return context.answer(f"{verb} {kind} {quote(name['name'])}")
     full = trees.table_of(name, context.database)
     if verb == "EXISTS" and full.database in ("system", STREAMS):
-        exists = full.database == "system" or context.hooks.stream(full.name) is not None
+        exists = full.database == "system" or context.streams.find(full.name) is not None
         return context.answer(f"SELECT {int(exists)} AS result")
     if full.database == STREAMS:
         hint = f"DESCRIBE {full.name} EXTENDED shows the statement that made it"
@@ -95,7 +95,7 @@ def show_tables(context: Context, tree: Tree) -> Result:
     elif tree.get("clusters") or tree.get("cluster"):
         column, sql = "cluster", "SELECT DISTINCT cluster FROM system.clusters"
     elif (database := tree.get("from", {}).get("name", context.database)) == STREAMS:
-        names = ", ".join(map(literal, context.hooks.stream_names()))
+        names = ", ".join(map(literal, context.streams.names()))
         sql = f"SELECT name FROM (SELECT arrayJoin(CAST([{names}], 'Array(String)')) AS name)"
     else:
         context.run.connection.execute(f"SHOW TABLES FROM {quote(database)} LIMIT 0")

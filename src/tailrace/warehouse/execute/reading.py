@@ -13,9 +13,9 @@ from tailrace.warehouse.catalog import merges, unique
 from tailrace.warehouse.catalog.snapshot import DistributedTable, KafkaTable, Table, TableColumn
 from tailrace.warehouse.execute import bridge, distributed
 from tailrace.warehouse.execute.context import Context
+from tailrace.warehouse.external import LiveTable, Stream
 from tailrace.warehouse.failures import failure
 from tailrace.warehouse.guard.sources import RESERVED_DATABASES
-from tailrace.warehouse.hooks import LiveTable, Stream
 from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.names import STREAMS, TableName, encode, literal, quote
 from tailrace.warehouse.syntax.references import Reference, references, spell_out_in
@@ -121,7 +121,7 @@ def _load(context: Context, tree: Tree, reference: Reference, with_rows: bool) -
         if with_rows:
             context.run.set({"insert_allow_materialized_columns": 1})
             limit = _enough_rows(context, reference.select)
-            context.hooks.consumer().peek(table, limit, context.run.connection, temporary)
+            context.consumption.peek(table, limit, context.run.connection, temporary)
     elif isinstance(table, DistributedTable):
         temporary = distributed.load(context, tree, reference, with_rows)
     elif reference.name.database == STREAMS:
@@ -160,7 +160,7 @@ def _enough_rows(context: Context, select: Tree) -> int | None:
 
 
 def _load_stream(context: Context, tree: Tree, reference: Reference, with_rows: bool) -> str:
-    stream = bridge.find_stream(context.hooks, reference.name.name)
+    stream = bridge.find_stream(context.streams, reference.name.name)
     names = [column.name for column in stream.columns]
     types = [column.type for column in stream.columns]
     columns = bridge.stand_in_columns(stream, dict(zip(names, names, strict=True)), tree)

@@ -71,7 +71,7 @@ class PipedResult(Result):
         """Left, with the error if there was one, when the result has ended or is closed."""
         source, sink = os.pipe()
         self._pipe = open(source, "rb", buffering=0)  # noqa: SIM115
-        run.abandon = self.close
+        run.outlast_statement(self.close)
         sql += f" INTO OUTFILE {literal(f'/dev/fd/{sink}')} APPEND FORMAT {quote(format)}"
         cleanup = run.cleanup.pop_all()
         # The end of the pipe tells the reader that the session is free again, so it comes last.

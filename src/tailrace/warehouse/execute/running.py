@@ -4,8 +4,8 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 
 from tailrace.errors import TailraceError
 from tailrace.warehouse.failures import ClickHouseError, failure
@@ -31,11 +31,10 @@ class Run:
         self.started = time.monotonic()
         self.connection: Connection = session.connection or store.connect()
         self.cancelled = False
-        self.abandon: Callable[[], None] = lambda: None
-        """Unblocks the statement if it is waiting for its reader."""
         self.ended = threading.Event()
         self.cleanup = ExitStack()
         self.cleanup.callback(self.ended.set)
+        self._close_result: Callable[[], None] | None = None
         self._store = store
         self._tag = uuid.uuid4().hex
         self._changed: set[str] = set()
@@ -63,6 +62,26 @@ class Run:
         self.connection.execute(f"CREATE TEMPORARY TABLE {name} ({', '.join(columns)})")
         self._temporary.append(name)
         return name
+
+    def outlast_statement(self, close_result: Callable[[], None]) -> None:
+        """For a result that is still being written when it is returned, and closes `cleanup`."""
+        self._close_result = close_result
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.abandon()
+            self.cleanup.close()
+            raise
+        if not self._close_result:
+            self.cleanup.close()
+
+    def abandon(self) -> None:
+        """Unblocks the statement if it is waiting for its reader."""
+        if self._close_result:
+            self._close_result()
 
     def check(self) -> None:
         if self.cancelled:
@@ -100,19 +119,20 @@ class Running:
         self._runs: dict[str, Run] = {}
         self._lock = threading.Lock()
 
-    def start(self, text: str, session: Session, request: Request) -> Run:
-        """The caller closes the run's `cleanup`."""
+    @contextmanager
+    def running(self, text: str, session: Session, request: Request) -> Iterator[Run]:
         with self._lock:
             if request.query_id in self._runs:
                 message = f"Query with id = {request.query_id} is already running"
                 raise failure("QUERY_WITH_SAME_ID_IS_ALREADY_RUNNING", message)
-            if len(self._runs) >= self._limit and not request.local:
+            if len(self._runs) >= self._limit and not request.admitted:
                 message = f"Too many simultaneous queries. Maximum: {self._limit}"
                 hint = "an operator can raise clickhouse.max_concurrent_queries"
                 raise failure("TOO_MANY_SIMULTANEOUS_QUERIES", message, hint=hint)
             run = self._runs[request.query_id] = Run(self._store, text, session, request)
         run.cleanup.callback(self._runs.pop, run.id)
-        return run
+        with run.scope():
+            yield run
 
     def all(self) -> list[Run]:
         return list(self._runs.values())

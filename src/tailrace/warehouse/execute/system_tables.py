@@ -9,8 +9,8 @@ from tailrace.warehouse.catalog.definitions import Definitions
 from tailrace.warehouse.catalog.snapshot import Catalog, Table
 from tailrace.warehouse.catalog.written import Written
 from tailrace.warehouse.execute.running import Running
+from tailrace.warehouse.external import ExternalTables, LiveTable
 from tailrace.warehouse.guard.allowed import SYSTEM_TABLES, denied
-from tailrace.warehouse.hooks import Hooks, LiveTable
 from tailrace.warehouse.syntax.names import HIDDEN, TableName, literal
 from tailrace.warehouse.syntax.parser import Parser
 from tailrace.warehouse.syntax.trees import Tree
@@ -28,16 +28,7 @@ OVERLAYS: dict[str, dict[str, str]] = {
 """Tables with a `database` column, and what replaces those of their columns that show paths."""
 
 _STANDARD = ("tables", "columns", "schemata", "views", "key_column_usage", "statistics")
-_CLUSTERS = {
-    "cluster": "String",
-    "shard_num": "UInt32",
-    "replica_num": "UInt32",
-    "replica": "String",
-    "host_name": "String",
-    "port": "UInt16",
-    "is_local": "UInt8",
-    "is_active": "UInt8",
-}
+_MACROS = {"macro": "String", "substitution": "String"}
 _PROCESSES = {"query_id": "String", "user": "String", "elapsed": "Float64", "query": "String"}
 
 
@@ -48,33 +39,28 @@ class SystemTables:
         definitions: Definitions,
         written: Written,
         parser: Parser,
-        hooks: Hooks,
+        external: ExternalTables,
         running: Running,
     ) -> None:
         self._definitions = definitions
         self._written = written
         self._parser = parser
-        self._hooks = hooks
         self._shown: tuple[Catalog | None, dict[str, str]] = (None, {})
-        node, server = config.node, config.server
-        alone = (config.cluster.name, node.shard, 1, node.replica, server.host)
-        self._own = {
-            "clusters": LiveTable(_CLUSTERS, lambda: [(*alone, server.clickhouse_port, 1, 1)]),
-            "macros": LiveTable(
-                {"macro": "String", "substitution": "String"}, node.all_macros.items
-            ),
+        self._provided: ExternalTables = {
+            "macros": LiveTable(_MACROS, config.node.all_macros.items),
             "processes": LiveTable(_PROCESSES, partial(_processes, running)),
+            **external,
         }
 
     @property
     def names(self) -> frozenset[str]:
-        return SYSTEM_TABLES.union(OVERLAYS, self._own, self._hooks.system_tables)
+        return SYSTEM_TABLES.union(OVERLAYS, self._provided)
 
     def replacement(self, name: TableName) -> LiveTable | TableName | str | None:
         """Live rows, a hidden table, a SELECT, or None for chDB's own table."""
         if name.database != "system":
             return self._standard(name)
-        if provided := self._hooks.system_tables.get(name.name) or self._own.get(name.name):
+        if provided := self._provided.get(name.name):
             return provided
         if name.name not in OVERLAYS:
             return None

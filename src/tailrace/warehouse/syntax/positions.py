@@ -1,6 +1,8 @@
 """Finds the place in a statement that an error is about."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from tailrace.errors import Position, TailraceError
 from tailrace.warehouse.syntax.lexer import tokens
@@ -17,10 +19,18 @@ def position_at(text: str, index: int, length: int = 1) -> Position:
     return Position(text.count("\n", 0, index) + 1, index - text.rfind("\n", 0, index), length)
 
 
-def point_at_name(error: TailraceError, text: str) -> None:
-    """ClickHouse places only syntax errors, so this takes the first use of the name at fault."""
-    if error.position:
-        return
+@contextmanager
+def pointing_at_names(text: str) -> Iterator[None]:
+    """ClickHouse places only syntax errors, so others get the first use of the name at fault."""
+    try:
+        yield
+    except TailraceError as error:
+        if not error.position:
+            _point_at_name(error, text)
+        raise
+
+
+def _point_at_name(error: TailraceError, text: str) -> None:
     summary = re.split(r"[.:] (?:In scope|While )| in scope ", error.message[:1000])[0]
     matches = _NAMED.findall(summary)
     names = [

@@ -7,7 +7,8 @@ for an append. Two files of bounded size hold them.
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
 from hashlib import blake2b
 from pathlib import Path
 from threading import Event, Lock, Thread
@@ -17,6 +18,16 @@ import msgspec
 from tailrace.errors import UnknownVersion
 
 VERSION = 1
+QUERY_LOG_COLUMNS = {
+    "event_time": "DateTime64(3)",
+    "event": "LowCardinality(String)",
+    "query_id": "String",
+    "structural_id": "String",
+    "dialect": "LowCardinality(String)",
+    "query": "String",
+    "duration_ms": "Float64",
+    "error": "String",
+}
 _MAX_FILE_BYTES = 16 * 1024 * 1024
 _MAX_WAITING = 200_000
 _MAX_TEXT = 8192
@@ -96,6 +107,13 @@ class QueryLog:
             if entry.version != VERSION:
                 raise UnknownVersion("the query log", entry.version, VERSION)
             yield entry
+
+    def rows(self) -> Iterator[Sequence[object]]:
+        """Those of `system.query_log`."""
+        for e in self.entries():
+            moment = datetime.fromtimestamp(e.time_ms / 1000, UTC)
+            ids = e.query_id, e.structural_id
+            yield moment, e.event, *ids, e.dialect, e.query, e.duration_ms, e.error
 
     def close(self) -> None:
         self._stop.set()

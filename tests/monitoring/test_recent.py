@@ -1,7 +1,7 @@
 from threading import Event
 
-from tailrace.engine.monitoring.recent import Recent
 from tailrace.errors import Unavailable
+from tailrace.monitoring.recent import Recent
 from tests.support.waiting import eventually_equal
 
 

@@ -2,9 +2,9 @@ from contextlib import closing
 
 import pytest
 
-from tailrace.engine import query_log
-from tailrace.engine.query_log import QueryLog
 from tailrace.errors import NotFound
+from tailrace.monitoring import query_log
+from tailrace.monitoring.query_log import QueryLog
 
 
 def logged(folder, text, namespace="a", anonymize=True):

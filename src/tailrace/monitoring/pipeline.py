@@ -1,22 +1,42 @@
 """The pipeline as a graph: from topics, through queries and views, to tables."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
-from tailrace.engine.core import Engine
-from tailrace.engine.everywhere import on_cluster
-from tailrace.engine.monitoring import dead_letters
-from tailrace.engine.monitoring.figures import Figures, Share, lag_of, state_of
-from tailrace.engine.monitoring.objects import engine_of, user_tables
-from tailrace.engine.monitoring.recent import Recent
-from tailrace.log import partitions_of
+from tailrace.cluster.commands.routing import on_cluster
+from tailrace.cluster.membership.members import NodeName
+from tailrace.delivery.ingestion import Ingestion
+from tailrace.delivery.status import FeedStatus
+from tailrace.log import Log, partitions_of
+from tailrace.monitoring.dead_letters import DeadLetters
+from tailrace.monitoring.objects import engine_of, user_tables
+from tailrace.monitoring.recent import Recent
+from tailrace.monitoring.statuses import NodeStatus, Statuses, across_nodes
+from tailrace.plan.catalog import Catalog as StreamCatalog
 from tailrace.schema import quoted
+from tailrace.status import Status
 from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable, Table
+from tailrace.warehouse.warehouse import Warehouse
 
 Kind = Literal["topic", "stream", "streaming table", "query", "consumer", "view", "table"]
+
+
+class NodeShare(Struct, kw_only=True):
+    """One node's part in a query or a feed."""
+
+    shard: int
+    replica: str
+    state: str
+    leads: bool
+    messages: int
+    failed: int
+    """Those of `messages` that became dead letters."""
+    lag_messages: int
+    lag_seconds: float
+    error: str | None
 
 
 class Node(Struct, kw_only=True, omit_defaults=True):
@@ -35,7 +55,7 @@ class Node(Struct, kw_only=True, omit_defaults=True):
     error: str | None = None
     dead_letters: int = 0
     dead_letter_source: str | None = None
-    replicas: list[Share] = []
+    replicas: list[NodeShare] = []
     actions: dict[str, str] = {}
     """The SQL that starts, stops and restarts it."""
 
@@ -47,29 +67,40 @@ class Graph(Struct):
 
 
 class Pipeline:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._figures = Figures(engine)
+    def __init__(
+        self,
+        log: Log,
+        catalog: Callable[[], StreamCatalog],
+        warehouse: Warehouse,
+        ingestion: Ingestion,
+        statuses: Statuses,
+        dead_letters: DeadLetters,
+    ) -> None:
+        self._log = log
+        self._catalog = catalog
+        self._warehouse = warehouse
+        self._ingestion = ingestion
+        self._statuses = statuses
         self._ends = Recent[dict[str, int]](self._read_ends, {})
-        self._dead = Recent[dict[str, int]](lambda: dead_letters.counts(engine), {})
+        self._dead = Recent[dict[str, int]](dead_letters.counts, {})
 
     def graph(self) -> Graph:
         nodes: dict[str, Node] = {}
         ends = self._ends.get()
         self._add_streaming(nodes, ends)
         self._add_columnar(nodes, ends)
-        shares, dead = self._figures.by_id(), self._dead.get()
+        statuses, dead = self._statuses.all(), self._dead.get()
         ordered = _in_order(nodes)
         for node in ordered:
             node.dead_letters = dead.get(node.dead_letter_source or "", 0)
             if node.actions:
-                _measure(node, shares.get(node.id, []))
+                _measure(node, statuses)
             elif node.kind in ("view", "table"):
                 _inherit(node, [nodes[id] for id in node.inputs])
         return Graph(time.time(), ordered)
 
     def _add_streaming(self, nodes: dict[str, Node], ends: Mapping[str, int]) -> None:
-        catalog = self._engine.catalog
+        catalog = self._catalog()
         for source in catalog.sources.values():
             inputs = [f"query:{query.id}" for query in catalog.writers(source.name)]
             if not source.derived:
@@ -95,8 +126,8 @@ class Pipeline:
             )
 
     def _add_columnar(self, nodes: dict[str, Node], ends: Mapping[str, int]) -> None:
-        catalog = self._engine.warehouse.catalog
-        topics = {(s.database, s.table): s.topics for s in self._engine.ingestion.status()}
+        catalog = self._warehouse.catalog
+        topics = {(s.database, s.table): s.topics for s in self._ingestion.status()}
         for table in user_tables(catalog):
             node = self._table_node(table, catalog)
             if isinstance(table, KafkaTable):
@@ -123,16 +154,15 @@ class Pipeline:
         elif node.kind == "table":
             node.sql_name = name.sql
         if node.kind == "consumer" or (view and view.stream):
-            target = name.sql + on_cluster(self._engine.config)
+            target = name.sql + on_cluster(self._warehouse.config)
             verbs = ("start", "stop", "restart")
             node.actions = {verb: f"SYSTEM {verb.upper()} CONSUME {target};" for verb in verbs}
             node.dead_letter_source = str(name)
         return node
 
     def _topic(self, nodes: dict[str, Node], where: str, name: str, ends: Mapping[str, int]) -> str:
-        engine = self._engine
-        where = "" if where == engine.config.node.bootstrap_servers else where
-        sinks = [s for s in engine.catalog.sources.values() if s.derived and s.topic == name]
+        where = "" if where == self._warehouse.config.node.bootstrap_servers else where
+        sinks = [s for s in self._catalog().sources.values() if s.derived and s.topic == name]
         id = f"topic:{where}:{name}"
         nodes[id] = Node(
             id=id,
@@ -145,19 +175,41 @@ class Pipeline:
         return id
 
     def _read_ends(self) -> dict[str, int]:
-        engine = self._engine
-        names = {source.topic for source in engine.catalog.sources.values()}
-        names.update(topic for status in engine.ingestion.status() for topic in status.topics)
-        topics = [topic for topic in engine.log.topics() if topic.name in names] if names else []
-        ends = engine.log.ends([p for t in topics for p in partitions_of(t)]) if topics else {}
+        names = {source.topic for source in self._catalog().sources.values()}
+        names.update(topic for status in self._ingestion.status() for topic in status.topics)
+        topics = [topic for topic in self._log.topics() if topic.name in names] if names else []
+        ends = self._log.ends([p for t in topics for p in partitions_of(t)]) if topics else {}
         return {topic.name: sum(ends[p] for p in partitions_of(topic)) for topic in topics}
 
 
-def _measure(node: Node, shares: list[Share]) -> None:
-    node.replicas, node.state = shares, state_of(shares)
-    node.messages = sum(share.messages for share in shares)
-    node.lag_messages, node.lag_seconds = lag_of(shares)
-    node.error = next((share.error for share in shares if share.error), None)
+def _measure(node: Node, statuses: Sequence[NodeStatus]) -> None:
+    name = node.id.partition(":")[2]
+    parts = {
+        each.node: status
+        for each in statuses
+        if (status := (each.queries if node.kind == "query" else each.feeds).get(name))
+    }
+    whole = across_nodes(list(parts.values()))
+    node.replicas = [_share(*item) for item in parts.items()]
+    node.state, node.messages = whole.state.lower(), whole.records_in
+    node.lag_messages, node.lag_seconds = whole.lag_messages, whole.lag_seconds
+    node.error = next((share.error for share in node.replicas if share.error), None)
+
+
+def _share(node: NodeName, status: Status) -> NodeShare:
+    is_feed = isinstance(status, FeedStatus)
+    return NodeShare(
+        shard=node.shard,
+        replica=node.replica,
+        state=status.state.lower(),
+        leads=isinstance(status, FeedStatus) and status.is_leader,
+        messages=status.records_in,
+        failed=status.dead_letters,
+        lag_messages=status.lag_messages,
+        lag_seconds=status.lag_seconds,
+        # A query keeps its last error after it has recovered.
+        error=status.error if is_feed or status.state == "ERROR" else None,
+    )
 
 
 def _inherit(node: Node, inputs: Sequence[Node]) -> None:

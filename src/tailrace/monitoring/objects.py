@@ -1,18 +1,17 @@
 """The streams and tables of both dialects: a listing, and the definition and plan of one."""
 
 from collections.abc import Iterator
-from contextlib import closing
 
 from msgspec import Struct
 
-from tailrace.engine.columnar import run_columnar
-from tailrace.engine.core import Engine
-from tailrace.engine.session import Session
-from tailrace.errors import NotFound, Position
+from tailrace.errors import NotFound
+from tailrace.plan.catalog import Catalog as StreamCatalog
 from tailrace.plan.explain import explain
 from tailrace.schema import quoted
-from tailrace.sql.script import Piece
 from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable, Table, View
+from tailrace.warehouse.execute.results import ROWS, Rows
+from tailrace.warehouse.executor import Executor
+from tailrace.warehouse.session import Request, Session
 from tailrace.warehouse.syntax.names import TableName, quote
 
 
@@ -45,43 +44,39 @@ def engine_of(table: Table) -> str:
     return "HaUniqueMergeTree" if table.unique else "Ha" * bool(table.path) + table.engine
 
 
-def listing(engine: Engine) -> list[Listed]:
+def listing(streams: StreamCatalog, catalog: Catalog) -> list[Listed]:
     listed = []
-    for name, source in sorted(engine.catalog.sources.items()):
+    for name, source in sorted(streams.sources.items()):
         columns = [ListedColumn(c.name, quoted(c.name), str(c.type)) for c in source.columns]
         listed.append(Listed(name, quoted(name), "ksql", source.kind, columns))
-    for table in user_tables(engine.warehouse.catalog):
+    for table in user_tables(catalog):
         columns = [ListedColumn(c.name, quote(c.name), c.type) for c in table.columns]
         name = str(table.name).removeprefix("default.")
         listed.append(Listed(name, table.name.sql, "clickhouse", engine_of(table), columns))
     return listed
 
 
-def definition(engine: Engine, id: str, session: Session) -> Definition:
+def definition(streams: StreamCatalog, executor: Executor, id: str) -> Definition:
     kind, _, name = id.partition(":")
     if kind == "query":
-        query = engine.catalog.query(name)
+        query = streams.query(name)
         return Definition(query.statement, explain(query.plan))
     if kind == "source":
-        plans = [explain(query.plan) for query in engine.catalog.writers(name)]
-        return Definition(engine.catalog.source(name).statement, "\n\n".join(plans) or None)
-    catalog = engine.warehouse.catalog
+        plans = [explain(query.plan) for query in streams.writers(name)]
+        return Definition(streams.source(name).statement, "\n\n".join(plans) or None)
+    catalog = executor.warehouse.catalog
     for table in user_tables(catalog):
         if id == f"table:{table.name}":
             # SHOW CREATE masks secrets.
-            text = f"SHOW CREATE TABLE {table.name.sql}"
-            cursor = run_columnar(
-                engine.warehouse, Piece(text, Position(1, 1)), text, session
-            ).cursor
-            assert cursor is not None
-            with closing(cursor):
-                [(statement,)] = cursor
+            text, request = f"SHOW CREATE TABLE {table.name.sql}", Request(default_format=ROWS)
+            with executor.execute(text, Session(), request) as result:
+                [[statement]] = Rows(result)
             return Definition(statement, "\n".join(_flow(table, catalog)) or None)
     raise NotFound(f"the pipeline has nothing with a definition called {id[:300]}")
 
 
 def _flow(table: Table, catalog: Catalog) -> Iterator[str]:
-    """The road that a block of rows takes from here."""
+    """The views and tables that a block of rows passes through from here."""
     if view := catalog.views.get(table.name):
         yield f"Read {f'streams.{view.stream.name}' if view.stream else view.source}"
         yield from _through([view], catalog, (table.name,))

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tailrace.engine.masking import anonymize_clickhouse
+from tailrace.warehouse.syntax.anonymize import anonymize_clickhouse
 from tailrace.warehouse.syntax.names import literal, quote
 
 TEMPLATES = [

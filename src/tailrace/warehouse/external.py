@@ -1,20 +1,14 @@
-"""How the warehouse calls up to the packages above it."""
+"""What statements need from the rest of the node: consumers, streams, system tables and shards."""
 
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
-from typing import IO, TYPE_CHECKING, Literal, Protocol
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import IO, Literal, Protocol
 
-from tailrace.errors import Unsupported
 from tailrace.schema import Column, Row
 from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable, View
 from tailrace.warehouse.store import Connection, SettingValue
 from tailrace.warehouse.syntax.names import TableName
-from tailrace.warehouse.syntax.trees import Tree
-
-if TYPE_CHECKING:
-    from tailrace.warehouse.execute.context import Context
-    from tailrace.warehouse.execute.results import Result
 
 
 @dataclass(frozen=True)
@@ -67,6 +61,15 @@ class Stream:
     """Its current rows, in batches."""
 
 
+class Streams(Protocol):
+    """The database `streams`."""
+
+    def find(self, name: str) -> Stream | None:
+        """By its name in any letter case."""
+
+    def names(self) -> Iterable[str]: ...
+
+
 @dataclass(frozen=True)
 class LiveTable:
     """A table in `system` whose rows are asked for by each statement that reads it."""
@@ -76,6 +79,9 @@ class LiveTable:
     rows: Callable[[], Iterable[Sequence[object]]]
     """Values that JSON can hold, and datetimes."""
 
+
+ExternalTables = Mapping[str, LiveTable | TableName]
+"""By name in `system`: live rows, or the hidden table that stores them."""
 
 SHARD_FORMAT = "Native"
 SHARD_PARAMETER = "_tailrace_shard"
@@ -95,30 +101,3 @@ class ShardRead:
 
 ShardReader = Callable[[ShardRead, Callable[[], None]], Generator[IO[bytes], None, None]]
 """Gives each shard's whole answer. The callback raises once the statement is cancelled."""
-
-
-@dataclass
-class Hooks:
-    """Filled in by whoever owns each part, after the warehouse has opened."""
-
-    consumption: Consumption | None = None
-    stream: Callable[[str], Stream | None] = lambda name: None
-    """Finds a stream or table by its name in any letter case."""
-    stream_names: Callable[[], Iterable[str]] = tuple
-    system_tables: dict[str, LiveTable | TableName] = field(default_factory=dict)
-    """By name in `system`: live rows, or the hidden table that stores them."""
-    observe: Callable[[str, str, str], AbstractContextManager[object]] = lambda *_: nullcontext()
-    """Given a statement, its query id and its user. Held until its result has ended."""
-    reroute: "Callable[[Context, Tree], Result | None] | None" = None
-    """Offered each write, definition and control, with no lock held. None runs it here."""
-    shards: ShardReader | None = None
-
-    def shard_reader(self) -> ShardReader:
-        if self.shards is None:
-            raise Unsupported("this warehouse was opened without a cluster")
-        return self.shards
-
-    def consumer(self) -> Consumption:
-        if self.consumption is None:
-            raise Unsupported("this warehouse was opened without ingestion")
-        return self.consumption

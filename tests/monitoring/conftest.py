@@ -1,0 +1,1 @@
+from tests.support.engine import client, shared_client  # noqa: F401
