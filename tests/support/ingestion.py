@@ -12,8 +12,8 @@ from tailrace.log import open_brokers, open_log
 from tailrace.warehouse.execute.results import ROWS, Rows
 from tailrace.warehouse.executor import Executor
 from tailrace.warehouse.external import Stream
+from tailrace.warehouse.names import literal
 from tailrace.warehouse.session import Request, Session
-from tailrace.warehouse.syntax.names import literal
 from tailrace.warehouse.warehouse import Warehouse
 from tests.support.topics import write
 from tests.support.waiting import eventually, eventually_equal

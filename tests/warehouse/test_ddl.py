@@ -2,7 +2,7 @@ import pytest
 
 from tailrace.errors import NotFound, Rejected, Unsupported
 from tailrace.warehouse.external import Control
-from tailrace.warehouse.syntax.names import TableName
+from tailrace.warehouse.names import TableName
 
 KAFKA = "CREATE TABLE k (id Int32) ENGINE = HaKafka SETTINGS kafka_topic_list = 'a', secret = 'pw'"
 K = TableName("test", "k")

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from tailrace.cluster.stored import LocalState
 from tailrace.errors import TailraceError
-from tailrace.warehouse.syntax.names import encode
+from tailrace.warehouse.names import encode
 
 _KEY = "commands"
 _MAX_ERROR = 2000

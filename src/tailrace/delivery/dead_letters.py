@@ -21,9 +21,9 @@ from tailrace.schema import (
     SqlType,
 )
 from tailrace.warehouse.catalog.snapshot import Table, TableColumn
+from tailrace.warehouse.names import HIDDEN, TableName, quote
 from tailrace.warehouse.staging.loading import Rows
 from tailrace.warehouse.store import Connection
-from tailrace.warehouse.syntax.names import HIDDEN, TableName, quote
 from tailrace.warehouse.values import ROWS_FORMAT, encode_rows
 
 # The digit is the format's version.

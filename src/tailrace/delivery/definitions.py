@@ -16,10 +16,10 @@ from tailrace.formats import Registry
 from tailrace.log import open_brokers
 from tailrace.schema import Source
 from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable, View
+from tailrace.warehouse.names import TableName, literal
 from tailrace.warehouse.staging.graph import Graph, graph_below, input_columns, virtual_columns
 from tailrace.warehouse.staging.loading import computed_from
 from tailrace.warehouse.store import SettingValue
-from tailrace.warehouse.syntax.names import TableName, literal
 from tailrace.warehouse.warehouse import Warehouse
 
 Sources = Callable[[str], Source | None]

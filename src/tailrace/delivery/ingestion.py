@@ -27,9 +27,9 @@ from tailrace.log import Log, Partition
 from tailrace.runtime.queries import create_dead_letter_topic
 from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable, View
 from tailrace.warehouse.external import Control, ExternalTables, LiveTable
+from tailrace.warehouse.names import TableName
 from tailrace.warehouse.staging.stage import reset_staging
 from tailrace.warehouse.store import Connection, SettingValue
-from tailrace.warehouse.syntax.names import TableName
 from tailrace.warehouse.warehouse import Warehouse
 
 # How long CREATE waits for the brokers to give a starting point. After that it is taken later.

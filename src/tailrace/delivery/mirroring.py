@@ -10,8 +10,8 @@ from tailrace.delivery.reading.streams import WINDOW_BOUNDS
 from tailrace.errors import Rejected
 from tailrace.schema import Source
 from tailrace.warehouse.catalog.snapshot import DELETE_FLAG, Catalog, Table, Unique, View
+from tailrace.warehouse.names import quote
 from tailrace.warehouse.syntax import trees
-from tailrace.warehouse.syntax.names import quote
 from tailrace.warehouse.syntax.trees import Tree
 
 _CLAUSES = {

@@ -13,9 +13,9 @@ from tailrace.errors import BadRecord, LimitExceeded
 from tailrace.formats import Registry
 from tailrace.log import Batch, Record
 from tailrace.warehouse.failures import ClickHouseError
+from tailrace.warehouse.names import literal, quote
 from tailrace.warehouse.staging.loading import Rows, insert_rows
 from tailrace.warehouse.store import Connection, SettingValue
-from tailrace.warehouse.syntax.names import literal, quote
 from tailrace.warehouse.warehouse import Warehouse
 
 MAX_MESSAGES = 1000

@@ -15,8 +15,8 @@ from tailrace.delivery.replicated_replay import ReplicatedReplay
 from tailrace.delivery.writer import Route, Writer
 from tailrace.errors import Rejected
 from tailrace.log import Batch, Record
+from tailrace.warehouse.names import literal
 from tailrace.warehouse.store import Connection
-from tailrace.warehouse.syntax.names import literal
 
 _PAGE_LETTERS = 16_384
 _PAGE_BYTES = 32 << 20

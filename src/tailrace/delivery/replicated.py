@@ -8,8 +8,8 @@ from math import gcd
 
 from tailrace.cluster.membership.election import Elections, Share
 from tailrace.cluster.replication.positions import Positions, Reader
-from tailrace.cluster.replication.refusals import is_replicated
 from tailrace.cluster.replication.replicas import Replicas, table_key
+from tailrace.cluster.replication.restrictions import is_replicated
 from tailrace.cluster.rpc.network import Network
 from tailrace.cluster.stored import digest
 from tailrace.delivery.replicated_feed import Lead, ReplicatedFeed
@@ -19,8 +19,8 @@ from tailrace.errors import Rejected, TailraceError
 from tailrace.log import Log
 from tailrace.warehouse.catalog.entries import HaEntry
 from tailrace.warehouse.catalog.snapshot import Catalog
+from tailrace.warehouse.names import TableName
 from tailrace.warehouse.staging.graph import Graph, is_stored
-from tailrace.warehouse.syntax.names import TableName
 from tailrace.warehouse.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)

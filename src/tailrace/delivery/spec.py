@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 from tailrace.delivery.reading.reader import Reader
 from tailrace.delivery.settings import Subscription
+from tailrace.warehouse.names import TableName
 from tailrace.warehouse.staging.graph import Graph
-from tailrace.warehouse.syntax.names import TableName
 
 
 class FeedName(NamedTuple):

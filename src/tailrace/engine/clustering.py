@@ -15,14 +15,13 @@ from tailrace.cluster.commands.log import CommandLog
 from tailrace.cluster.commands.reports import QUEUE_COLUMNS, Reports
 from tailrace.cluster.commands.routing import Router
 from tailrace.cluster.membership.election import Elections
-from tailrace.cluster.membership.groups import Groups
-from tailrace.cluster.membership.memberships import Membership
+from tailrace.cluster.membership.groups import Groups, Membership
 from tailrace.cluster.membership.zookeeper import ZooKeeper
 from tailrace.cluster.progress import CommandProgress
 from tailrace.cluster.replication.inserts import Inserts
 from tailrace.cluster.replication.positions import Positions
-from tailrace.cluster.replication.refusals import is_replicated
 from tailrace.cluster.replication.replicas import Replicas
+from tailrace.cluster.replication.restrictions import is_replicated
 from tailrace.cluster.replication.status import REPLICA_COLUMNS, ReplicaStatus, replica_statuses
 from tailrace.cluster.rpc.network import Network
 from tailrace.cluster.stored import LocalState
@@ -33,8 +32,8 @@ from tailrace.errors import ConfigError, TailraceError
 from tailrace.log import Log
 from tailrace.warehouse.executor import Executor
 from tailrace.warehouse.external import ExternalTables, LiveTable
+from tailrace.warehouse.names import TableName
 from tailrace.warehouse.staging.landing import find_targets
-from tailrace.warehouse.syntax.names import TableName
 from tailrace.warehouse.warehouse import Warehouse
 
 logger = logging.getLogger(__name__)

@@ -20,11 +20,11 @@ from tailrace.engine.clustering import Clustering
 from tailrace.engine.columnar import Columnar
 from tailrace.engine.definitions import Definitions, StreamingCommand
 from tailrace.engine.directory import DataDirectory
+from tailrace.engine.ksql.statements import Streaming
 from tailrace.engine.results import Entity, Result, StatementFailed
 from tailrace.engine.scripts import Scripts
 from tailrace.engine.services import Services
 from tailrace.engine.session import Session
-from tailrace.engine.streaming import Streaming
 from tailrace.engine.writing import Inserter, Writer
 from tailrace.errors import Rejected, TailraceError
 from tailrace.formats import open_registry

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from tailrace.engine.columnar import Columnar
 from tailrace.engine.dialects import Chooser, Dialect
+from tailrace.engine.ksql.statements import Streaming
 from tailrace.engine.results import Answer, Result
 from tailrace.engine.services import Services
 from tailrace.engine.session import Session
-from tailrace.engine.streaming import Streaming
 from tailrace.errors import NotFound, Rejected, TailraceError, did_you_mean
 from tailrace.sql.parser import parse
 from tailrace.sql.script import Piece, split

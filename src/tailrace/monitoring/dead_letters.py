@@ -8,7 +8,7 @@ from tailrace.delivery.dead_letters import VISIBLE
 from tailrace.delivery.ingestion import Ingestion
 from tailrace.errors import NotFound
 from tailrace.plan.catalog import Catalog
-from tailrace.warehouse.syntax.names import literal
+from tailrace.warehouse.names import literal
 from tailrace.warehouse.warehouse import Warehouse
 
 PAGE = 50

@@ -11,8 +11,8 @@ from tailrace.schema import quoted
 from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable, Table, View
 from tailrace.warehouse.execute.results import ROWS, Rows
 from tailrace.warehouse.executor import Executor
+from tailrace.warehouse.names import TableName, quote
 from tailrace.warehouse.session import Request, Session
-from tailrace.warehouse.syntax.names import TableName, quote
 
 
 class ListedColumn(Struct):

@@ -12,19 +12,18 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from tailrace.cluster.rpc import frames
 from tailrace.engine.core import Engine
 from tailrace.errors import TailraceError
-from tailrace.server import members
-from tailrace.server.asgi import json_response
+from tailrace.server import cluster
+from tailrace.server.access import Gate, Origins, Rules, basic_credentials, clickhouse_credentials
 from tailrace.server.clickhouse.app import ClickHouseApp
+from tailrace.server.cluster import PeerCalls
 from tailrace.server.console import api, pages
-from tailrace.server.gate import Gate, Rules, basic_credentials, clickhouse_credentials
+from tailrace.server.http.asgi import json_response
+from tailrace.server.http.errors import clickhouse_refusal, ksql_error, ksql_refusal
 from tailrace.server.ksql.admin import Admin
 from tailrace.server.ksql.inserts import Inserts
 from tailrace.server.ksql.queries import Queries
 from tailrace.server.ksql.websocket import WebSocketQueries
 from tailrace.server.native import routes as native
-from tailrace.server.origins import Origins
-from tailrace.server.peers import PeerCalls
-from tailrace.server.refusals import clickhouse_refusal, ksql_error, ksql_refusal
 from tailrace.server.users import Users
 
 _QUERY_PATHS = ("/query", "/query-stream")
@@ -42,7 +41,7 @@ def _routes(engine: Engine) -> list[BaseRoute]:
         *native.routes(engine),
         *api.routes(engine),
         *pages.routes(),
-        *members.routes(engine.peers.members),
+        *cluster.member_routes(engine.peers.members),
     ]
 
 

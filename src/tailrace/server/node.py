@@ -14,10 +14,9 @@ from tailrace.config import Config
 from tailrace.config.server import ServerSettings
 from tailrace.engine.core import Engine
 from tailrace.errors import ConfigError
+from tailrace.server.access import is_loopback
 from tailrace.server.apps import clickhouse_app, ksql_app
-from tailrace.server.idle import close_idle_connections
-from tailrace.server.origins import is_loopback
-from tailrace.server.ports import Port, check_tls
+from tailrace.server.ports import Port, check_tls, close_idle_connections
 from tailrace.server.users import Users
 
 _SPARE_THREADS = 32

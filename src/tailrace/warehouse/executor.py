@@ -5,13 +5,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from tailrace.warehouse.catalog import unique
-from tailrace.warehouse.catalog.written import Written
+from tailrace.warehouse.catalog.show_create import Written
 from tailrace.warehouse.ddl.apply import define, define_temporary
 from tailrace.warehouse.execute import controls, queries, writing
 from tailrace.warehouse.execute.context import Context
-from tailrace.warehouse.execute.locks import Locks
 from tailrace.warehouse.execute.results import ROWS, ROWS_SETTINGS, Result
-from tailrace.warehouse.execute.running import Run, Running
+from tailrace.warehouse.execute.running import Locks, Run, Running
 from tailrace.warehouse.execute.system_tables import SystemTables
 from tailrace.warehouse.external import Consumption, ExternalTables, ShardReader, Streams
 from tailrace.warehouse.failures import failure
@@ -19,8 +18,8 @@ from tailrace.warehouse.guard.allowed import denied
 from tailrace.warehouse.guard.sources import RESERVED_DATABASES
 from tailrace.warehouse.session import Request, Session, is_on
 from tailrace.warehouse.store import SettingValue
-from tailrace.warehouse.syntax import lexer, spelling, trees
-from tailrace.warehouse.syntax.positions import pointing_at_names
+from tailrace.warehouse.syntax import extensions, lexer, trees
+from tailrace.warehouse.syntax.lexer import pointing_at_names
 from tailrace.warehouse.syntax.statements import Statement, bind_identifiers, effect_of, subjects
 from tailrace.warehouse.syntax.trees import Tree
 from tailrace.warehouse.warehouse import Warehouse
@@ -138,7 +137,7 @@ class Executor:
         if len(text) > limit:
             message = f"a statement may have at most {limit} characters"
             raise failure("QUERY_IS_TOO_LARGE", message, hint="see clickhouse.max_query_size")
-        tree = spelling.read(text.rstrip(), self.warehouse.parser)
+        tree = extensions.read(text.rstrip(), self.warehouse.parser)
         bind_identifiers(tree, {**session.parameters, **request.parameters})
         effect = effect_of(tree)
         if effect not in ("read", "session") and _is_read_only(session, request):

@@ -7,8 +7,8 @@ from typing import IO, Literal, Protocol
 
 from tailrace.schema import Column, Row
 from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable, View
+from tailrace.warehouse.names import TableName
 from tailrace.warehouse.store import Connection, SettingValue
-from tailrace.warehouse.syntax.names import TableName
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import chdb
 
 from tailrace.errors import ConfigError, Unavailable
 from tailrace.warehouse.failures import translate
-from tailrace.warehouse.syntax.names import HIDDEN, decode, encode, literal, quote
+from tailrace.warehouse.names import HIDDEN, decode, encode, literal, quote
 
 _chdb: Any = chdb._chdb
 """The bindings themselves. The wrappers around them take no bytes, and add nothing we use."""

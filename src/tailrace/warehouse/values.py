@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tailrace.schema import ArrayType, DecimalType, MapType, Primitive, Row, SqlType, StructType
-from tailrace.warehouse.syntax.names import quote
+from tailrace.warehouse.names import quote
 
 ROWS_FORMAT = "ArrowStream"
 

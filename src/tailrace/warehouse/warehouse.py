@@ -3,12 +3,12 @@
 from typing import Self
 
 from tailrace.config import Config
-from tailrace.warehouse.catalog import sequence
+from tailrace.warehouse.catalog import unique
 from tailrace.warehouse.catalog.definitions import Definitions
 from tailrace.warehouse.catalog.snapshot import Catalog
 from tailrace.warehouse.guard.check import Guard
+from tailrace.warehouse.names import TableName
 from tailrace.warehouse.store import Store
-from tailrace.warehouse.syntax.names import TableName
 from tailrace.warehouse.syntax.parser import Parser
 
 
@@ -22,7 +22,7 @@ class Warehouse:
         macros = {"cluster": config.cluster.name, **config.node.all_macros}
         self.definitions = Definitions(store, self.parser, macros)
         self.guard = Guard(self.definitions.connection, self.parser, config)
-        sequence.catch_up(self.definitions.connection, self.catalog)
+        unique.catch_up_sequence(self.definitions.connection, self.catalog)
 
     @classmethod
     def open(cls, config: Config) -> Self:

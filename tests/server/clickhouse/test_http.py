@@ -12,7 +12,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from tailrace.server.clickhouse.blocks import packed, unpacked
+from tailrace.server.clickhouse.compression import packed, unpacked
 from tests.support.node import Node
 from tests.support.waiting import eventually
 

@@ -16,10 +16,9 @@ from tailrace.cluster.commands.reports import Report, Reports, verdict
 from tailrace.cluster.membership.members import NodeName
 from tailrace.cluster.progress import CommandProgress
 from tailrace.cluster.replication import mutations
-from tailrace.cluster.replication.barriers import held_at
-from tailrace.cluster.replication.refusals import is_replicated
 from tailrace.cluster.replication.replica import Replica
-from tailrace.cluster.replication.replicas import Replicas
+from tailrace.cluster.replication.replicas import Replicas, held_at
+from tailrace.cluster.replication.restrictions import is_replicated
 from tailrace.errors import TailraceError, Unavailable
 from tailrace.warehouse.catalog.snapshot import Catalog, Table
 from tailrace.warehouse.executor import Executor

@@ -14,11 +14,11 @@ from tailrace.errors import TailraceError, Unavailable
 from tailrace.warehouse.catalog.snapshot import Table
 from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.executor import Executor
+from tailrace.warehouse.names import decode, encode, literal
 from tailrace.warehouse.session import Request, Session
 from tailrace.warehouse.staging.graph import is_stored
 from tailrace.warehouse.store import SettingValue
 from tailrace.warehouse.syntax import trees
-from tailrace.warehouse.syntax.names import decode, encode, literal
 from tailrace.warehouse.syntax.statements import Statement, rename_subject
 
 _MUTATION = "toUInt64OrZero(extract(mutation_id, '[0-9]+'))"

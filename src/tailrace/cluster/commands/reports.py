@@ -11,7 +11,7 @@ from msgspec import Struct
 from tailrace.cluster.membership.members import NodeName
 from tailrace.cluster.stored import pack, unpack
 from tailrace.log import Follower, Log, Partition, Producer, Record
-from tailrace.warehouse.syntax.names import decode
+from tailrace.warehouse.names import decode
 
 QUEUE_COLUMNS = {
     "entry": "UInt64",

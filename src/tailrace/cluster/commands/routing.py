@@ -15,7 +15,7 @@ from tailrace.cluster.commands.execution import ColumnarCommand, command_of
 from tailrace.cluster.commands.log import CommandLog
 from tailrace.cluster.commands.reports import Reports
 from tailrace.cluster.membership.members import NodeName
-from tailrace.cluster.replication import mutations, refusals
+from tailrace.cluster.replication import mutations, restrictions
 from tailrace.cluster.replication.inserts import Inserts
 from tailrace.cluster.replication.replicas import Replicas
 from tailrace.cluster.rpc.network import Network
@@ -29,9 +29,9 @@ from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.execute.results import Result
 from tailrace.warehouse.executor import Executor
 from tailrace.warehouse.guard.allowed import KAFKA_ENGINES
+from tailrace.warehouse.names import STREAMS, decode, quote
 from tailrace.warehouse.session import Request, Session
 from tailrace.warehouse.syntax import trees
-from tailrace.warehouse.syntax.names import STREAMS, decode, quote
 from tailrace.warehouse.syntax.statements import Statement
 from tailrace.warehouse.syntax.trees import Tree
 
@@ -109,14 +109,14 @@ class Router:
     ) -> Result | None:
         if tree["type"] == "InsertQuery":
             table = writing.target_of(context)
-            reaches = table and refusals.reaches_replicas(table, context.catalog)
+            reaches = table and restrictions.reaches_replicas(table, context.catalog)
             return inserts.insert(context, tree, table) if table and reaches else None
         if tree["type"] == "CreateQuery" or mutations.changes_table(tree):
             # A table must not be mistaken for an earlier one that commands have yet to change.
             self._commands.catch_up()
         subjects = subjects_of(context.statement, context.catalog)
-        shared = list(filter(refusals.is_replicated, subjects))
-        refusals.check(context, tree, shared)
+        shared = list(filter(restrictions.is_replicated, subjects))
+        restrictions.check(context, tree, shared)
         if tree["type"] == "SystemQuery" and (table := context.table):
             self._system_command(context, tree["query_type"], table, replicas)
         if not shared or not mutations.changes_table(tree):
@@ -136,7 +136,7 @@ class Router:
     def _system_command(
         self, context: Context, command: str, table: Table, replicas: Replicas
     ) -> None:
-        if not refusals.is_replicated(table) and table.id not in replicas.running:
+        if not restrictions.is_replicated(table) and table.id not in replicas.running:
             return
         if command == "SYNC_REPLICA":
             self._commands.catch_up()
@@ -233,8 +233,8 @@ def _needs_zookeeper(context: Context, tree: Tree) -> str | None:
     if is_dynamic and "{" not in settings.get("kafka_group_name", ""):
         return "a consumer group"
     read = {trees.table_of(name, context.database) for name in trees.find(tree, "TableIdentifier")}
-    target = refusals.target_of_view(context, tree)
-    if target and refusals.is_replicated(target) and any(n.database == STREAMS for n in read):
+    target = restrictions.target_of_view(context, tree)
+    if target and restrictions.is_replicated(target) and any(n.database == STREAMS for n in read):
         return "a stream"
     return None
 

@@ -19,11 +19,11 @@ from tailrace.warehouse.catalog.snapshot import Table
 from tailrace.warehouse.execute import reading, writing
 from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.execute.results import Result
+from tailrace.warehouse.names import TableName, literal
 from tailrace.warehouse.staging.graph import Graph, graph_below, is_stored
 from tailrace.warehouse.staging.part_limits import Room
 from tailrace.warehouse.staging.script import STAGING, Copies
 from tailrace.warehouse.syntax import trees
-from tailrace.warehouse.syntax.names import TableName, literal
 from tailrace.warehouse.syntax.trees import Tree
 from tailrace.warehouse.warehouse import Warehouse
 

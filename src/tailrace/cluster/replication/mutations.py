@@ -4,9 +4,9 @@ import time
 
 from tailrace.errors import Rejected, Unsupported
 from tailrace.warehouse.catalog.snapshot import Table
+from tailrace.warehouse.names import TableName, literal, quote
 from tailrace.warehouse.store import Connection
 from tailrace.warehouse.syntax import trees
-from tailrace.warehouse.syntax.names import TableName, literal, quote
 from tailrace.warehouse.syntax.parser import Parser
 from tailrace.warehouse.syntax.trees import Tree
 

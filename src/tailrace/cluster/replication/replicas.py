@@ -1,18 +1,18 @@
-"""This node's replicas, kept in step with its catalog."""
+"""This node's replicas, kept in step with its catalog, and held at commands' barriers."""
 
 import logging
 import queue
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from threading import Event
 
-from tailrace.cluster.membership.groups import Group, Groups
+from tailrace.cluster.membership.groups import Group, Groups, Memberships, Wish
 from tailrace.cluster.membership.members import NodeName
-from tailrace.cluster.membership.memberships import Memberships, Wish
 from tailrace.cluster.progress import CommandProgress
 from tailrace.cluster.replication import snapshots
-from tailrace.cluster.replication.entries import Restored
+from tailrace.cluster.replication.entries import Barrier, Restored
 from tailrace.cluster.replication.replica import Replica
 from tailrace.cluster.replication.table import Applied, LocalTable, discard_snapshots, structure_of
 from tailrace.cluster.replication.transactions import Pen
@@ -35,6 +35,8 @@ _TOPIC_CONFIG = {
 }
 _PENS = 4
 _TABLE = "the table at "
+
+_CHECK_SECONDS = 1.0
 
 
 def table_key(path: str) -> str:
@@ -60,7 +62,7 @@ class Replicas:
     ) -> None:
         node = warehouse.config.node
         self.node = NodeName(node.shard, node.replica)
-        self.memberships = Memberships(groups, state, peers, self._ended)
+        self.memberships = Memberships(groups, state, peers.shards, self._ended)
         self.expendable = dead_letters
         """The table of dead letters. No user can make it again, and every feed needs it."""
         self._warehouse = warehouse
@@ -237,3 +239,47 @@ class Replicas:
             if replica.partition.topic == wanted.topic:
                 return snapshots.send(replica, wanted, self._progress)
         raise NotFound("it does not have the table")
+
+
+@contextmanager
+def held_at(
+    replica: Replica, command: int, memberships: Memberships, stopping: Event
+) -> Iterator[None]:
+    """Locks a table once it waits at the command's barrier, or has no place to keep."""
+    while True:
+        _stop_at(replica, command, memberships, stopping)
+        with replica.table.lock:
+            # A snapshot may have given it a place again meanwhile.
+            if _is_still(replica, command):
+                replica.table.land()
+                yield
+                return
+
+
+def _is_still(replica: Replica, command: int) -> bool:
+    applied = replica.table.applied
+    return bool(applied.lost) or max(replica.stopped_at, applied.command) >= command
+
+
+def _stop_at(replica: Replica, command: int, memberships: Memberships, stopping: Event) -> None:
+    def check_group() -> None:
+        with suppress(Unavailable):
+            if not memberships.members(replica.table.id):
+                replica.lose("it has been dropped from the cluster")
+
+    def wait(condition: Callable[[], object]) -> None:
+        while not replica.tail.wait(
+            lambda: condition() or _is_still(replica, command), _CHECK_SECONDS
+        ):
+            if stopping.is_set() or replica.tail.stopping.is_set():
+                raise replica.unready()
+            check_group()
+
+    check_group()
+    # A node that comes late finds the barrier there already.
+    wait(lambda: replica.end is not None)
+    end = replica.end or 0
+    wait(lambda: replica.read >= end)
+    if replica.barrier < command and not _is_still(replica, command):
+        replica.append(Barrier(command))
+    wait(lambda: False)

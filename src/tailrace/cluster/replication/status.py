@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from tailrace.cluster.membership.members import Members
-from tailrace.cluster.replication.refusals import is_replicated
 from tailrace.cluster.replication.replicas import Replicas
+from tailrace.cluster.replication.restrictions import is_replicated
 from tailrace.errors import TailraceError
 from tailrace.status import Status
 from tailrace.warehouse.catalog.snapshot import Catalog, Table

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from tailrace.cluster.replication.entries import Arrival, discard_arrivals
 from tailrace.cluster.stored import LocalState, digest
 from tailrace.errors import NotFound
+from tailrace.warehouse.names import TableName, literal
 from tailrace.warehouse.staging.landing import LinkedPart, Target, attach
 from tailrace.warehouse.store import Connection, Store
-from tailrace.warehouse.syntax.names import TableName, literal
 
 _FROZEN = "snapshot_"
 

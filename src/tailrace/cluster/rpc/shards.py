@@ -18,8 +18,8 @@ from tailrace.errors import LimitExceeded, Rejected, TailraceError, Unavailable
 from tailrace.warehouse.catalog.snapshot import DistributedTable
 from tailrace.warehouse.execute.results import Result
 from tailrace.warehouse.external import SHARD_FORMAT, SHARD_PARAMETER, ShardRead
+from tailrace.warehouse.names import TableName
 from tailrace.warehouse.session import Request, Session
-from tailrace.warehouse.syntax.names import TableName
 from tailrace.warehouse.warehouse import Warehouse
 
 ROUTE = "shard"

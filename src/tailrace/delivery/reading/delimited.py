@@ -12,7 +12,7 @@ from tailrace.delivery.reading.reader import enabled, falsy, not_utf8, shown, te
 from tailrace.delivery.reading.records import EXACT_PARSING, Columns, RecordReader
 from tailrace.errors import BadRecord
 from tailrace.formats.codec import Misfit
-from tailrace.warehouse.staging.escapes import unescape
+from tailrace.warehouse.names import unescape
 
 _CONTAINERS = ("Array", "Map", "Tuple")
 _LITERAL_TOKEN = re.compile(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from tailrace.delivery.reading.reader import enabled
 from tailrace.errors import BadRecord, Rejected
-from tailrace.warehouse.staging.escapes import escape, unescape
+from tailrace.warehouse.names import escape, unescape
 
 Field = tuple[str, bool]
 """A field's text as it stands between delimiters, and whether it was in quotes."""

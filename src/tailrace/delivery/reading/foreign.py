@@ -8,8 +8,8 @@ from tailrace.delivery.reading.reader import text_of
 from tailrace.delivery.reading.records import Columns, RecordReader
 from tailrace.errors import BadRecord, Unavailable
 from tailrace.warehouse.failures import ClickHouseError
+from tailrace.warehouse.names import literal, quote
 from tailrace.warehouse.store import SettingValue, Store
-from tailrace.warehouse.syntax.names import literal, quote
 
 FORMATS = (
     *("Parquet", "Arrow", "ArrowStream", "ORC", "Native", "BSONEachRow", "MsgPack", "RowBinary"),

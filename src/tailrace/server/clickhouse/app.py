@@ -14,6 +14,7 @@ from tailrace.config import Config
 from tailrace.engine.columnar import Columnar
 from tailrace.errors import Rejected, TailraceError
 from tailrace.server.clickhouse.compression import chosen_encoding
+from tailrace.server.clickhouse.exchange import ClientGone, Wire
 from tailrace.server.clickhouse.requests import (
     Call,
     ExternalTable,
@@ -29,11 +30,10 @@ from tailrace.server.clickhouse.responses import (
     error_response,
 )
 from tailrace.server.clickhouse.sessions import Sessions
-from tailrace.server.clickhouse.wire import ClientGone, Wire
 from tailrace.server.users import user_of
 from tailrace.warehouse.failures import failure
+from tailrace.warehouse.names import quote
 from tailrace.warehouse.session import Request, Session, is_on
-from tailrace.warehouse.syntax.names import quote
 
 _DRAINED_BYTES = 64 << 20
 

@@ -14,11 +14,10 @@ from starlette.types import Scope
 
 from tailrace.config import Config
 from tailrace.errors import LimitExceeded, Rejected
-from tailrace.server.clickhouse.blocks import unpacked
-from tailrace.server.clickhouse.compression import decompressed
+from tailrace.server.clickhouse.compression import decompressed, unpacked
+from tailrace.warehouse.names import decode, encode
 from tailrace.warehouse.session import Request, is_on
 from tailrace.warehouse.syntax.lexer import data_start
-from tailrace.warehouse.syntax.names import decode, encode
 
 _NOT_SETTINGS = frozenset(
     """query database default_format query_id user password quota_key stacktrace session_id

@@ -9,8 +9,8 @@ from tempfile import SpooledTemporaryFile
 
 from tailrace.errors import NotFound, TailraceError
 from tailrace.server.clickhouse.compression import compressor
-from tailrace.server.clickhouse.wire import Wire
-from tailrace.server.refusals import explained, status_of
+from tailrace.server.clickhouse.exchange import Wire
+from tailrace.server.http.errors import explained, status_of
 from tailrace.warehouse.execute.results import Result
 from tailrace.warehouse.failures import code_of
 

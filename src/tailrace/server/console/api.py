@@ -17,10 +17,10 @@ from tailrace.errors import Rejected
 from tailrace.monitoring import metrics, objects
 from tailrace.monitoring.dead_letters import DeadLetters
 from tailrace.monitoring.pipeline import Pipeline
-from tailrace.server.asgi import JSON, decode, decoder, json_response, read_body
+from tailrace.server.http.asgi import JSON, decode, decoder, json_response, read_body
+from tailrace.server.http.errors import explained, status_of
+from tailrace.server.http.streaming import in_thread
 from tailrace.server.native.script import failure_line
-from tailrace.server.refusals import explained, status_of
-from tailrace.server.streaming import in_thread
 from tailrace.server.users import user_of
 from tailrace.tools.importing.importer import Importer
 from tailrace.tools.importing.sampling import cluster_names

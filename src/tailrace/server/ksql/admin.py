@@ -10,10 +10,10 @@ from starlette.routing import Route
 
 from tailrace import __version__
 from tailrace.engine.core import Engine
-from tailrace.engine.properties import check_property
-from tailrace.server.asgi import decode, decoder, json_response, read_body
+from tailrace.engine.ksql.properties import check_property
+from tailrace.server.http.asgi import decode, decoder, json_response, read_body
+from tailrace.server.http.streaming import QUERY_THREADS, in_thread
 from tailrace.server.ksql import requests
-from tailrace.server.streaming import QUERY_THREADS, in_thread
 
 KSQL_VERSION = "0.29.0"
 """The release of ksqlDB whose API this is. Clients choose their features by it."""

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from tailrace.query.cursor import Cursor, Tombstone
 from tailrace.schema import Column, Row
-from tailrace.server.asgi import JSON, encode
-from tailrace.server.values import SpellRows, row_speller
+from tailrace.server.http.asgi import JSON, encode
+from tailrace.server.http.values import SpellRows, row_speller
 
 DELIMITED = b"application/vnd.ksqlapi.delimited.v1"
 KSQL_V1 = b"application/vnd.ksql.v1+json"

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 from tailrace.engine.core import Engine
 from tailrace.engine.writing import Inserter
 from tailrace.errors import Rejected, TailraceError
-from tailrace.server.asgi import (
+from tailrace.server.http.asgi import (
     JSON,
     ClientLeft,
     TooLarge,
@@ -21,10 +21,10 @@ from tailrace.server.asgi import (
     header,
     respond,
 )
+from tailrace.server.http.errors import ksql_error, ksql_refusal
+from tailrace.server.http.streaming import Body, idle_error, in_thread
 from tailrace.server.ksql.framing import DELIMITED
 from tailrace.server.ksql.requests import Request
-from tailrace.server.refusals import ksql_error, ksql_refusal
-from tailrace.server.streaming import Body, idle_error, in_thread
 
 
 class _Arguments(Struct):

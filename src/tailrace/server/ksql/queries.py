@@ -8,11 +8,18 @@ from tailrace.engine.core import Engine
 from tailrace.query.cursor import Cursor
 from tailrace.query.push.printing import Print
 from tailrace.schema import Row
-from tailrace.server.asgi import JSON, header, read_body, respond
+from tailrace.server.http.asgi import JSON, header, read_body, respond
+from tailrace.server.http.errors import ksql_error, ksql_refusal
+from tailrace.server.http.streaming import (
+    QUERY_THREADS,
+    Body,
+    attended,
+    close_cursor,
+    in_thread,
+    pump,
+)
 from tailrace.server.ksql.framing import DELIMITED, KSQL_V1, Array, Delimited, Printed, Streamed
 from tailrace.server.ksql.requests import read_request
-from tailrace.server.refusals import ksql_error, ksql_refusal
-from tailrace.server.streaming import QUERY_THREADS, Body, attended, close_cursor, in_thread, pump
 
 
 class Queries:

@@ -7,7 +7,7 @@ from starlette.types import Scope
 
 from tailrace.engine.session import Session
 from tailrace.errors import Rejected
-from tailrace.server.asgi import decode, decoder
+from tailrace.server.http.asgi import decode, decoder
 from tailrace.server.users import user_of
 
 

@@ -8,17 +8,17 @@ from starlette.datastructures import QueryParams
 from starlette.types import Receive, Scope, Send
 
 from tailrace.engine.core import Engine
-from tailrace.engine.entities import column_entity
+from tailrace.engine.ksql.descriptions import column_entity
 from tailrace.errors import Rejected
 from tailrace.query.cursor import Cursor
 from tailrace.query.push.printing import Print
 from tailrace.schema import Row
-from tailrace.server.asgi import ClientLeft, encode
+from tailrace.server.http.asgi import ClientLeft, encode
+from tailrace.server.http.errors import explained, status_of
+from tailrace.server.http.streaming import QUERY_THREADS, attended, close_cursor, in_thread, pump
+from tailrace.server.http.values import row_speller
 from tailrace.server.ksql.framing import streamed_rows
 from tailrace.server.ksql.requests import read_request
-from tailrace.server.refusals import explained, status_of
-from tailrace.server.streaming import QUERY_THREADS, attended, close_cursor, in_thread, pump
-from tailrace.server.values import row_speller
 
 _NORMAL, _INVALID, _SERVER_ERROR, _TRY_AGAIN = 1000, 1003, 1011, 1013
 _MAX_REASON_BYTES = 123

@@ -1,15 +1,14 @@
 """Writes text messages to a topic, with keys spelled as its streams and tables read them."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 from tailrace.client.protocol import ProduceRequest
 from tailrace.engine.core import Engine
 from tailrace.engine.session import Session
 from tailrace.errors import Rejected
 from tailrace.schema import STRING, Source
-from tailrace.server.asgi import encode
-from tailrace.server.native.headers import check_header
+from tailrace.server.http.asgi import encode
 from tailrace.server.users import User
 
 _KEY_WRITERS: dict[str, Callable[[str], bytes]] = {
@@ -20,6 +19,8 @@ _KEY_WRITERS: dict[str, Callable[[str], bytes]] = {
     "JSON string": encode,
 }
 _KAFKA_KEYS = {"INTEGER": "int", "BIGINT": "bigint", "TIMESTAMP": "bigint", "DOUBLE": "double"}
+
+_BY_POSITION = ("csv", "tsv", "tabseparated")
 
 
 def produce(engine: Engine, request: ProduceRequest, user: User) -> None:
@@ -64,3 +65,25 @@ def _key_type(source: Source) -> str:
     if name == "KAFKA":
         return _KAFKA_KEYS.get(str(types[0]), "string")
     return "JSON string" if name == "JSON" and types == [STRING] else "string"
+
+
+def check_header(engine: Engine, topic: str, header: Sequence[str]) -> None:
+    names = [name.strip().casefold() for name in header]
+    for reader, columns in _readers_by_position(engine, topic):
+        for place, column in enumerate(columns):
+            if column.casefold() in names and names.index(column.casefold()) != place:
+                raise Rejected(
+                    f"the header has {column} as field {names.index(column.casefold()) + 1}, "
+                    f"but {reader} reads it from field {place + 1}",
+                    hint=f"put the columns in the order {', '.join(columns)}",
+                )
+
+
+def _readers_by_position(engine: Engine, topic: str) -> Iterator[tuple[str, list[str]]]:
+    for source in engine.catalog.sources.values():
+        if source.topic == topic and source.value_format.name == "DELIMITED":
+            yield source.name, [field.name for field in source.value_fields]
+    for table in engine.warehouse.catalog.kafka_tables:
+        topics = str(table.settings.get("kafka_topic_list")).replace(" ", "").split(",")
+        if topic in topics and str(table.settings.get("kafka_format")).lower() in _BY_POSITION:
+            yield str(table.name), [column.name for column in table.columns if column.in_asterisk]

@@ -9,11 +9,11 @@ from tailrace.client.protocol import PRODUCE_PATH, SQL_PATH, ProduceRequest, Sql
 from tailrace.engine.core import Engine
 from tailrace.engine.results import Result
 from tailrace.schema import Row
-from tailrace.server.asgi import decode, decoder, encode, read_body, respond
+from tailrace.server.http.asgi import decode, decoder, encode, read_body, respond
+from tailrace.server.http.errors import explained, status_of
+from tailrace.server.http.streaming import Body, attended, in_thread, pump
 from tailrace.server.native.producing import produce
 from tailrace.server.native.script import Script, failure_line, rows_line, start_line
-from tailrace.server.refusals import explained, status_of
-from tailrace.server.streaming import Body, attended, in_thread, pump
 from tailrace.server.users import user_of
 
 _SQL = decoder(SqlRequest)

@@ -11,9 +11,9 @@ from tailrace.engine.session import Session
 from tailrace.errors import TailraceError
 from tailrace.query.cursor import Cursor, Tombstone
 from tailrace.schema import Row
-from tailrace.server.asgi import encode
+from tailrace.server.http.asgi import encode
+from tailrace.server.http.values import row_speller
 from tailrace.server.users import User
-from tailrace.server.values import row_speller
 
 
 class Script:

@@ -12,8 +12,8 @@ from typing import Any
 
 from tailrace.delivery.reading.rules import rule_for
 from tailrace.formats.codec import Misfit
+from tailrace.warehouse.names import quote
 from tailrace.warehouse.staging.column_types import parse_type
-from tailrace.warehouse.syntax.names import quote
 
 TEXT = "Nullable(String)"
 

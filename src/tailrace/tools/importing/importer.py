@@ -15,11 +15,10 @@ from tailrace.errors import Rejected, TailraceError, Unavailable
 from tailrace.log import partitions_of
 from tailrace.tools.importing import sampling
 from tailrace.tools.importing.inference import Inference, infer, new_group
-from tailrace.tools.importing.metadata import METADATA
-from tailrace.tools.importing.spec import Cluster, ImportSpec, Message, TopicRequest
+from tailrace.tools.importing.sampling import surveyed
+from tailrace.tools.importing.spec import METADATA, Cluster, ImportSpec, Message, TopicRequest
 from tailrace.tools.importing.statements import Names, Placement, checked, statements
-from tailrace.tools.importing.survey import surveyed
-from tailrace.warehouse.syntax.names import TableName
+from tailrace.warehouse.names import TableName
 
 
 class Outcome(Struct):

@@ -10,10 +10,10 @@ from tailrace.formats import Registry
 from tailrace.schema import BIGINT, INTEGER, Source
 from tailrace.tools.importing.column_types import TEXT, is_name
 from tailrace.tools.importing.layouts import Layout, recognise
-from tailrace.tools.importing.metadata import METADATA
 from tailrace.tools.importing.sampling import Sample
 from tailrace.tools.importing.spec import (
     MAX_COLUMNS,
+    METADATA,
     ImportColumn,
     ImportSpec,
     Message,

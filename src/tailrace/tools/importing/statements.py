@@ -9,12 +9,11 @@ from msgspec.structs import replace
 from tailrace.errors import Rejected
 from tailrace.log.names import is_legal
 from tailrace.tools.importing.column_types import is_name
-from tailrace.tools.importing.metadata import METADATA
-from tailrace.tools.importing.spec import ImportColumn, ImportSpec
+from tailrace.tools.importing.spec import METADATA, ImportColumn, ImportSpec
 from tailrace.warehouse.catalog.snapshot import DELETE_FLAG
 from tailrace.warehouse.failures import ClickHouseError
+from tailrace.warehouse.names import TableName, literal, quote
 from tailrace.warehouse.store import Connection, SettingValue, Store
-from tailrace.warehouse.syntax.names import TableName, literal, quote
 
 # Someone is watching for the first rows, so they should not wait out the default.
 _FLUSH_MS = 1000

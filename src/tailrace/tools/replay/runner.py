@@ -7,7 +7,7 @@ from typing import Any
 from tailrace import functions
 from tailrace.config import Config
 from tailrace.config.language import LanguageSettings
-from tailrace.engine.properties import define, set_property
+from tailrace.engine.ksql.properties import define, set_property
 from tailrace.engine.session import Session
 from tailrace.errors import Rejected, TailraceError, Unsupported
 from tailrace.plan.transient import Pull, Push, plan_select

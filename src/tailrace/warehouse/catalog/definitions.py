@@ -26,9 +26,9 @@ from tailrace.warehouse.catalog.snapshot import (
     View,
 )
 from tailrace.warehouse.failures import ClickHouseError
+from tailrace.warehouse.names import HIDDEN, TableName, literal
 from tailrace.warehouse.store import Store
 from tailrace.warehouse.syntax import trees
-from tailrace.warehouse.syntax.names import HIDDEN, TableName, literal
 from tailrace.warehouse.syntax.parser import SIZES, Parser
 from tailrace.warehouse.syntax.trees import Tree
 

@@ -15,8 +15,8 @@ from msgspec import Struct
 
 from tailrace.errors import UnknownVersion
 from tailrace.warehouse.catalog.snapshot import StreamInput
+from tailrace.warehouse.names import TableName
 from tailrace.warehouse.store import SettingValue
-from tailrace.warehouse.syntax.names import TableName
 
 VERSION = 1
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from tailrace.errors import Unsupported
 from tailrace.warehouse.catalog.snapshot import Catalog, DistributedTable, Table
+from tailrace.warehouse.names import TableName
 from tailrace.warehouse.syntax import trees
-from tailrace.warehouse.syntax.names import TableName
 from tailrace.warehouse.syntax.references import table_functions
 from tailrace.warehouse.syntax.trees import Tree
 

@@ -12,9 +12,9 @@ from msgspec import Struct
 
 from tailrace.errors import did_you_mean
 from tailrace.warehouse.failures import failure
+from tailrace.warehouse.names import TableName
 from tailrace.warehouse.store import SettingValue
 from tailrace.warehouse.syntax import trees
-from tailrace.warehouse.syntax.names import TableName
 from tailrace.warehouse.syntax.trees import Tree
 
 VIRTUAL_COLUMNS = {

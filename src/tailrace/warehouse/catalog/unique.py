@@ -8,6 +8,7 @@ Finding a key's epoch takes a lookup, so those writes pass through an inlet and 
 """
 
 import hashlib
+import logging
 import re
 from collections.abc import Collection
 
@@ -15,12 +16,14 @@ from tailrace.errors import Rejected
 from tailrace.warehouse.catalog.snapshot import (
     DELETE_FLAG,
     INTERNAL_PREFIX,
+    Catalog,
     Table,
     TableColumn,
     Unique,
 )
+from tailrace.warehouse.names import HIDDEN, TableName, literal, quote
+from tailrace.warehouse.store import Connection
 from tailrace.warehouse.syntax import trees
-from tailrace.warehouse.syntax.names import HIDDEN, TableName, literal, quote
 from tailrace.warehouse.syntax.parser import Parser
 from tailrace.warehouse.syntax.trees import Tree
 
@@ -49,6 +52,13 @@ _VERSIONED = f"""{_FLAG}, {NEW_RANK} UInt256 EPHEMERAL 0, {RANK} UInt256 MATERIA
     INDEX {EPOCH} {EPOCH} TYPE minmax GRANULARITY 1"""
 _UNSIGNED = re.compile(r"UInt(8|16|32|64)|Date|DateTime(\(.*)?")
 _SIGNED = re.compile(r"Int(8|16|32|64)|Date32|DateTime64.*")
+
+logger = logging.getLogger(__name__)
+
+_CLOCK_SHIFT = 22
+_IDS_A_MILLISECOND = 4096
+_MAX_CATCH_UP_MS = 600_000
+_NEWEST_PARTS = 8
 
 
 def inlet_of(table: TableName) -> TableName:
@@ -197,3 +207,36 @@ def check_ttl(ttl: Tree, unique: Unique) -> None:
                 hint="use only columns of the unique key, or of the partition key when keys "
                 "are unique within a partition",
             )
+
+
+def catch_up_sequence(connection: Connection, catalog: Catalog) -> None:
+    """Keeps the write sequence rising across a restart, even if the clock was set back.
+
+    The sequence is `generateSnowflakeID()`: the clock's milliseconds and a counter. This draws
+    numbers until they pass those stored, since a full counter carries into the clock's part.
+    """
+    stored = (_highest(connection, table) for table in catalog.tables.values() if table.unique)
+    highest = max(stored, default=0) >> _CLOCK_SHIFT
+    while highest and (behind := highest + 1 - _now(connection)) > 0:
+        if behind > _MAX_CATCH_UP_MS:
+            logger.error(
+                "the clock is %d s behind the last write to a unique table, so until it is put "
+                "right, new rows lose to stored ones of the same key and version",
+                behind // 1000,
+            )
+            return
+        count = behind * _IDS_A_MILLISECOND
+        connection.execute(f"SELECT max(generateSnowflakeID()) FROM numbers({count})")
+
+
+def _now(connection: Connection) -> int:
+    return int(connection.query("SELECT generateSnowflakeID()", "TSV")) >> _CLOCK_SHIFT
+
+
+def _highest(connection: Connection, table: Table) -> int:
+    database, name = map(literal, table.name)
+    newest = f"""SELECT name FROM system.parts WHERE database = {database} AND table = {name}
+        AND active ORDER BY max_block_number DESC LIMIT {_NEWEST_PARTS}"""
+    sequence = f"greatest(toUInt64({RANK}), {EPOCH if table.inlet else 0})"
+    sql = f"SELECT max({sequence}) FROM {table.name.sql} WHERE _part IN ({newest})"
+    return int(connection.query(sql, "TSV"))

@@ -13,8 +13,8 @@ from tailrace.warehouse.ddl import tables, views
 from tailrace.warehouse.ddl.change import Change, check_shapes
 from tailrace.warehouse.execute import reading
 from tailrace.warehouse.execute.context import Context
+from tailrace.warehouse.names import TableName
 from tailrace.warehouse.syntax import trees
-from tailrace.warehouse.syntax.names import TableName
 from tailrace.warehouse.syntax.statements import rename_subject
 from tailrace.warehouse.syntax.trees import Tree
 

@@ -9,7 +9,7 @@ from tailrace.warehouse.catalog.entries import Entry, ViewEntry
 from tailrace.warehouse.catalog.merges import Merge
 from tailrace.warehouse.catalog.snapshot import DistributedTable, KafkaTable, Table
 from tailrace.warehouse.execute.context import Context
-from tailrace.warehouse.syntax.names import TableName
+from tailrace.warehouse.names import TableName
 from tailrace.warehouse.syntax.trees import Tree
 
 

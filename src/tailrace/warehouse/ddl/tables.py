@@ -1,4 +1,4 @@
-"""CREATE TABLE: translates HaKafka and the Ha* engines into tables that chDB can hold."""
+"""CREATE TABLE: translates HaKafka, Distributed and Ha* engines into ones that chDB can hold."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from tailrace.errors import Rejected, Unsupported, did_you_mean
 from tailrace.warehouse.catalog import unique
 from tailrace.warehouse.catalog.definitions import DRAFT, MACRO
-from tailrace.warehouse.catalog.entries import HaEntry, KafkaEntry, UniqueEntry
+from tailrace.warehouse.catalog.entries import DistributedEntry, HaEntry, KafkaEntry, UniqueEntry
 from tailrace.warehouse.catalog.snapshot import (
     DELETE_FLAG,
     INTERNAL_PREFIX,
@@ -17,7 +17,6 @@ from tailrace.warehouse.catalog.snapshot import (
     TableColumn,
 )
 from tailrace.warehouse.ddl.change import Change, assign_id, check_shapes
-from tailrace.warehouse.ddl.distributed import create_distributed
 from tailrace.warehouse.execute import reading
 from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.failures import failure
@@ -27,9 +26,9 @@ from tailrace.warehouse.guard.allowed import (
     KAFKA_ENGINES,
     UNIQUE_ENGINE,
 )
+from tailrace.warehouse.names import TableName, literal, quote
 from tailrace.warehouse.store import SettingValue
 from tailrace.warehouse.syntax import trees
-from tailrace.warehouse.syntax.names import TableName, literal, quote
 from tailrace.warehouse.syntax.trees import Tree
 
 OUR_ENGINES = KAFKA_ENGINES | {UNIQUE_ENGINE, *HA_ENGINES}
@@ -320,3 +319,38 @@ def _check_unique_columns(columns: tuple[TableColumn, ...], version: str | None)
             hint = did_you_mean(version, by_name)
             raise Rejected(f"the version column {version} is not in the table", hint=hint)
         unique.ordered(by_name[version])
+
+
+def create_distributed(context: Context, tree: Tree) -> Change:
+    storage, engine = tree["storage"], tree["storage"]["engine"]
+    if "select" in tree or storage.keys() - {"type", "engine"}:
+        raise Rejected("a Distributed table stores nothing, so it has no keys, SETTINGS or SELECT")
+    operands = trees.arguments(engine)
+    if len(operands) not in (3, 4):
+        raise Rejected("Distributed takes a cluster, a database, a table, and perhaps a key")
+    cluster, database, name = (_name(context, operand) for operand in operands[:3])
+    if context.definitions.expand(cluster) != (own := context.config.cluster.name):
+        hint = f"this cluster is called {own}, by the setting cluster.name"
+        raise failure("CLUSTER_DOESNT_EXIST", f"Requested cluster {cluster!r} not found", hint=hint)
+    remote = TableName(database or context.name.database, name)
+    if remote == context.name:
+        raise Rejected(f"{remote} cannot be distributed over itself")
+    if "columns_list" not in tree and not tree.get("as_table"):
+        raise Rejected("a Distributed table needs columns", hint=f"add AS {remote} before ENGINE")
+    table = DistributedTable(name=context.name, id="", engine="", all_columns=(), remote=remote)
+    check_shapes(context, {table.name: table})
+    spelled = map(trees.constant, (cluster, *remote))
+    written = context.parser.format_expression(trees.call(engine["name"], *spelled, *operands[3:]))
+    engine.update(name="Null", arguments=trees.listing([]))
+    entry = DistributedEntry(engine=written, remote=remote)
+    return Change(tree=tree, before=(assign_id(tree), entry))
+
+
+def _name(context: Context, operand: Tree) -> str:
+    if operand["type"] == "Identifier":
+        return str(operand["name"])
+    if operand["type"] == "Function" and operand["name"] == "currentDatabase":
+        return context.database
+    if (text := trees.text_of(operand)) is None:
+        raise Rejected("Distributed takes its cluster, database and table as names or strings")
+    return text

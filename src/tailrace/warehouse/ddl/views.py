@@ -17,12 +17,12 @@ from tailrace.warehouse.catalog.snapshot import (
 )
 from tailrace.warehouse.ddl import tables
 from tailrace.warehouse.ddl.change import Change, assign_id, check_shapes, shape_of
-from tailrace.warehouse.execute import bridge, reading
+from tailrace.warehouse.execute import reading, streams
 from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.guard.allowed import HA_ENGINES
 from tailrace.warehouse.guard.sources import RESERVED_DATABASES
+from tailrace.warehouse.names import STREAMS, TableName
 from tailrace.warehouse.syntax import trees
-from tailrace.warehouse.syntax.names import STREAMS, TableName
 from tailrace.warehouse.syntax.references import Reference
 from tailrace.warehouse.syntax.trees import Tree
 
@@ -154,17 +154,17 @@ def _stand_in(
     context: Context, select: Tree, found: list[Reference], id: str, target: Table
 ) -> tuple[Table, StreamInput]:
     """Makes the hidden table that the view reads in place of a stream."""
-    stream = bridge.find_stream(context.streams, found[0].name.name)
+    stream = streams.find_stream(context.streams, found[0].name.name)
     # A view's columns reach the target by name, so they take the target's spelling.
     wanted = [column.name for column in target.columns]
     names = [column.name for column in stream.columns]
-    spelled = {name: bridge.match_name(name, wanted) or name for name in names}
+    spelled = {name: streams.match_name(name, wanted) or name for name in names}
     if len(set(spelled.values())) < len(names):
         spelled = dict(zip(names, names, strict=True))
     for reference in found:
-        bridge.unify_qualifiers(select, reference)
+        streams.unify_qualifiers(select, reference)
     _respell_outputs(select, wanted)
-    columns = bridge.stand_in_columns(stream, spelled, select)
+    columns = streams.stand_in_columns(stream, spelled, select)
     name = source_of(id)
     columns += tables.virtual_columns({alike for n in names for alike in (n, n.lower())})
     context.run.connection.execute(f"CREATE TABLE {name.sql} ({', '.join(columns)}) ENGINE = Null")
@@ -180,7 +180,7 @@ def _respell_outputs(select: Tree, wanted: list[str]) -> None:
     for item in trees.children(trees.find(select, "SelectQuery")[0]["select"]):
         if item["type"] == "Identifier" and "alias" not in item:
             last = trees.parts(item)[-1]
-            if (name := bridge.match_name(last, wanted)) and name != item["name"]:
+            if (name := streams.match_name(last, wanted)) and name != item["name"]:
                 item["alias"] = name
 
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from tailrace.config import Config
 from tailrace.errors import Unsupported
 from tailrace.warehouse.catalog.definitions import Definitions
+from tailrace.warehouse.catalog.show_create import Written
 from tailrace.warehouse.catalog.snapshot import Catalog, Table
-from tailrace.warehouse.catalog.written import Written
 from tailrace.warehouse.execute.results import Result
 from tailrace.warehouse.execute.running import Run
 from tailrace.warehouse.execute.system_tables import SystemTables
 from tailrace.warehouse.external import Consumption, ShardReader, Streams
 from tailrace.warehouse.guard.check import Guard
-from tailrace.warehouse.syntax.names import TableName
+from tailrace.warehouse.names import TableName
 from tailrace.warehouse.syntax.parser import Parser
 from tailrace.warehouse.syntax.statements import Statement
 from tailrace.warehouse.syntax.trees import Tree, find

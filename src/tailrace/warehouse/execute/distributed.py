@@ -8,9 +8,9 @@ from functools import partial
 from tailrace.warehouse.catalog.snapshot import INTERNAL_PREFIX, DistributedTable, TableColumn
 from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.external import SHARD_FORMAT, SHARD_PARAMETER, ShardRead
+from tailrace.warehouse.names import literal, quote
 from tailrace.warehouse.store import SettingValue
 from tailrace.warehouse.syntax import trees
-from tailrace.warehouse.syntax.names import literal, quote
 from tailrace.warehouse.syntax.references import Reference
 from tailrace.warehouse.syntax.trees import Tree
 

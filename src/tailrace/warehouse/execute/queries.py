@@ -7,8 +7,8 @@ from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.execute.results import PipedResult, Result
 from tailrace.warehouse.failures import failure
 from tailrace.warehouse.guard.sources import RESERVED_DATABASES, format_of_file
+from tailrace.warehouse.names import STREAMS, TableName, literal, quote
 from tailrace.warehouse.syntax import trees
-from tailrace.warehouse.syntax.names import STREAMS, TableName, literal, quote
 from tailrace.warehouse.syntax.trees import Tree
 
 

@@ -11,13 +11,13 @@ from tailrace.errors import Unsupported
 from tailrace.schema import Row
 from tailrace.warehouse.catalog import merges, unique
 from tailrace.warehouse.catalog.snapshot import DistributedTable, KafkaTable, Table, TableColumn
-from tailrace.warehouse.execute import bridge, distributed
+from tailrace.warehouse.execute import distributed, streams
 from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.external import LiveTable, Stream
 from tailrace.warehouse.failures import failure
 from tailrace.warehouse.guard.sources import RESERVED_DATABASES
+from tailrace.warehouse.names import STREAMS, TableName, encode, literal, quote
 from tailrace.warehouse.syntax import trees
-from tailrace.warehouse.syntax.names import STREAMS, TableName, encode, literal, quote
 from tailrace.warehouse.syntax.references import Reference, references, spell_out_in
 from tailrace.warehouse.syntax.trees import Tree
 from tailrace.warehouse.values import ROWS_FORMAT, encode_rows
@@ -125,7 +125,7 @@ def _load(context: Context, tree: Tree, reference: Reference, with_rows: bool) -
     elif isinstance(table, DistributedTable):
         temporary = distributed.load(context, tree, reference, with_rows)
     elif reference.name.database == STREAMS:
-        bridge.unify_qualifiers(tree, reference)
+        streams.unify_qualifiers(tree, reference)
         temporary = _load_stream(context, tree, reference, with_rows)
     else:
         live = context.system.replacement(reference.name)
@@ -160,10 +160,10 @@ def _enough_rows(context: Context, select: Tree) -> int | None:
 
 
 def _load_stream(context: Context, tree: Tree, reference: Reference, with_rows: bool) -> str:
-    stream = bridge.find_stream(context.streams, reference.name.name)
+    stream = streams.find_stream(context.streams, reference.name.name)
     names = [column.name for column in stream.columns]
     types = [column.type for column in stream.columns]
-    columns = bridge.stand_in_columns(stream, dict(zip(names, names, strict=True)), tree)
+    columns = streams.stand_in_columns(stream, dict(zip(names, names, strict=True)), tree)
     temporary = context.run.temporary_table(columns)
     limit = _enough_rows(context, reference.select) if with_rows else 0
     rows = islice(_stream_rows(context, stream), limit)

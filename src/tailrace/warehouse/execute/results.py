@@ -10,8 +10,8 @@ from decimal import Decimal
 from typing import Any, Self
 
 from tailrace.warehouse.execute.running import Run
+from tailrace.warehouse.names import literal, quote
 from tailrace.warehouse.store import Summary
-from tailrace.warehouse.syntax.names import literal, quote
 
 ROWS = "JSONCompactEachRowWithNamesAndTypes"
 """The format that `Rows` reads."""

@@ -1,23 +1,26 @@
-"""The statements that are running: their connections and limits, and cancelling them."""
+"""The statements that are running: their connections, limits and locks, and cancelling them."""
 
 import logging
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 
-from tailrace.errors import TailraceError
+from tailrace.errors import TailraceError, Unavailable
 from tailrace.warehouse.failures import ClickHouseError, failure
+from tailrace.warehouse.names import literal, quote
 from tailrace.warehouse.session import Request, Session
 from tailrace.warehouse.store import Connection, SettingValue, Store
-from tailrace.warehouse.syntax.names import literal, quote
 
 logger = logging.getLogger(__name__)
 
 # chDB does not let us choose a query's id, so KILL QUERY finds it by this setting.
 _TAG = "chdb_client_name"
 _CANCEL_SECONDS = 5
+
+_PATIENCE_SECONDS = 120
 
 
 class Run:
@@ -148,3 +151,29 @@ class Running:
             run.abandon()
             run.ended.wait(0.05)
         return run is not None
+
+
+class Locks:
+    """One lock for each name that is in use."""
+
+    def __init__(self) -> None:
+        self._locks: weakref.WeakValueDictionary[Hashable, threading.Semaphore] = (
+            weakref.WeakValueDictionary()
+        )
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def holding(self, names: Iterable[Hashable], run: Run) -> Iterator[None]:
+        with self._lock:
+            ordered = sorted(set(names), key=repr)
+            locks = [self._locks.setdefault(name, threading.Semaphore()) for name in ordered]
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        with ExitStack() as held:
+            for lock in locks:
+                while not lock.acquire(timeout=0.1):
+                    run.check()
+                    if time.monotonic() > deadline:
+                        message = f"waited {_PATIENCE_SECONDS} s for another statement to finish"
+                        raise Unavailable(message, hint="system.processes lists those that run")
+                held.callback(lock.release)
+            yield

@@ -6,12 +6,12 @@ from functools import partial
 
 from tailrace.config import Config
 from tailrace.warehouse.catalog.definitions import Definitions
+from tailrace.warehouse.catalog.show_create import Written
 from tailrace.warehouse.catalog.snapshot import Catalog, Table
-from tailrace.warehouse.catalog.written import Written
 from tailrace.warehouse.execute.running import Running
 from tailrace.warehouse.external import ExternalTables, LiveTable
 from tailrace.warehouse.guard.allowed import SYSTEM_TABLES, denied
-from tailrace.warehouse.syntax.names import HIDDEN, TableName, literal
+from tailrace.warehouse.names import HIDDEN, TableName, literal
 from tailrace.warehouse.syntax.parser import Parser
 from tailrace.warehouse.syntax.trees import Tree
 

@@ -10,13 +10,12 @@ from tailrace.warehouse.catalog.snapshot import DELETE_FLAG, DistributedTable, K
 from tailrace.warehouse.execute import reading
 from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.execute.results import Result
-from tailrace.warehouse.failures import failure
+from tailrace.warehouse.failures import CURLY_QUOTES, curly_quote, failure
 from tailrace.warehouse.guard.allowed import denied
-from tailrace.warehouse.messages import CURLY_QUOTES, curly_quote
+from tailrace.warehouse.names import TableName, decode, encode, quote
 from tailrace.warehouse.store import Summary
 from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.lexer import tokens
-from tailrace.warehouse.syntax.names import TableName, decode, encode, quote
 from tailrace.warehouse.syntax.references import table_functions
 from tailrace.warehouse.syntax.trees import Tree
 

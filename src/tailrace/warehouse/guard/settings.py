@@ -7,8 +7,7 @@ from tailrace.config import Config
 from tailrace.errors import did_you_mean
 from tailrace.warehouse.failures import failure
 from tailrace.warehouse.guard import allowed
-from tailrace.warehouse.guard.allowed import denied
-from tailrace.warehouse.guard.outside import Outside
+from tailrace.warehouse.guard.allowed import Outside, denied
 from tailrace.warehouse.store import Connection, SettingValue
 from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.parser import SIZES

@@ -6,10 +6,9 @@ from pathlib import PurePath
 from tailrace.errors import did_you_mean
 from tailrace.warehouse.failures import failure
 from tailrace.warehouse.guard import allowed
-from tailrace.warehouse.guard.allowed import denied
-from tailrace.warehouse.guard.outside import Outside
+from tailrace.warehouse.guard.allowed import Outside, denied
+from tailrace.warehouse.names import HIDDEN, STREAMS, quote
 from tailrace.warehouse.syntax import trees
-from tailrace.warehouse.syntax.names import HIDDEN, STREAMS, quote
 from tailrace.warehouse.syntax.trees import Tree
 
 RESERVED_DATABASES = frozenset({"system", "information_schema", "INFORMATION_SCHEMA", STREAMS})

@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from tailrace.errors import Rejected
 from tailrace.warehouse.catalog.snapshot import VIRTUAL_COLUMNS, Catalog, KafkaTable, Table, View
-from tailrace.warehouse.syntax.names import TableName
+from tailrace.warehouse.names import TableName
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from tailrace.warehouse.names import TableName, literal
 from tailrace.warehouse.staging.script import STAGING
 from tailrace.warehouse.store import Connection
-from tailrace.warehouse.syntax.names import TableName, literal
 
 # A part of ours is known by a block number that no table reaches. ATTACH gives it a real one.
 _FIRST_NUMBER = 9 * 10**18

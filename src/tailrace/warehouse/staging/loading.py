@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from tailrace.errors import BadRecord
 from tailrace.warehouse.catalog.snapshot import VIRTUAL_COLUMNS, Table
+from tailrace.warehouse.names import literal, quote
 from tailrace.warehouse.staging.graph import input_columns, virtual_columns
 from tailrace.warehouse.store import Connection
-from tailrace.warehouse.syntax.names import literal, quote
 from tailrace.warehouse.values import ROWS_FORMAT
 
 _PARSED = "_tailrace_parsed"

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from tailrace.errors import Unavailable
+from tailrace.warehouse.names import TableName, literal
 from tailrace.warehouse.store import Connection
-from tailrace.warehouse.syntax.names import TableName, literal
 
 _LIMITS = ("parts_to_throw_insert", "max_parts_in_total", "max_avg_part_size_for_too_many_parts")
 

@@ -9,18 +9,19 @@ from collections import Counter
 from dataclasses import dataclass
 
 from tailrace.warehouse.catalog.snapshot import DELETE_FLAG, Table, View
-from tailrace.warehouse.staging import deletes
+from tailrace.warehouse.names import HIDDEN, TableName
+from tailrace.warehouse.staging.column_types import guarded
 from tailrace.warehouse.staging.graph import Graph, is_stored, virtual_columns
 from tailrace.warehouse.staging.loading import listed, mentioned, stored_columns
-from tailrace.warehouse.staging.narrowing import guarded
 from tailrace.warehouse.store import Connection
 from tailrace.warehouse.syntax import trees
-from tailrace.warehouse.syntax.names import HIDDEN, TableName
 from tailrace.warehouse.syntax.parser import Parser
 from tailrace.warehouse.syntax.trees import Tree
 
 STAGING = f"{HIDDEN}_staging"
 """The database of the private copies. Nothing in it outlives the process."""
+
+TOMBSTONE = "_tombstone"
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class Copies:
 
 def wants_tombstones(graph: Graph) -> bool:
     return bool(graph.mirrored_key) or any(
-        deletes.sees_tombstones(view.select) for view in _first_views(graph)
+        sees_tombstones(view.select) for view in _first_views(graph)
     )
 
 
@@ -91,7 +92,7 @@ def used_virtuals(graph: Graph) -> list[str]:
     for column in graph.source.all_columns:
         names.update(mentioned(virtuals, column.default_expression))
     if wants_tombstones(graph):
-        names.add(deletes.TOMBSTONE)
+        names.add(TOMBSTONE)
     return [name for name in virtuals if name in names or name.partition(".")[0] in names]
 
 
@@ -129,7 +130,7 @@ class Script:
     def _without_tombstones(self) -> TableName:
         source = self._graph.source
         live, columns = self._copies.in_memory(source.name), listed(stored_columns(source))
-        rest = f"({columns}) SELECT {columns} FROM {self.entry.sql} WHERE NOT {deletes.TOMBSTONE}"
+        rest = f"({columns}) SELECT {columns} FROM {self.entry.sql} WHERE NOT {TOMBSTONE}"
         self.steps.append(Step(f"table {source.name}", self.entry, live, live, rest))
         return live
 
@@ -149,11 +150,11 @@ class Script:
             self._add(view, received, view.reading(received))
         elif key:
             self._add(view, live, view.reading(live))
-            self._add(view, entry, deletes.only_tombstones(view.reading(entry)), key)
-            if filtered_out := deletes.only_filtered_out(view.reading(live)):
+            self._add(view, entry, only_tombstones(view.reading(entry)), key)
+            if filtered_out := only_filtered_out(view.reading(live)):
                 self._add(view, live, filtered_out, key)
-        elif deletes.sees_tombstones(view.select):
-            self._add(view, entry, deletes.without_stray_tombstones(view.reading(entry)))
+        elif sees_tombstones(view.select):
+            self._add(view, entry, without_stray_tombstones(view.reading(entry)))
         else:
             self._add(view, live, view.reading(live))
 
@@ -176,3 +177,41 @@ class Script:
         into = (gathered, gathered) if gathered else self._sinks[view.target]
         blame = f"table {view.table}" if view.name.hidden else f"view {view.name}"
         self.steps.append(Step(blame, reads, *into, rest))
+
+
+def sees_tombstones(select: Tree) -> bool:
+    """To any other view a tombstone would be a row of defaults that nobody wrote."""
+    return TOMBSTONE in trees.names_in(select) or _deletes_by_key(select)
+
+
+def without_stray_tombstones(select: Tree) -> Tree:
+    """A view that does not name `_tombstone` keeps only the tombstones that it makes deletes."""
+    if TOMBSTONE not in trees.names_in(select):
+        [query] = trees.find(select, "SelectQuery")
+        live = trees.call("not", trees.identifier(TOMBSTONE))
+        flagged = trees.call("notEquals", trees.identifier(DELETE_FLAG), trees.constant(0))
+        trees.add_condition(query, trees.call("or", live, flagged))
+    return select
+
+
+def _deletes_by_key(select: Tree) -> bool:
+    queries = trees.find(select, "SelectQuery")
+    return (
+        len(queries) == 1
+        and {"_key", "_content"} <= trees.names_in(select)
+        and any(item.get("alias") == DELETE_FLAG for item in trees.children(queries[0]["select"]))
+    )
+
+
+def only_tombstones(select: Tree) -> Tree:
+    trees.find(select, "SelectQuery")[0]["where"] = trees.identifier(TOMBSTONE)
+    return select
+
+
+def only_filtered_out(select: Tree) -> Tree | None:
+    """The rows that the view's WHERE turns away, if it has one."""
+    query = trees.find(select, "SelectQuery")[0]
+    if not query.get("where"):
+        return None
+    query["where"] = trees.call("not", trees.call("ifNull", query["where"], trees.constant(0)))
+    return select

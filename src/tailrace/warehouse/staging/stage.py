@@ -9,13 +9,13 @@ from tailrace.errors import BadRecord, LimitExceeded, TailraceError, Unavailable
 from tailrace.warehouse.catalog.snapshot import Table
 from tailrace.warehouse.catalog.unique import write_settings
 from tailrace.warehouse.failures import ClickHouseError
+from tailrace.warehouse.names import literal
 from tailrace.warehouse.staging.graph import Graph, input_columns
 from tailrace.warehouse.staging.landing import StagedPart, find_targets
 from tailrace.warehouse.staging.loading import Loader, Rows, insert_rows
 from tailrace.warehouse.staging.part_limits import Room
 from tailrace.warehouse.staging.script import STAGING, Copies, Script, used_virtuals
 from tailrace.warehouse.store import SettingValue, Store
-from tailrace.warehouse.syntax.names import literal
 from tailrace.warehouse.syntax.parser import Parser
 
 _SETTINGS: dict[str, SettingValue] = {

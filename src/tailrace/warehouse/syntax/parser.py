@@ -4,11 +4,10 @@ import json
 import re
 from functools import lru_cache
 
-from tailrace.warehouse.failures import ClickHouseError, failure
-from tailrace.warehouse.messages import syntax_error
+from tailrace.warehouse.failures import ClickHouseError, failure, syntax_error
+from tailrace.warehouse.names import decode, encode, literal
 from tailrace.warehouse.store import Store
-from tailrace.warehouse.syntax.names import decode, encode, literal
-from tailrace.warehouse.syntax.positions import position_at
+from tailrace.warehouse.syntax.lexer import position_at
 from tailrace.warehouse.syntax.trees import Tree, call, children, find, walk
 
 MAX_DEPTH = 500

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from tailrace.warehouse.names import TableName
 from tailrace.warehouse.syntax import trees
-from tailrace.warehouse.syntax.names import TableName
 from tailrace.warehouse.syntax.trees import Tree
 
 _IN = re.compile(r"(global)?(not)?(null)?in(ignoreset)?")

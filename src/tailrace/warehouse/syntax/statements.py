@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tailrace.warehouse.failures import failure
+from tailrace.warehouse.names import TableName
 from tailrace.warehouse.syntax import trees
-from tailrace.warehouse.syntax.names import TableName
 from tailrace.warehouse.syntax.trees import Tree
 
 Effect = Literal["read", "write", "define", "control", "session"]

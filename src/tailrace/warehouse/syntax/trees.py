@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tailrace.warehouse.syntax.names import TableName
+from tailrace.warehouse.names import TableName
 
 Tree = dict[str, Any]
 """A node. Its shape is ClickHouse's, so it stays the JSON that ClickHouse reads back."""

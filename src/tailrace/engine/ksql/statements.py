@@ -1,0 +1,195 @@
+"""Runs one statement of the ksqlDB dialect."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tailrace.cluster.membership.members import Members
+from tailrace.engine.ksql import assertions, descriptions, listings, properties
+from tailrace.engine.results import Answer, Result
+from tailrace.engine.services import Services
+from tailrace.engine.session import Session
+from tailrace.engine.writing import encode_insert
+from tailrace.errors import NotFound, Rejected, TailraceError, Unavailable, Unsupported
+from tailrace.monitoring.query_log import QueryLog, Shape
+from tailrace.plan.context import Context
+from tailrace.plan.inserts import plan_insert
+from tailrace.plan.transient import Pull, plan_select
+from tailrace.query.cursor import Cursor
+from tailrace.query.pull.lookups import Lookups
+from tailrace.runtime.queries import settings_for
+from tailrace.sources.starts import offset_reset
+from tailrace.sql import statements as st
+from tailrace.sql.anonymize import anonymize
+from tailrace.sql.parser import parse
+from tailrace.sql.script import Piece
+from tailrace.sql.tree import Select
+
+_QUERIES = (Select, st.PrintTopic)
+
+
+class Streaming:
+    def __init__(
+        self, services: Services, query_log: QueryLog, lookups: Lookups[Shape], members: Members
+    ) -> None:
+        self._services = services
+        self._query_log = query_log
+        self._lookups = lookups
+        self._members = members
+        self._seen_changes = members.changes
+
+    def run(self, piece: Piece, script: str, session: Session, query: bool | None = None) -> Result:
+        """`query` says whether the statement must be one, must not be one, or may be either."""
+        shape = self._query_log.shape("ksql", anonymize(piece.text, session.variables))
+        finish = self._query_log.start(piece.text, shape)
+        try:
+            with _pointing_into(script):
+                statement = parse(piece.text, session.variables, piece.origin)
+                _check_endpoint(statement, query)
+                self._await_command(session.after_command)
+                if not isinstance(statement, _QUERIES):
+                    result = self._answer(statement, session).result(piece.text)
+                    finish(None)
+                    return result
+                cursor = self._open(statement, piece.text, session, shape)
+        except BaseException as error:
+            finish(error)
+            raise
+        cursor.on_close(finish)
+        return Result(piece.text, "ksql", cursor=cursor)
+
+    def lookup(self, text: str) -> Cursor | None:
+        if (changes := self._members.changes) != self._seen_changes:
+            # A table may have another owner now.
+            self._lookups.forget()
+            self._seen_changes = changes
+        if (answer := self._lookups.answer(text)) is None:
+            return None
+        cursor, shape = answer
+        self._query_log.note(text, shape)
+        return cursor
+
+    def close_query(self, query_id: str, session: Session) -> None:
+        push = self._services.queries.running().get(query_id)
+        if push is None or push.cursor is None:
+            raise NotFound(f"there is no push query {query_id}")
+        if push.user != session.user:
+            session.require_admin("end another user's query")
+        push.cursor.stop()
+
+    def _context(self, session: Session) -> Context:
+        given = properties.effective_properties(self._services.config, session)
+        return self._services.definitions.context(given)
+
+    def _open(
+        self, statement: Select | st.PrintTopic, text: str, session: Session, shape: Shape
+    ) -> Cursor:
+        queries = self._services.queries
+        if isinstance(statement, st.PrintTopic):
+            if statement.topic.startswith("_tailrace"):
+                session.require_admin("print an internal topic")
+            return queries.print(statement, text, session.user)
+        names = [statement.source.name, *(join.right.name for join in statement.joins)]
+        self._know(*names)
+        context = self._context(session)
+        planned = plan_select(statement, context)
+        if not isinstance(planned, Pull):
+            return queries.push(planned, offset_reset(context.overrides), text, session.user)
+        self._lookups.remember(text, statement, planned, shape)
+        if context.catalog is not self._services.catalog:
+            self._lookups.forget()
+        return queries.pull(planned)
+
+    def _await_command(self, number: int | None) -> None:
+        commands = self._services.commands
+        if number is not None and number >= commands.accepted:
+            commands.catch_up()
+            if number >= commands.accepted:
+                raise Unavailable(f"there is no command with the sequence number {number} yet")
+
+    def _know(self, *names: str) -> None:
+        """Looks for newer definitions if a name is unknown: another node may just have made it."""
+        if any(name not in self._services.catalog.sources for name in names):
+            self._services.commands.catch_up()
+
+    def _answer(self, statement: st.Statement, session: Session) -> Answer:
+        services = self._services
+        match statement:
+            case st.ControlQuery("TERMINATE", str(id)) if id in services.queries.running():
+                self.close_query(id, session)
+                return Answer("terminateQuery", {"queryId": id, "wasTerminated": True}, "Ended.")
+            case _ if isinstance(statement, st.Definition):
+                return self._define(statement, session)
+            case st.InsertValues():
+                return self._insert(statement, session)
+            case st.SetProperty():
+                return properties.set_property(statement, services.config, session)
+            case st.Define():
+                return properties.define(statement, session)
+            case st.Show():
+                return listings.show(services, statement, session)
+            case st.DescribeSource(name, extended):
+                self._know(name)
+                source = services.catalog.source(name, statement.position)
+                return descriptions.describe_source(services, source, extended)
+            case st.DescribeAll(kind, extended):
+                sources = listings.sources_of_kind(services.catalog, kind)
+                return descriptions.describe_sources(services, sources, extended)
+            case st.DescribeFunction(name):
+                return descriptions.describe_function(services.functions.get(name))
+            case st.Explain():
+                return descriptions.explain_statement(services, statement, self._context(session))
+            case st.AssertTopic():
+                return assertions.assert_topic(statement, services.log)
+            case st.AssertSchema():
+                return assertions.assert_schema(statement, services.schemas)
+            case st.RunScript():
+                raise Unsupported("a node reads no scripts", hint="run `tailrace sql -f FILE`")
+        raise Unsupported(
+            "a running node's settings do not change",
+            hint="use SET for a session, or restart the node with --set",
+        )
+
+    def _define(self, statement: st.Definition, session: Session) -> Answer:
+        session.require_admin("change definitions")
+        given = properties.effective_properties(self._services.config, session)
+        settings_for(self._services.config.streaming, {k: str(v) for k, v in given.items()})
+        outcome, number = self._services.definitions.define(
+            statement, given, self._services.commands
+        )
+        if statement == st.ControlQuery("TERMINATE", None):
+            self._services.queries.stop_pushes()
+        if outcome.warning:
+            return Answer("warning_entity", {"message": outcome.message}, outcome.message)
+        status = {"status": "SUCCESS", "message": outcome.message, "queryId": outcome.query_id}
+        fields = {
+            "commandId": outcome.command_id,
+            "commandStatus": status,
+            "commandSequenceNumber": -1 if number is None else number,
+        }
+        return Answer("currentStatus", fields, outcome.message)
+
+    def _insert(self, statement: st.InsertValues, session: Session) -> Answer:
+        session.require_admin("insert")
+        self._know(statement.target)
+        services = self._services
+        insert = plan_insert(statement, self._context(session))
+        key, value, timestamp = encode_insert(insert, services.schemas, services.functions)
+        services.writer.write(insert.target.topic, [value], [key], [timestamp])
+        return Answer(message="Inserted 1 row.")
+
+
+def _check_endpoint(statement: st.Statement, query: bool | None) -> None:
+    if query is None or query == isinstance(statement, _QUERIES):
+        return
+    if query:
+        raise Rejected("this endpoint runs only SELECT and PRINT", hint="send the rest to /ksql")
+    raise Rejected("/ksql does not run SELECT or PRINT", hint="send it to /query or /query-stream")
+
+
+@contextmanager
+def _pointing_into(script: str) -> Iterator[None]:
+    try:
+        yield
+    except TailraceError as error:
+        error.sql = script
+        raise

@@ -1,0 +1,1 @@
+"""What every API shares: reading requests, streaming rows, and writing values and errors."""
