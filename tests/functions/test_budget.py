@@ -2,7 +2,7 @@
 
 import pytest
 
-from tailrace.functions import budget
+from tailrace.functions import values
 from tests.support.expressions import Columns
 
 SERIES = "GENERATE_SERIES(1, n)"
@@ -10,7 +10,7 @@ SERIES = "GENERATE_SERIES(1, n)"
 
 @pytest.fixture(autouse=True)
 def small_budget(monkeypatch):
-    monkeypatch.setattr(budget, "MAX_SPENT", 20_000)
+    monkeypatch.setattr(values, "MAX_SPENT", 20_000)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from tailrace.delivery.journal import Position, Positions
 from tailrace.delivery.settings import Subscription
 from tailrace.errors import NotFound
 from tailrace.log import Log, Offsets, Partition, Topic
-from tailrace.log.partitioning import partitions_of
+from tailrace.log.interface import partitions_of
 
 Topics = Mapping[str, Topic | None]
 """A feed's topics by name, with None for one that does not exist."""

@@ -3,13 +3,24 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
 from itertools import tee
 from operator import call, itemgetter
 from typing import Any, TypeVar
 
 from tailrace.errors import BadRecord
-from tailrace.formats.precision import row_check
-from tailrace.schema import Field, Format, Row, Source, SqlType, StructType
+from tailrace.schema import (
+    ArrayType,
+    DecimalType,
+    Field,
+    Format,
+    MapType,
+    Row,
+    Source,
+    SqlType,
+    StructType,
+)
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -19,6 +30,9 @@ Failures = dict[int, BadRecord]
 
 Convert = Callable[[Any], Any]
 """Turns one value into another, or raises `Misfit`."""
+
+Check = Callable[[Any], str | None]
+"""Takes a value that is not NULL, and says what in it does not fit."""
 
 
 @dataclass(frozen=True)
@@ -199,3 +213,33 @@ def each(names: Iterable[str], converters: Iterable[Convert], values: Iterable[A
     except Misfit as misfit:
         raise misfit.inside(list(names)[len(results)]) from None
     return tuple(results)
+
+
+def row_check(fields: Sequence[Field]) -> Check | None:
+    """Finds a decimal that has outgrown its column, as a sum can. None if there is no decimal."""
+    checks = [(i, f.name, check) for i, f in enumerate(fields) if (check := _check(f.type))]
+
+    def check_row(row: Sequence[Any]) -> str | None:
+        for index, name, check in checks:
+            if row[index] is not None and (fault := check(row[index])):
+                return f"column {name}: {fault}"
+        return None
+
+    return check_row if checks else None
+
+
+def _check(wanted: SqlType) -> Check | None:
+    match wanted:
+        case DecimalType(precision, scale):
+            limit = Decimal(f"1e{precision - scale}")
+            return lambda n: None if n.copy_abs() < limit else f"{n} does not fit {wanted}"
+        case ArrayType(item) | MapType(_, item) if each := _check(item):
+            return partial(_first_fault, each)
+        case StructType(fields) if whole := row_check(fields):
+            return lambda struct: whole(list(struct.values()))
+    return None
+
+
+def _first_fault(check: Check, values: list[Any] | dict[Any, Any]) -> str | None:
+    items = values.values() if isinstance(values, dict) else values
+    return next(filter(None, (check(item) for item in items if item is not None)), None)

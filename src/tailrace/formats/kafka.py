@@ -1,4 +1,8 @@
-"""The KAFKA and NONE formats: one primitive as Kafka's own serializers write it, or nothing."""
+"""The KAFKA and NONE formats, and Kafka Streams' framing of a windowed key.
+
+KAFKA is one primitive as Kafka's own serializers write it. A windowed key, in any format, is the
+key's bytes followed by the window's bounds.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import starmap
@@ -6,9 +10,10 @@ from struct import Struct
 from struct import error as StructError
 from typing import Any
 
+from tailrace.errors import BadRecord
 from tailrace.formats.codec import Codec, Failures, Misfit, Side
 from tailrace.formats.values import misfit
-from tailrace.schema import BIGINT, BYTES, DOUBLE, INTEGER, STRING, Row, SqlType
+from tailrace.schema import BIGINT, BYTES, DOUBLE, INTEGER, STRING, KeyWindow, Row, SqlType
 
 _NUMBERS: dict[SqlType, Struct] = {
     INTEGER: Struct(">i"),
@@ -16,6 +21,9 @@ _NUMBERS: dict[SqlType, Struct] = {
     DOUBLE: Struct(">d"),
 }
 KAFKA_TYPES = (*_NUMBERS, STRING, BYTES)
+
+_START = Struct(">q")
+_END_AND_START = Struct(">qq")
 
 
 class KafkaCodec(Codec):
@@ -68,3 +76,33 @@ class EmptyCodec(Codec):
 
     def encode_batch(self, rows: Sequence[Row | None]) -> tuple[list[bytes | None], Failures]:
         return [None] * len(rows), {}
+
+
+def join_window(key: bytes | None, start: int, end: int, session: bool) -> bytes:
+    """Only a session stores its end; other windows have a size that readers know."""
+    return (key or b"") + (_END_AND_START.pack(end, start) if session else _START.pack(start))
+
+
+def join_windows(
+    keys: Sequence[bytes | None], rows: Sequence[Row | None], session: bool
+) -> list[bytes | None]:
+    """The same for many. Each row ends with its window's start, and a session's then its end."""
+    pairs = zip(keys, rows, strict=True)
+    if session:
+        return [join_window(key, row[-2], row[-1], True) if row else None for key, row in pairs]
+    pack = _START.pack
+    return [(key or b"") + pack(row[-1]) if row else None for key, row in pairs]
+
+
+def split_window(data: bytes, window: KeyWindow) -> tuple[bytes, int, int]:
+    """The key's own bytes, the window's start and its end."""
+    bounds = _END_AND_START if window.kind == "SESSION" else _START
+    cut = len(data) - bounds.size
+    if cut < 0:
+        raise BadRecord(f"a key of {len(data)} bytes is too short to hold a {window.kind} window")
+    if window.kind == "SESSION":
+        end, start = bounds.unpack_from(data, cut)
+    else:
+        (start,) = bounds.unpack_from(data, cut)
+        end = start + (window.size_ms or 0)
+    return data[:cut], start, end

@@ -16,7 +16,7 @@ from tailrace.formats.protobuf import reader as proto_reader
 from tailrace.formats.protobuf import schema as proto_schema
 from tailrace.formats.registry.interface import Reference, Registry, Schema, split_frame, subject_of
 from tailrace.formats.registry.memory import MemoryRegistry
-from tailrace.formats.subjects import type_of
+from tailrace.formats.schemas.subjects import type_of
 from tailrace.formats.values import as_text
 from tailrace.schema import BOOLEAN, BYTES, ArrayType, Field, MapType, Row, SqlType, StructType
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from tailrace.config import Config
 from tailrace.formats.codec import Codec, Side
 from tailrace.formats.delimited import DelimitedCodec
-from tailrace.formats.framed import FramedCodec, FramedJsonCodec
 from tailrace.formats.json.codec import JsonCodec
 from tailrace.formats.kafka import EmptyCodec, KafkaCodec
 from tailrace.formats.protobuf.codec import UnframedProtobufCodec
 from tailrace.formats.registry.http import HttpRegistry
 from tailrace.formats.registry.interface import Registry
 from tailrace.formats.registry.topic import TopicRegistry
+from tailrace.formats.schemas.framed import FramedCodec, FramedJsonCodec
 from tailrace.log.interface import Log
 
 _UNFRAMED: dict[str, Callable[[Side, Sequence[int] | None], Codec]] = {

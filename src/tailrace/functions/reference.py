@@ -3,11 +3,10 @@
 from itertools import groupby
 
 from tailrace.functions.aggregator import Aggregator
-from tailrace.functions.budget import CHARACTERS_AN_ITEM, MAX_SPENT
 from tailrace.functions.java.regexes import MAX_SECONDS
 from tailrace.functions.registry import Registry, load_registry
 from tailrace.functions.signatures import Function, Variant
-from tailrace.functions.values import MAX_ITEMS, MAX_LENGTH
+from tailrace.functions.values import CHARACTERS_AN_ITEM, MAX_ITEMS, MAX_LENGTH, MAX_SPENT
 
 _TITLES = {
     "AGGREGATE": "Aggregates",

@@ -2,28 +2,154 @@
 
 import inspect
 import logging
+import re
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime, time
+from decimal import Decimal
 from functools import partial
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from itertools import islice
 from pathlib import Path
-from types import ModuleType
-from typing import Any, get_args, get_origin, get_type_hints
+from types import ModuleType, NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints, is_typeddict
 
 import msgspec
 
 from tailrace.errors import ConfigError
 from tailrace.functions.aggregator import Aggregator, Setup
+from tailrace.functions.casts import Conversion, for_entries, for_fields, for_items, unchanged
 from tailrace.functions.family import arities, summary
+from tailrace.functions.java import iso_times, zones
+from tailrace.functions.java.numbers import fit_decimal, wrap
 from tailrace.functions.signatures import Function, Kind, Variant
-from tailrace.functions.user_types import Crossing, crossing
 from tailrace.functions.values import MAX_ITEMS, check_size
+from tailrace.functions.widening import is_scalar
+from tailrace.schema import (
+    BIGINT,
+    BOOLEAN,
+    BYTES,
+    DATE,
+    DOUBLE,
+    INTEGER,
+    STRING,
+    TIME,
+    TIMESTAMP,
+    ArrayType,
+    DecimalType,
+    Field,
+    MapType,
+    SqlType,
+    StructType,
+)
+
+_DECIMAL = re.compile(r"DECIMAL\( *([1-9][0-9]{0,2}) *, *([0-9]{1,3}) *\)", re.IGNORECASE)
 
 log = logging.getLogger(__name__)
 
 _FAILURES = (Exception, SystemExit)
+
+
+@dataclass(frozen=True)
+class TypeMapping:
+    """An annotation's SQL type, and how values are converted. Neither conversion is given None.
+
+    What a user's function returns is checked, since a wrong value would otherwise fail much later,
+    when it is written. What it is given is a copy, so it may change it.
+    """
+
+    type: SqlType
+    to_python: Conversion
+    to_sql: Conversion
+    nullable: bool = False
+
+
+def _expecting(kind: type | tuple[type, ...], name: object, convert: Conversion) -> Conversion:
+    def check(value: Any) -> Any:
+        if not isinstance(value, kind):
+            raise TypeError(f"a {type(value).__name__} cannot be a {name}")
+        return convert(value)
+
+    return check
+
+
+def _scalar(
+    type: SqlType, kind: type | tuple[type, ...], to_sql: Conversion, back: Conversion = unchanged
+) -> TypeMapping:
+    return TypeMapping(type, back, _expecting(kind, type, to_sql))
+
+
+def _integer(type: SqlType, bits: int) -> TypeMapping:
+    def fit(value: int) -> int:
+        if wrap(value, bits) != value:
+            raise ValueError(f"{value} does not fit {type}")
+        return int(value)
+
+    return _scalar(type, int, fit)
+
+
+def _millis_of_day(value: time) -> int:
+    return zones.millis_of(datetime.combine(iso_times.date_of(0), value, tzinfo=None))
+
+
+_SCALARS: dict[object, TypeMapping] = {
+    bool: _scalar(BOOLEAN, bool, unchanged),
+    int: _integer(BIGINT, 64),
+    float: _scalar(DOUBLE, (float, int), float),
+    str: _scalar(STRING, str, lambda text: text.encode().decode()),
+    bytes: _scalar(BYTES, (bytes, bytearray), bytes),
+    date: _scalar(DATE, date, iso_times.days_of, iso_times.date_of),
+    time: _scalar(TIME, time, _millis_of_day, lambda millis: zones.moment(millis).time()),
+    datetime: _scalar(TIMESTAMP, datetime, zones.millis_of, zones.moment),
+}
+
+
+def type_mapping(annotation: Any) -> TypeMapping:
+    """Raises TypeError for an annotation that is no SQL type."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin in (Union, UnionType) and len(parts) == 2 and NoneType in parts:
+        return replace(type_mapping(parts[parts[0] is NoneType]), nullable=True)
+    if origin is Annotated:
+        return _refined(parts[0], str(parts[1]))
+    if origin is list and len(parts) == 1:
+        item = type_mapping(parts[0])
+        to_sql = _expecting((list, tuple), "list", for_items(item.to_sql))
+        return TypeMapping(ArrayType(item.type), for_items(item.to_python), to_sql)
+    if origin is dict and len(parts) == 2 and is_scalar((key := type_mapping(parts[0])).type):
+        value = type_mapping(parts[1])
+        to_sql = _expecting(dict, "dict", for_entries(key.to_sql, value.to_sql))
+        to_python = for_entries(key.to_python, value.to_python)
+        return TypeMapping(MapType(key.type, value.type), to_python, to_sql)
+    if is_typeddict(annotation):
+        return _struct(get_type_hints(annotation, include_extras=True))
+    if annotation is Decimal:
+        raise TypeError('a Decimal needs its size, as in Annotated[Decimal, "DECIMAL(10, 2)"]')
+    if annotation not in _SCALARS:
+        raise TypeError(f"{getattr(annotation, '__name__', annotation)} is not an SQL type")
+    return _SCALARS[annotation]
+
+
+def _refined(base: object, written: str) -> TypeMapping:
+    if base is int and written.upper() in ("INT", "INTEGER"):
+        return _integer(INTEGER, 32)
+    if base is Decimal and (size := _DECIMAL.fullmatch(written)) and int(size[2]) <= int(size[1]):
+        type = DecimalType(int(size[1]), int(size[2]))
+        return _scalar(type, (Decimal, int), lambda value: fit_decimal(Decimal(value), type))
+    raise TypeError(f"{written} is neither INTEGER on an int nor DECIMAL(p, s) on a Decimal")
+
+
+def _struct(annotations: dict[str, Any]) -> TypeMapping:
+    """Field names are upper case in SQL, as if they had been declared without quotes."""
+    fields = {name: type_mapping(annotation) for name, annotation in annotations.items()}
+    inward = for_fields({name: field.to_python for name, field in fields.items()})
+    outward = for_fields({name: field.to_sql for name, field in fields.items()})
+    return TypeMapping(
+        StructType(tuple(Field(name.upper(), field.type) for name, field in fields.items())),
+        lambda struct: inward({name: struct[name.upper()] for name in fields}),
+        _expecting(dict, "dict", lambda given: {n.upper(): v for n, v in outward(given).items()}),
+    )
 
 
 def user_functions(location: str) -> Iterator[Function]:
@@ -73,14 +199,14 @@ class _Signature:
             raise TypeError("it cannot be async")
         if any(each.kind in (each.KEYWORD_ONLY, each.VAR_KEYWORD) for each in self._declared):
             raise TypeError("SQL has no keyword arguments")
-        self._inputs = [crossing(self.annotation(each.name)) for each in self._declared]
+        self._inputs = [type_mapping(self.annotation(each.name)) for each in self._declared]
 
     def annotation(self, name: str = "return") -> Any:
         if name not in self._hints:
             raise TypeError(f"{'the result' if name == 'return' else name} has no annotation")
         return self._hints[name]
 
-    def variants(self, output: Crossing, doc: str, code: Callable[..., Any]) -> list[Variant]:
+    def variants(self, output: TypeMapping, doc: str, code: Callable[..., Any]) -> list[Variant]:
         return [
             Variant(parameters, output.type, doc, code, takes_nulls=True, volatile=True)
             for parameters in arities(self._declared, [each.type for each in self._inputs])
@@ -112,11 +238,11 @@ class _FailureLog:
             log.warning("function %s failed (failure %d)", self._name, self._count, exc_info=True)
 
 
-def _to_sql(output: Crossing, value: Any) -> Any:
+def _to_sql(output: TypeMapping, value: Any) -> Any:
     return None if value is None else output.to_sql(value)
 
 
-def _rows(output: Crossing, values: Iterable[Any] | None) -> list[Any]:
+def _rows(output: TypeMapping, values: Iterable[Any] | None) -> list[Any]:
     rows = [_to_sql(output, value) for value in islice(values or (), MAX_ITEMS + 1)]
     check_size(len(rows), MAX_ITEMS)
     return rows
@@ -126,7 +252,7 @@ def _function(name: str, code: Callable[..., Any]) -> tuple[Kind, list[Variant]]
     signature, failures = _Signature(code), _FailureLog(name)
     returns = signature.annotation()
     is_table = get_origin(returns) in (Iterator, Iterable, Generator)
-    output = crossing(get_args(returns)[0] if is_table else returns)
+    output = type_mapping(get_args(returns)[0] if is_table else returns)
     finish = _rows if is_table else _to_sql
 
     def call(*values: Any) -> Any:
@@ -157,7 +283,7 @@ class UserAggregator(Aggregator):
         self.signature = _Signature(methods.add, skip=1)
         self._result = getattr(methods, "result", None)
         gives = _Signature(self._result, skip=1).annotation() if self._result else state_type
-        self.output = crossing(gives)
+        self.output = type_mapping(gives)
         self._methods = methods
         self._failures = _FailureLog(name)
         self._decode = msgspec.msgpack.Decoder(state_type).decode

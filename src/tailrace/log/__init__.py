@@ -11,9 +11,10 @@ from tailrace.log.interface import (
     Offsets,
     Producer,
     Topic,
+    partition_for,
+    partitions_of,
 )
 from tailrace.log.opening import open_brokers, open_log
-from tailrace.log.partitioning import partition_for, partitions_of
 
 __all__ = [
     "MAX_RECORD_BYTES",

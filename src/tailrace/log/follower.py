@@ -7,8 +7,7 @@ from threading import Condition, Event, Thread, current_thread
 
 from tailrace.errors import NotFound, TailraceError, Unavailable
 from tailrace.log.batch import Batch, Partition, Record
-from tailrace.log.interface import Consumer, Log, OffsetOutOfRange, Offsets, Topic
-from tailrace.log.partitioning import partitions_of
+from tailrace.log.interface import Consumer, Log, OffsetOutOfRange, Offsets, Topic, partitions_of
 
 BATCH_RECORDS = 1024
 POLL_SECONDS = 0.25

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from confluent_kafka import murmur2
+
 from tailrace.log.batch import Batch, Headers, Partition
 
 MAX_RECORD_BYTES = 1_000_000
@@ -16,6 +18,9 @@ MAX_RECORD_BYTES = 1_000_000
 
 Offsets = Mapping[Partition, int]
 """For each partition, the next offset to read."""
+
+partition_for: Callable[[bytes, int], int] = murmur2
+"""Takes a key and the topic's number of partitions."""
 
 
 @dataclass(frozen=True)
@@ -184,3 +189,7 @@ class OffsetOutOfRange(Exception):
         super().__init__(f"{partition.topic}[{partition.number}] has no offset {offset}")
         self.partition = partition
         self.offset = offset
+
+
+def partitions_of(topic: Topic) -> list[Partition]:
+    return [Partition(topic.name, number) for number in range(topic.partitions)]

@@ -1,13 +1,15 @@
-"""Reads an Avro schema into a tree, and gives the SQL type that it stands for."""
+"""Avro schemas: their tree, their SQL types, the one for some columns, and their evolution."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from tailrace import schema as sql
 from tailrace.errors import Rejected
-from tailrace.formats.json.text import loads
+from tailrace.formats.codec import Side
+from tailrace.formats.json.text import dumps, loads
 from tailrace.formats.registry.interface import Registry, Schema
-from tailrace.formats.schemas import Walk, with_references
+from tailrace.formats.schemas.rules import Walk, with_references
 from tailrace.formats.values import declared_decimal
 
 NO_DEFAULT: Any = object()
@@ -34,6 +36,27 @@ _FINE_TIMES: dict[str, tuple[sql.SqlType, int]] = {
     "timestamp-nanos": (sql.TIMESTAMP, 1_000_000),
     "local-timestamp-micros": (sql.TIMESTAMP, 1000),
     "local-timestamp-nanos": (sql.TIMESTAMP, 1_000_000),
+}
+
+_DEFAULT_NAME = "io.confluent.ksql.avro_schemas.KsqlDataSourceSchema"
+_PRIMITIVES: dict[str, Any] = {
+    "BOOLEAN": "boolean",
+    "INTEGER": "int",
+    "BIGINT": "long",
+    "DOUBLE": "double",
+    "STRING": "string",
+    "BYTES": "bytes",
+    "DATE": {"type": "int", "logicalType": "date"},
+    "TIME": {"type": "int", "logicalType": "time-millis"},
+    "TIMESTAMP": {"type": "long", "logicalType": "timestamp-millis"},
+}
+
+_PROMOTIONS = {
+    "int": ("long", "float", "double"),
+    "long": ("float", "double"),
+    "float": ("double",),
+    "string": ("bytes",),
+    "bytes": ("string",),
 }
 
 
@@ -182,3 +205,84 @@ def _struct(members: list[tuple[str, Node]], walk: Walk) -> sql.StructType:
     return sql.StructType(
         tuple(sql.Field(name, _sql_type(node, walk)) for name, node in members if node.branches)
     )
+
+
+def describe(side: Side) -> Schema:
+    """The schema of some columns, shaped and named as in ksqlDB, so that subjects carry over."""
+    spec = _spec(side.type, side.format.schema_full_name or _DEFAULT_NAME, set())
+    return Schema("AVRO", dumps(spec).decode())
+
+
+def _spec(column: sql.SqlType, name: str, taken: set[str]) -> Any:
+    match column:
+        case sql.DecimalType(precision, scale):
+            return {
+                "type": "bytes",
+                "logicalType": "decimal",
+                "precision": precision,
+                "scale": scale,
+            }
+        case sql.ArrayType(item):
+            return {"type": "array", "items": ["null", _spec(item, name, taken)]}
+        case sql.MapType(key, value):
+            entry = _record(name, taken)
+            entry["fields"] = [
+                _field("key", _spec(key, f"{name}_MapKey", taken)),
+                _field("value", _spec(value, f"{name}_MapValue", taken)),
+            ]
+            return {"type": "array", "items": entry | {"connect.internal.type": "MapEntry"}}
+        case sql.StructType(fields):
+            return _record(name, taken) | {
+                "fields": [_field(f.name, _spec(f.type, f"{name}_{f.name}", taken)) for f in fields]
+            }
+    return _PRIMITIVES[column.name]
+
+
+def _record(name: str, taken: set[str]) -> dict[str, Any]:
+    # The paths A_B and A->B would otherwise define one name twice.
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    namespace, _, simple = name.rpartition(".")
+    return {"type": "record", "name": simple} | ({"namespace": namespace} if namespace else {})
+
+
+def _field(name: str, spec: Any) -> dict[str, Any]:
+    return {"name": name, "type": ["null", spec], "default": None}
+
+
+def conflicts(new: Node, old: Node) -> list[str]:
+    """Why a new schema cannot read what an old one wrote, by Avro's rules of resolution."""
+    return list(_conflicts(new, old, "the message", set()))
+
+
+def _conflicts(new: Node, old: Node, where: str, seen: set[tuple[Node, Node]]) -> Iterator[str]:
+    if (new, old) in seen:
+        return
+    seen.add((new, old))
+    readers = new.children if new.kind == "union" else [new]
+    for written in old.children if old.kind == "union" else [old]:
+        reader = next((option for option in readers if _resolves(option, written)), None)
+        if reader is None:
+            yield f"{where} can no longer be {written.label}"
+        elif reader.kind == "record":
+            yield from _member_conflicts(reader, written, seen)
+        elif reader.children:
+            yield from _conflicts(reader.children[0], written.children[0], where, seen)
+        elif lost := set(written.symbols) - set(reader.symbols):
+            yield f"{where} can no longer be {', '.join(sorted(lost))}"
+
+
+def _member_conflicts(new: Node, old: Node, seen: set[tuple[Node, Node]]) -> Iterator[str]:
+    before = {member.name: member.node for member in old.members}
+    for member in new.members:
+        name = next((name for name in (member.name, *member.aliases) if name in before), None)
+        if name is not None:
+            yield from _conflicts(member.node, before[name], f"field {member.name}", seen)
+        elif member.default is NO_DEFAULT:
+            yield f"the new field {member.name} has no default"
+
+
+def _resolves(new: Node, old: Node) -> bool:
+    same = (new.kind, new.label, new.size) == (old.kind, old.label, old.size)
+    return same or new.kind in _PROMOTIONS.get(old.kind, ())

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tailrace.formats.codec import Codec, Side
-from tailrace.formats.protobuf.describe import describe
 from tailrace.formats.protobuf.reader import to_row, unframed
-from tailrace.formats.protobuf.schema import load
+from tailrace.formats.protobuf.schema import describe, load
 from tailrace.formats.protobuf.writer import message_writer
-from tailrace.formats.schemas import Reader
+from tailrace.formats.schemas.rules import Reader
 from tailrace.schema import Row
 
 

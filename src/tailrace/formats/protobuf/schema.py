@@ -1,9 +1,10 @@
-"""Turns a registered Protobuf schema into descriptors, and gives the SQL types of its messages."""
+"""Protobuf schemas: descriptors, their SQL types, the one for some columns, and evolution."""
 
 import re
 from base64 import b64decode
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,11 @@ from google.protobuf.message import DecodeError
 
 from tailrace import schema as sql
 from tailrace.errors import NotFound, Rejected, did_you_mean
+from tailrace.formats.codec import Side
 from tailrace.formats.protobuf import known
 from tailrace.formats.protobuf.parser import Parameters, parse_file
 from tailrace.formats.registry.interface import Registry, Schema
-from tailrace.formats.schemas import Walk, with_references
+from tailrace.formats.schemas.rules import Walk, with_references
 from tailrace.formats.values import declared_decimal
 
 Indexes = tuple[int, ...]
@@ -35,6 +37,16 @@ _SCALARS: dict[int, sql.SqlType] = {
     FieldDescriptor.CPPTYPE_ENUM: sql.STRING,
     FieldDescriptor.CPPTYPE_STRING: sql.STRING,
 }
+
+_PRIMITIVES: dict[sql.SqlType, tuple[str, str]] = {
+    sql.BOOLEAN: ("bool", "BoolValue"),
+    sql.INTEGER: ("int32", "Int32Value"),
+    sql.BIGINT: ("int64", "Int64Value"),
+    sql.DOUBLE: ("double", "DoubleValue"),
+    sql.STRING: ("string", "StringValue"),
+    sql.BYTES: ("bytes", "BytesValue"),
+}
+_TIMES = {time.type: (name, time.file) for name, time in known.TIMES.items()}
 
 
 @dataclass(frozen=True)
@@ -226,3 +238,65 @@ def _field_type(file: ProtoFile, field: Any, walk: Walk) -> sql.SqlType:
     else:
         item = special.type if (special := file.known(field)) else _struct(file, message, walk)
     return sql.ArrayType(item) if field.is_repeated else item
+
+
+def describe(side: Side) -> Schema:
+    """The schema of some columns, shaped and named as in ksqlDB, so that subjects carry over."""
+    full_name = side.format.schema_full_name
+    package, _, name = (full_name or "").rpartition(".")
+    printer = _Printer(side.format.nullable_representation)
+    body = printer.message(name or printer.fresh_name(), side.fields)
+    heading = ['syntax = "proto3";', *([f"package {package};"] if package else [])]
+    imports = [f'import "{file}";' for file in sorted(printer.imports)]
+    return Schema("PROTOBUF", "\n".join([*heading, *imports, "", *body, ""]))
+
+
+class _Printer:
+    def __init__(self, nullable: str | None) -> None:
+        self._nullable = nullable
+        self._numbers = count(1)
+        self.imports: set[str] = set()
+
+    def fresh_name(self) -> str:
+        return f"ConnectDefault{next(self._numbers)}"
+
+    def message(self, name: str, fields: Sequence[sql.Field]) -> list[str]:
+        nested: list[str] = []
+        lines = [self._field(field, number, nested) for number, field in enumerate(fields, 1)]
+        return [f"message {name} {{", *(f"  {line}" for line in lines + nested), "}"]
+
+    def _field(self, field: sql.Field, number: int, nested: list[str]) -> str:
+        item = field.type.item if isinstance(field.type, sql.ArrayType) else field.type
+        if isinstance(field.type, sql.ArrayType | sql.MapType):
+            label = "repeated "
+        else:
+            label = "optional " if self._nullable == "OPTIONAL" and item in _PRIMITIVES else ""
+        return f"{label}{self._type(item, nested)} {field.name} = {number}{_options(item)};"
+
+    def _type(self, item: sql.SqlType, nested: list[str]) -> str:
+        match item:
+            case sql.StructType(fields):
+                nested += self.message(name := self.fresh_name(), fields)
+            case sql.MapType(key, value):
+                name = f"{self.fresh_name()}Entry"
+                nested += self.message(name, (sql.Field("key", key), sql.Field("value", value)))
+            case sql.DecimalType():
+                name = known.DECIMAL
+                self.imports |= {known.DECIMAL_FILE, known.META_FILE}
+            case _ if item in _TIMES:
+                name, file = _TIMES[item]
+                self.imports.add(file)
+            case _ if self._nullable == "WRAPPER":
+                name = f"google.protobuf.{_PRIMITIVES[item][1]}"
+                self.imports.add(known.WRAPPERS_FILE)
+            case _:
+                name = _PRIMITIVES[item][0]
+        return name
+
+
+def _options(item: sql.SqlType) -> str:
+    if not isinstance(item, sql.DecimalType):
+        return ""
+    pairs = {"precision": item.precision, "scale": item.scale}
+    params = ", ".join(f'{{ key: "{key}", value: "{value}" }}' for key, value in pairs.items())
+    return f" [(confluent.field_meta) = {{ params: [{params}] }}]"

@@ -11,9 +11,9 @@ from threading import RLock
 import msgspec
 
 from tailrace.errors import LimitExceeded, Rejected
-from tailrace.formats.languages import LANGUAGES
 from tailrace.formats.registry.interface import MAX_SCHEMA_BYTES, Registered, Schema
 from tailrace.formats.registry.memory import MemoryRegistry
+from tailrace.formats.schemas.languages import LANGUAGES
 from tailrace.log import Follower, Log, Partition
 from tailrace.versioned import decode_versioned
 

@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from tailrace.functions.budget import budget
 from tailrace.functions.casts import text_of
 from tailrace.functions.family import Family
 from tailrace.functions.signatures import SCALAR, ArrayOf, T
-from tailrace.functions.values import MAX_ITEMS, MAX_LENGTH, check_size, hashable, sort_key
+from tailrace.functions.values import MAX_ITEMS, MAX_LENGTH, budget, check_size, hashable, sort_key
 from tailrace.schema import BIGINT, BOOLEAN, INTEGER, STRING, ArrayType
 
 family = Family("ARRAY")

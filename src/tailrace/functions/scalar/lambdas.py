@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from tailrace.functions.budget import budget
 from tailrace.functions.family import Family
 from tailrace.functions.java.hash_order import in_hash_order
 from tailrace.functions.signatures import ArrayOf, Generic, K, LambdaOf, MapOf, T, U, V
+from tailrace.functions.values import budget
 from tailrace.schema import BOOLEAN
 
 family = Family("LAMBDA")

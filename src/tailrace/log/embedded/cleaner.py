@@ -9,10 +9,15 @@ from typing import NamedTuple
 
 from tailrace.errors import NotFound, Rejected
 from tailrace.log.batch import Partition
-from tailrace.log.embedded import chunks, tables
-from tailrace.log.embedded import wakeups as bells
+from tailrace.log.embedded import chunks, wakeups
 from tailrace.log.embedded.chunks import MAX_CHUNK_BYTES, MAX_CHUNK_RECORDS, Chunk
-from tailrace.log.embedded.database import Database
+from tailrace.log.embedded.database import (
+    Database,
+    bounds,
+    insert_chunk,
+    now_ms,
+    truncate,
+)
 
 _DAY_MS = 86_400_000
 # One pass remembers this many keys, and the next pass goes on from there.
@@ -53,7 +58,7 @@ def policy_of(config: Mapping[str, str]) -> Policy:
 def clean(database: Database) -> Iterator[None]:
     """One pass over every partition. It yields between steps, so that it can be abandoned."""
     with database.writing() as connection:
-        bells.forget_dead(connection, database.folder)
+        wakeups.forget_dead(connection, database.folder)
         query = """SELECT topic, number, identity, config FROM partitions
             JOIN topics ON name = topic WHERE start < stop"""
         found = connection.execute(query).fetchall()
@@ -71,7 +76,7 @@ def clean(database: Database) -> Iterator[None]:
 
 
 def _expire(database: Database, partition: Partition, policy: Policy) -> None:
-    oldest = tables.now_ms() - policy.retention_ms if policy.retention_ms >= 0 else -1
+    oldest = now_ms() - policy.retention_ms if policy.retention_ms >= 0 else -1
     with database.writing() as connection:
         where = "FROM chunks WHERE topic = ? AND number = ?"
         excess = before = 0
@@ -85,7 +90,7 @@ def _expire(database: Database, partition: Partition, policy: Policy) -> None:
             before, excess = stop, excess - size
         rows.close()
         if before:
-            tables.truncate(connection, partition, before)
+            truncate(connection, partition, before)
 
 
 class _Stored(NamedTuple):
@@ -111,7 +116,7 @@ class _Compaction:
             return
         latest: dict[bytes | None, int] = {}
         with self._database.reading() as connection:
-            _, end = tables.bounds(connection, self._partition)
+            _, end = bounds(connection, self._partition)
         for stored in self._chunks(dirty, end):
             latest.update(zip(stored.chunk.keys, stored.offsets, strict=True))
             if len(latest) >= _MAX_KEYS:
@@ -133,7 +138,7 @@ class _Compaction:
         if not dirty:
             return None
         large = dirty >= max(clean, self._policy.segment_bytes)
-        return start if large or oldest <= tables.now_ms() - self._policy.segment_ms else None
+        return start if large or oldest <= now_ms() - self._policy.segment_ms else None
 
     def _chunks(self, after: int, end: int) -> Iterator[_Stored]:
         query = """SELECT start, stop, written, data FROM chunks
@@ -148,7 +153,7 @@ class _Compaction:
 
     def _rewrite(self, latest: Mapping[bytes | None, int], dirty: int, end: int) -> Iterator[None]:
         """Goes from the oldest chunk on, so a tombstone never goes before what it deletes."""
-        expired = tables.now_ms() - self._policy.tombstone_ms
+        expired = now_ms() - self._policy.tombstone_ms
         kept, done, size, newest = Chunk(), 0, 0, 0
         for chunk, offsets, written, stored_size in self._chunks(0, end):
             # A tombstone survives its first compaction, as in Kafka.
@@ -180,9 +185,7 @@ class _Compaction:
             if kept.offsets:
                 held = range(kept.offsets[0], kept.offsets[-1] + 1)
                 data = chunks.encode(kept)
-                tables.insert_chunk(
-                    connection, self._partition, held, max(kept.timestamps), written, data
-                )
+                insert_chunk(connection, self._partition, held, max(kept.timestamps), written, data)
             connection.execute(
                 """UPDATE partitions SET compacted = max(compacted, ?)
                 WHERE topic = ? AND number = ?""",

@@ -1,4 +1,4 @@
-"""Reads embedded topics. It looks at the database only when its bell has rung."""
+"""Reads embedded topics. It looks at the database only when it has been woken."""
 
 import sqlite3
 import time
@@ -9,14 +9,17 @@ from typing import NamedTuple
 
 from tailrace.errors import Fenced, Unavailable
 from tailrace.log.batch import Batch, Partition
-from tailrace.log.embedded import chunks, tables
-from tailrace.log.embedded import wakeups as bells
+from tailrace.log.embedded import chunks, wakeups
 from tailrace.log.embedded.chunks import Chunk
-from tailrace.log.embedded.database import Database
+from tailrace.log.embedded.database import (
+    Database,
+    bounds,
+    store_offsets,
+)
 from tailrace.log.embedded.groups import Membership, live_members
 from tailrace.log.interface import OffsetOutOfRange, Offsets
 
-# A process that dies rings nobody, so a quiet consumer still looks this often.
+# A process that dies wakes nobody, so a quiet consumer still looks this often.
 _LOOK_SECONDS = 3.0
 _MAX_POLL_BYTES = 16 << 20
 
@@ -32,8 +35,8 @@ class EmbeddedConsumer:
     def __init__(self, database: Database, group: str | None, member: str | None) -> None:
         self._database = database
         self._group = group
-        self._bell = bells.Bell(database.folder)
-        self._member = member or self._bell.name
+        self._wakeup = wakeups.WakeupPipe(database.folder)
+        self._member = member or self._wakeup.name
         self._subscription: _Subscription | None = None
         self._owned: list[Partition] | None = None
         self._listening: set[str] = set()
@@ -54,9 +57,9 @@ class EmbeddedConsumer:
         if topics == self._listening:
             return
         with self._database.writing() as connection:
-            connection.execute("DELETE FROM listeners WHERE bell = ?", (self._bell.name,))
+            connection.execute("DELETE FROM listeners WHERE bell = ?", (self._wakeup.name,))
             connection.executemany(
-                "INSERT INTO listeners VALUES (?, ?)", [(t, self._bell.name) for t in topics]
+                "INSERT INTO listeners VALUES (?, ?)", [(t, self._wakeup.name) for t in topics]
             )
         self._listening = topics
 
@@ -69,7 +72,9 @@ class EmbeddedConsumer:
     ) -> None:
         assert self._group is not None, "subscribing needs a group"
         self._listen(set(topics))
-        membership = Membership(self._database, self._group, self._member, self._bell.name, topics)
+        membership = Membership(
+            self._database, self._group, self._member, self._wakeup.name, topics
+        )
         self._subscription = _Subscription(membership, assigned, revoked, lost)
         self._owned, self._next_look = None, 0
         self.assign({})
@@ -77,8 +82,8 @@ class EmbeddedConsumer:
     def poll(self, max_records: int, timeout: float) -> Batch:
         deadline = time.monotonic() + timeout
         while True:
-            rung = self._bell.wait(min(deadline, self._next_look) - time.monotonic())
-            if rung or time.monotonic() >= self._next_look:
+            woken = self._wakeup.wait(min(deadline, self._next_look) - time.monotonic())
+            if woken or time.monotonic() >= self._next_look:
                 # Should looking fail, the next poll must look again.
                 self._next_look = 0
                 rebalanced = self._subscription and self._rebalance(self._subscription)
@@ -90,22 +95,22 @@ class EmbeddedConsumer:
                 return Batch()
 
     def _rebalance(self, subscription: _Subscription) -> bool:
-        """Moves towards this member's share, and says whether a callback ran."""
+        """Moves towards this member's assignment, and says whether a callback ran."""
         try:
-            share = subscription.membership.share()
+            wanted = subscription.membership.assignment()
         except Fenced:
             self._give_up(subscription.lost)
             raise
-        if share == self._owned:
+        if wanted == self._owned:
             return False
         if self._owned is not None:
             self._give_up(subscription.revoked)
             subscription.membership.own([])
             return True
-        if not subscription.membership.own(share):
+        if not subscription.membership.own(wanted):
             return False
-        self._owned = share
-        self.assign(subscription.assigned(share))
+        self._owned = wanted
+        self.assign(subscription.assigned(wanted))
         return True
 
     def _give_up(self, tell: Callable[[Sequence[Partition]], None]) -> None:
@@ -136,7 +141,7 @@ class EmbeddedConsumer:
         """The partitions that have records to read. They take turns at being first."""
         behind = []
         for partition, position in self._positions.items():
-            start, self._ends[partition] = tables.bounds(connection, partition)
+            start, self._ends[partition] = bounds(connection, partition)
             if partition in self._paused:
                 continue
             if not start <= position <= self._ends[partition]:
@@ -193,16 +198,16 @@ class EmbeddedConsumer:
             self._subscription.membership.check(connection)
             if not set(offsets).issubset(self._owned or ()):
                 raise Fenced("the consumer no longer owns its partitions")
-        tables.store_offsets(connection, self._group, offsets, notes)
+        store_offsets(connection, self._group, offsets, notes)
 
     def close(self, *, stay: bool = False) -> None:
         if self._closed:
             return
         self._closed = True
-        self._bell.close()
-        # With its bell gone it counts as dead, so the rest only saves the others some time.
+        self._wakeup.close()
+        # With its pipe gone it counts as dead, so the rest only saves the others some time.
         with suppress(Unavailable):
             with self._database.writing() as connection:
-                bells.forget(connection, self._bell.name)
+                wakeups.forget(connection, self._wakeup.name)
                 others = live_members(self._database, connection, self._group or "")
-            bells.ring(self._database.folder, [member.bell for member in others])
+            wakeups.wake(self._database.folder, [member.pipe for member in others])

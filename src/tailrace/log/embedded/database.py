@@ -1,13 +1,17 @@
-"""The SQLite file behind embedded topics, and connections to it."""
+"""The SQLite file behind embedded topics, connections to it, and the queries that all share."""
 
 import fcntl
 import sqlite3
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from tailrace.errors import ConfigError, Unavailable, UnknownVersion
+from tailrace.log.batch import Partition
+from tailrace.log.interface import Offsets
+from tailrace.log.names import no_partition, no_topic
 
 VERSION = 1
 _BUSY_SECONDS = 30
@@ -31,7 +35,7 @@ CREATE TABLE writers (id TEXT PRIMARY KEY, epoch INT);
 CREATE TABLE offsets (
     team TEXT, topic TEXT, number INT, next INT, note TEXT,
     PRIMARY KEY (team, topic, number)) WITHOUT ROWID;
--- `team` is a consumer group, since GROUP is a keyword.
+-- `team` is a consumer group, since GROUP is a keyword. `bell` names a consumer's wake-up pipe.
 CREATE TABLE members (
     team TEXT, name TEXT, bell TEXT, topics TEXT, owned TEXT DEFAULT '[]',
     PRIMARY KEY (team, name));
@@ -124,3 +128,56 @@ class Database:
         spare, self._spare = self._spare, []
         for connection in spare:
             connection.close()
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def partition_count(connection: sqlite3.Connection, topic: str) -> int:
+    """0 for a topic that does not exist."""
+    query = "SELECT count(*) FROM partitions WHERE topic = ?"
+    return int(connection.execute(query, (topic,)).fetchone()[0])
+
+
+def bounds(connection: sqlite3.Connection, partition: Partition) -> tuple[int, int]:
+    """The first offset, and the one after the last."""
+    query = "SELECT start, stop FROM partitions WHERE topic = ? AND number = ?"
+    if found := connection.execute(query, partition).fetchone():
+        return found[0], found[1]
+    if partition_count(connection, partition.topic):
+        raise no_partition(*partition)
+    raise no_topic(partition.topic)
+
+
+def insert_chunk(
+    connection: sqlite3.Connection,
+    partition: Partition,
+    offsets: range,
+    max_timestamp: int,
+    written: int,
+    data: bytes,
+) -> None:
+    connection.execute(
+        "INSERT INTO chunks VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        (*partition, offsets.start, offsets.stop, max_timestamp, written, len(data), data),
+    )
+
+
+def truncate(connection: sqlite3.Connection, partition: Partition, before: int) -> None:
+    connection.execute(
+        "UPDATE partitions SET start = max(start, ?) WHERE topic = ? AND number = ?",
+        (before, *partition),
+    )
+    connection.execute(
+        "DELETE FROM chunks WHERE topic = ? AND number = ? AND stop <= ?", (*partition, before)
+    )
+
+
+def store_offsets(
+    connection: sqlite3.Connection, group: str, offsets: Offsets, notes: Mapping[Partition, str]
+) -> None:
+    connection.executemany(
+        "INSERT OR REPLACE INTO offsets VALUES (?, ?, ?, ?, ?)",
+        [(group, *p, offset, notes.get(p, "")) for p, offset in offsets.items()],
+    )

@@ -12,10 +12,13 @@ from pathlib import Path
 
 from tailrace.errors import Rejected, Unavailable
 from tailrace.log.batch import Partition
-from tailrace.log.embedded import chunks, cleaner, tables
-from tailrace.log.embedded import wakeups as bells
+from tailrace.log.embedded import chunks, cleaner, wakeups
 from tailrace.log.embedded.consumer import EmbeddedConsumer
-from tailrace.log.embedded.database import Database
+from tailrace.log.embedded.database import (
+    Database,
+    bounds,
+    truncate,
+)
 from tailrace.log.embedded.groups import live_members
 from tailrace.log.embedded.producer import EmbeddedProducer
 from tailrace.log.interface import Committed, Consumer, Offsets, Producer, Topic
@@ -90,19 +93,19 @@ class EmbeddedLog:
 
     def _ring(self, topic: str) -> None:
         with self._database.reading() as connection:
-            listeners = bells.listening_to(connection, [topic])
-        bells.ring(self._database.folder, listeners)
+            listeners = wakeups.listening_to(connection, [topic])
+        wakeups.wake(self._database.folder, listeners)
 
     def starts(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
         with self._database.reading() as connection:
-            return {p: tables.bounds(connection, p)[0] for p in partitions}
+            return {p: bounds(connection, p)[0] for p in partitions}
 
     def ends(
         self, partitions: Iterable[Partition], *, uncommitted: bool = False
     ) -> dict[Partition, int]:
         # Records take their offsets at commit, so there is only one end.
         with self._database.reading() as connection:
-            return {p: tables.bounds(connection, p)[1] for p in partitions}
+            return {p: bounds(connection, p)[1] for p in partitions}
 
     def offsets_at(self, partitions: Iterable[Partition], timestamp: int) -> dict[Partition, int]:
         with self._database.reading() as connection:
@@ -111,9 +114,9 @@ class EmbeddedLog:
     def purge(self, before: Offsets) -> None:
         with self._database.writing() as connection:
             for partition, offset in before.items():
-                if offset > tables.bounds(connection, partition)[1]:
+                if offset > bounds(connection, partition)[1]:
                     raise Rejected(f"cannot purge {partition.topic} past its end")
-                tables.truncate(connection, partition, offset)
+                truncate(connection, partition, offset)
 
     def committed(self, group: str, partitions: Iterable[Partition]) -> dict[Partition, Committed]:
         query = "SELECT next, note FROM offsets WHERE team = ? AND topic = ? AND number = ?"
@@ -179,7 +182,7 @@ def _grow(connection: sqlite3.Connection, name: str, total: int) -> None:
 
 
 def _offset_at(connection: sqlite3.Connection, partition: Partition, timestamp: int) -> int:
-    first, end = tables.bounds(connection, partition)
+    first, end = bounds(connection, partition)
     query = """SELECT start, data FROM chunks WHERE topic = ? AND number = ? AND max_timestamp >= ?
         ORDER BY stop"""
     with closing(connection.execute(query, (*partition, timestamp))) as rows:

@@ -9,13 +9,17 @@ from typing import IO, NamedTuple
 
 from tailrace.errors import Fenced, LimitExceeded
 from tailrace.log.batch import Headers, Partition
-from tailrace.log.embedded import chunks, tables
-from tailrace.log.embedded import wakeups as bells
+from tailrace.log.embedded import chunks, wakeups
 from tailrace.log.embedded.chunks import Chunk
 from tailrace.log.embedded.consumer import EmbeddedConsumer
-from tailrace.log.embedded.database import Database
-from tailrace.log.interface import MAX_RECORD_BYTES, Consumer, Offsets
-from tailrace.log.partitioning import partition_for
+from tailrace.log.embedded.database import (
+    Database,
+    bounds,
+    insert_chunk,
+    now_ms,
+    partition_count,
+)
+from tailrace.log.interface import MAX_RECORD_BYTES, Consumer, Offsets, partition_for
 
 _MEMORY_BYTES = 16 << 20
 
@@ -68,7 +72,7 @@ class EmbeddedProducer:
         chunk = Chunk(
             [None] * len(values) if keys is None else list(keys),
             list(values),
-            [tables.now_ms()] * len(values) if timestamps is None else list(timestamps),
+            [now_ms()] * len(values) if timestamps is None else list(timestamps),
             [list(each) for each in headers] if headers and any(headers) else None,
         )
         sizes = chunk.sizes()
@@ -91,8 +95,8 @@ class EmbeddedProducer:
         highest = max(places) if isinstance(places, Sequence) else places or 0
         if count <= highest:
             with self._database.reading() as connection:
-                tables.bounds(connection, Partition(topic, highest))
-                count = self._counts[topic] = tables.partition_count(connection, topic)
+                bounds(connection, Partition(topic, highest))
+                count = self._counts[topic] = partition_count(connection, topic)
         if isinstance(places, int) or count == 1:
             return {highest: chunk}
         if places is None:
@@ -138,11 +142,11 @@ class EmbeddedProducer:
                     assert isinstance(consumer, EmbeddedConsumer), "offsets need their consumer"
                     consumer.store(connection, offsets, notes or {})
                 written = self._append(connection)
-                listeners = bells.listening_to(connection, {p.topic for p in written})
+                listeners = wakeups.listening_to(connection, {p.topic for p in written})
         finally:
             self.abort()
         self._written |= written
-        bells.ring(self._database.folder, listeners)
+        wakeups.wake(self._database.folder, listeners)
 
     def _check_epoch(self, connection: sqlite3.Connection) -> None:
         query = "SELECT epoch FROM writers WHERE id = ?"
@@ -154,12 +158,10 @@ class EmbeddedProducer:
         self._spool.seek(0)
         ends: dict[Partition, int] = {}
         for partition, records, max_timestamp, size in self._sealed:
-            start = ends.get(partition) or tables.bounds(connection, partition)[1]
+            start = ends.get(partition) or bounds(connection, partition)[1]
             ends[partition] = start + records
             offsets, data = range(start, start + records), self._spool.read(size)
-            tables.insert_chunk(
-                connection, partition, offsets, max_timestamp, tables.now_ms(), data
-            )
+            insert_chunk(connection, partition, offsets, max_timestamp, now_ms(), data)
         connection.executemany(
             "UPDATE partitions SET stop = ? WHERE topic = ? AND number = ?",
             [(end, *partition) for partition, end in ends.items()],

@@ -12,20 +12,22 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+_FOLDER = "bells"
 
-class Bell:
+
+class WakeupPipe:
     def __init__(self, folder: Path) -> None:
         self.name = uuid.uuid4().hex
-        self._path = folder / "bells" / self.name
+        self._path = folder / _FOLDER / self.name
         self._path.parent.mkdir(exist_ok=True)
         os.mkfifo(self._path)
-        # Holding the writing end too keeps the pipe from reporting its end after each ring.
+        # Holding the writing end too keeps the pipe from reporting its end after each wake-up.
         self._pipe = os.open(self._path, os.O_RDWR | os.O_NONBLOCK)
         self._poller = select.poll()
         self._poller.register(self._pipe, select.POLLIN)
 
     def wait(self, seconds: float) -> bool:
-        """Whether it has rung since the last call."""
+        """Whether it was woken since the last call."""
         if not self._poller.poll(max(seconds, 0) * 1000):
             return False
         os.read(self._pipe, 65536)
@@ -36,26 +38,27 @@ class Bell:
         os.close(self._pipe)
 
 
-def is_held(folder: Path, name: str, ring: bytes = b"") -> bool:
+def is_held(folder: Path, name: str, signal: bytes = b"") -> bool:
+    """Whether a live consumer has the pipe open. If so, `signal` is written to it."""
     try:
-        pipe = os.open(f"{folder}/bells/{name}", os.O_WRONLY | os.O_NONBLOCK)
+        pipe = os.open(f"{folder}/{_FOLDER}/{name}", os.O_WRONLY | os.O_NONBLOCK)
     except OSError as error:
         return error.errno not in (errno.ENXIO, errno.ENOENT)
-    # A full pipe has been rung already.
+    # A full pipe will wake its consumer anyway.
     with suppress(BlockingIOError, BrokenPipeError):
-        os.write(pipe, ring)
+        os.write(pipe, signal)
     os.close(pipe)
     return True
 
 
-def ring(folder: Path, names: Iterable[str]) -> None:
+def wake(folder: Path, names: Iterable[str]) -> None:
     for name in names:
         is_held(folder, name, b"!")
 
 
 def listening_to(connection: sqlite3.Connection, topics: Iterable[str]) -> set[str]:
     query = "SELECT bell FROM listeners WHERE topic = ?"
-    return {bell for topic in topics for (bell,) in connection.execute(query, (topic,))}
+    return {name for topic in topics for (name,) in connection.execute(query, (topic,))}
 
 
 def forget_dead(connection: sqlite3.Connection, folder: Path) -> None:
@@ -63,7 +66,7 @@ def forget_dead(connection: sqlite3.Connection, folder: Path) -> None:
     for (name,) in known.fetchall():
         if not is_held(folder, name):
             forget(connection, name)
-            (folder / "bells" / name).unlink(missing_ok=True)
+            (folder / _FOLDER / name).unlink(missing_ok=True)
 
 
 def forget(connection: sqlite3.Connection, name: str) -> None:

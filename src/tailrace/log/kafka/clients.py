@@ -1,15 +1,17 @@
-"""What all librdkafka clients share: options, logging and a close that cannot hang."""
+"""What all librdkafka clients share: options, logging, a connection check and a timed close."""
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaError, KafkaException
 
 from tailrace.errors import ConfigError
+from tailrace.log.kafka.errors import code_of
 
 T = TypeVar("T")
 
@@ -32,6 +34,9 @@ _DEFAULTS = {
     "allow.auto.create.topics": False,
     "enable.metrics.push": False,
 }
+
+QUIET_SECONDS = 10.0
+_CONNECT_SECONDS = 2.0
 
 
 class _WithoutNoise(logging.Filter):
@@ -85,3 +90,37 @@ def close_in_time(close: Callable[[], object], seconds: float = CLOSE_SECONDS) -
 
     with suppress(TimeoutError):
         call_in_time(run, seconds=seconds)
+
+
+class ConnectionCheck:
+    """Notices a client that has lost its brokers for good.
+
+    A cluster that is shutting down can answer with an empty list of brokers. librdkafka then
+    forgets them all, and now and then fails to go back to its bootstrap servers. It reports
+    nothing, and only a new client connects again.
+    """
+
+    def __init__(self) -> None:
+        self.heard()
+
+    def heard(self) -> None:
+        self._last = time.monotonic()
+
+    def is_lost(self, client: Any, topic: str | None) -> bool:
+        """Looks only after a silence. A client whose brokers are down counts as lost too."""
+        if time.monotonic() - self._last < QUIET_SECONDS:
+            return False
+        self.heard()
+        return not is_connected(client, topic)
+
+
+def is_connected(client: Any, topic: str | None) -> bool:
+    """Asks about one topic, which the client should be allowed to see, and awaits no answer."""
+    for seconds in (0, _CONNECT_SECONDS):
+        try:
+            client.list_topics(topic, seconds)
+        except KafkaException as failure:
+            if code_of(failure) == KafkaError._TRANSPORT:
+                continue
+        return True
+    return False

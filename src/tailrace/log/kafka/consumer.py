@@ -12,8 +12,13 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from tailrace.errors import Fenced, NotFound, Unavailable
 from tailrace.log.batch import Batch, Partition
 from tailrace.log.interface import Committed, OffsetOutOfRange, Offsets
-from tailrace.log.kafka.clients import REQUEST_SECONDS, close_in_time, logger, make_client
-from tailrace.log.kafka.contact import Contact
+from tailrace.log.kafka.clients import (
+    REQUEST_SECONDS,
+    ConnectionCheck,
+    close_in_time,
+    logger,
+    make_client,
+)
 from tailrace.log.kafka.errors import code_of, kind_of, translate, translating
 from tailrace.log.kafka.fetching import Event, Fetched
 from tailrace.log.names import no_topic
@@ -47,7 +52,7 @@ class KafkaConsumer:
             make_client, confluent_kafka.Consumer, _DEFAULTS, options, _FIXED, identity
         )
         self._client: Any = self._connect()
-        self._contact = Contact()
+        self._connection_check = ConnectionCheck()
         self._starts: dict[Partition, int] = {}
         self._stale: dict[Partition, int] = {}
         """Positions from before a seek, which librdkafka reports until it delivers something."""
@@ -145,16 +150,16 @@ class KafkaConsumer:
             for partition in batch.by_partition():
                 self._stale.pop(partition, None)
         if batch:
-            self._contact.heard()
+            self._connection_check.heard()
         else:
             self._raise_problem()
-            self._keep_contact()
+            self._reconnect_if_lost()
         return batch
 
-    def _keep_contact(self) -> None:
+    def _reconnect_if_lost(self) -> None:
         """A reader goes on with a new client. A member of a group must join it again."""
         topic = next(chain(self._subscribed, (p.topic for p in self._starts)), None)
-        if topic is None or not self._contact.is_lost(self._client, topic):
+        if topic is None or not self._connection_check.is_lost(self._client, topic):
             return
         if self._subscribed:
             raise Unavailable(f"cannot read {topic}: no broker can be reached")

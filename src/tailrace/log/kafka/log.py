@@ -18,14 +18,12 @@ from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from tailrace.errors import Unavailable
 from tailrace.log.batch import Partition
-from tailrace.log.interface import Committed, Consumer, Offsets, Producer, Topic
-from tailrace.log.kafka.clients import REQUEST_SECONDS, make_client
+from tailrace.log.interface import Committed, Consumer, Offsets, Producer, Topic, partitions_of
+from tailrace.log.kafka.clients import REQUEST_SECONDS, ConnectionCheck, make_client
 from tailrace.log.kafka.consumer import KafkaConsumer
-from tailrace.log.kafka.contact import Contact
 from tailrace.log.kafka.errors import code_of, kind_of, translate
 from tailrace.log.kafka.producer import KafkaProducer
 from tailrace.log.names import check_topic, is_legal, no_partition, no_topic
-from tailrace.log.partitioning import partitions_of
 
 T = TypeVar("T")
 
@@ -52,7 +50,7 @@ class KafkaLog:
             make_client, admin.AdminClient, self._options, {"error_cb": remember}
         )
         self._admin: Any = self._connect()
-        self._contact = Contact()
+        self._connection_check = ConnectionCheck()
         self._last_topic: str | None = None
 
     def _ask(self, doing: str, request: Callable[[], T], ignore: Iterable[int] = ()) -> T | None:
@@ -63,7 +61,7 @@ class KafkaLog:
             attempts += 1
             # After a broker's restart, a client can hold on to old leaders for half a minute.
             is_stale = attempts % _ATTEMPTS_A_CLIENT == 0
-            if is_stale or self._contact.is_lost(self._admin, self._last_topic):
+            if is_stale or self._connection_check.is_lost(self._admin, self._last_topic):
                 self._replace_client()
             try:
                 return request()
@@ -95,7 +93,7 @@ class KafkaLog:
             client = self._admin
             futures = getattr(client, method)(subject, request_timeout=REQUEST_SECONDS, **options)
             results = {key: future.result() for key, future in futures.items()}
-            self._contact.heard()
+            self._connection_check.heard()
             return results
 
         return self._ask(doing, request, ignore) or {}

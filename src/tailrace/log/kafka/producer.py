@@ -13,9 +13,15 @@ from tailrace.errors import NotFound, TailraceError, Unavailable
 from tailrace.log.batch import Headers, Partition
 from tailrace.log.interface import MAX_RECORD_BYTES, Consumer, Offsets
 from tailrace.log.kafka import native
-from tailrace.log.kafka.clients import REQUEST_SECONDS, call_in_time, close_in_time, make_client
+from tailrace.log.kafka.clients import (
+    REQUEST_SECONDS,
+    ConnectionCheck,
+    call_in_time,
+    close_in_time,
+    is_connected,
+    make_client,
+)
 from tailrace.log.kafka.consumer import KafkaConsumer, topic_partitions
-from tailrace.log.kafka.contact import Contact, is_connected
 from tailrace.log.kafka.errors import kind_of, translate, translating
 from tailrace.log.names import is_legal, no_topic
 
@@ -46,7 +52,7 @@ class KafkaProducer:
             make_client, confluent_kafka.Producer, _DEFAULTS, timeout, options, _FIXED, identity
         )
         self._client: Any = self._connect()
-        self._contact = Contact()
+        self._connection_check = ConnectionCheck()
         lifetime_ms = options.get("transaction.timeout.ms", _TRANSACTION_TIMEOUT_MS)
         self._transaction_seconds = int(lifetime_ms) / 1000
         self._last_topic: str | None = None
@@ -73,7 +79,7 @@ class KafkaProducer:
             return
         self._last_topic = topic
         if not self._transactional:
-            self._keep_contact(topic)
+            self._reconnect_if_lost(topic)
         if topic not in self._known_topics:
             self._look_up(topic)
         if timestamps is not None and not all(timestamps):
@@ -130,12 +136,12 @@ class KafkaProducer:
                 self._client.poll(0.05)
                 done += len(queued)
 
-    def _keep_contact(self, topic: str) -> None:
+    def _reconnect_if_lost(self, topic: str) -> None:
         """A transactional producer is replaced by its owner, since a new one fences others."""
         if (
             not self._closed
             and not len(self._client)
-            and self._contact.is_lost(self._client, topic)
+            and self._connection_check.is_lost(self._client, topic)
         ):
             lost, self._client = self._client, self._connect()
             close_in_time(lost.close, 0)

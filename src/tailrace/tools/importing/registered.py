@@ -7,8 +7,8 @@ from tailrace.errors import BadRecord, Rejected
 from tailrace.formats import MemoryRegistry, Registry, Schema, split_frame, subject_of
 from tailrace.formats.avro.container import read_header
 from tailrace.formats.codec import Misfit
-from tailrace.formats.languages import LANGUAGES
 from tailrace.formats.protobuf.reader import split_indexes
+from tailrace.formats.schemas.languages import LANGUAGES
 from tailrace.schema import StructType
 from tailrace.warehouse.values import clickhouse_type
 

@@ -10,7 +10,7 @@ from tailrace.engine.writing import encode_insert
 from tailrace.errors import BadRecord, Rejected
 from tailrace.formats.logical import register_topic_schemas
 from tailrace.log import Record, Topic
-from tailrace.log.partitioning import partition_for
+from tailrace.log.interface import partition_for
 from tailrace.plan import changes
 from tailrace.plan.catalog import Catalog
 from tailrace.plan.context import Context

@@ -11,7 +11,7 @@ from confluent_kafka.admin import AdminClient
 
 from tailrace.errors import Unavailable
 from tailrace.log import Partition, open_brokers
-from tailrace.log.kafka import contact
+from tailrace.log.kafka import clients
 from tailrace.log.kafka import producer as kafka_producer
 from tests.support.topics import values, write
 from tests.support.waiting import eventually, eventually_equal
@@ -27,7 +27,7 @@ def log(kafka):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(contact, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(clients, "QUIET_SECONDS", 0)
 
 
 def stranded_consumer(consumer):
@@ -52,7 +52,7 @@ def test_a_new_client_keeps_the_positions_and_the_pauses(log, unique, keep, monk
     consumer.pause([paused])
     eventually_equal(lambda: consumer.poll(10, 0.1).values(), [b"before"])
     old = consumer._client
-    monkeypatch.setattr(contact.Contact, "is_lost", lambda _, client, topic: client is old)
+    monkeypatch.setattr(clients.ConnectionCheck, "is_lost", lambda _, client, topic: client is old)
     assert not consumer.poll(10, 0)
     assert consumer._client is not old
     write(log, topic, [b"held", b"after"], partition=[1, 0])
@@ -62,7 +62,7 @@ def test_a_new_client_keeps_the_positions_and_the_pauses(log, unique, keep, monk
 
 
 def test_a_quiet_topic_costs_no_client(log, topic, only, keep, impatient, monkeypatch):
-    monkeypatch.setattr(contact, "_CONNECT_SECONDS", 30)
+    monkeypatch.setattr(clients, "_CONNECT_SECONDS", 30)
     consumer = keep(log.consumer())
     consumer.assign({only: 0})
     client = consumer._client

@@ -3,20 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tailrace.formats.avro import describe as avro_describe
-from tailrace.formats.avro import evolution as avro_evolution
 from tailrace.formats.avro import reader as avro_reader
 from tailrace.formats.avro import schema as avro_schema
 from tailrace.formats.avro import writer as avro_writer
 from tailrace.formats.codec import Side
 from tailrace.formats.json import schema as json_schema
 from tailrace.formats.json import writer as json_writer
-from tailrace.formats.protobuf import describe as proto_describe
 from tailrace.formats.protobuf import reader as proto_reader
 from tailrace.formats.protobuf import schema as proto_schema
 from tailrace.formats.protobuf import writer as proto_writer
 from tailrace.formats.registry.interface import Registry, Schema, SchemaKind
-from tailrace.formats.schemas import Reader, Writer
+from tailrace.formats.schemas.rules import Reader, Writer
 from tailrace.schema import SqlType
 
 
@@ -35,10 +32,10 @@ class Language(NamedTuple):
 
 LANGUAGES: dict[SchemaKind, Language] = {
     "AVRO": Language(
-        avro_describe.describe,
+        avro_schema.describe,
         avro_schema.parse,
         avro_schema.message_type,
-        avro_evolution.conflicts,
+        avro_schema.conflicts,
         avro_writer.writer,
         avro_reader.reader,
     ),
@@ -51,7 +48,7 @@ LANGUAGES: dict[SchemaKind, Language] = {
         None,
     ),
     "PROTOBUF": Language(
-        proto_describe.describe,
+        proto_schema.describe,
         proto_schema.parse,
         proto_schema.message_type,
         proto_schema.conflicts,
