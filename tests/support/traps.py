@@ -13,7 +13,7 @@ STEPS = {
     "commit": "tailrace.cluster.replication:commits.commit",
     "offset check": "tailrace.cluster.replication.positions:Positions.write",
     "attach": "tailrace.cluster.replication:table.attach",
-    "seal": "tailrace.cluster.replication.entries:Arrival.seal",
+    "seal": "tailrace.cluster.replication.entries:IncomingParts.sync",
 }
 
 

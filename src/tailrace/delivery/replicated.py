@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from math import gcd
 
-from tailrace.cluster.membership.election import Elections, Share
+from tailrace.cluster.membership.election import Elections, StaticAssignment
 from tailrace.cluster.replication.positions import Positions, Reader
 from tailrace.cluster.replication.replicas import Replicas, table_key
 from tailrace.cluster.replication.restrictions import is_replicated
@@ -52,7 +52,7 @@ class Replicated:
         self._shard = warehouse.config.node.shard
         self._feeds: dict[str, ReplicatedFeed] = {}
         self._subscriptions: dict[str, Subscription] = {}
-        self._letters = replicas.expendable
+        self._letters = replicas.dead_letters_id
 
     def follow(self) -> None:
         catalog = self._warehouse.catalog
@@ -90,11 +90,11 @@ class Replicated:
 
     def committer(self, spec: FeedSpec) -> ReplicatedFeed:
         # The shards of a view share its offsets, and each has a leader of its own.
-        seat = f"{spec.member}-{self._shard}" if spec.feed.kind == "view" else spec.member
-        if spec.feed.id not in self._feeds or self._feeds[spec.feed.id].seat_name != seat:
-            prefix = self._warehouse.config.node.internal(f"feed-{seat}")
+        election = f"{spec.member}-{self._shard}" if spec.feed.kind == "view" else spec.member
+        if spec.feed.id not in self._feeds or self._feeds[spec.feed.id].election_name != election:
+            prefix = self._warehouse.config.node.internal(f"feed-{election}")
             self._feeds[spec.feed.id] = ReplicatedFeed(
-                seat, prefix, self._log, self._replicas, self._positions, self._elections
+                election, prefix, self._log, self._replicas, self._positions, self._elections
             )
         feed = self._feeds[spec.feed.id]
         tables = [table.id or self._letters for table in spec.graph.stored]
@@ -106,7 +106,7 @@ class Replicated:
         if subscription.shard is not None and subscription.shard_count > 1:
             source = digest(subscription.group or spec.member, sorted(subscription.topics))
             count = subscription.shard_count
-            share = Share(source, subscription.shard % count, count)
+            share = StaticAssignment(source, subscription.shard % count, count)
         return Lead(self._feeds[spec.feed.id], subscription, share, changed)
 
     def settle(self) -> None:

@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tailrace.cluster.membership.election import Candidacy, Elections, Seat, Share
+from tailrace.cluster.membership.election import Candidacy, Election, Elections, StaticAssignment
 from tailrace.cluster.replication import commits
-from tailrace.cluster.replication.commits import Load
+from tailrace.cluster.replication.commits import TableParts
 from tailrace.cluster.replication.positions import Move, Positions, Reader
 from tailrace.cluster.replication.replica import Replica
 from tailrace.cluster.replication.replicas import Replicas
-from tailrace.cluster.replication.transactions import CLAIM_SECONDS, Pen
+from tailrace.cluster.replication.transactions import CLAIM_SECONDS, FencedProducer
 from tailrace.delivery.coordination import Commit
 from tailrace.delivery.journal import Position
 from tailrace.delivery.settings import Subscription
@@ -33,7 +33,7 @@ class ReplicatedFeed:
 
     def __init__(
         self,
-        seat: str,
+        election: str,
         transactional_prefix: str,
         log: Log,
         replicas: Replicas,
@@ -43,14 +43,14 @@ class ReplicatedFeed:
         self.replicas = replicas
         self.positions = positions
         self.elections = elections
-        self.seat_name = seat
-        self.seat: Seat | None = None
+        self.election_name = election
+        self.election: Election | None = None
         self.dropped = False
         self.taken_in = ""
         """The term in which this node last fenced the others."""
         self._prefix = transactional_prefix
         self._log = log
-        self._pens: dict[int, Pen] = {}
+        self._producers: dict[int, FencedProducer] = {}
         self._reader = Reader("")
         self._tables: Sequence[str] = ()
         self._reads_targets = False
@@ -68,7 +68,7 @@ class ReplicatedFeed:
     def commit(self, commit: Commit) -> None:
         if commit.consumer is not None:
             move = Move(self._reader, commit.after, commit.before)
-            self._write(self._pen(commit.consumer), commit.parts, move)
+            self._write(self._producer(commit.consumer), commit.parts, move)
         elif commit.resets:
             self.write_as_any((), Move(self._reader, commit.after, None))
         else:
@@ -77,8 +77,8 @@ class ReplicatedFeed:
 
     def write_as_any(self, parts: Sequence[StagedPart], move: Move) -> dict[Replica, int]:
         """Needs no lead. Gives the offset that each replica must reach to show the parts."""
-        with self.replicas.pen() as pen:
-            return self._write(pen, parts, move)
+        with self.replicas.producer() as producer:
+            return self._write(producer, parts, move)
 
     def settle(self) -> None:
         """Only a block that is computed from the tables needs them to be complete."""
@@ -94,32 +94,32 @@ class ReplicatedFeed:
             if not (replica := running.get(id)):
                 if id in self.replicas.memberships:
                     return "a table that it writes has not joined its replicas"
-            elif replica.trouble or (strictly and not replica.is_current):
+            elif replica.error or (strictly and not replica.is_current):
                 return replica.unready().message
         return ""
 
     def take_over(self, consumers: int) -> None:
         """Fences the last leader, and learns how far it got."""
         for index in range(consumers):
-            self._pen(index).take()
+            self._producer(index).fence()
         # Were the positions still old, the first commit would be refused and read again.
         self.positions.catch_up(_CATCH_UP_SECONDS)
 
     def close(self) -> None:
-        for pen in list(self._pens.values()):
-            pen.close()
+        for producer in list(self._producers.values()):
+            producer.close()
 
-    def _pen(self, consumer: int) -> Pen:
+    def _producer(self, consumer: int) -> FencedProducer:
         """Replicas share this id, so that taking it fences a deposed leader."""
-        pen = Pen(self._log, f"{self._prefix}-{consumer}", self._require_lead)
-        return self._pens.setdefault(consumer, pen)
+        producer = FencedProducer(self._log, f"{self._prefix}-{consumer}", self._require_lead)
+        return self._producers.setdefault(consumer, producer)
 
     def _require_lead(self) -> None:
-        if not self.seat or not self.elections.confirm(self.seat):
+        if not self.election or not self.elections.confirm(self.election):
             raise Fenced("another replica leads now")
 
     def _anchor(self, commit: Commit) -> None:
-        reader = self._reader._replace(pool="")
+        reader = self._reader._replace(group="")
         # The offsets in `before` may be the pool's, and this write is checked against our own.
         before = dict(commit.before) | {
             partition: Position(identity, offset)
@@ -131,12 +131,14 @@ class ReplicatedFeed:
         except Fenced:
             logger.debug("another replica has stored the starting point")
 
-    def _write(self, pen: Pen, parts: Sequence[StagedPart], move: Move) -> dict[Replica, int]:
+    def _write(
+        self, producer: FencedProducer, parts: Sequence[StagedPart], move: Move
+    ) -> dict[Replica, int]:
         paths: defaultdict[Replica, list[Path]] = defaultdict(list)
         for part in parts:
             paths[self.replicas.of(part.target.id)].append(part.path)
-        loads = [Load(replica, replica.structure, each) for replica, each in paths.items()]
-        return commits.commit(pen, loads, self.positions, move)
+        loads = [TableParts(replica, replica.structure, each) for replica, each in paths.items()]
+        return commits.commit(producer, loads, self.positions, move)
 
 
 class Lead:
@@ -146,7 +148,7 @@ class Lead:
         self,
         feed: ReplicatedFeed,
         subscription: Subscription,
-        share: Share | None,
+        share: StaticAssignment | None,
         changed: Callable[[], None],
     ) -> None:
         self._feed = feed
@@ -155,14 +157,14 @@ class Lead:
         self._since = time.monotonic()
         self._terms = 0
         self._candidacy = Candidacy(subscription.leader_priority, share, self._is_fit, changed)
-        self._seat = feed.seat = feed.elections.stand(feed.seat_name, self._candidacy)
+        self._election = feed.election = feed.elections.stand(feed.election_name, self._candidacy)
 
     def leads(self) -> bool:
-        return self._seat.leads and self._feed.taken_in == self._seat.term
+        return self._election.leads and self._feed.taken_in == self._election.term
 
     def term(self) -> int:
         """The watcher asks before it starts any consumer, so this is where a winner takes over."""
-        if self._seat.leads and self._feed.taken_in != (term := self._seat.term):
+        if self._election.leads and self._feed.taken_in != (term := self._election.term):
             try:
                 self._feed.take_over(self._consumers)
             except Fenced:
@@ -172,14 +174,14 @@ class Lead:
         return self._terms + self._feed.resets
 
     def has_standby(self) -> bool:
-        return not self._feed.dropped and self._feed.elections.has_rival(self._seat)
+        return not self._feed.dropped and self._feed.elections.has_rival(self._election)
 
     def check(self, partitions: Sequence[Partition]) -> None:
-        if (error := self._feed.elections.error) and not self._seat.leads:
+        if (error := self._feed.elections.error) and not self._election.leads:
             raise Unavailable(f"no leader can be elected: {error}")
         if time.monotonic() < self._since + _UNOWNED_SECONDS:
             return
-        if not self._seat.stands and (why := self._feed.unfit(strictly=True)):
+        if not self._election.stands and (why := self._feed.unfit(strictly=True)):
             raise Unavailable(why)
         if self._share and (unowned := self._unowned(self._share, partitions)):
             listed = ", ".join(f"{p.topic}:{p.number}" for p in unowned[:_MAX_LISTED])
@@ -187,11 +189,11 @@ class Lead:
             raise Unavailable(f"no live shard owns the partitions {listed}{more}")
 
     def close(self) -> None:
-        self._feed.elections.withdraw(self._seat, self._candidacy)
+        self._feed.elections.withdraw(self._election, self._candidacy)
 
     def _is_fit(self, stands: bool) -> bool:
         return not self._feed.unfit(strictly=not stands)
 
-    def _unowned(self, own: Share, partitions: Sequence[Partition]) -> list[Partition]:
+    def _unowned(self, own: StaticAssignment, partitions: Sequence[Partition]) -> list[Partition]:
         shares = self._feed.elections.shares(own.source) or {own}
         return [p for p in partitions if all(p.number % s.count != s.index for s in shares)]

@@ -27,7 +27,7 @@ class ReplicatedReplay:
         self._positions = feed.positions
         self._name = str(spec.feed.name)
         self._refuse_what_is_unsafe(spec)
-        letters = feed.replicas.of(feed.replicas.expendable)
+        letters = feed.replicas.of(feed.replicas.dead_letters_id)
         self._reader = Reader(digest(letters.partition.topic, self._name))
         self._positions.catch_up(CLAIM_SECONDS)
         self._turn = self._positions.of(self._reader)
@@ -55,12 +55,15 @@ class ReplicatedReplay:
             replica.reach(offset, CLAIM_SECONDS)
 
     def _refuse_what_is_unsafe(self, spec: FeedSpec) -> None:
-        seat, replicas = self._feed.seat, self._feed.replicas
+        election, replicas = self._feed.election, self._feed.replicas
         # A view that reads its targets must not run beside the leader's blocks.
-        if seat and seat.stands and not seat.leads:
+        if election and election.stands and not election.leads:
             raise Rejected("replay dead letters on the replica that leads, where is_leader is 1")
         memberships = replicas.memberships
-        if spec.feed.id not in memberships and len(memberships.members(replicas.expendable)) > 1:
+        if (
+            spec.feed.id not in memberships
+            and len(memberships.members(replicas.dead_letters_id)) > 1
+        ):
             raise Rejected(
                 f"{self._name} fills a table of this node alone, "
                 "so its dead letters cannot be told from those of other replicas",

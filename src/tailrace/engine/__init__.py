@@ -1,1 +1,1 @@
-"""The catalog and statements: the one door that every front end uses."""
+"""Runs the statements of both dialects, for every front end."""

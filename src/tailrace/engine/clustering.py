@@ -132,7 +132,7 @@ class Clustering:
         table = self._warehouse.catalog.tables.get(name)
         if self._replicas and table and is_replicated(table):
             replica = self._replicas.of(table.id)
-            if not replica.tail.wait(lambda: replica.is_current, _RETRY_SECONDS):
+            if not replica.follower.wait(lambda: replica.is_current, _RETRY_SECONDS):
                 raise replica.unready()
 
     @property
@@ -193,7 +193,7 @@ class Clustering:
                 if time.monotonic() > trimmed + interval:
                     trimmed = time.monotonic()
                     replicas.trim()
-                    replicas.memberships.reaffirm()
+                    replicas.memberships.restore_znodes()
             except Exception as error:
                 # Without this thread, no topic would ever be trimmed again.
                 unexpected = not isinstance(error, TailraceError)

@@ -68,7 +68,7 @@ class QueryLog:
         self._namespace = blake2b(namespace.encode() + b"\0", digest_size=16)
         self.anonymizes = anonymize
         self._waiting: deque[Entry] = deque(maxlen=_MAX_WAITING)
-        self._instants: deque[tuple[float, str, Shape]] = deque(maxlen=_MAX_WAITING)
+        self._lookups: deque[tuple[float, str, Shape]] = deque(maxlen=_MAX_WAITING)
         self._lock = Lock()
         self._stop = Event()
         self._thread = Thread(target=self._write_regularly, name="query log", daemon=True)
@@ -91,8 +91,8 @@ class QueryLog:
         return finish
 
     def note(self, text: str, shape: Shape) -> None:
-        """Logs a statement that took no time to speak of. The work waits for the next write."""
-        self._instants.append((time.time(), text, shape))
+        """Logs a lookup's start and end at once. Its ids are computed at the next write."""
+        self._lookups.append((time.time(), text, shape))
 
     def entries(self) -> Iterator[Entry]:
         self._write()
@@ -138,8 +138,8 @@ class QueryLog:
     def _write(self) -> None:
         with self._lock:
             entries = [self._waiting.popleft() for _ in range(len(self._waiting))]
-            for _ in range(len(self._instants)):
-                at, text, shape = self._instants.popleft()
+            for _ in range(len(self._lookups)):
+                at, text, shape = self._lookups.popleft()
                 about, time_ms = self._about(text, shape), int(at * 1000)
                 entries += (
                     Entry(time_ms, "start", *about, 0, ""),

@@ -1,4 +1,4 @@
-"""A figure that is slow to get, or that hangs while a broker is down, for callers that must not."""
+"""Caches a figure that is slow to read, or hangs while a broker is down, so callers do not."""
 
 import logging
 import time
@@ -27,7 +27,7 @@ class Recent(Generic[T]):
         self._reader: Thread | None = None
         self._began = 0.0
 
-    def get(self, patience: float = _WAIT_SECONDS) -> T:
+    def get(self, timeout: float = _WAIT_SECONDS) -> T:
         with self._lock:
             idle = not (self._reader and self._reader.is_alive())
             if not self._reader or (idle and time.monotonic() > self._began + _FRESH_SECONDS):
@@ -35,7 +35,7 @@ class Recent(Generic[T]):
                 self._reader = Thread(target=self._refresh, name="figures", daemon=True)
                 self._reader.start()
             reader, began = self._reader, self._began
-        reader.join(max(0.0, began + patience - time.monotonic()))
+        reader.join(max(0.0, began + timeout - time.monotonic()))
         hangs = reader.is_alive() and time.monotonic() > began + _STALE_SECONDS
         return self._unknown if hangs else self._value
 

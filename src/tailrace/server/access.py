@@ -15,7 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from tailrace.config.server import ServerSettings
 from tailrace.errors import Denied, TailraceError, Unavailable
 from tailrace.server.http.asgi import ClientLeft, TooLarge, respond
-from tailrace.server.http.errors import Refusal, Unauthenticated
+from tailrace.server.http.errors import ErrorResponse, Unauthenticated
 from tailrace.server.users import User, Users
 
 Headers = Mapping[bytes, bytes]
@@ -32,6 +32,8 @@ def is_loopback(host: str) -> bool:
 
 
 class Origins:
+    """Keeps web pages from other origins, or under other host names, from using a node."""
+
     def __init__(self, settings: ServerSettings) -> None:
         own = ("localhost", settings.host, socket.gethostname(), *settings.allowed_hosts)
         self._names = {_name(host) for host in own}
@@ -90,18 +92,19 @@ def _name(host: str) -> str:
 class Rules:
     """How the two ports differ."""
 
-    refusal: Callable[[Exception], Refusal]
+    error_response: Callable[[Exception], ErrorResponse]
     credentials: Callable[[Scope, Headers], tuple[str, str] | None]
     is_public: Callable[[Scope], bool]
     """Whether a request needs no login."""
     links_are_safe: bool
+    """Whether a GET runs nothing, so that other sites may link to the port."""
     max_body: int
     max_body_setting: str
     unbounded_paths: tuple[str, ...] = ()
     """Routes whose bodies are endless streams, with limits of their own."""
 
 
-class Gate:
+class AccessControl:
     def __init__(self, app: ASGIApp, rules: Rules, origins: Origins, users: Users) -> None:
         self._app = app
         self._rules = rules
@@ -121,14 +124,16 @@ class Gate:
             if scope["path"] not in rules.unbounded_paths:
                 receive = self._bounded(headers, receive)
         except TailraceError as error:
-            return await _refuse(rules.refusal(error), scope, send)
+            return await _refuse(rules.error_response(error), scope, send)
         try:
             await self._app(scope, receive, send)
         except ClientLeft:
             pass
         except CancelledError:
             with suppress(RuntimeError):  # The response had begun, so it is cut off.
-                await _refuse(rules.refusal(Unavailable("the node is stopping")), scope, send)
+                await _refuse(
+                    rules.error_response(Unavailable("the node is stopping")), scope, send
+                )
         return None
 
     async def _authenticate(self, users: Users, scope: Scope, headers: Headers) -> User:
@@ -182,13 +187,13 @@ def clickhouse_credentials(scope: Scope, headers: Headers) -> tuple[str, str] | 
     return basic_credentials(scope, headers)
 
 
-async def _refuse(refusal: Refusal, scope: Scope, send: Send) -> None:
-    headers = [(b"content-type", refusal.media_type), *refusal.headers]
-    if refusal.status == 401:
+async def _refuse(error_response: ErrorResponse, scope: Scope, send: Send) -> None:
+    headers = [(b"content-type", error_response.media_type), *error_response.headers]
+    if error_response.status == 401:
         headers.append(_CHALLENGE)
     kind = "websocket.http.response" if scope["type"] == "websocket" else "http.response"
-    await send({"type": f"{kind}.start", "status": refusal.status, "headers": headers})
-    await send({"type": f"{kind}.body", "body": refusal.body})
+    await send({"type": f"{kind}.start", "status": error_response.status, "headers": headers})
+    await send({"type": f"{kind}.body", "body": error_response.body})
 
 
 def _shared_with(origin: bytes, send: Send) -> Send:

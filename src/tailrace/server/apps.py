@@ -1,4 +1,4 @@
-"""Puts each port's routes together, behind its gate."""
+"""Puts each port's routes together, behind its access control."""
 
 from collections.abc import Awaitable
 
@@ -13,12 +13,18 @@ from tailrace.cluster.rpc import frames
 from tailrace.engine.core import Engine
 from tailrace.errors import TailraceError
 from tailrace.server import cluster
-from tailrace.server.access import Gate, Origins, Rules, basic_credentials, clickhouse_credentials
+from tailrace.server.access import (
+    AccessControl,
+    Origins,
+    Rules,
+    basic_credentials,
+    clickhouse_credentials,
+)
 from tailrace.server.clickhouse.app import ClickHouseApp
 from tailrace.server.cluster import PeerCalls
 from tailrace.server.console import api, pages
 from tailrace.server.http.asgi import json_response
-from tailrace.server.http.errors import clickhouse_refusal, ksql_error, ksql_refusal
+from tailrace.server.http.errors import clickhouse_error_response, ksql_error, ksql_error_response
 from tailrace.server.ksql.admin import Admin
 from tailrace.server.ksql.inserts import Inserts
 from tailrace.server.ksql.queries import Queries
@@ -56,7 +62,7 @@ def ksql_app(engine: Engine, users: Users) -> ASGIApp:
         await (queries if direct else routed)(scope, receive, send)
 
     rules = Rules(
-        refusal=ksql_refusal,
+        error_response=ksql_error_response,
         credentials=basic_credentials,
         is_public=lambda scope: scope["path"] in _PUBLIC_PATHS,
         links_are_safe=True,
@@ -64,7 +70,10 @@ def ksql_app(engine: Engine, users: Users) -> ASGIApp:
         max_body_setting="http.max_request_bytes",
         unbounded_paths=_UNBOUNDED_PATHS,
     )
-    clients, peers = Gate(app, rules, Origins(engine.config.server), users), PeerCalls(engine.peers)
+    clients, peers = (
+        AccessControl(app, rules, Origins(engine.config.server), users),
+        PeerCalls(engine.peers),
+    )
 
     def either(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         return (peers if scope["path"].startswith(frames.PATH) else clients)(scope, receive, send)
@@ -74,7 +83,7 @@ def ksql_app(engine: Engine, users: Users) -> ASGIApp:
 
 def clickhouse_app(engine: Engine, users: Users) -> ASGIApp:
     rules = Rules(
-        refusal=clickhouse_refusal,
+        error_response=clickhouse_error_response,
         credentials=clickhouse_credentials,
         is_public=_is_ping,
         links_are_safe=False,
@@ -82,7 +91,7 @@ def clickhouse_app(engine: Engine, users: Users) -> ASGIApp:
         max_body_setting="http.max_upload_bytes",
     )
     app = ClickHouseApp(engine.columnar, engine.config)
-    return Gate(app, rules, Origins(engine.config.server), users)
+    return AccessControl(app, rules, Origins(engine.config.server), users)
 
 
 def _is_ping(scope: Scope) -> bool:

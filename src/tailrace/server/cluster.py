@@ -14,12 +14,12 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from tailrace.cluster.membership.members import Member, Members, NodeName
-from tailrace.cluster.rpc.frames import PATH, PULSE_SECONDS, Kind, error_frame, frame
+from tailrace.cluster.rpc.frames import KEEPALIVE_SECONDS, PATH, Kind, error_frame, frame
 from tailrace.cluster.rpc.network import Network
 from tailrace.errors import LimitExceeded
 from tailrace.server.http.asgi import ClientLeft, header, json_response, read_body, respond
-from tailrace.server.http.errors import explained
-from tailrace.server.http.streaming import Body, attended, in_thread
+from tailrace.server.http.errors import client_error
+from tailrace.server.http.streaming import Body, in_thread, while_connected
 from tailrace.server.ksql import requests
 
 _THREADS = ThreadPoolExecutor(64, "peer")
@@ -27,7 +27,7 @@ _THREADS = ThreadPoolExecutor(64, "peer")
 _PIECES_AHEAD = 4
 _STALL_SECONDS = 600
 """A caller that takes nothing for this long is given up, with whatever its handler holds."""
-_STRANGER_SECONDS = 0.5
+_UNKNOWN_TOKEN_SECONDS = 0.5
 
 
 def member_routes(members: Members) -> list[Route]:
@@ -62,6 +62,8 @@ def _status(member: Member, members: Members) -> dict[str, object]:
 
 
 class PeerCalls:
+    """Answers other nodes, which show a token of their own in place of a password."""
+
     def __init__(self, network: Network) -> None:
         self._network = network
 
@@ -75,7 +77,7 @@ class PeerCalls:
             route, request = scope["path"].removeprefix(PATH), await read_body(receive)
             relay = _Relay(partial(self._network.answer, route, request))
             try:
-                async with attended(receive, _STALL_SECONDS) as active:
+                async with while_connected(receive, _STALL_SECONDS) as active:
                     await relay.deliver(Body(send, b"application/octet-stream"), active)
             finally:
                 relay.abandon()
@@ -84,7 +86,7 @@ class PeerCalls:
     async def _admits(self, token: bytes) -> bool:
         if not self._network.admits(token):
             # A node that has just started may be ahead of its first heartbeat.
-            await asyncio.sleep(_STRANGER_SECONDS)
+            await asyncio.sleep(_UNKNOWN_TOKEN_SECONDS)
         return self._network.admits(token)
 
 
@@ -94,7 +96,7 @@ class _Relay:
     def __init__(self, handler: Callable[[], Iterator[bytes]]) -> None:
         self._loop = asyncio.get_running_loop()
         self._frames: asyncio.Queue[bytes] = asyncio.Queue()
-        self._room = Semaphore(_PIECES_AHEAD)
+        self._free_slots = Semaphore(_PIECES_AHEAD)
         self._abandoned = False
         self._work = _THREADS.submit(self._produce, handler)
 
@@ -107,32 +109,32 @@ class _Relay:
             more = ready[-1][0] == Kind.DATA
             await body.write(b"".join(ready), more=more)
             active()
-            if taken := sum(piece != _PULSE for piece in ready):
-                self._room.release(taken)
+            if taken := sum(piece != _KEEPALIVE for piece in ready):
+                self._free_slots.release(taken)
 
     def abandon(self) -> None:
         self._abandoned = True
         self._work.cancel()
-        self._room.release()
+        self._free_slots.release()
 
     async def _next(self) -> bytes:
         with suppress(TimeoutError):
-            async with asyncio.timeout(PULSE_SECONDS):
+            async with asyncio.timeout(KEEPALIVE_SECONDS):
                 return await self._frames.get()
-        return _PULSE
+        return _KEEPALIVE
 
     def _produce(self, handler: Callable[[], Iterator[bytes]]) -> None:
         pieces = None
         try:
             for piece in (pieces := handler()):
                 if piece:
-                    self._room.acquire()
+                    self._free_slots.acquire()
                     self._hand_over(frame(Kind.DATA, piece))
                 if self._abandoned:
                     return
             self._hand_over(frame(Kind.END))
         except Exception as error:
-            self._hand_over(error_frame(explained(error)))
+            self._hand_over(error_frame(client_error(error)))
         finally:
             if isinstance(pieces, Generator):
                 pieces.close()
@@ -142,4 +144,4 @@ class _Relay:
             self._loop.call_soon_threadsafe(self._frames.put_nowait, data)
 
 
-_PULSE = frame(Kind.DATA)
+_KEEPALIVE = frame(Kind.DATA)

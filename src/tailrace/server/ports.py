@@ -158,7 +158,7 @@ class PortTaken(ConfigError):
 
 
 async def close_idle_connections(ports: Collection[int], idle_seconds: int) -> None:
-    """Runs until it is cancelled."""
+    """Runs until it is cancelled. Granian never closes HTTP/2 ones, so this asks the kernel."""
     while sys.platform == "linux":
         await asyncio.sleep(min(60, idle_seconds / 2))
         await asyncio.to_thread(_sweep, ports, (idle_seconds + _GRACE_SECONDS) * 1000)

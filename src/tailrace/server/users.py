@@ -30,7 +30,7 @@ ANONYMOUS = User("default", read_only=False)
 
 
 def user_of(scope: Mapping[str, Any]) -> User:
-    """Who sent a request, as the gate found."""
+    """Who sent a request, as `AccessControl` found."""
     user: User = scope.get("user", ANONYMOUS)
     return user
 

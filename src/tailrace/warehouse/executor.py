@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from tailrace.warehouse.catalog import unique
-from tailrace.warehouse.catalog.show_create import Written
+from tailrace.warehouse.catalog.show_create import ShowCreate
 from tailrace.warehouse.ddl.apply import define, define_temporary
 from tailrace.warehouse.execute import controls, queries, writing
 from tailrace.warehouse.execute.context import Context
@@ -61,9 +61,9 @@ class Executor:
         self._read_shards = read_shards
         self._running = Running(warehouse.store, config.warehouse.max_concurrent_queries)
         definitions, parser = warehouse.definitions, warehouse.parser
-        self._written = Written(definitions, parser, consumption.masked)
+        self._show_create = ShowCreate(definitions, parser, consumption.masked)
         self._system = SystemTables(
-            config, definitions, self._written, parser, system_tables, self._running
+            config, definitions, self._show_create, parser, system_tables, self._running
         )
         self._locks = Locks()
 
@@ -202,7 +202,7 @@ class Executor:
             streams=self._streams,
             read_shards=self._read_shards,
             definitions=self.warehouse.definitions,
-            written=self._written,
+            show_create=self._show_create,
             system=self._system,
         )
 

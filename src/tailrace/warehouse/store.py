@@ -44,6 +44,15 @@ class Summary(NamedTuple):
     written_bytes: int = 0
 
 
+def sync_path(path: Path | str) -> None:
+    """Makes a file, or a folder's list of files, survive a loss of power."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 @contextmanager
 def _translated() -> Iterator[None]:
     try:

@@ -16,7 +16,7 @@ def test_a_process_that_was_replaced_leaves_its_successor_in_the_lead(zookeeper,
         def stand(in_touch):
             session = stack.enter_context(closing(ZooKeeper(config, identity, required=True)))
             elections = stack.enter_context(closing(Elections(session, NodeName(1, "a"), in_touch)))
-            return session, elections.stand("seat", Candidacy(0, None, lambda _: True, list))
+            return session, elections.stand("election", Candidacy(0, None, lambda _: True, list))
 
         session, successor = stand(lambda: True)
         eventually(lambda: successor.leads)

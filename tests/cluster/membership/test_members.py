@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tailrace.cluster.membership.members import Members, NodeName, Presence, Roll
+from tailrace.cluster.membership.members import Members, MemberTable, NodeName, Presence
 from tailrace.config.loading import load
 from tailrace.errors import ConfigError, NotFound, Rejected
 from tailrace.log import open_log
@@ -14,10 +14,10 @@ A, B = NodeName(1, "a"), NodeName(1, "b")
 
 
 def heard(*beats):
-    roll = Roll(timeout_ms=6000)
+    table = MemberTable(timeout_ms=6000)
     for node, seconds in beats:
-        roll.hear(Presence(node, "seal", "home"), 1_000_000 + seconds * 1000)
-    return roll
+        table.hear(Presence(node, "seal", "home"), 1_000_000 + seconds * 1000)
+    return table
 
 
 def living(members):
@@ -36,10 +36,10 @@ def test_time_in_which_nobody_was_heard_counts_against_nobody():
 
 
 def test_the_last_words_of_an_earlier_process_do_not_end_its_successor():
-    roll = Roll(timeout_ms=6000)
-    roll.hear(Presence(A, "new", "home", start=1), 1000)
-    roll.hear(Presence(A, "old", "home", start=0, left=True), 2000)
-    assert [(m.presence.seal, m.alive) for m in roll.members.values()] == [("new", True)]
+    table = MemberTable(timeout_ms=6000)
+    table.hear(Presence(A, "new", "home", start=1), 1000)
+    table.hear(Presence(A, "old", "home", start=0, left=True), 2000)
+    assert [(m.presence.token_hash, m.alive) for m in table.members.values()] == [("new", True)]
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def join(kafka, unique, tmp_path):
             settings | {"data.dir": tmp_path / (folder or replica), "zookeeper": zookeeper}
         )
         log = stack.enter_context(closing(open_log(config.node)))
-        return stack.enter_context(closing(Members(config, log, seal=unique("seal"))))
+        return stack.enter_context(closing(Members(config, log, token_hash=unique("seal"))))
 
     with ExitStack() as stack:
         yield join

@@ -6,12 +6,12 @@ import pytest
 
 from tailrace.cluster.replication.entries import (
     CHUNK_BYTES,
-    Arrival,
     Chunk,
     Entry,
+    IncomingParts,
     Piece,
     chunks_of,
-    discard_arrivals,
+    discard_incoming,
 )
 from tailrace.cluster.stored import pack, unpack
 from tailrace.errors import Rejected, UnknownVersion
@@ -34,17 +34,17 @@ def test_parts_arrive_whole_in_records_that_kafka_takes(tmp_path, seed):
             )
             (part / name).write_bytes(chance.randbytes(size))
     (detached := tmp_path / "detached").mkdir()
-    arrival = Arrival(detached)
+    incoming = IncomingParts(detached)
     for record in map(pack, chunks_of("block", parts)):
         assert len(record) < MAX_RECORD_BYTES
-        assert not arrival.complete
-        arrival.add(unpack(record, Entry, "a chunk"))
-    names = arrival.seal()
-    assert arrival.complete
+        assert not incoming.complete
+        incoming.add(unpack(record, Entry, "a chunk"))
+    names = incoming.sync()
+    assert incoming.complete
     assert [name.partition("_")[0] for name in names] == ["202401", "all"]
     assert [contents(detached / name) for name in names] == list(map(contents, parts))
     (detached / "all_5_5_0").mkdir()
-    discard_arrivals(detached, keep=names[:1])
+    discard_incoming(detached, keep=names[:1])
     assert {path.name for path in detached.iterdir()} == {names[0], "all_5_5_0"}
 
 
@@ -52,7 +52,7 @@ def test_parts_arrive_whole_in_records_that_kafka_takes(tmp_path, seed):
 def test_a_file_outside_its_part_is_refused(tmp_path, part, file):
     (detached := tmp_path / "detached").mkdir()
     with pytest.raises(Rejected, match="cannot hold the file"):
-        Arrival(detached).add(Chunk("block", [Piece(part, file, b"")]))
+        IncomingParts(detached).add(Chunk("block", [Piece(part, file, b"")]))
     assert list(tmp_path.rglob("*")) == [detached]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from tailrace.cluster.replication.commits import commit
 from tailrace.cluster.replication.positions import Move, Positions, Reader
-from tailrace.cluster.replication.transactions import Pen
+from tailrace.cluster.replication.transactions import FencedProducer
 from tailrace.errors import Fenced
 from tailrace.log import Partition, open_brokers
 from tests.support.replicas import together
@@ -22,11 +22,11 @@ class Writer:
     def __init__(self, stack, log, topic, id, reader):
         self.reader = reader
         self.positions = stack.enter_context(closing(Positions(log, topic)))
-        self.pen = stack.enter_context(closing(Pen(log, id)))
+        self.producer = stack.enter_context(closing(FencedProducer(log, id)))
 
     def move(self, before, after):
         reader = self.reader._replace(pool="") if before == {} else self.reader
-        commit(self.pen, [], self.positions, Move(reader, after, before))
+        commit(self.producer, [], self.positions, Move(reader, after, before))
 
     def stored(self):
         assert self.positions.catch_up(60)

@@ -20,7 +20,7 @@ class EmptyTable:
     def record(self, **changes):
         self.applied = replace(self.applied, **changes)
 
-    def arrival(self):
+    def incoming(self):
         return None
 
     def recover(self):
@@ -38,11 +38,11 @@ def test_a_replica_that_copies_a_snapshot_is_no_longer_at_its_barrier(tmp_path):
     with closing(open_log(NodeSettings(data_dir=tmp_path))) as log:
         replica = Replica(table, "", log, log.create_topic("table", 1).name, lambda: 0, restore)
         replica.append(Barrier(1))
-        replica.tail.start()
+        replica.follower.start()
         try:
             eventually(lambda: replica.stopped_at == 1)
-            replica.lose("it differs")
+            replica.require_snapshot("it differs")
             assert eventually(lambda: stops) == [0]
         finally:
-            replica.tail.stop()
-            replica.tail.join()
+            replica.follower.stop()
+            replica.follower.join()

@@ -1,4 +1,4 @@
-"""Calls from one node to another: over TLS, past the users' gate, and only for nodes."""
+"""Calls from one node to another: over TLS, past the access control, and only for nodes."""
 
 import itertools
 import ssl
@@ -115,17 +115,17 @@ def test_an_error_half_way_keeps_its_kind_and_words(server, caller):
         next(answer)
 
 
-def test_a_busy_node_sends_pulses(server, caller):
-    pulsed = threading.Event()
+def test_a_busy_node_sends_keepalives(server, caller):
+    kept_alive = threading.Event()
 
     def slow(_):
-        assert pulsed.wait(DEADLINE)
+        assert kept_alive.wait(DEADLINE)
         yield b"done"
 
     server.engine.peers.serve("slow", slow)
     answer = caller().fetch(SERVER, "slow", b"")
     assert next(answer) == b""
-    pulsed.set()
+    kept_alive.set()
     assert b"".join(answer) == b"done"
 
 

@@ -5,7 +5,7 @@ import pytest
 from tailrace import schema
 from tailrace.schema import ArrayType, Column, DecimalType, Field, MapType, StructType
 from tailrace.server.http.asgi import encode
-from tailrace.server.http.values import row_speller
+from tailrace.server.http.values import row_formatter
 
 
 @pytest.mark.parametrize(
@@ -35,5 +35,5 @@ from tailrace.server.http.values import row_speller
     ],
 )
 def test_values_are_spelled_as_ksqldb_spells_them(kind, value, spelled):
-    spell = row_speller((Column("C", kind),))
+    spell = row_formatter((Column("C", kind),))
     assert encode(spell([(value,)])).decode() == f"[[{spelled}]]"

@@ -134,7 +134,7 @@ class Applier:
     def _require_snapshots(self, tables: Sequence[Table], why: str) -> None:
         for replica in self._following(tables):
             if self._replicas and len(self._replicas.memberships.members(replica.table.id)) > 1:
-                replica.lose(why)
+                replica.require_snapshot(why)
 
     def _note_dropper(self, tables: Sequence[Table], number: int) -> None:
         if self._replicas:
@@ -184,4 +184,6 @@ class Applier:
         for replica in changed:
             alike = (r for r in self._reports.of(number) if replica.partition.topic in r.topics)
             if (first := next(alike, None)) and bool(first.error) != bool(error):
-                replica.lose(f"command {number} went otherwise here than on {first.node}")
+                replica.require_snapshot(
+                    f"command {number} went otherwise here than on {first.node}"
+                )

@@ -144,7 +144,7 @@ class Router:
         elif command == "RESTORE_REPLICA":
             if context.statement.on_cluster:
                 raise Rejected("restore only the replica that the others should copy")
-            replicas.declare_right(table.id)
+            replicas.force_restore(table.id)
 
     def _delete(self, context: Context, tree: Tree, table: Table, inserts: Inserts) -> Result:
         """A unique table's deletes are rows, so one replica of each shard writes them."""
@@ -170,9 +170,9 @@ class Router:
         with self._applier.awaiting(command):
             try:
                 index = self._commands.submit(lambda: msgspec.json.encode(command))
-            except Unavailable as trouble:
+            except Unavailable as error:
                 hint = "it may still take effect: see system.distributed_ddl_queue"
-                raise Unavailable(trouble.message, hint=hint) from None
+                raise Unavailable(error.message, hint=hint) from None
         assert index is not None
         self._await_others(index + 1, members, context.run.check)
 

@@ -22,12 +22,12 @@ from tailrace.errors import TailraceError
 logger = logging.getLogger(__name__)
 
 _ROUND_SECONDS = 0.5
-# A feed withdraws and stands again whenever its definition changes, and must not lose a tie by it.
+# A feed withdraws and returns whenever its definition changes, and must keep the lead meanwhile.
 _LINGER_SECONDS = 0.8
 
 
-class Share(Struct, frozen=True):
-    """Under static assignment: it reads the partitions that equal `index`, modulo `count`."""
+class StaticAssignment(Struct, frozen=True):
+    """A feed reads the partitions of `source` that equal `index`, modulo `count`."""
 
     source: str
     index: int
@@ -35,25 +35,25 @@ class Share(Struct, frozen=True):
 
 
 class _Candidate(Struct, frozen=True, array_like=True):
-    """It is the name of a znode, so that one listing gives the whole field."""
+    """It is encoded as a znode's name, so that one listing gives all candidates."""
 
-    seat: str
+    election: str
     priority: int
     node: NodeName
     process: str
-    share: Share | None
+    share: StaticAssignment | None
 
 
 @dataclass(frozen=True, eq=False)
 class Candidacy:
     priority: int
-    share: Share | None
+    share: StaticAssignment | None
     fit: Callable[[bool], bool]
-    """Whether it can lead, given whether it already stands. It must not block."""
+    """Whether it can lead, given whether it is a candidate already. It must not block."""
     changed: Callable[[], None]
 
 
-class Seat:
+class Election:
     """This node's view of one election."""
 
     def __init__(self, name: str, candidacy: Candidacy) -> None:
@@ -62,7 +62,9 @@ class Seat:
         self.term = ""
         """New each time that this node wins."""
         self.stands = False
+        """Whether this node is a candidate."""
         self.lease = 0.0
+        """The monotonic time until which it leads."""
         self.withdrawn: float | None = None
 
     @property
@@ -75,42 +77,42 @@ class Elections:
     """Thread-safe."""
 
     def __init__(self, zookeeper: ZooKeeper, node: NodeName, in_touch: Callable[[], bool]) -> None:
-        """A node that is not `in_touch` with its Kafka leaves every lead to others."""
+        """A node that is not `in_touch` with Kafka is no candidate."""
         self.error: Exception | None = None
         self._in_touch = in_touch
         self._zookeeper = zookeeper
         self._node = node
         self._process = uuid4().hex[:8]
-        self._seats: dict[str, Seat] = {}
-        self._field: list[_Candidate] = []
+        self._elections: dict[str, Election] = {}
+        self._candidates: list[_Candidate] = []
         self._lock = threading.Lock()
         self._closed = False
         self._thread = threading.Thread(target=self._run, name="elections", daemon=True)
         self._thread.start()
 
-    def stand(self, name: str, candidacy: Candidacy) -> Seat:
+    def stand(self, name: str, candidacy: Candidacy) -> Election:
         with self._lock:
-            seat = self._seats.setdefault(name, Seat(name, candidacy))
-            seat.candidacy, seat.withdrawn = candidacy, None
+            election = self._elections.setdefault(name, Election(name, candidacy))
+            election.candidacy, election.withdrawn = candidacy, None
         self._zookeeper.changed.set()
-        return seat
+        return election
 
-    def withdraw(self, seat: Seat, candidacy: Candidacy) -> None:
+    def withdraw(self, election: Election, candidacy: Candidacy) -> None:
         with self._lock:
-            if seat.candidacy is candidacy:
-                seat.withdrawn = time.monotonic()
+            if election.candidacy is candidacy:
+                election.withdrawn = time.monotonic()
 
-    def confirm(self, seat: Seat) -> bool:
+    def confirm(self, election: Election) -> bool:
         """Asks ZooKeeper whether this node leads."""
-        leader = self._zookeeper.read(f"leaders/{seat.name}")
-        return bool(leader and leader.mine and seat.leads)
+        leader = self._zookeeper.read(f"leaders/{election.name}")
+        return bool(leader and leader.mine and election.leads)
 
-    def has_rival(self, seat: Seat) -> bool:
-        return any(c.seat == seat.name and c.node != self._node for c in self._field)
+    def has_rival(self, election: Election) -> bool:
+        return any(c.election == election.name and c.node != self._node for c in self._candidates)
 
-    def shares(self, source: str) -> set[Share]:
-        """Those of a source that the best candidate of some seat reads."""
-        best = {c.seat: c.share for c in sorted(self._field, key=lambda c: -c.priority)}
+    def shares(self, source: str) -> set[StaticAssignment]:
+        """The assignments of a source's partitions, one for the best candidate of each election."""
+        best = {c.election: c.share for c in sorted(self._candidates, key=lambda c: -c.priority)}
         return {share for share in best.values() if share and share.source == source}
 
     def close(self) -> None:
@@ -133,20 +135,24 @@ class Elections:
 
     def _round(self) -> None:
         with self._lock:
-            seats = list(self._seats.values())
-        for seat in seats:
-            over = seat.withdrawn and time.monotonic() > seat.withdrawn + _LINGER_SECONDS
-            seat.stands = not over and self._in_touch() and seat.candidacy.fit(seat.stands)
-        self._register([self._candidate(seat) for seat in seats if seat.stands])
-        for seat in seats:
-            self._decide(seat)
+            elections = list(self._elections.values())
+        for election in elections:
+            over = election.withdrawn and time.monotonic() > election.withdrawn + _LINGER_SECONDS
+            election.stands = (
+                not over and self._in_touch() and election.candidacy.fit(election.stands)
+            )
+        self._register([self._candidate(election) for election in elections if election.stands])
+        for election in elections:
+            self._decide(election)
             with self._lock:
-                if seat.withdrawn and not seat.stands:
-                    del self._seats[seat.name]
+                if election.withdrawn and not election.stands:
+                    del self._elections[election.name]
 
-    def _candidate(self, seat: Seat) -> _Candidate:
-        candidacy = seat.candidacy
-        return _Candidate(seat.name, candidacy.priority, self._node, self._process, candidacy.share)
+    def _candidate(self, election: Election) -> _Candidate:
+        candidacy = election.candidacy
+        return _Candidate(
+            election.name, candidacy.priority, self._node, self._process, candidacy.share
+        )
 
     def _register(self, standing: list[_Candidate]) -> None:
         listed: dict[str, _Candidate] = {
@@ -158,14 +164,18 @@ class Elections:
             self._zookeeper.create(f"candidates/{name}", ephemeral=True)
         for name in listed.keys() - wanted:
             # One that is out of touch may have been replaced, and must leave its successor alone.
-            is_heir = listed[name].node == self._node and self._in_touch()
-            if is_heir or listed[name].process == self._process:
+            is_predecessor = listed[name].node == self._node and self._in_touch()
+            if is_predecessor or listed[name].process == self._process:
                 self._zookeeper.delete(f"candidates/{name}")
-        self._field = [other for other in listed.values() if other.node != self._node] + standing
+        self._candidates = [
+            other for other in listed.values() if other.node != self._node
+        ] + standing
 
-    def _decide(self, seat: Seat) -> None:
-        path, asked, led = f"leaders/{seat.name}", time.monotonic(), seat.leads
-        rivals = [candidate for candidate in self._field if candidate.seat == seat.name]
+    def _decide(self, election: Election) -> None:
+        path, asked, led = f"leaders/{election.name}", time.monotonic(), election.leads
+        rivals = [
+            candidate for candidate in self._candidates if candidate.election == election.name
+        ]
         best = min((candidate.priority for candidate in rivals), default=None)
         deserves = any(c.node == self._node and c.priority == best for c in rivals)
         leader = self._zookeeper.read(path, watch=True)
@@ -173,13 +183,13 @@ class Elections:
         # It may also be this node's from before a crash, which need not be waited out.
         inherited = leader and leader.data == pack(self._node) and self._in_touch()
         if leader and not wins and (leader.mine or inherited):
-            seat.lease = 0.0
+            election.lease = 0.0
             self._zookeeper.delete(path)
         elif not leader and deserves:
             wins = self._zookeeper.create(path, pack(self._node), ephemeral=True)
             led = False
         if wins and not led:
-            seat.term = uuid4().hex
-        seat.lease = asked + self._zookeeper.session_seconds if wins else 0.0
+            election.term = uuid4().hex
+        election.lease = asked + self._zookeeper.session_seconds if wins else 0.0
         if wins != led:
-            seat.candidacy.changed()
+            election.candidacy.changed()

@@ -89,7 +89,7 @@ class Groups:
         return record.members if record.group == group else ()
 
     def _read(self, key: str) -> tuple[Znode | None, _Record]:
-        """Strikes out retired members, which will never leave by themselves."""
+        """Removes retired members, which will never leave by themselves."""
         while found := self._zookeeper.read(f"groups/{digest(key)}"):
             record: _Record = unpack(found.data, _Record, f"the znode of {key}")
             if not (retired := self._retired(record.members)):
@@ -102,13 +102,15 @@ class Groups:
         return self._zookeeper.replace(f"groups/{digest(key)}", pack(record), old)
 
 
-class Wish(NamedTuple):
+class JoinRequest(NamedTuple):
     key: str
-    """What its replicas have in common. It is taken once, so a rename changes nothing."""
+    """What its replicas have in common, such as a path. A rename does not change it."""
     structure: str = ""
 
 
 class Membership(Struct, frozen=True):
+    """What this node has stored about one object's group."""
+
     key: str
     born: int
     structure: str
@@ -136,7 +138,7 @@ class Memberships:
         self._ended = ended
         self._lock = threading.RLock()
         self._known = state.all(Membership)
-        self._trouble = "it has not joined its replicas yet"
+        self._error = "it has not joined its replicas yet"
 
     def __contains__(self, id: str) -> bool:
         return id in self._known
@@ -152,34 +154,36 @@ class Memberships:
             raise Rejected(f"{found.key} has been dropped from the cluster")
         if found and self._is_taken(found.key):
             raise Rejected(f"another table or view on this node is already {found.key}")
-        raise Unavailable(self._trouble)
+        raise Unavailable(self._error)
 
     def members(self, id: str) -> tuple[NodeName, ...]:
         """Raises `Unavailable` if that cannot be known now. There are none once its group ends."""
         found = self._known.get(id)
         if found and not found.group and not found.obsolete and not self._is_taken(found.key):
-            raise Unavailable(self._trouble)
+            raise Unavailable(self._error)
         if not found or not found.group or found.gone:
             return ()
         return self._groups.members(found.key, found.group)
 
-    def reaffirm(self) -> None:
+    def restore_znodes(self) -> None:
         """Puts back whatever ZooKeeper has lost."""
         for id, known in self._known.items():
             if known.group:
                 self.members(id)
 
-    def follow(self, present: Collection[str], new: Mapping[str, Wish], command: int) -> None:
+    def follow(
+        self, present: Collection[str], new: Mapping[str, JoinRequest], command: int
+    ) -> None:
         with self._lock:
             for id, known in self._known.items():
                 if id not in present and not known.gone:
                     self._put(id, replace(known, gone=True))
-            for id, wish in new.items():
-                self._put(id, Membership(wish.key, command, wish.structure))
+            for id, request in new.items():
+                self._put(id, Membership(request.key, command, request.structure))
             self.settle()
 
     def note_dropper(self, ids: Collection[str], command: int) -> None:
-        """If these go, this command has dropped them from the cluster. 0 takes that back."""
+        """Records the command under way, as the cause if they are now dropped. 0 clears it."""
         with self._lock:
             for id in ids:
                 if (known := self._known.get(id)) and not known.gone:
@@ -198,7 +202,7 @@ class Memberships:
                         self._join(id, known)
                         joined = True
             except TailraceError as error:
-                self._trouble = error.message
+                self._error = error.message
         return joined
 
     def _join(self, id: str, known: Membership) -> None:

@@ -27,7 +27,7 @@ _TOPIC_CONFIG = {
     "message.timestamp.type": "LogAppendTime",
     "segment.ms": "600000",
 }
-_BEATS_A_TIMEOUT = 6
+_HEARTBEATS_PER_TIMEOUT = 6
 _CATCH_UP_SECONDS = 30
 _LEAVE_SECONDS = 2
 
@@ -44,10 +44,10 @@ class Presence(msgspec.Struct, frozen=True):
     """What a process says about itself."""
 
     node: NodeName
-    seal: str
+    token_hash: str = msgspec.field(name="seal")
     """The hash of the token that it shows to other nodes."""
     home: str
-    """Stands for its machine and data directory."""
+    """A hash of its host name and data directory."""
     replicates: bool = False
     """Whether it runs with ZooKeeper."""
     start: int = 0
@@ -71,7 +71,7 @@ class Member:
         return self.presence.node
 
 
-class Roll:
+class MemberTable:
     """The members that a sequence of heartbeats leaves."""
 
     def __init__(self, timeout_ms: int) -> None:
@@ -107,7 +107,7 @@ class Members:
     """
 
     def __init__(
-        self, config: Config, log: Log, seal: str, lags: Callable[[], dict[str, int]] = dict
+        self, config: Config, log: Log, token_hash: str, lags: Callable[[], dict[str, int]] = dict
     ) -> None:
         node = config.node
         self.node = NodeName(node.shard, node.replica)
@@ -117,15 +117,15 @@ class Members:
         self.displaced = False
         """Whether another process has taken this node's name."""
         home = digest(socket.gethostname(), str(node.data_dir.resolve()))
-        self._own = Presence(self.node, seal, home, replicates=bool(node.zookeeper))
+        self._own = Presence(self.node, token_hash, home, replicates=bool(node.zookeeper))
         self._log = log
         self._timeout = config.cluster.session_timeout_ms / 1000
-        self._roll = Roll(config.cluster.session_timeout_ms)
+        self._table = MemberTable(config.cluster.session_timeout_ms)
         self._partition = Partition(node.internal("nodes"), 0)
         self._read = 0
         self._last_heard = time.monotonic()
         self._writing = Lock()
-        self._tail = FollowerThread("members", self._follow)
+        self._follower = FollowerThread("members", self._follow)
         self._joined = False
         if node.bootstrap_servers:
             self._join()
@@ -133,7 +133,7 @@ class Members:
     def known(self) -> list[Member]:
         """Every node that has joined and was not retired, by shard and name. It does not block."""
         own = Member(self._own, time.time_ns() // 1_000_000, alive=True)
-        return [member for _, member in sorted((self._roll.members | {self.node: own}).items())]
+        return [member for _, member in sorted((self._table.members | {self.node: own}).items())]
 
     @property
     def in_touch(self) -> bool:
@@ -163,49 +163,49 @@ class Members:
 
     def retired(self, nodes: Collection[NodeName]) -> set[NodeName]:
         """Of some nodes that had joined before the call. It blocks only if one is unknown."""
-        if unknown := set(nodes) - {self.node} - self._roll.members.keys():
+        if unknown := set(nodes) - {self.node} - self._table.members.keys():
             if not self._joined:
                 raise Unavailable("this node is stopping")
             self.catch_up()
-        return unknown - self._roll.members.keys()
+        return unknown - self._table.members.keys()
 
     def close(self) -> None:
         if self._joined:
             self._joined = False
             self._own = msgspec.structs.replace(self._own, left=True)
-            self._tail.stop()
+            self._follower.stop()
             # With the brokers down, the others find out by its silence.
-            self._heart.join(_LEAVE_SECONDS)
-            self._tail.join()
+            self._heartbeats.join(_LEAVE_SECONDS)
+            self._follower.join()
 
     def _join(self) -> None:
         self._log.create_topic(self._partition.topic, 1, config=_TOPIC_CONFIG)
-        patience = str(int(self._timeout * 1000))
-        self._producer = self._log.producer(options={"message.timeout.ms": patience})
-        self._tail.start()
+        timeout_ms = str(int(self._timeout * 1000))
+        self._producer = self._log.producer(options={"message.timeout.ms": timeout_ms})
+        self._follower.start()
         try:
             self._reach(self._log.ends([self._partition])[self._partition])
             self._take_name()
         except BaseException:
-            self._tail.stop()
+            self._follower.stop()
             self._producer.close()
             raise
         self._joined = True
-        self._heart = Thread(target=self._keep_beating, name="heartbeat", daemon=True)
-        self._heart.start()
+        self._heartbeats = Thread(target=self._keep_beating, name="heartbeat", daemon=True)
+        self._heartbeats.start()
 
     def _take_name(self) -> None:
         self._require_same_mode()
-        last = self._roll.members.get(self.node)
+        last = self._table.members.get(self.node)
         # We hold the lock of our data directory, so whoever ran in it before has ended.
         if last and last.alive and last.presence.home != self._own.home:
-            self._tail.wait(lambda: self._roll.members.get(self.node) != last, self._timeout)
-            latest = self._roll.members.get(self.node)
+            self._follower.wait(lambda: self._table.members.get(self.node) != last, self._timeout)
+            latest = self._table.members.get(self.node)
             if latest and latest != last and latest.alive:
                 raise self._taken(latest)
         self._own = msgspec.structs.replace(self._own, start=last.presence.start + 1 if last else 0)
         self._reach(self._write(self.node, pack(self._own)))
-        if (winner := self._roll.members[self.node]).presence != self._own:
+        if (winner := self._table.members[self.node]).presence != self._own:
             raise self._taken(winner)
         try:
             self._require_same_mode()
@@ -237,12 +237,12 @@ class Members:
         with closing(self._producer):
             stopping = False
             while not stopping:
-                stopping = self._tail.stopping.wait(self._timeout / _BEATS_A_TIMEOUT)
+                stopping = self._follower.stopping.wait(self._timeout / _HEARTBEATS_PER_TIMEOUT)
                 with suppress(TailraceError):
                     self._beat()
 
     def _beat(self) -> None:
-        holder = self._roll.members.get(self.node)
+        holder = self._table.members.get(self.node)
         if not holder or _rank(holder.presence) <= _rank(self._own):
             with self._writing:
                 self._write(self.node, pack(msgspec.structs.replace(self._own, lags=self.lags())))
@@ -255,31 +255,33 @@ class Members:
         return self._producer.flush().get(self._partition, 0)
 
     def _reach(self, offset: int) -> None:
-        if not self._tail.wait(lambda: self._read >= offset, _CATCH_UP_SECONDS):
-            raise Unavailable(f"cannot read the topic {self._partition.topic}: {self._tail.error}")
+        if not self._follower.wait(lambda: self._read >= offset, _CATCH_UP_SECONDS):
+            raise Unavailable(
+                f"cannot read the topic {self._partition.topic}: {self._follower.error}"
+            )
 
     def _follow(self) -> None:
         with closing(Follower(self._log, {self._partition: self._read})) as follower:
-            for batch in self._tail.batches(follower):
+            for batch in self._follower.batches(follower):
                 before = self._addresses()
                 for record in batch.records():
                     self._take(record)
                 self._read = follower.positions[self._partition]
                 if self._addresses() != before:
-                    self._tail.notify()
+                    self._follower.notify()
                     self.changes += 1
 
     def _take(self, record: Record) -> None:
         self._last_heard = time.monotonic()
         what = f"a record in {record.topic}"
         if record.value is None:
-            self._roll.forget(unpack(record.key, NodeName, what))
+            self._table.forget(unpack(record.key, NodeName, what))
         else:
-            self._roll.hear(unpack(record.value, Presence, what), record.timestamp)
+            self._table.hear(unpack(record.value, Presence, what), record.timestamp)
 
     def _addresses(self) -> set[tuple[NodeName, str]]:
-        return {(m.node, m.presence.url) for m in self._roll.members.values() if m.alive}
+        return {(m.node, m.presence.url) for m in self._table.members.values() if m.alive}
 
 
 def _rank(presence: Presence) -> tuple[int, str]:
-    return presence.start, presence.seal
+    return presence.start, presence.token_hash

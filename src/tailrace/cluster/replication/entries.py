@@ -1,6 +1,5 @@
 """The records of a replication topic, and parts as chunks of bytes and back."""
 
-import os
 import re
 import secrets
 import shutil
@@ -11,12 +10,13 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from tailrace.errors import Rejected
+from tailrace.warehouse.store import sync_path
 
 CHUNK_BYTES = 900_000
 
-# Like a part that is staged on one node, but from a range of block numbers of its own.
+# As in `staging/landing.py`, a block number that no table reaches marks a part as ours.
 _FIRST_NUMBER = 91 * 10**17
-_ARRIVED = re.compile(r"(?:attaching_)?(.+_(91[0-9]{17})_\2_0)")
+_INCOMING = re.compile(r"(?:attaching_)?(.+_(91[0-9]{17})_\2_0)")
 _PIECE_OVERHEAD = 32
 
 
@@ -58,24 +58,24 @@ def size_of(parts: Sequence[Path]) -> int:
 
 def chunks_of(block: str, parts: Sequence[Path]) -> Iterator[Chunk]:
     pieces: list[Piece] = []
-    room = CHUNK_BYTES
+    free = CHUNK_BYTES
     for part in parts:
         for path in _files(part):
             name = path.relative_to(part).as_posix()
             with path.open("rb") as file:
                 while True:
-                    pieces.append(Piece(part.name, name, data := file.read(room)))
-                    ended = len(data) < room
-                    room -= len(data) + len(name) + len(part.name) + _PIECE_OVERHEAD
-                    if room <= 0:
+                    pieces.append(Piece(part.name, name, data := file.read(free)))
+                    ended = len(data) < free
+                    free -= len(data) + len(name) + len(part.name) + _PIECE_OVERHEAD
+                    if free <= 0:
                         yield Chunk(block, pieces)
-                        pieces, room = [], CHUNK_BYTES
+                        pieces, free = [], CHUNK_BYTES
                     if ended:
                         break
     yield Chunk(block, pieces, last=True)
 
 
-class Arrival:
+class IncomingParts:
     """Parts that are being written into a table's `detached` folder."""
 
     def __init__(self, detached: Path) -> None:
@@ -94,12 +94,12 @@ class Arrival:
                 file.write(piece.data)
         self.complete = chunk.last
 
-    def seal(self) -> tuple[str, ...]:
+    def sync(self) -> tuple[str, ...]:
         """The parts' names, in order. On return they survive a loss of power."""
         for name in self._names.values():
             for path in (*(self._detached / name).rglob("*"), self._detached / name):
-                _sync(path)
-        _sync(self._detached)
+                sync_path(path)
+        sync_path(self._detached)
         return tuple(self._names.values())
 
     def _folder(self, part: str) -> Path:
@@ -110,9 +110,9 @@ class Arrival:
         return self._detached / self._names[part]
 
 
-def discard_arrivals(detached: Path, keep: Sequence[str]) -> None:
+def discard_incoming(detached: Path, keep: Sequence[str]) -> None:
     for folder in detached.glob("*_0"):
-        if (ours := _ARRIVED.fullmatch(folder.name)) and ours[1] not in keep:
+        if (ours := _INCOMING.fullmatch(folder.name)) and ours[1] not in keep:
             shutil.rmtree(folder)
 
 
@@ -120,11 +120,3 @@ def _files(part: Path) -> list[Path]:
     if not (files := [path for path in part.rglob("*") if path.is_file()]):
         raise FileNotFoundError(f"the part {part.name} is gone")
     return files
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

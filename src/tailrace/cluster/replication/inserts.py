@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tailrace.cluster.replication.commits import Load, commit
+from tailrace.cluster.replication.commits import TableParts, commit
 from tailrace.cluster.replication.positions import Positions
 from tailrace.cluster.replication.replica import Replica
 from tailrace.cluster.replication.replicas import Replicas
@@ -21,13 +21,13 @@ from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.execute.results import Result
 from tailrace.warehouse.names import TableName, literal
 from tailrace.warehouse.staging.graph import Graph, graph_below, is_stored
-from tailrace.warehouse.staging.part_limits import Room
+from tailrace.warehouse.staging.part_limits import PartLimits
 from tailrace.warehouse.staging.script import STAGING, Copies
 from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.trees import Tree
 from tailrace.warehouse.warehouse import Warehouse
 
-_PATIENCE_SECONDS = 30.0
+_TIMEOUT_SECONDS = 30.0
 _MAX_IDLE = 8
 
 
@@ -52,7 +52,7 @@ class _Copy:
                     f"CREATE MATERIALIZED VIEW {name.sql} TO {self.names[view.target].sql} "
                     f"AS {select}"
                 )
-            self.room = Room(self._connection, [table.name for table in graph.stored])
+            self.part_limits = PartLimits(self._connection, [table.name for table in graph.stored])
         except BaseException:
             self.close()
             raise
@@ -106,7 +106,7 @@ class Inserts:
             reading.resolve_lasting(context, insert, reading.find_references(context, insert))
             return context.execute(insert)
 
-        self._replicas.of(table.id).catch_up(_PATIENCE_SECONDS)
+        self._replicas.of(table.id).catch_up(_TIMEOUT_SECONDS)
         return self._write(context, table.name, stage)
 
     def _write(
@@ -116,30 +116,30 @@ class Inserts:
         replicas = [self._replicas.of(table.id) for table in graph.stored]
         structures = [replica.structure for replica in replicas]
         for replica in replicas if graph.reads_its_targets else ():
-            replica.catch_up(_PATIENCE_SECONDS)
+            replica.catch_up(_TIMEOUT_SECONDS)
         with self._copy_of(graph) as copy:
-            copy.room.check()
+            copy.part_limits.check()
             result = stage(copy)
-            loads = map(Load, replicas, structures, map(copy.parts, graph.stored))
-            written = self._commit(context, [load for load in loads if load.parts])
+            writes = map(TableParts, replicas, structures, map(copy.parts, graph.stored))
+            written = self._commit(context, [write for write in writes if write.parts])
         for replica, offset in written.items():
             # The rows are committed, so an error would invite the client to write them twice.
             with suppress(Unavailable):
-                replica.reach(offset, _PATIENCE_SECONDS)
+                replica.reach(offset, _TIMEOUT_SECONDS)
         return result
 
-    def _commit(self, context: Context, loads: list[Load]) -> dict[Replica, int]:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while loads:
+    def _commit(self, context: Context, writes: list[TableParts]) -> dict[Replica, int]:
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        while writes:
             context.run.check()
             try:
-                with self._replicas.pen() as pen:
-                    return commit(pen, loads, self._positions)
+                with self._replicas.producer() as producer:
+                    return commit(producer, writes, self._positions)
             except InDoubt as error:
                 message = f"the rows may have been written, all or none: {error.message}"
                 raise Unavailable(message, hint="look for them before writing them again") from None
             except (Contended, Fenced) as error:
-                altered = any(load.structure != load.replica.structure for load in loads)
+                altered = any(write.structure != write.replica.structure for write in writes)
                 if altered or time.monotonic() > deadline:
                     raise Unavailable(f"nothing was written: {error.message}") from None
             time.sleep(0.05)

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from tailrace.cluster.replication.transactions import CLAIM_SECONDS, Contended, Transaction
 from tailrace.cluster.stored import digest, pack, unpack
@@ -37,10 +37,10 @@ _CONFIG = {"cleanup.policy": "compact", "segment.bytes": str(16 << 20), "segment
 
 class Reader(NamedTuple):
     feed: str
-    pool: str = ""
+    group: str = ""
     """Its consumer group, if it has one."""
     shares: bool = False
-    """Whether partitions may pass between it and the other feeds of its pool."""
+    """Whether partitions may pass between it and the other feeds of its group."""
 
 
 class Move(NamedTuple):
@@ -52,7 +52,7 @@ class Move(NamedTuple):
 
 class _Moved(Struct, frozen=True):
     feed: str
-    pool: str
+    group: str = field(name="pool")
     places: dict[Partition, Place]
     reset: bool
 
@@ -60,7 +60,7 @@ class _Moved(Struct, frozen=True):
 class _Known(NamedTuple):
     place: Place
     written_at: int
-    """Its offset in our topic, or -1 for a starting point, which yields to the pool's position."""
+    """Its offset in our topic, or -1 for a starting point, which yields to the group's position."""
 
 
 class Positions:
@@ -72,75 +72,75 @@ class Positions:
         self._read: Offsets = dict.fromkeys(self._partitions, 0)
         self._lock = threading.Lock()
         self._of_feed: defaultdict[str, dict[Partition, _Known]] = defaultdict(dict)
-        self._of_pool: dict[tuple[str, Partition, str], _Known] = {}
+        self._of_group: dict[tuple[str, Partition, str], _Known] = {}
         self._resets: Counter[str] = Counter()
-        self._tail = FollowerThread("offsets", self._follow)
-        self._tail.start()
+        self._follower = FollowerThread("offsets", self._follow)
+        self._follower.start()
 
     def of(self, reader: Reader) -> dict[Partition, Place]:
         places = {}
         with self._lock:
             for partition, own in self._of_feed.get(reader.feed, {}).items():
-                shared = self._of_pool.get((reader.pool, partition, own.place[0]), own)
+                shared = self._of_group.get((reader.group, partition, own.place[0]), own)
                 is_later = reader.shares and shared.written_at > own.written_at
                 places[partition] = (shared if is_later else own).place
         return places
 
     def resets(self, reader: Reader) -> int:
-        """Rises whenever its positions are set by hand."""
-        return self._resets[reader.feed] + reader.shares * self._resets[reader.pool]
+        """Counts the times that SYSTEM RESET CONSUME OFFSET has set its positions."""
+        return self._resets[reader.feed] + reader.shares * self._resets[reader.group]
 
     def write(self, transaction: Transaction, move: Move) -> dict[Partition, int]:
-        """Raises `Fenced` unless the move starts where the positions are. Gives ends to `reach`."""
+        """Raises `Fenced` if `move.before` is stale. Gives the end offsets to pass to `reach`."""
         reader, ends = move.reader, {}
-        for home, places in sorted(self._by_home(move.after).items()):
-            moved = _Moved(reader.feed, reader.pool, places, move.before is None)
-            key = digest(reader.feed, reader.pool, sorted(map(tuple, places))).encode()
-            ends[home] = (claim := transaction.claim(home, pack(moved), key)) + 1
-            if not self.reach({home: claim}, CLAIM_SECONDS):
-                raise Contended(self._tail.error or "another node's commit has not ended")
+        for own, places in sorted(self._by_partition(move.after).items()):
+            moved = _Moved(reader.feed, reader.group, places, move.before is None)
+            key = digest(reader.feed, reader.group, sorted(map(tuple, places))).encode()
+            ends[own] = (claim := transaction.claim(own, pack(moved), key)) + 1
+            if not self.reach({own: claim}, CLAIM_SECONDS):
+                raise Contended(self._follower.error or "another node's commit has not ended")
         stored, before = self.of(reader), move.before
         if before is not None and any(stored.get(p) != before.get(p) for p in move.after):
             raise Fenced("the offsets have moved since this block was read")
         return ends
 
     def reach(self, ends: Mapping[Partition, int], seconds: float) -> bool:
-        self._tail.notify()
-        return self._tail.wait(lambda: reached(self._read, ends), seconds)
+        self._follower.notify()
+        return self._follower.wait(lambda: reached(self._read, ends), seconds)
 
     def catch_up(self, seconds: float) -> bool:
         return self.reach(self._log.ends(self._partitions, uncommitted=True), seconds)
 
     def close(self) -> None:
-        self._tail.stop()
-        self._tail.join()
+        self._follower.stop()
+        self._follower.join()
 
-    def _by_home(
+    def _by_partition(
         self, places: Mapping[Partition, Place]
     ) -> dict[Partition, dict[Partition, Place]]:
         """All positions in one source topic go to one partition, so that they have one order."""
-        homes: defaultdict[Partition, dict[Partition, Place]] = defaultdict(dict)
+        grouped: defaultdict[Partition, dict[Partition, Place]] = defaultdict(dict)
         for partition, (identity, offset) in places.items():
-            home = self._partitions[partition_for(partition.topic.encode(), _PARTITIONS)]
-            homes[home][partition] = identity, offset
-        return homes
+            own = self._partitions[partition_for(partition.topic.encode(), _PARTITIONS)]
+            grouped[own][partition] = identity, offset
+        return grouped
 
     def _follow(self) -> None:
         with closing(Follower(self._log, self._read)) as follower:
-            for batch in self._tail.batches(follower, 4096):
+            for batch in self._follower.batches(follower, 4096):
                 for record in batch.records():
                     self._take(record)
                 if (read := follower.positions) != self._read:
                     self._read = read
-                    self._tail.notify()
+                    self._follower.notify()
 
     def _take(self, record: Record) -> None:
         moved: _Moved = unpack(record.value, _Moved, f"a record in {record.topic}")
         with self._lock:
             for partition, place in moved.places.items():
-                known = _Known(place, record.offset if moved.pool else -1)
+                known = _Known(place, record.offset if moved.group else -1)
                 self._of_feed[moved.feed][partition] = known
-                if moved.pool:
-                    self._of_pool[moved.pool, partition, place[0]] = known
+                if moved.group:
+                    self._of_group[moved.group, partition, place[0]] = known
             if moved.reset:
-                self._resets.update(filter(None, (moved.feed, moved.pool)))
+                self._resets.update(filter(None, (moved.feed, moved.group)))

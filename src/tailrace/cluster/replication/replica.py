@@ -7,7 +7,14 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import takewhile
 
-from tailrace.cluster.replication.entries import Arrival, Barrier, Block, Chunk, Entry, Restored
+from tailrace.cluster.replication.entries import (
+    Barrier,
+    Block,
+    Chunk,
+    Entry,
+    IncomingParts,
+    Restored,
+)
 from tailrace.cluster.replication.table import LocalTable
 from tailrace.cluster.stored import pack, unpack
 from tailrace.errors import Unavailable
@@ -23,7 +30,7 @@ class _Waiting:
     entry: Block | Barrier | Restored
     offset: int
     timestamp: int
-    arrival: Arrival
+    incoming: IncomingParts
 
 
 class Replica:
@@ -43,24 +50,24 @@ class Replica:
         self.partition = Partition(topic, 0)
         self.read = table.applied.offset
         self.end: int | None = None
-        """Of the topic, as far as is known."""
+        """The topic's last known end offset."""
         self.barrier = 0
         """The command of the last barrier that was read."""
         self.stopped_at = 0
-        """The command of the last barrier that every earlier block has landed before."""
+        """The command of the last barrier that was reached, with all earlier blocks attached."""
         self._log = log
         self._done = done
         self._restore = restore
         self._queue: deque[_Waiting] = deque()
         self._last_timestamp = 0
-        self.tail = FollowerThread(f"replica of {table.target.name}", self._run)
+        self.follower = FollowerThread(f"replica of {table.target.name}", self._run)
 
     def __str__(self) -> str:
         return str(self.table.target.name)
 
     @property
-    def trouble(self) -> str:
-        return "; ".join(filter(None, (self.table.applied.lost, self.tail.error)))
+    def error(self) -> str:
+        return "; ".join(filter(None, (self.table.applied.lost, self.follower.error)))
 
     @property
     def behind(self) -> int:
@@ -69,7 +76,7 @@ class Replica:
 
     @property
     def is_current(self) -> bool:
-        return self.end is not None and self.behind <= _NEAR_RECORDS and not self.trouble
+        return self.end is not None and self.behind <= _NEAR_RECORDS and not self.error
 
     @property
     def is_changing(self) -> bool:
@@ -80,7 +87,7 @@ class Replica:
         """About the age of the oldest write that the table lacks."""
         waiting = next(iter(self._queue.copy()), None)
         since = waiting.timestamp if waiting else self._last_timestamp
-        lacks = waiting or self.behind > _NEAR_RECORDS or self.trouble
+        lacks = waiting or self.behind > _NEAR_RECORDS or self.error
         return max(0.0, time.time() - since / 1000) if lacks and since else 0.0
 
     def holds(self, offset: int) -> bool:
@@ -91,26 +98,27 @@ class Replica:
         )
 
     def reach(self, offset: int, seconds: float) -> None:
-        self.tail.notify()
-        if not self.tail.wait(lambda: self.holds(offset), seconds):
+        self.follower.notify()
+        if not self.follower.wait(lambda: self.holds(offset), seconds):
             raise self.unready()
 
     def catch_up(self, seconds: float, *, or_until_changing: bool = False) -> None:
         """Waits for every write that was committed before the call."""
         end = self._log.ends([self.partition], uncommitted=True)[self.partition]
-        self.tail.notify()
-        if not self.tail.wait(
+        self.follower.notify()
+        if not self.follower.wait(
             lambda: self.holds(end) or (or_until_changing and self.is_changing), seconds
         ):
             raise self.unready()
 
     def unready(self) -> Unavailable:
-        why = self.trouble or f"it is {self.behind} records behind"
+        why = self.error or f"it is {self.behind} records behind"
         return Unavailable(f"this replica of {self} is not up to date: {why}")
 
-    def lose(self, why: str) -> None:
+    def require_snapshot(self, why: str) -> None:
+        """Stops following the topic until the table has been copied from another replica."""
         self.table.record(lost=self.table.applied.lost or why)
-        self.tail.notify()
+        self.follower.notify()
 
     def append(self, entry: Barrier | Restored) -> int:
         """Writes outside any transaction, and gives the offset after the entry."""
@@ -135,13 +143,13 @@ class Replica:
         ) as follower:
             self.end = self._log.ends([self.partition])[self.partition]
             try:
-                for batch in self.tail.batches(follower, _POLL_RECORDS):
+                for batch in self.follower.batches(follower, _POLL_RECORDS):
                     if not self.table.applied.lost:
                         self._step(follower, batch)
                     if self.table.applied.lost:
                         return
             except OffsetOutOfRange as gap:
-                self.lose(f"its topic no longer has offset {gap.offset}")
+                self.require_snapshot(f"its topic no longer has offset {gap.offset}")
 
     def _step(self, follower: Follower, batch: Batch) -> None:
         before = self.read, self.table.applied
@@ -150,13 +158,13 @@ class Replica:
         self.read = follower.positions[self.partition]
         self.end = follower.known_ends().get(self.partition, self.end)
         if self._queue:
-            self.tail.notify()
+            self.follower.notify()
         while self._queue and self._advance():
             pass
         if not self.table.applied.lost:
             self.table.record(offset=self._queue[0].offset if self._queue else self.read)
         if before != (self.read, self.table.applied):
-            self.tail.notify()
+            self.follower.notify()
 
     def _take(self, record: Record) -> None:
         entry: Entry = unpack(record.value, Entry, f"a record in {record.topic}")
@@ -165,11 +173,11 @@ class Replica:
             # One whose block is not waiting is from before the offset at which we started.
             for waiting in self._queue:
                 if isinstance(waiting.entry, Block) and waiting.entry.id == entry.block:
-                    waiting.arrival.add(entry)
+                    waiting.incoming.add(entry)
             return
         if isinstance(entry, Barrier):
             self.barrier = max(self.barrier, entry.command)
-        self._queue.append(_Waiting(entry, record.offset, record.timestamp, self.table.arrival()))
+        self._queue.append(_Waiting(entry, record.offset, record.timestamp, self.table.incoming()))
 
     def _advance(self) -> bool:
         """Applies what is at the head of the queue, and says whether it could."""
@@ -179,14 +187,14 @@ class Replica:
                 self._queue.popleft()
             return passed
         if isinstance(head, Restored):
-            self.lose("SYSTEM RESTORE REPLICA was run on another replica")
+            self.require_snapshot("SYSTEM RESTORE REPLICA was run on another replica")
         elif head.structure != self.structure:
-            self.lose("its columns or keys differ from those of another replica")
+            self.require_snapshot("its columns or keys differ from those of another replica")
         # Blocks that are waiting land together, which lets a replica catch up sooner.
         blocks = list(takewhile(self._can_land, self._queue))
         if not blocks or self.table.applied.lost:
             return False
-        parts = tuple(name for block in blocks for name in block.arrival.seal())
+        parts = tuple(name for block in blocks for name in block.incoming.sync())
         following = self._queue[len(blocks)].offset if len(self._queue) > len(blocks) else self.read
         with self.table.lock:
             self.table.record(offset=following, pending=parts)
@@ -198,16 +206,18 @@ class Replica:
     def _can_land(self, waiting: _Waiting) -> bool:
         entry = waiting.entry
         fits = isinstance(entry, Block) and entry.structure == self.structure
-        return fits and waiting.arrival.complete
+        return fits and waiting.incoming.complete
 
     def _pass(self, command: int) -> bool:
         self.stopped_at = command
-        self.tail.notify()
+        self.follower.notify()
         table = self.table
         while table.applied.command < command and not table.applied.lost:
-            if self.tail.stopping.is_set():
+            if self.follower.stopping.is_set():
                 return False
             if self._done() >= command > table.applied.command:
-                self.lose(f"command {command} changed the other replicas, and not this one")
-            self.tail.wait(lambda: table.applied.command >= command, 0.2)
+                self.require_snapshot(
+                    f"command {command} changed the other replicas, and not this one"
+                )
+            self.follower.wait(lambda: table.applied.command >= command, 0.2)
         return not table.applied.lost

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from threading import Event
 
-from tailrace.cluster.membership.groups import Group, Groups, Memberships, Wish
+from tailrace.cluster.membership.groups import Group, Groups, JoinRequest, Memberships
 from tailrace.cluster.membership.members import NodeName
 from tailrace.cluster.progress import CommandProgress
 from tailrace.cluster.replication import snapshots
 from tailrace.cluster.replication.entries import Barrier, Restored
 from tailrace.cluster.replication.replica import Replica
 from tailrace.cluster.replication.table import Applied, LocalTable, discard_snapshots, structure_of
-from tailrace.cluster.replication.transactions import Pen
+from tailrace.cluster.replication.transactions import FencedProducer
 from tailrace.cluster.rpc.network import Network
 from tailrace.cluster.stored import LocalState, unpack
 from tailrace.errors import NotFound, Rejected, TailraceError, Unavailable
@@ -33,7 +33,7 @@ _TOPIC_CONFIG = {
     "segment.bytes": str(128 << 20),
     "max.message.bytes": str(2 << 20),
 }
-_PENS = 4
+_PRODUCERS = 4
 _TABLE = "the table at "
 
 _CHECK_SECONDS = 1.0
@@ -63,8 +63,8 @@ class Replicas:
         node = warehouse.config.node
         self.node = NodeName(node.shard, node.replica)
         self.memberships = Memberships(groups, state, peers.shards, self._ended)
-        self.expendable = dead_letters
-        """The table of dead letters. No user can make it again, and every feed needs it."""
+        self.dead_letters_id = dead_letters
+        """Every feed needs that table and no user can recreate it, so it never waits for a copy."""
         self._warehouse = warehouse
         self._log = log
         self._state = state
@@ -73,9 +73,11 @@ class Replicas:
         self._lock = threading.RLock()
         self._running: dict[str, Replica] = {}
         self._wanted: set[str] = set()
-        self._pens: queue.LifoQueue[Pen] = queue.LifoQueue()
-        for index in range(_PENS):
-            self._pens.put(Pen(log, node.internal(f"write-{node.shard}-{node.replica}-{index}")))
+        self._producers: queue.LifoQueue[FencedProducer] = queue.LifoQueue()
+        for index in range(_PRODUCERS):
+            self._producers.put(
+                FencedProducer(log, node.internal(f"write-{node.shard}-{node.replica}-{index}"))
+            )
         discard_snapshots(warehouse.store)
         peers.serve(snapshots.ROUTE, self._send_snapshot)
 
@@ -93,7 +95,10 @@ class Replicas:
             return self._running[id]
 
     def follow(self, keys: Mapping[str, str], command: int) -> None:
-        """`keys` has all that is shared with other nodes. `command` is the last one begun."""
+        """Starts and stops replicas to match the catalog.
+
+        `keys` has the group's key of each shared table and feed. `command` is the last one begun.
+        """
         store = self._warehouse.store
         with self._lock:
             with store.connect() as connection:
@@ -104,7 +109,7 @@ class Replicas:
             for id in self._running.keys() - tables:
                 self._stop(id)
             new = {
-                id: Wish(key, structure_of(id, store) if id in tables else "")
+                id: JoinRequest(key, structure_of(id, store) if id in tables else "")
                 for id, key in keys.items()
                 if id not in self.memberships
             }
@@ -142,36 +147,36 @@ class Replicas:
             return None
 
     def pass_command(self, replica: Replica, command: int) -> None:
-        """Lets a replica go on from a barrier."""
+        """Lets a replica continue past a barrier, once its command has run."""
         with replica.table.lock:
             replica.structure = structure_of(replica.table.id, self._warehouse.store)
             replica.table.record(command=max(command, replica.table.applied.command))
-        replica.tail.notify()
+        replica.follower.notify()
 
-    def declare_right(self, id: str) -> None:
+    def force_restore(self, id: str) -> None:
         """SYSTEM RESTORE REPLICA: the last resort when no replica can give a snapshot."""
-        replica, letters = self.of(id), self.of(self.expendable)
+        replica, letters = self.of(id), self.of(self.dead_letters_id)
         if not replica.table.applied.lost and not letters.table.applied.lost:
             raise Rejected(f"this replica of {replica} follows its topic, and needs no restoring")
-        self._go_on(replica)
-        self._go_on(letters)
+        self._resume_as_is(replica)
+        self._resume_as_is(letters)
 
     @contextmanager
-    def pen(self) -> Iterator[Pen]:
+    def producer(self) -> Iterator[FencedProducer]:
         """For a write that needs no leader."""
-        pen = self._pens.get()
+        producer = self._producers.get()
         try:
-            yield pen
+            yield producer
         finally:
-            self._pens.put(pen)
+            self._producers.put(producer)
 
     def close(self) -> None:
         for replica in self._running.values():
-            replica.tail.stop()
+            replica.follower.stop()
         for replica in self._running.values():
-            replica.tail.join()
-        while not self._pens.empty():
-            self._pens.get().close()
+            replica.follower.join()
+        while not self._producers.empty():
+            self._producers.get().close()
 
     def _start_wanted(self) -> None:
         for id in self._wanted:
@@ -182,7 +187,7 @@ class Replicas:
     def _start(self, id: str) -> Replica:
         store = self._warehouse.store
         found = [table for table in self._warehouse.catalog.tables.values() if table.id == id]
-        if not found and id != self.expendable:
+        if not found and id != self.dead_letters_id:
             raise NotFound("the table has been dropped")
         if found and found[0].path and id not in self.memberships:
             raise Unavailable(f"{found[0].name} is still being created")
@@ -196,14 +201,14 @@ class Replicas:
             self._state.put(id, applied)
         table = LocalTable(id, store, self._state, applied)
         replica = Replica(table, structure, self._log, topic, self._progress.done, self._restore)
-        replica.tail.start()
+        replica.follower.start()
         return replica
 
     def _stop(self, id: str) -> None:
         replica = self._running[id]
         self._running = {other: kept for other, kept in self._running.items() if other != id}
-        replica.tail.stop()
-        replica.tail.join()
+        replica.follower.stop()
+        replica.follower.join()
 
     def _topic(self, id: str) -> str:
         return self._warehouse.config.node.internal(f"table-{id}")
@@ -218,7 +223,7 @@ class Replicas:
         except TailraceError as error:
             logger.warning("the topic %s is left behind: %s", self._topic(id), error)
 
-    def _go_on(self, replica: Replica) -> None:
+    def _resume_as_is(self, replica: Replica) -> None:
         with replica.table.lock:
             if why := replica.table.applied.lost:
                 logger.warning("%s goes on with the rows that it has, though %s", replica, why)
@@ -226,8 +231,8 @@ class Replicas:
 
     def _restore(self, replica: Replica) -> None:
         members = set(self.memberships.members(replica.table.id)) - {self.node}
-        if not members and replica.table.id == self.expendable:
-            self._go_on(replica)
+        if not members and replica.table.id == self.dead_letters_id:
+            self._resume_as_is(replica)
             return
         sources = sorted(members.intersection(self._peers.alive()))
         snapshots.restore(replica, self._peers, sources, self._progress)
@@ -245,18 +250,18 @@ class Replicas:
 def held_at(
     replica: Replica, command: int, memberships: Memberships, stopping: Event
 ) -> Iterator[None]:
-    """Locks a table once it waits at the command's barrier, or has no place to keep."""
+    """Locks a table once it waits at the command's barrier, or has stopped following its topic."""
     while True:
         _stop_at(replica, command, memberships, stopping)
         with replica.table.lock:
-            # A snapshot may have given it a place again meanwhile.
-            if _is_still(replica, command):
+            # A snapshot may have made it follow its topic again meanwhile.
+            if _has_stopped(replica, command):
                 replica.table.land()
                 yield
                 return
 
 
-def _is_still(replica: Replica, command: int) -> bool:
+def _has_stopped(replica: Replica, command: int) -> bool:
     applied = replica.table.applied
     return bool(applied.lost) or max(replica.stopped_at, applied.command) >= command
 
@@ -265,13 +270,13 @@ def _stop_at(replica: Replica, command: int, memberships: Memberships, stopping:
     def check_group() -> None:
         with suppress(Unavailable):
             if not memberships.members(replica.table.id):
-                replica.lose("it has been dropped from the cluster")
+                replica.require_snapshot("it has been dropped from the cluster")
 
     def wait(condition: Callable[[], object]) -> None:
-        while not replica.tail.wait(
-            lambda: condition() or _is_still(replica, command), _CHECK_SECONDS
+        while not replica.follower.wait(
+            lambda: condition() or _has_stopped(replica, command), _CHECK_SECONDS
         ):
-            if stopping.is_set() or replica.tail.stopping.is_set():
+            if stopping.is_set() or replica.follower.stopping.is_set():
                 raise replica.unready()
             check_group()
 
@@ -280,6 +285,6 @@ def _stop_at(replica: Replica, command: int, memberships: Memberships, stopping:
     wait(lambda: replica.end is not None)
     end = replica.end or 0
     wait(lambda: replica.read >= end)
-    if replica.barrier < command and not _is_still(replica, command):
+    if replica.barrier < command and not _has_stopped(replica, command):
         replica.append(Barrier(command))
     wait(lambda: False)

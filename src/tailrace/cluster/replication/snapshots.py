@@ -66,18 +66,18 @@ def _copy(replica: Replica, peers: Network, source: NodeName, progress: CommandP
         command, structure = table.applied.command, replica.structure
     wanted = Wanted(replica.partition.topic, structure, command, max(command, progress.done()))
     frames = _frames(peers.fetch(source, ROUTE, pack(wanted)))
-    arrival = table.arrival()
+    incoming = table.incoming()
     header: _Header | None = None
     for frame in frames:
-        if replica.tail.stopping.is_set():
+        if replica.follower.stopping.is_set():
             break
         if header:
-            arrival.add(unpack(frame, Chunk, "a snapshot"))
+            incoming.add(unpack(frame, Chunk, "a snapshot"))
         else:
             header = unpack(frame, _Header, "a snapshot")
-    if not header or not arrival.complete:
+    if not header or not incoming.complete:
         raise Unavailable("the snapshot was cut short")
-    parts = arrival.seal()
+    parts = incoming.sync()
     with table.lock:
         # A command that was interrupted must find the table as it left it.
         is_steady = progress.begun() == progress.done()

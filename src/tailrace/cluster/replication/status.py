@@ -63,7 +63,7 @@ def _status(table: Table, replicas: Replicas, members: Members) -> ReplicaStatus
     applied = replica.table.applied
     return ReplicaStatus(
         state="RUNNING" if replica.is_current else "RESTORING",
-        error=replica.trouble or None,
+        error=replica.error or None,
         lag_messages=replica.behind,
         lag_seconds=replica.delay,
         table=table,

@@ -11,7 +11,7 @@ from uuid import uuid4
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tailrace.cluster.replication.entries import Arrival, discard_arrivals
+from tailrace.cluster.replication.entries import IncomingParts, discard_incoming
 from tailrace.cluster.stored import LocalState, digest
 from tailrace.errors import NotFound
 from tailrace.warehouse.names import TableName, literal
@@ -51,13 +51,13 @@ class LocalTable:
                 self._state.put(self.id, applied)
                 self.applied = applied
 
-    def arrival(self) -> Arrival:
-        return Arrival(self.target.detached)
+    def incoming(self) -> IncomingParts:
+        return IncomingParts(self.target.detached)
 
     def recover(self) -> None:
         """Lands what was recorded, and removes what had only partly arrived."""
         with self.lock:
-            discard_arrivals(self.target.detached, self.applied.pending)
+            discard_incoming(self.target.detached, self.applied.pending)
             self.land()
 
     def land(self) -> None:

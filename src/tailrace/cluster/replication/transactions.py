@@ -14,11 +14,11 @@ from tailrace.errors import TailraceError, Unavailable
 from tailrace.log import Log, Partition, Producer
 
 CLAIM_SECONDS = 8.0
-"""How long a claim waits its turn. It is within the life of a transaction."""
+"""How long a claim waits its turn. It is shorter than a transaction's timeout."""
 
 _TIMEOUT_MS = 10_000
 _LONGEST_TIMEOUT_MS = 900_000
-_SLOWEST_BYTES_A_MS = 4096
+_MIN_BYTES_PER_MS = 4096
 # Parts are compressed already.
 _OPTIONS = {"compression.type": "none", "linger.ms": "1"}
 
@@ -48,20 +48,20 @@ class Transaction:
         self._producer.send(partition.topic, [value], partition=partition.number)
 
 
-class Pen:
+class FencedProducer:
     """Writes under one transactional id, one transaction at a time.
 
-    Taking the id fences whoever had it, so `entitled` is asked first, and raises if we may not.
+    Using the id fences its last holder, so `check_allowed` is called first, and may raise.
     """
 
-    def __init__(self, log: Log, id: str, entitled: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, log: Log, id: str, check_allowed: Callable[[], None] = lambda: None) -> None:
         self._log = log
         self._id = id
-        self._entitled = entitled
+        self._check_allowed = check_allowed
         self._lock = threading.RLock()
         self._producer: Producer | None = None
 
-    def take(self) -> None:
+    def fence(self) -> None:
         """Fences the id's last holder, and ends any transaction that it left open."""
         with self._lock:
             self.close()
@@ -70,7 +70,7 @@ class Pen:
     @contextmanager
     def transaction(self, size: int) -> Iterator[Transaction]:
         """`size` is about how many bytes it will write."""
-        upload_ms = size // _SLOWEST_BYTES_A_MS
+        upload_ms = size // _MIN_BYTES_PER_MS
         with self._lock:
             if upload_ms > _TIMEOUT_MS // 2:
                 # Others wait out a dead writer's timeout, so only a large write gets a long one.
@@ -89,7 +89,7 @@ class Pen:
                 producer.close()
 
     def _open(self, timeout_ms: int) -> Producer:
-        self._entitled()
+        self._check_allowed()
         options = {**_OPTIONS, "transaction.timeout.ms": str(timeout_ms)}
         return self._log.producer(self._id, options=options)
 
@@ -104,7 +104,7 @@ class Pen:
             producer.commit()
         except TailraceError as error:
             with suppress(TailraceError):
-                self.take()
+                self.fence()
             raise InDoubt(error.message) if isinstance(error, Unavailable) else error from None
 
     def _abort(self, producer: Producer) -> None:

@@ -8,7 +8,7 @@ from tailrace.errors import TailraceError
 
 PATH = "/internal/v1/"
 """On the ksqlDB port. A route's name follows."""
-PULSE_SECONDS = 0.5
+KEEPALIVE_SECONDS = 0.5
 
 _HEADER_BYTES = 5
 _ERRORS: dict[str, type[TailraceError]] = {
@@ -24,7 +24,7 @@ _ERRORS: dict[str, type[TailraceError]] = {
 
 class Kind(IntEnum):
     DATA = 1
-    """An empty one is a pulse, which tells a node that is busy from one that is frozen."""
+    """An empty one is a keepalive, which tells a node that is busy from one that is frozen."""
     END = 2
     ERROR = 3
 

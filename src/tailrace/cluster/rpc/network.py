@@ -39,7 +39,7 @@ class Network:
         self._transport: Transport | None = None
         self._lock = Lock()
         self._closed = False
-        self.members = Members(config, log, _seal(self._token.encode()), lags)
+        self.members = Members(config, log, _hash(self._token.encode()), lags)
         self.node = self.members.node
 
     def advertise(self, ksql_port: int, clickhouse_port: int) -> None:
@@ -72,8 +72,8 @@ class Network:
         self._handlers[route] = handler
 
     def admits(self, token: bytes) -> bool:
-        seal = _seal(token)
-        return any(member.presence.seal == seal for member in self.members.known())
+        token_hash = _hash(token)
+        return any(member.presence.token_hash == token_hash for member in self.members.known())
 
     def answer(self, route: str, request: bytes) -> Iterator[bytes]:
         if route not in self._handlers:
@@ -119,7 +119,7 @@ class Network:
             return self._transport
 
 
-def _seal(token: bytes) -> str:
+def _hash(token: bytes) -> str:
     return sha256(token).hexdigest()
 
 

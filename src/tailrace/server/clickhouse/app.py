@@ -14,7 +14,7 @@ from tailrace.config import Config
 from tailrace.engine.columnar import Columnar
 from tailrace.errors import Rejected, TailraceError
 from tailrace.server.clickhouse.compression import chosen_encoding
-from tailrace.server.clickhouse.exchange import ClientGone, Wire
+from tailrace.server.clickhouse.exchange import ClientGone, Exchange
 from tailrace.server.clickhouse.requests import (
     Call,
     ExternalTable,
@@ -45,7 +45,7 @@ class ClickHouseApp:
         self._config = config
         self._sessions = Sessions(config.warehouse.max_sessions)
         self._limit = config.warehouse.max_concurrent_queries
-        self._places = threading.Semaphore(self._limit)
+        self._slots = threading.Semaphore(self._limit)
         self._threads = ThreadPoolExecutor(2 * self._limit, "clickhouse")
         with self._executor.warehouse.store.connect() as connection:
             [[self._timezone]] = connection.rows("SELECT timezone()")
@@ -57,21 +57,21 @@ class ClickHouseApp:
         try:
             whole = _route(scope)
             if whole is None:
-                await self._statement(scope, options_of(scope), Wire(receive, send))
+                await self._statement(scope, options_of(scope), Exchange(receive, send))
                 return
         except TailraceError as error:
             status, headers, text = error_response(error)
             whole = WholeResponse(text, status, headers)
         await whole(scope, receive, send)
 
-    async def _statement(self, scope: Scope, options: dict[str, str], wire: Wire) -> None:
-        if not self._places.acquire(blocking=False):
+    async def _statement(self, scope: Scope, options: dict[str, str], exchange: Exchange) -> None:
+        if not self._slots.acquire(blocking=False):
             message = f"Too many simultaneous queries. Maximum: {self._limit}"
             hint = "an operator can raise clickhouse.max_concurrent_queries"
             raise failure("TOO_MANY_SIMULTANEOUS_QUERIES", message, hint=hint)
         started: list[Request] = []
-        job = self._threads.submit(self._answer, scope, options, wire, started)
-        answering, listening = asyncio.wrap_future(job), asyncio.create_task(wire.listen())
+        job = self._threads.submit(self._answer, scope, options, exchange, started)
+        answering, listening = asyncio.wrap_future(job), asyncio.create_task(exchange.listen())
         try:
             await asyncio.wait([answering, listening], return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
@@ -80,7 +80,7 @@ class ClickHouseApp:
             raise
         finally:
             listening.cancel()
-            wire.gone.set()
+            exchange.gone.set()
             if not job.done():
                 threading.Thread(target=self._cancel, args=(job, started), daemon=True).start()
         await answering
@@ -91,13 +91,13 @@ class ClickHouseApp:
                 self._executor.cancel(request.query_id, only=request)
 
     def _answer(
-        self, scope: Scope, options: dict[str, str], wire: Wire, started: list[Request]
+        self, scope: Scope, options: dict[str, str], exchange: Exchange, started: list[Request]
     ) -> None:
-        response = Response(wire, self._timezone)
+        response = Response(exchange, self._timezone)
         response.headers["X-ClickHouse-Query-Id"] = options["query_id"]
         failed: Exception | None = None
         try:
-            call = read_call(scope, options, wire.body(), self._config)
+            call = read_call(scope, options, exchange.body(), self._config)
             started.append(call.request)
             self._run(scope, call, response)
         except ClientGone:
@@ -106,12 +106,12 @@ class ClickHouseApp:
             failed = error
         finally:
             # Before the response ends, since the client's next request may follow at once.
-            self._places.release()
+            self._slots.release()
         with suppress(ClientGone):
             if failed is None:
                 response.finish()
             else:
-                _drain(wire)
+                _drain(exchange)
                 response.fail(failed)
 
     def _run(self, scope: Scope, call: Call, response: Response) -> None:
@@ -172,10 +172,10 @@ def _route(scope: Scope) -> WholeResponse | None:
     return None
 
 
-def _drain(wire: Wire) -> None:
+def _drain(exchange: Exchange) -> None:
     """Most clients read no answer until they have sent all of their request."""
     size = 0
     with suppress(TailraceError):
-        for chunk in wire.body():
+        for chunk in exchange.body():
             if (size := size + len(chunk)) > _DRAINED_BYTES:
                 return

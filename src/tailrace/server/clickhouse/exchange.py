@@ -15,7 +15,7 @@ class ClientGone(Exception):
     """The client has left, or the server is stopping."""
 
 
-class Wire:
+class Exchange:
     def __init__(self, receive: Receive, send: Send) -> None:
         self._receive = receive
         self._send = send

@@ -9,8 +9,8 @@ from tempfile import SpooledTemporaryFile
 
 from tailrace.errors import NotFound, TailraceError
 from tailrace.server.clickhouse.compression import compressor
-from tailrace.server.clickhouse.exchange import Wire
-from tailrace.server.http.errors import explained, status_of
+from tailrace.server.clickhouse.exchange import Exchange
+from tailrace.server.http.errors import client_error, status_of
 from tailrace.warehouse.execute.results import Result
 from tailrace.warehouse.failures import code_of
 
@@ -49,7 +49,7 @@ def error_text(error: TailraceError) -> bytes:
 
 
 def error_response(error: Exception) -> tuple[int, dict[str, str], bytes]:
-    cause = explained(error)
+    cause = client_error(error)
     code, _ = code_of(cause)
     headers = {"Content-Type": TEXT, "X-ClickHouse-Exception-Code": str(code)}
     status = 404 if isinstance(cause, NotFound) else _STATUS_OF_CODE.get(code)
@@ -57,8 +57,8 @@ def error_response(error: Exception) -> tuple[int, dict[str, str], bytes]:
 
 
 class Response:
-    def __init__(self, wire: Wire, timezone: str) -> None:
-        self._wire = wire
+    def __init__(self, exchange: Exchange, timezone: str) -> None:
+        self._exchange = exchange
         self._began = time.monotonic_ns()
         self._tag = secrets.token_hex(8)
         self._compressor = compressor(None)
@@ -88,20 +88,22 @@ class Response:
                 self._compressor = compressor(None)
                 self._whole = headers | {"Content-Length": str(len(self._ending))}
                 return
-            self._wire.start(200, headers)
+            self._exchange.start(200, headers)
             self._write(iter(lambda: held.read(HELD_BYTES), b""))
         self._write(iter(result))
 
     def finish(self) -> None:
         if self._whole:
-            self._wire.start(200, self._whole)
-        self._wire.write(self._ending + self._compressor.flush(), last=True)
+            self._exchange.start(200, self._whole)
+        self._exchange.write(self._ending + self._compressor.flush(), last=True)
 
     def fail(self, error: Exception) -> None:
         status, headers, text = error_response(error)
-        if not self._wire.started:
-            self._wire.start(status, self.headers | headers | {"Content-Length": str(len(text))})
-            self._wire.write(text, last=True)
+        if not self._exchange.started:
+            self._exchange.start(
+                status, self.headers | headers | {"Content-Length": str(len(text))}
+            )
+            self._exchange.write(text, last=True)
             return
         # The status has gone, so the error follows the rows in the frame that clients look for.
         text, tag = text[-15_000:], self._tag.encode()
@@ -111,12 +113,12 @@ class Response:
             len(text),
             tag,
         )
-        self._wire.write(self._compressor.compress(frame) + self._compressor.flush())
+        self._exchange.write(self._compressor.compress(frame) + self._compressor.flush())
         raise CutShort(f"query {self.headers['X-ClickHouse-Query-Id']} failed after its first rows")
 
     def _write(self, chunks: Iterator[bytes]) -> None:
         for chunk in chunks:
-            self._wire.write(self._compressor.compress(chunk))
+            self._exchange.write(self._compressor.compress(chunk))
 
     def _describe(self, result: Result, size: int) -> dict[str, str]:
         summary = result.summary._asdict() | {

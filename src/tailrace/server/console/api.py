@@ -18,7 +18,7 @@ from tailrace.monitoring import metrics, objects
 from tailrace.monitoring.dead_letters import DeadLetters
 from tailrace.monitoring.pipeline import Pipeline
 from tailrace.server.http.asgi import JSON, decode, decoder, json_response, read_body
-from tailrace.server.http.errors import explained, status_of
+from tailrace.server.http.errors import client_error, status_of
 from tailrace.server.http.streaming import in_thread
 from tailrace.server.native.script import failure_line
 from tailrace.server.users import user_of
@@ -132,7 +132,7 @@ async def _answered(call: Callable[[], object], threads: ThreadPoolExecutor | No
     try:
         response = json_response(await in_thread(call, threads))
     except Exception as error:
-        cause = explained(error)
+        cause = client_error(error)
         response = Response(failure_line(cause), status_of(cause), media_type=JSON.decode())
     response.headers.update({"cache-control": "no-store", "x-content-type-options": "nosniff"})
     return response

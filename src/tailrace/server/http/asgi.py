@@ -48,7 +48,7 @@ def header(scope: Scope, name: bytes) -> bytes:
 
 
 async def read_body(receive: Receive) -> bytes:
-    """The whole body, whose size the gate bounds."""
+    """The whole body, whose size `AccessControl` bounds."""
     chunks = []
     while True:
         message = await receive()

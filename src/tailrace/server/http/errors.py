@@ -15,7 +15,7 @@ class Unauthenticated(errors.Denied):
     """The request names no user, or has the wrong password."""
 
 
-class Refusal(NamedTuple):
+class ErrorResponse(NamedTuple):
     status: int
     body: bytes
     media_type: bytes
@@ -41,7 +41,7 @@ _CLICKHOUSE_CODES = {
 }
 
 
-def explained(error: Exception) -> TailraceError:
+def client_error(error: Exception) -> TailraceError:
     """What to tell the client. Anything unforeseen is logged, and its text stays here."""
     if isinstance(error, StatementFailed):
         return error.cause
@@ -57,7 +57,7 @@ def status_of(error: TailraceError) -> int:
 
 def ksql_error(error: Exception, statement: str | None = None) -> dict[str, Any]:
     """ksqlDB's error object. Its code is the HTTP status and two more digits."""
-    cause = explained(error)
+    cause = client_error(error)
     status = status_of(cause)
     body = {"@type": "generic_error", "error_code": status * 100, "message": str(cause)}
     entities = []
@@ -73,15 +73,15 @@ def ksql_error(error: Exception, statement: str | None = None) -> dict[str, Any]
     }
 
 
-def ksql_refusal(error: Exception, statement: str | None = None) -> Refusal:
+def ksql_error_response(error: Exception, statement: str | None = None) -> ErrorResponse:
     body = ksql_error(error, statement)
-    return Refusal(body["error_code"] // 100, encode(body), JSON)
+    return ErrorResponse(body["error_code"] // 100, encode(body), JSON)
 
 
-def clickhouse_refusal(error: Exception) -> Refusal:
-    cause = explained(error)
+def clickhouse_error_response(error: Exception) -> ErrorResponse:
+    cause = client_error(error)
     status = status_of(cause)
     code, name = _CLICKHOUSE_CODES.get(status, (1002, "UNKNOWN_EXCEPTION"))
     text = f"Code: {code}. DB::Exception: {cause}. ({name})\n"
     headers = ((b"x-clickhouse-exception-code", b"%d" % code),)
-    return Refusal(status, text.encode(), b"text/plain; charset=UTF-8", headers)
+    return ErrorResponse(status, text.encode(), b"text/plain; charset=UTF-8", headers)

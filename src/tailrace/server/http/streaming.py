@@ -31,7 +31,7 @@ async def in_thread(call: Callable[[], T], threads: Executor | None = None) -> T
         raise
 
 
-async def pump(
+async def deliver_rows(
     cursor: Cursor,
     deliver: Callable[[list[Row]], Awaitable[None]],
     threads: Executor | None = QUERY_THREADS,
@@ -75,7 +75,7 @@ def idle_error(seconds: int) -> LimitExceeded:
 
 
 @asynccontextmanager
-async def attended(
+async def while_connected(
     receive: Receive, idle_seconds: int, interrupt: Callable[[], None] = lambda: None
 ) -> AsyncIterator[Callable[[], None]]:
     """Ends its block with `ClientLeft`, or with `LimitExceeded` once it has been idle.
@@ -92,16 +92,16 @@ async def attended(
 
     async def watch(deadline: asyncio.Timeout) -> None:
         nonlocal left
-        departure = asyncio.ensure_future(_departure(receive))
+        disconnection = asyncio.ensure_future(_disconnection(receive))
         try:
             while not left and (remaining := last_active + idle_seconds - loop.time()) > 0:
-                left = bool((await asyncio.wait([departure], timeout=remaining))[0])
+                left = bool((await asyncio.wait([disconnection], timeout=remaining))[0])
         except asyncio.CancelledError:
             if not finished:  # The node is stopping.
                 interrupt()
             raise
         finally:
-            departure.cancel()
+            disconnection.cancel()
         deadline.reschedule(0)
         # The first try may come just before the statement can be interrupted.
         while True:
@@ -123,7 +123,7 @@ async def attended(
         raise ClientLeft if left else idle_error(idle_seconds) from None
 
 
-async def _departure(receive: Receive) -> None:
+async def _disconnection(receive: Receive) -> None:
     # A connection that breaks may raise in place of saying so.
     with suppress(Exception):
         while not (await receive())["type"].endswith(".disconnect"):

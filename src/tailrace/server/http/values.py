@@ -1,4 +1,4 @@
-"""Spells rows as ksqlDB's JSON does: times as text, decimals with their scale, bytes as base64."""
+"""Formats rows as ksqlDB's JSON does: times as text, decimals with their scale, bytes as base64."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -20,11 +20,13 @@ _DAYS_IN_400_YEARS = 146_097
 
 
 @lru_cache(maxsize=1024)
-def row_speller(columns: tuple[Column, ...]) -> SpellRows:
+def row_formatter(columns: tuple[Column, ...]) -> SpellRows:
     """A function that makes rows of these columns ready for `asgi.encode`."""
-    spellers = [(i, spell) for i, column in enumerate(columns) if (spell := _speller(column.type))]
+    spellers = [
+        (i, spell) for i, column in enumerate(columns) if (spell := _formatter(column.type))
+    ]
 
-    def spell_row(row: Row) -> list[Any]:
+    def format_row(row: Row) -> list[Any]:
         values = list(row)
         for index, spell in spellers:
             if values[index] is not None:
@@ -33,10 +35,10 @@ def row_speller(columns: tuple[Column, ...]) -> SpellRows:
 
     if not spellers:
         return lambda rows: rows
-    return lambda rows: list(map(spell_row, rows))
+    return lambda rows: list(map(format_row, rows))
 
 
-def _speller(kind: SqlType) -> Spell | None:
+def _formatter(kind: SqlType) -> Spell | None:
     """None where the encoder's own spelling is right."""
     match kind:
         case DecimalType():
@@ -55,7 +57,7 @@ def _speller(kind: SqlType) -> Spell | None:
 
 
 def _nullable(kind: SqlType) -> Spell:
-    spell = _speller(kind)
+    spell = _formatter(kind)
     return lambda value: value if value is None or spell is None else spell(value)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tailrace.query.cursor import Cursor, Tombstone
 from tailrace.schema import Column, Row
 from tailrace.server.http.asgi import JSON, encode
-from tailrace.server.http.values import SpellRows, row_speller
+from tailrace.server.http.values import SpellRows, row_formatter
 
 DELIMITED = b"application/vnd.ksqlapi.delimited.v1"
 KSQL_V1 = b"application/vnd.ksql.v1+json"
@@ -33,7 +33,7 @@ def _describe(columns: tuple[Column, ...]) -> _Shape:
     names, types = [each.name for each in columns], [str(each.type) for each in columns]
     listed = b'"columnNames":%b,"columnTypes":%b' % (encode(names), encode(types))
     schema = encode(", ".join(map(str, columns)))
-    shape = _shapes[id(columns)] = _Shape(columns, listed, schema, row_speller(columns))
+    shape = _shapes[id(columns)] = _Shape(columns, listed, schema, row_formatter(columns))
     return shape
 
 

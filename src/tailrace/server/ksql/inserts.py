@@ -21,7 +21,7 @@ from tailrace.server.http.asgi import (
     header,
     respond,
 )
-from tailrace.server.http.errors import ksql_error, ksql_refusal
+from tailrace.server.http.errors import ksql_error, ksql_error_response
 from tailrace.server.http.streaming import Body, idle_error, in_thread
 from tailrace.server.ksql.framing import DELIMITED
 from tailrace.server.ksql.requests import Request
@@ -75,7 +75,7 @@ class Inserts:
             session = Request(properties=arguments.properties).session(scope)
             inserter = await in_thread(partial(self._engine.inserter, arguments.target, session))
         except Exception as error:
-            return await respond(send, *ksql_refusal(error))
+            return await respond(send, *ksql_error_response(error))
         acks = _Acknowledgements(send, header(scope, b"accept").startswith(JSON))
         try:
             await self._acknowledge(inserter, first[1:], batches, acks)

@@ -9,14 +9,14 @@ from tailrace.query.cursor import Cursor
 from tailrace.query.push.printing import Print
 from tailrace.schema import Row
 from tailrace.server.http.asgi import JSON, header, read_body, respond
-from tailrace.server.http.errors import ksql_error, ksql_refusal
+from tailrace.server.http.errors import ksql_error, ksql_error_response
 from tailrace.server.http.streaming import (
     QUERY_THREADS,
     Body,
-    attended,
     close_cursor,
+    deliver_rows,
     in_thread,
-    pump,
+    while_connected,
 )
 from tailrace.server.ksql.framing import DELIMITED, KSQL_V1, Array, Delimited, Printed, Streamed
 from tailrace.server.ksql.requests import read_request
@@ -42,7 +42,7 @@ class Queries:
             if cursor is None:
                 cursor = await in_thread(partial(self._engine.query, text, session), QUERY_THREADS)
         except Exception as error:
-            return await respond(send, *ksql_refusal(error, text))
+            return await respond(send, *ksql_error_response(error, text))
         if cursor.endless:
             by_frames = scope["http_version"] == "2" or scope["path"] == "/query"
         return await self._stream(cursor, _framing(scope, accept, cursor), by_frames, receive, send)
@@ -60,9 +60,9 @@ class Queries:
 
         try:
             try:
-                async with attended(receive, self._idle_seconds, cursor.stop) as active:
+                async with while_connected(receive, self._idle_seconds, cursor.stop) as active:
                     await body.write(framing.head())
-                    await pump(cursor, deliver)
+                    await deliver_rows(cursor, deliver)
             finally:
                 await close_cursor(cursor)
             await body.write(framing.tail(), more=False)

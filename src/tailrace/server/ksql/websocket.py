@@ -14,9 +14,15 @@ from tailrace.query.cursor import Cursor
 from tailrace.query.push.printing import Print
 from tailrace.schema import Row
 from tailrace.server.http.asgi import ClientLeft, encode
-from tailrace.server.http.errors import explained, status_of
-from tailrace.server.http.streaming import QUERY_THREADS, attended, close_cursor, in_thread, pump
-from tailrace.server.http.values import row_speller
+from tailrace.server.http.errors import client_error, status_of
+from tailrace.server.http.streaming import (
+    QUERY_THREADS,
+    close_cursor,
+    deliver_rows,
+    in_thread,
+    while_connected,
+)
+from tailrace.server.http.values import row_formatter
 from tailrace.server.ksql.framing import streamed_rows
 from tailrace.server.ksql.requests import read_request
 
@@ -53,7 +59,7 @@ class WebSocketQueries:
         return await in_thread(query, QUERY_THREADS)
 
     async def _stream(self, cursor: Cursor, receive: Receive, send: Send) -> None:
-        printing, spell = isinstance(cursor, Print), row_speller(cursor.columns)
+        printing, spell = isinstance(cursor, Print), row_formatter(cursor.columns)
 
         async def deliver(rows: list[Row]) -> None:
             for text in (
@@ -63,10 +69,10 @@ class WebSocketQueries:
                 active()
 
         idle_seconds = self._engine.config.server.idle_timeout_seconds
-        async with attended(receive, idle_seconds, cursor.stop) as active:
+        async with while_connected(receive, idle_seconds, cursor.stop) as active:
             if not printing:
                 await _say(encode(list(map(column_entity, cursor.columns))), send)
-            await pump(cursor, deliver)
+            await deliver_rows(cursor, deliver)
 
 
 async def _say(text: bytes, send: Send) -> None:
@@ -78,7 +84,7 @@ async def _say(text: bytes, send: Send) -> None:
 
 async def _fail(error: Exception, send: Send) -> None:
     """A closing frame has little room, so the whole message goes before it."""
-    cause = explained(error)
+    cause = client_error(error)
     code = {500: _SERVER_ERROR, 503: _TRY_AGAIN}.get(status_of(cause), _INVALID)
     reason = cause.message.encode()[:_MAX_REASON_BYTES].decode(errors="ignore")
     await _say(encode({"error": str(cause)}), send)

@@ -1,4 +1,4 @@
-"""Writes text messages to a topic, with keys spelled as its streams and tables read them."""
+"""Writes text messages to a topic, with keys encoded as its streams and tables read them."""
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -68,6 +68,7 @@ def _key_type(source: Source) -> str:
 
 
 def check_header(engine: Engine, topic: str, header: Sequence[str]) -> None:
+    """Refuses CSV whose header shows that a reader would take one field for another."""
     names = [name.strip().casefold() for name in header]
     for reader, columns in _readers_by_position(engine, topic):
         for place, column in enumerate(columns):

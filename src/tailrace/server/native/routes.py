@@ -10,8 +10,8 @@ from tailrace.engine.core import Engine
 from tailrace.engine.results import Result
 from tailrace.schema import Row
 from tailrace.server.http.asgi import decode, decoder, encode, read_body, respond
-from tailrace.server.http.errors import explained, status_of
-from tailrace.server.http.streaming import Body, attended, in_thread, pump
+from tailrace.server.http.errors import client_error, status_of
+from tailrace.server.http.streaming import Body, deliver_rows, in_thread, while_connected
 from tailrace.server.native.producing import produce
 from tailrace.server.native.script import Script, failure_line, rows_line, start_line
 from tailrace.server.users import user_of
@@ -38,7 +38,7 @@ class _Endpoint:
         try:
             await self._answer(scope, receive, body)
         except Exception as error:
-            cause = explained(error)
+            cause = client_error(error)
             if body.started:
                 await body.fail(failure_line(cause))
             else:
@@ -65,12 +65,12 @@ class _Sql(_Endpoint):
             active()
 
         try:
-            async with attended(receive, idle_seconds, script.interrupt) as active:
+            async with while_connected(receive, idle_seconds, script.interrupt) as active:
                 while result := await in_thread(script.advance):
                     await body.write(start_line(result))
                     active()
                     if result.cursor:
-                        await pump(result.cursor, partial(deliver, result), threads=None)
+                        await deliver_rows(result.cursor, partial(deliver, result), threads=None)
                     await body.write(script.end_line(result))
         finally:
             await in_thread(script.close)

@@ -1,4 +1,4 @@
-"""Runs a script statement by statement, and spells each step as a line of the response."""
+"""Runs a script statement by statement, and writes each step as a line of the response."""
 
 from collections.abc import Generator, Sequence
 from functools import partial
@@ -12,7 +12,7 @@ from tailrace.errors import TailraceError
 from tailrace.query.cursor import Cursor, Tombstone
 from tailrace.schema import Row
 from tailrace.server.http.asgi import encode
-from tailrace.server.http.values import row_speller
+from tailrace.server.http.values import row_formatter
 from tailrace.server.users import User
 
 
@@ -86,7 +86,7 @@ def rows_line(result: Result, rows: Sequence[Row]) -> bytes:
     if result.dialect == "clickhouse" or result.cursor is None:
         return _line(Rows(list(rows)))
     deleted = [index for index, row in enumerate(rows) if type(row) is Tombstone]
-    return _line(Rows(list(row_speller(result.cursor.columns)(rows)), deleted))
+    return _line(Rows(list(row_formatter(result.cursor.columns)(rows)), deleted))
 
 
 def failure_line(error: TailraceError) -> bytes:

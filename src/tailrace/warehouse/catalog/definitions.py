@@ -87,7 +87,7 @@ class Definitions:
         self.reconcile()
 
     def reread_functions(self) -> None:
-        """Apart from `reconcile`, which it would make twice as slow."""
+        """It is not part of `reconcile`, which it would make twice as slow."""
         sql = "SELECT name FROM system.functions WHERE origin = 'SQLUserDefined'"
         self._functions = frozenset(name for (name,) in self.connection.rows(sql))
 
@@ -96,7 +96,7 @@ class Definitions:
         stored, catalog = self._read()
         detached = self.connection.rows("SELECT toString(uuid) FROM system.detached_tables")
         self.entries.keep_only({row.id for row in stored.values()} | {id for (id,) in detached})
-        if self._tend_helpers(stored, catalog):
+        if self._sync_helpers(stored, catalog):
             stored, catalog = self._read()
         self.stored, self.catalog = stored, catalog
 
@@ -107,7 +107,7 @@ class Definitions:
     def expand(self, text: str) -> str:
         return MACRO.sub(lambda macro: self.macros.get(macro[1], macro[0]), text)
 
-    def _tend_helpers(self, stored: Mapping[TableName, Stored], catalog: Catalog) -> bool:
+    def _sync_helpers(self, stored: Mapping[TableName, Stored], catalog: Catalog) -> bool:
         """Drops the hidden objects that nothing needs, makes those missing, and says if it did."""
         views = ((id, e) for id, e in self.entries.by_id.items() if isinstance(e, ViewEntry))
         keep = {source_of(id) for id, entry in views if entry.stream}
@@ -130,7 +130,7 @@ class Definitions:
         return bool(unneeded or missing)
 
     def _make_inlet(self, table: TableName, statements: tuple[str, str]) -> None:
-        """One table's trouble must not stop the node. An inlet with no view would lose rows."""
+        """A failure must not stop the node, nor leave an inlet without its view, losing rows."""
         try:
             for statement in statements:
                 self.connection.execute(statement)

@@ -16,7 +16,7 @@ from msgspec import Struct
 from tailrace.errors import UnknownVersion
 from tailrace.warehouse.catalog.snapshot import StreamInput
 from tailrace.warehouse.names import TableName
-from tailrace.warehouse.store import SettingValue
+from tailrace.warehouse.store import SettingValue, sync_path
 
 VERSION = 1
 
@@ -90,9 +90,5 @@ class Entries:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self._path)
-        folder = os.open(self._path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        sync_path(self._path.parent)
         self.by_id = entries

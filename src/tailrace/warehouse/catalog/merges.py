@@ -34,7 +34,7 @@ def calls(tree: Tree, database: str) -> Iterator[tuple[Merge, Tree, Tree]]:
 
 
 def nested(catalog: Catalog, merge: Merge) -> list[Merge]:
-    """A merge, and those of the Merge tables that it reads at any remove."""
+    """A merge, and those of the Merge tables that it reads directly or not."""
     found = [merge]
     for outer in found:
         for table in catalog.tables.values():

@@ -24,7 +24,7 @@ _ADDED_BY_CHDB = {"auto_statistics_types": "", "default_compression_codec": "LZ4
 _Settings = Mapping[str, SettingValue]
 
 
-class Written:
+class ShowCreate:
     """`mask` hides the secrets among a HaKafka table's settings."""
 
     def __init__(

@@ -14,14 +14,14 @@ def define(context: Context, tree: Tree) -> Result:
     """The caller holds the lock that keeps definitions from overlapping."""
     try:
         change = _plan(context, tree)
-        if not change.disturbs:
+        if not change.pauses_ingestion:
             _apply(context, change)
     except BaseException:
         context.definitions.reconcile()
         raise
     with context.consumption.changing():
         try:
-            if change.disturbs:
+            if change.pauses_ingestion:
                 _apply(context, change)
         except BaseException:
             context.definitions.reconcile()

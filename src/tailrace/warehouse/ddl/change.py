@@ -23,7 +23,7 @@ class Change:
     """The new entry of an object that exists, which must wait until chDB has agreed."""
     fill: Tree | None = None
     """The SELECT whose rows a new table then gets."""
-    disturbs: bool = True
+    pauses_ingestion: bool = True
     """False if no block in flight can be affected, so that ingestion need not wait for chDB."""
 
 

@@ -62,13 +62,13 @@ def create_table(context: Context, tree: Tree) -> Change:
         return create_distributed(context, tree)
     check_shapes(context, {context.name: None})
     reading.resolve(context, tree, with_rows=not tree.get("is_create_empty"))
-    disturbs = bool(context.table)
+    pauses_ingestion = bool(context.table)
     if engine not in HA_ENGINES:
-        return Change(tree=tree, disturbs=disturbs)
+        return Change(tree=tree, pauses_ingestion=pauses_ingestion)
     written = context.parser.format_expression(_as_call(tree["storage"]["engine"]))
     path, replica = make_ordinary(context, tree["storage"]["engine"])
     entry = HaEntry(engine=written, path=path, replica=replica)
-    return Change(tree=tree, before=(assign_id(tree), entry), disturbs=disturbs)
+    return Change(tree=tree, before=(assign_id(tree), entry), pauses_ingestion=pauses_ingestion)
 
 
 def make_ordinary(context: Context, engine: Tree) -> tuple[str, str]:
@@ -138,7 +138,7 @@ def _copy_definition(context: Context, tree: Tree) -> None:
     if tree.get("is_clone_as"):
         raise Unsupported("CLONE AS does not work with Ha* tables", hint="use INSERT ... SELECT")
     stored = context.definitions.stored[source].statement
-    model = context.written.create(table, masked=False) or context.parser.parse(stored)
+    model = context.show_create.create(table, masked=False) or context.parser.parse(stored)
     del tree["as_table"]
     tree.pop("as_database", None)
     tree["columns_list"] = model["columns_list"]
@@ -163,7 +163,7 @@ def _only_columns(lists: Tree) -> Tree:
 
 @contextmanager
 def draft(context: Context, columns: Tree) -> Iterator[None]:
-    """A table with no engine to speak of, on which chDB checks columns and infers their types."""
+    """A throwaway table, on which chDB checks columns and infers their types."""
     create = context.parser.parse(f"CREATE TABLE {DRAFT.sql} ENGINE = Null")
     context.execute(create | {"columns_list": _only_columns(columns)})
     try:

@@ -81,7 +81,7 @@ def modify_query(context: Context, command: Tree, view: View) -> ViewEntry:
     if view.stream or any(reference.name.database == STREAMS for reference in found):
         hint = "drop the view and create it again"
         raise Unsupported("the query of a view over a stream cannot be modified", hint=hint)
-    current = context.written.create(context.catalog.table(view.name))
+    current = context.show_create.create(context.catalog.table(view.name))
     current = current or context.parser.parse(context.definitions.stored[view.name].statement)
     current.pop("columns_list", None)
     written = current | {"select": trees.copy(select)}

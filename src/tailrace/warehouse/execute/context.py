@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tailrace.config import Config
 from tailrace.errors import Unsupported
 from tailrace.warehouse.catalog.definitions import Definitions
-from tailrace.warehouse.catalog.show_create import Written
+from tailrace.warehouse.catalog.show_create import ShowCreate
 from tailrace.warehouse.catalog.snapshot import Catalog, Table
 from tailrace.warehouse.execute.results import Result
 from tailrace.warehouse.execute.running import Run
@@ -31,7 +31,7 @@ class Context:
     streams: Streams
     read_shards: ShardReader
     definitions: Definitions
-    written: Written
+    show_create: ShowCreate
     system: SystemTables
 
     @property

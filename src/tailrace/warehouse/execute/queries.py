@@ -67,7 +67,7 @@ def inspect(context: Context, tree: Tree) -> Result:
         hint = f"DESCRIBE {full.name} EXTENDED shows the statement that made it"
         raise Unsupported(f"{full} is defined in ksqlDB's dialect", hint=hint)
     table = context.catalog.tables.get(full)
-    if verb == "SHOW CREATE" and table and (create := context.written.create(table)):
+    if verb == "SHOW CREATE" and table and (create := context.show_create.create(table)):
         statement = literal(context.parser.format(create))
         return context.answer(f"SELECT formatQuery({statement}) AS statement")
     return context.answer(f"{verb} {kind} {full.sql}")

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 _TAG = "chdb_client_name"
 _CANCEL_SECONDS = 5
 
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 
 
 class Run:
@@ -154,7 +154,7 @@ class Running:
 
 
 class Locks:
-    """One lock for each name that is in use."""
+    """One lock for each name in use. A long wait ends in a clear error."""
 
     def __init__(self) -> None:
         self._locks: weakref.WeakValueDictionary[Hashable, threading.Semaphore] = (
@@ -167,13 +167,13 @@ class Locks:
         with self._lock:
             ordered = sorted(set(names), key=repr)
             locks = [self._locks.setdefault(name, threading.Semaphore()) for name in ordered]
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         with ExitStack() as held:
             for lock in locks:
                 while not lock.acquire(timeout=0.1):
                     run.check()
                     if time.monotonic() > deadline:
-                        message = f"waited {_PATIENCE_SECONDS} s for another statement to finish"
+                        message = f"waited {_TIMEOUT_SECONDS} s for another statement to finish"
                         raise Unavailable(message, hint="system.processes lists those that run")
                 held.callback(lock.release)
             yield

@@ -6,7 +6,7 @@ from functools import partial
 
 from tailrace.config import Config
 from tailrace.warehouse.catalog.definitions import Definitions
-from tailrace.warehouse.catalog.show_create import Written
+from tailrace.warehouse.catalog.show_create import ShowCreate
 from tailrace.warehouse.catalog.snapshot import Catalog, Table
 from tailrace.warehouse.execute.running import Running
 from tailrace.warehouse.external import ExternalTables, LiveTable
@@ -37,13 +37,13 @@ class SystemTables:
         self,
         config: Config,
         definitions: Definitions,
-        written: Written,
+        show_create: ShowCreate,
         parser: Parser,
         external: ExternalTables,
         running: Running,
     ) -> None:
         self._definitions = definitions
-        self._written = written
+        self._show_create = show_create
         self._parser = parser
         self._shown: tuple[Catalog | None, dict[str, str]] = (None, {})
         self._provided: ExternalTables = {
@@ -107,7 +107,7 @@ class SystemTables:
         return shown[1]
 
     def _written_columns(self, table: Table, catalog: Catalog) -> Iterator[tuple[str, str]]:
-        create = self._written.create(table)
+        create = self._show_create.create(table)
         if create is None:
             return
         yield "create_table_query", self._parser.format(create)

@@ -143,7 +143,9 @@ DICTIONARY_LAYOUTS = _words("""
 """Each also with `complex_key_` in front."""
 
 
-class Outside:
+class AllowedLocations:
+    """The folders and hosts that an operator has opened to SQL."""
+
     def __init__(self, config: Config) -> None:
         self._folders = [Path(folder).resolve() for folder in config.warehouse.allowed_folders]
         self._hosts = {host.lower() for host in config.warehouse.allowed_hosts}

@@ -8,7 +8,7 @@ from tailrace.errors import did_you_mean
 from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable
 from tailrace.warehouse.failures import failure
 from tailrace.warehouse.guard import allowed, sources
-from tailrace.warehouse.guard.allowed import Outside, denied
+from tailrace.warehouse.guard.allowed import AllowedLocations, denied
 from tailrace.warehouse.guard.settings import Settings
 from tailrace.warehouse.names import HIDDEN, TableName
 from tailrace.warehouse.store import Connection
@@ -47,9 +47,9 @@ _REFUSED_KEYS = {
 class Guard:
     def __init__(self, connection: Connection, parser: Parser, config: Config) -> None:
         self.parser = parser
-        self.outside = Outside(config)
+        self.locations = AllowedLocations(config)
         self.functions = Functions(connection)
-        self.settings = Settings(connection, config, self.outside)
+        self.settings = Settings(connection, config, self.locations)
 
     def check(self, tree: Tree, database: str, catalog: Catalog, system: Collection[str]) -> None:
         """Raises, or leaves the tree with its paths and names spelled out.
@@ -169,7 +169,7 @@ class _Check:
         for key in node.keys() & _TABLE_FUNCTION_KEYS:
             self._table_function(node[key])
         for key in node.keys() & {"out_file", "infile"}:
-            path = self._guard.outside.path(sources.text_argument(node[key], "a file's name"))
+            path = self._guard.locations.path(sources.text_argument(node[key], "a file's name"))
             node[key] = trees.constant(path)
         if "infile" in node and "format" not in node:
             node["format"] = sources.format_of_file(node["infile"]["value"]["value"])
@@ -183,7 +183,7 @@ class _Check:
             # With its database in front, a view's name cannot be that of a table function.
             call.update(name=str(view.name), is_compound_name=True)
         else:
-            sources.check_table_function(call, self._guard.outside, self._nested)
+            sources.check_table_function(call, self._guard.locations, self._nested)
 
     def _node(self, node: Tree) -> None:
         match node.get("type"):
@@ -207,7 +207,7 @@ class _Check:
     def _call(self, call: Tree) -> None:
         if call["name"].lower() == "file" and (operands := trees.arguments(call)):
             written = sources.text_argument(operands[0], "a file's name")
-            operands[0] = trees.constant(self._guard.outside.path(written))
+            operands[0] = trees.constant(self._guard.locations.path(written))
         else:
             self._guard.functions.check(call["name"], self._defined)
 
@@ -232,6 +232,8 @@ def _check_bare_text(node: Tree) -> None:
 
 
 class Functions:
+    """Which functions a statement may call, directly or by passing their names."""
+
     def __init__(self, connection: Connection) -> None:
         rows = connection.rows(
             "SELECT name, alias_to, replaceAll(categories, ' ', ''), is_aggregate, higher_order "

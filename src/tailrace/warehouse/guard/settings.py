@@ -7,7 +7,7 @@ from tailrace.config import Config
 from tailrace.errors import did_you_mean
 from tailrace.warehouse.failures import failure
 from tailrace.warehouse.guard import allowed
-from tailrace.warehouse.guard.allowed import Outside, denied
+from tailrace.warehouse.guard.allowed import AllowedLocations, denied
 from tailrace.warehouse.store import Connection, SettingValue
 from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.parser import SIZES
@@ -18,8 +18,8 @@ _AMOUNT = re.compile(r"(\d+(?:\.\d*)?)(?:([kKMGT])(i?))?")
 
 
 class Settings:
-    def __init__(self, connection: Connection, config: Config, outside: Outside) -> None:
-        self._outside = outside
+    def __init__(self, connection: Connection, config: Config, locations: AllowedLocations) -> None:
+        self._locations = locations
         self._limits = {
             "max_execution_time": config.warehouse.max_execution_time,
             "max_memory_usage": config.warehouse.max_memory_usage,
@@ -51,9 +51,9 @@ class Settings:
             raise denied(f"this kind of value for the setting {name}")
         if name == "format_schema":
             file, colon, message = str(value).partition(":")
-            return self._outside.path(file if "." in file else f"{file}.proto") + colon + message
+            return self._locations.path(file if "." in file else f"{file}.proto") + colon + message
         if name == "format_avro_schema_registry_url":
-            return self._outside.url(str(value))
+            return self._locations.url(str(value))
         if name not in self._allowed:
             raise denied(f"changing the setting {name}")
         if (limit := self._limits.get(name)) and not 0 < _amount(value) <= limit:

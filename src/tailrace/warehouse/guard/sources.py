@@ -6,7 +6,7 @@ from pathlib import PurePath
 from tailrace.errors import did_you_mean
 from tailrace.warehouse.failures import failure
 from tailrace.warehouse.guard import allowed
-from tailrace.warehouse.guard.allowed import Outside, denied
+from tailrace.warehouse.guard.allowed import AllowedLocations, denied
 from tailrace.warehouse.names import HIDDEN, STREAMS, quote
 from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.trees import Tree
@@ -55,12 +55,14 @@ def name_argument(node: Tree, what: str) -> str:
     return text_argument(node, what)
 
 
-def check_table_function(call: Tree, outside: Outside, check_sql: Callable[[str], Tree]) -> None:
+def check_table_function(
+    call: Tree, locations: AllowedLocations, check_sql: Callable[[str], Tree]
+) -> None:
     name, operands = call["name"].lower(), trees.arguments(call)
     if name not in allowed.TABLE_FUNCTIONS:
         raise denied(f"the table function {call['name']}")
     if name in ("file", "url") and operands:
-        _check_location(call, outside.path if name == "file" else outside.url)
+        _check_location(call, locations.path if name == "file" else locations.url)
     elif name == "merge":
         check_merged(operands)
     elif name == "format":

@@ -66,7 +66,7 @@ def _next_type(tokens: list[str]) -> ColumnType:
 
 
 def guarded(column: str, given: str, wanted: str) -> str:
-    """An expression for a view's column of the type `given`, which is to be stored as `wanted`."""
+    """An expression for a view's column that fails where storing it as `wanted` would wrap."""
     name = quote(column)
     overflow = _overflow(name, parse_type(given).core, parse_type(wanted).core)
     if not overflow:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tailrace.warehouse.names import TableName, literal
 from tailrace.warehouse.staging.script import STAGING
-from tailrace.warehouse.store import Connection
+from tailrace.warehouse.store import Connection, sync_path
 
 # A part of ours is known by a block number that no table reaches. ATTACH gives it a real one.
 _FIRST_NUMBER = 9 * 10**18
@@ -55,7 +55,7 @@ def link(parts: Iterable[StagedPart]) -> list[LinkedPart]:
             linked.append(LinkedPart(part.target, f"{partition}_{number}_{number}_0"))
             _link_folder(part.path, linked[-1].path)
         for folder in {part.target.detached for part in linked}:
-            _sync(folder)
+            sync_path(folder)
     except OSError:
         discard(linked)
         raise
@@ -90,14 +90,6 @@ def _link_folder(source: Path, copy: Path) -> None:
         if entry.is_dir():
             _link_folder(Path(entry.path), copy / entry.name)
         else:
-            _sync(entry.path)
+            sync_path(entry.path)
             os.link(entry.path, copy / entry.name)
-    _sync(copy)
-
-
-def _sync(path: Path | str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    sync_path(copy)

@@ -75,7 +75,7 @@ def insert_rows(connection: Connection, table: str, columns: Sequence[str], rows
     connection.insert(f"{into} {settings}", rows.format, rows.data)
     if _count(connection, table) == rows.count:
         return
-    # The quick way drops rows without a word when a default or the table fails. This one says why.
+    # `insert` silently drops rows when a default or the table fails. `load` raises the cause.
     connection.execute(f"TRUNCATE TABLE {table}")
     connection.load(into, rows.format, rows.data, settings)
     if (found := _count(connection, table)) != rows.count:
@@ -95,7 +95,7 @@ def stored_columns(table: Table) -> list[str]:
 
 
 def computed_from(table: Table, names: Collection[str]) -> set[str]:
-    """These columns, and those whose expression uses one, at any remove."""
+    """These columns, and those whose expression uses one, directly or not."""
     found = set(names)
     while more := {
         column.name

@@ -10,14 +10,14 @@ from tailrace.warehouse.store import Connection
 _LIMITS = ("parts_to_throw_insert", "max_parts_in_total", "max_avg_part_size_for_too_many_parts")
 
 
-class Room:
+class PartLimits:
     def __init__(self, connection: Connection, tables: Sequence[TableName]) -> None:
         self._connection = connection
         wanted = f"SELECT name, value FROM system.merge_tree_settings WHERE name IN {_LIMITS}"
         defaults = {row[0]: row[1] for row in connection.rows(wanted)}
         self._limits = {table: self._limits_of(table, defaults) for table in tables}
         databases, names = (", ".join(map(literal, part)) for part in zip(*tables, strict=True))
-        self._census = (
+        self._count_parts = (
             "SELECT database, table, count(), avg(bytes_on_disk) FROM system.parts "
             f"WHERE active AND database IN ({databases}) AND table IN ({names}) "
             "GROUP BY database, table, partition_id"
@@ -34,7 +34,7 @@ class Room:
     def check(self) -> None:
         """Raises `Unavailable` if a table would refuse an INSERT."""
         totals = dict.fromkeys(self._limits, 0)
-        for database, name, parts, size in self._connection.rows(self._census):
+        for database, name, parts, size in self._connection.rows(self._count_parts):
             if (table := TableName(database, name)) not in totals:
                 continue
             totals[table] += int(parts)

@@ -26,7 +26,7 @@ TOMBSTONE = "_tombstone"
 
 @dataclass(frozen=True)
 class Step:
-    blame: str
+    subject: str
     """The view or table that an error in this step is reported against."""
     reads: TableName
     into: TableName
@@ -59,7 +59,7 @@ class Copies:
     def on_disk(self, table: TableName) -> TableName:
         copy = self._copy(table, "")
         self._connection.execute(f"SYSTEM STOP MERGES {copy.sql}")
-        # Linking syncs the parts that are kept, and the real table is asked whether it has room.
+        # Linking syncs the parts that are kept, and `PartLimits` checks the real table.
         self._connection.execute(
             f"ALTER TABLE {copy.sql} MODIFY SETTING fsync_after_insert = 0, "
             "fsync_part_directory = 0, parts_to_delay_insert = 100000, "
@@ -123,7 +123,7 @@ class Script:
             self._pass_on(table)
 
     def _sink(self, table: Table) -> tuple[TableName, TableName]:
-        """Where the table's rows go in earnest, and where in a trial."""
+        """Where the table's rows go in a real run, and where in a trial."""
         nowhere = self._copies.discarding(table.name)
         return self._copies.on_disk(table.name) if is_stored(table) else nowhere, nowhere
 
@@ -175,8 +175,8 @@ class Script:
         rest = f"({listed(list(values))}) SELECT {', '.join(values.values())} FROM ({sql})"
         gathered = self._received.get(view.target)
         into = (gathered, gathered) if gathered else self._sinks[view.target]
-        blame = f"table {view.table}" if view.name.hidden else f"view {view.name}"
-        self.steps.append(Step(blame, reads, *into, rest))
+        subject = f"table {view.table}" if view.name.hidden else f"view {view.name}"
+        self.steps.append(Step(subject, reads, *into, rest))
 
 
 def sees_tombstones(select: Tree) -> bool:

@@ -13,7 +13,7 @@ from tailrace.warehouse.names import literal
 from tailrace.warehouse.staging.graph import Graph, input_columns
 from tailrace.warehouse.staging.landing import StagedPart, find_targets
 from tailrace.warehouse.staging.loading import Loader, Rows, insert_rows
-from tailrace.warehouse.staging.part_limits import Room
+from tailrace.warehouse.staging.part_limits import PartLimits
 from tailrace.warehouse.staging.script import STAGING, Copies, Script, used_virtuals
 from tailrace.warehouse.store import SettingValue, Store
 from tailrace.warehouse.syntax.parser import Parser
@@ -23,7 +23,7 @@ _SETTINGS: dict[str, SettingValue] = {
     "max_threads": 1,
     "max_insert_threads": 1,
     "insert_allow_materialized_columns": 1,
-    # The copies remember nothing, and a block may be staged twice before it is committed once.
+    # A block may be staged twice before it is committed once, and must not count as a duplicate.
     "deduplicate_insert": "disable",
     "deduplicate_insert_select": "disable",
     "async_insert": 0,
@@ -31,8 +31,8 @@ _SETTINGS: dict[str, SettingValue] = {
     "max_query_size": 1 << 26,
     "fsync_metadata": 0,
 }
-# What no message can be blamed for.
-_TROUBLE = re.compile(
+# Errors of the node or its disk, which no message has caused.
+_NODE_FAULTS = re.compile(
     "CANNOT_(OPEN|CLOSE|FSYNC|FSTAT|STAT|SEEK|LINK|UNLINK|RMDIR|CREATE_(FILE|DIR)|ALLOCATE|SCHEDULE"
     "|(READ_FROM|WRITE_TO)_FILE).*|.*(SPACE|TIMEOUT|CANCELLED|ABORTED|DEADLOCK|CORRUPT|CHECKSUM).*"
     "|(STD|POCO|UNKNOWN)_EXCEPTION|SYSTEM_ERROR|(FILE|DIRECTORY)_DOESNT_EXIST|TABLE_IS_.*"
@@ -70,7 +70,7 @@ class Stage:
             )
             real = {target.name: target for target in find_targets(self._connection)}
             self._targets = {copy.name: real[name] for copy, name in self._copies.staged.items()}
-            self._room = Room(self._connection, list(self._copies.staged.values()))
+            self._part_limits = PartLimits(self._connection, list(self._copies.staged.values()))
         except BaseException:
             self.close()
             raise
@@ -79,7 +79,7 @@ class Stage:
     def write(self, rows: Rows, rejects: Rows | None) -> list[StagedPart]:
         """The parts stay until the next `write` or `clear`."""
         self.clear()
-        self._room.check()
+        self._part_limits.check()
         self._written = set(self._targets)
         if rows.count:
             self._run(rows, trial=False)
@@ -113,20 +113,20 @@ class Stage:
         self._connection.close()
 
     def _run(self, rows: Rows, *, trial: bool) -> None:
-        self._forget()
+        self._clear_memory()
         self._dirty = True
-        with _blaming(""):
+        with _classifying_errors(""):
             self._loader.load(rows)
         filled = {self._script.entry}
         for step in self._script.steps:
             # A view that receives nothing does not run, or an aggregate would make a row of it.
             if step.reads in filled or not rows.count:
-                with _blaming(f"{step.blame}: "):
+                with _classifying_errors(f"{step.subject}: "):
                     if self._connection.execute(step.sql(trial)).written_rows:
                         filled.add(step.into)
-        self._forget()
+        self._clear_memory()
 
-    def _forget(self) -> None:
+    def _clear_memory(self) -> None:
         if self._dirty:
             for copy in self._copies.memory:
                 self._connection.execute(f"TRUNCATE TABLE {copy.sql}")
@@ -134,7 +134,7 @@ class Stage:
 
 
 @contextmanager
-def _blaming(prefix: str) -> Iterator[None]:
+def _classifying_errors(prefix: str) -> Iterator[None]:
     try:
         yield
     except ClickHouseError as error:
@@ -144,6 +144,6 @@ def _blaming(prefix: str) -> Iterator[None]:
             raise TooLarge(reason) from None
         if error.name == "MEMORY_LIMIT_EXCEEDED":
             raise LimitExceeded(reason) from None
-        if isinstance(error, Unavailable) or _TROUBLE.fullmatch(error.name):
+        if isinstance(error, Unavailable) or _NODE_FAULTS.fullmatch(error.name):
             raise Unavailable(reason) from None
         raise BadRecord(reason) from None
