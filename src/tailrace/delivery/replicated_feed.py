@@ -120,7 +120,7 @@ class ReplicatedFeed:
 
     def _anchor(self, commit: Commit) -> None:
         reader = self._reader._replace(group="")
-        # The offsets in `before` may be the pool's, and this write is checked against our own.
+        # The offsets in `before` may be the group's, and this write is checked against our own.
         before = dict(commit.before) | {
             partition: Position(identity, offset)
             for partition, (identity, offset) in self.positions.of(reader).items()

@@ -25,7 +25,7 @@ class Writer:
         self.producer = stack.enter_context(closing(FencedProducer(log, id)))
 
     def move(self, before, after):
-        reader = self.reader._replace(pool="") if before == {} else self.reader
+        reader = self.reader._replace(group="") if before == {} else self.reader
         commit(self.producer, [], self.positions, Move(reader, after, before))
 
     def stored(self):
