@@ -8,19 +8,20 @@ from functools import partial
 from typing import Literal
 
 from tailrace.config import Config
-from tailrace.delivery import connections, dead_letters, offsets
-from tailrace.delivery.coordination import Commit, Coordination
-from tailrace.delivery.ddl_lock import Gate, Halted
-from tailrace.delivery.definitions import Definitions, Sources
-from tailrace.delivery.feed import Feed
-from tailrace.delivery.journal import Journal, Position, Positions
-from tailrace.delivery.peek import peek
+from tailrace.delivery import dead_letters
+from tailrace.delivery.committing.coordination import Commit, Coordination, Position, Positions
+from tailrace.delivery.committing.single_node import Journal, SingleNode
+from tailrace.delivery.consuming import offsets
+from tailrace.delivery.consuming.ddl_lock import DdlLock, Halted
+from tailrace.delivery.consuming.offsets import source_log
+from tailrace.delivery.consuming.supervisor import STOP_SECONDS, Feed, Supervisor
+from tailrace.delivery.consuming.writer import FeedContext
+from tailrace.delivery.definition import connections
+from tailrace.delivery.definition.builder import Sources, SpecBuilder
+from tailrace.delivery.definition.spec import FeedName, FeedSpec
+from tailrace.delivery.preview import peek
 from tailrace.delivery.replay import Replayed, replay
-from tailrace.delivery.single_node import SingleNode
-from tailrace.delivery.spec import FeedName, FeedSpec
 from tailrace.delivery.status import KAFKA_LOG, KAFKA_TABLES, MAX_EVENTS, Event, FeedStatus
-from tailrace.delivery.supervisor import STOP_SECONDS, Watcher, source_log
-from tailrace.delivery.writer import Route
 from tailrace.errors import Rejected, TailraceError, Unavailable, did_you_mean
 from tailrace.formats import Registry
 from tailrace.log import Log, Partition
@@ -33,7 +34,7 @@ from tailrace.warehouse.store import Connection, SettingValue
 from tailrace.warehouse.warehouse import Warehouse
 
 # How long CREATE waits for the brokers to give a starting point. After that it is taken later.
-_ANCHOR_SECONDS = 5.0
+_STARTING_POINT_SECONDS = 5.0
 
 
 class Ingestion:
@@ -51,7 +52,7 @@ class Ingestion:
         self._config = config
         self._log = log
         self._warehouse = warehouse
-        self._definitions = Definitions(config, warehouse, registry, sources)
+        self._specs = SpecBuilder(config, warehouse, registry, sources)
         self._feeds: dict[str, Feed] = {}
         self._events: deque[Event] = deque(maxlen=MAX_EVENTS)
         self._running = False
@@ -59,7 +60,7 @@ class Ingestion:
         reset_staging(warehouse.store)
         with warehouse.store.connect() as connection:
             dead_letters.create_tables(connection, config.ingestion.dead_letter_days)
-        self.gate = Gate()
+        self._ddl_lock = DdlLock()
         self.coordination = coordination or SingleNode(self._journal, warehouse.store)
         self.system_tables: ExternalTables = {
             "dead_letters": dead_letters.VISIBLE,
@@ -69,18 +70,18 @@ class Ingestion:
 
     def start(self) -> None:
         create_dead_letter_topic(self._log, self._config)
-        with self.gate.changing():
+        with self._ddl_lock.exclusive():
             self.coordination.settle()
             self._running = True
             self._reconcile()
 
     def close(self) -> None:
-        with self.gate.changing():
+        with self._ddl_lock.exclusive():
             self._running = False
             feeds, self._feeds = list(self._feeds.values()), {}
             for feed in feeds:
                 feed.halt()
-        _wait([feed.watcher.join for feed in feeds if feed.watcher], STOP_SECONDS)
+        _wait([feed.supervisor.join for feed in feeds if feed.supervisor], STOP_SECONDS)
         self._journal.close()
 
     def refresh(self) -> None:
@@ -100,19 +101,19 @@ class Ingestion:
         )
         feed = self._feed(TableName(database, table), queries)
         with feed.replaying:
-            route, watcher = feed.working_route(), feed.watcher
-            assert watcher is not None
+            context, supervisor = feed.working_context(), feed.supervisor
+            assert supervisor is not None
             try:
-                return replay(route, watcher.halted)
+                return replay(context, supervisor.halted)
             except Halted:
                 raise Unavailable(f"{table} changed during the replay; run it again") from None
 
     def validate_table(self, table: KafkaTable) -> None:
-        spec = self._definitions.check_table(table)
+        spec = self._specs.check_table(table)
         self.coordination.validate(spec.subscription, spec.graph)
 
     def validate_view(self, view: View, catalog: Catalog) -> None:
-        for spec in self._definitions.joined_by(view, catalog):
+        for spec in self._specs.joined_by(view, catalog):
             if spec.feed.kind == "table":
                 self.coordination.validate(spec.subscription, spec.graph)
 
@@ -121,7 +122,7 @@ class Ingestion:
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        with self.gate.changing():
+        with self._ddl_lock.exclusive():
             self.coordination.settle()
             before = self._feeds
             try:
@@ -130,10 +131,13 @@ class Ingestion:
                 self._reconcile()
             after = self._feeds
         # A dropped table leaves its group with its last offsets, and a new one gets its first.
-        gone = [feed.watcher for id, feed in before.items() if id not in after]
-        new = [feed.watcher for id, feed in after.items() if id not in before]
-        _wait([watcher.join for watcher in gone if watcher], STOP_SECONDS)
-        _wait([watcher.anchored.wait for watcher in new if watcher], _ANCHOR_SECONDS)
+        gone = [feed.supervisor for id, feed in before.items() if id not in after]
+        new = [feed.supervisor for id, feed in after.items() if id not in before]
+        _wait([supervisor.join for supervisor in gone if supervisor], STOP_SECONDS)
+        _wait(
+            [supervisor.has_starting_point.wait for supervisor in new if supervisor],
+            _STARTING_POINT_SECONDS,
+        )
 
     def control(self, control: Control) -> None:
         if control.action == "replay":
@@ -149,10 +153,10 @@ class Ingestion:
             self._switch(self._feed(control.table), control.action)
 
     def peek(self, table: KafkaTable, limit: int | None, connection: Connection, into: str) -> None:
-        peek(self._feed(table.name).working_route(), self._log, limit, connection, into)
+        peek(self._feed(table.name).working_context(), self._log, limit, connection, into)
 
     def _switch(self, feed: Feed, action: str) -> None:
-        on, previous = action != "stop", feed.watcher
+        on, previous = action != "stop", feed.supervisor
         with self.changing():
             if on == feed.on and action != "restart":
                 return
@@ -163,19 +167,19 @@ class Ingestion:
             previous.join(STOP_SECONDS)
 
     def _reset(self, feed: Feed, where: Literal["earliest", "latest"] | int) -> None:
-        subscription = feed.working_route().spec.subscription
+        subscription = feed.working_context().spec.subscription
         with source_log(subscription, self._log) as log:
             positions = offsets.located(log, offsets.look_up(log, subscription), where)
         with self.changing():
-            if feed.working_route().spec.subscription != subscription:
+            if feed.working_context().spec.subscription != subscription:
                 raise Unavailable(f"{feed.name.name} changed during the reset; run it again")
             for each in (feed, *self._siblings(feed)):
-                route = each.working_route()
-                topics = route.spec.subscription.topics
+                context = each.working_context()
+                topics = context.spec.subscription.topics
                 own = {p: position for p, position in positions.items() if p.topic in topics}
                 each.halt()
-                route.committer.commit(Commit(after=own, resets=True))
-        if subscription.group and not (feed.on and feed.working_route().spec.has_targets):
+                context.committer.commit(Commit(after=own, resets=True))
+        if subscription.group and not (feed.on and feed.working_context().spec.has_targets):
             # No consumer is there to copy them to the group.
             with suppress(TailraceError), source_log(subscription, self._log) as log:
                 offsets.copy_to_group(log, subscription, positions)
@@ -192,12 +196,12 @@ class Ingestion:
         return feeds[name]
 
     def _reconcile(self) -> None:
-        """Restarts the feeds that are halted or have a new definition. The gate is closed."""
+        """Restarts the feeds that are halted or have a new definition. It holds the DDL lock."""
         self.coordination.follow()
         if not self._running:
             return
         try:
-            wanted = self._definitions.feeds()
+            wanted = self._specs.feeds()
         except TailraceError as error:
             # A feed that went on might make parts of a shape that its tables no longer have.
             for feed in self._feeds.values():
@@ -223,16 +227,16 @@ class Ingestion:
             feed.halt()
             feed.report.failed("definition", error)
             return
-        if feed.route and feed.route.spec == spec:
+        if feed.context and feed.context.spec == spec:
             return
         feed.halt()
         feed.report.clear()
-        route = Route(
-            spec, self._warehouse, self.gate, self.coordination.committer(spec), feed.report
+        context = FeedContext(
+            spec, self._warehouse, self._ddl_lock, self.coordination.committer(spec), feed.report
         )
-        of_siblings = partial(self._sibling_positions, feed)
-        feed.watcher = Watcher(
-            route, self._log, self.coordination, of_siblings, on=feed.on, after=feed.watcher
+        siblings = partial(self._sibling_positions, feed)
+        feed.supervisor = Supervisor(
+            context, self._log, self.coordination, siblings, on=feed.on, after=feed.supervisor
         )
 
     def _siblings(self, feed: Feed) -> list[Feed]:
@@ -244,8 +248,8 @@ class Ingestion:
 
     def _sibling_positions(self, feed: Feed) -> Positions:
         furthest: dict[Partition, Position] = {}
-        for route in filter(None, (sibling.route for sibling in self._siblings(feed))):
-            for partition, position in route.committer.stored().items():
+        for context in filter(None, (sibling.context for sibling in self._siblings(feed))):
+            for partition, position in context.committer.stored().items():
                 furthest[partition] = max(position, furthest.get(partition, position))
         return furthest
 

@@ -1,20 +1,25 @@
-"""Shows what sample messages would become in a table that does not exist yet."""
+"""Shows the rows that messages give, and stores nothing: for a sample, or a HaKafka table."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import msgspec
 
-from tailrace.delivery.block import Block
-from tailrace.delivery.definitions import check_with_guard
-from tailrace.delivery.reading.opening import Readers
-from tailrace.delivery.settings import Encoding, check_format_settings
-from tailrace.errors import BadRecord, LimitExceeded
+from tailrace.delivery.consuming import offsets
+from tailrace.delivery.consuming.block import Block
+from tailrace.delivery.consuming.offsets import source_log
+from tailrace.delivery.consuming.writer import FeedContext
+from tailrace.delivery.definition.builder import check_with_guard
+from tailrace.delivery.definition.settings import check_format_settings
+from tailrace.delivery.reading.opening import Encoding, Readers
+from tailrace.errors import BadRecord, LimitExceeded, Rejected
 from tailrace.formats import Registry
-from tailrace.log import Batch, Record
+from tailrace.log import Batch, Follower, Log, Offsets, Record
 from tailrace.warehouse.failures import ClickHouseError
 from tailrace.warehouse.names import literal, quote
-from tailrace.warehouse.staging.loading import Rows, insert_rows
+from tailrace.warehouse.staging.graph import virtual_columns
+from tailrace.warehouse.staging.loading import Loader, Rows, insert_rows
 from tailrace.warehouse.store import Connection, SettingValue
 from tailrace.warehouse.warehouse import Warehouse
 
@@ -26,6 +31,9 @@ _OUTPUT: dict[str, SettingValue] = {
     "output_format_json_quote_denormals": 1,
     "max_threads": 1,
 }
+
+_MIN_PEEK_MESSAGES = 65_536
+_MAX_PEEK_BYTES = 128 << 20
 
 
 class Previewed(NamedTuple):
@@ -81,3 +89,46 @@ def _loaded(connection: Connection, columns: Sequence[str], rows: Rows) -> Previ
         return Previewed([], error.message)
     lines = connection.query(f"SELECT * FROM {_TABLE}", "JSONEachRow")
     return Previewed(msgspec.json.Decoder().decode_lines(lines))
+
+
+def peek(
+    context: FeedContext, own_log: Log, limit: int | None, connection: Connection, into: str
+) -> None:
+    """A SELECT from a HaKafka table: loads up to a block of its next messages, moving no offset.
+
+    Damaged messages are passed over, unless there is nothing else.
+    """
+    subscription, table = context.spec.subscription, context.spec.graph.source
+    virtuals = virtual_columns(table)
+    block = Block(context.spec.open_reader(), virtuals, tombstones=False)
+    with source_log(subscription, own_log) as log:
+        starts, ends = _unread(context, log)
+        with closing(Follower(log, starts, options=subscription.options)) as follower:
+            _fill(block, follower, ends, limit, max(subscription.block_size, _MIN_PEEK_MESSAGES))
+    rows = block.rows(range(len(block)))
+    if not rows.count and (failures := block.failures(range(len(block)))):
+        record = block.record(failures[0][0])
+        raise Rejected(
+            f"none of the next messages of {table.name} can be read. Topic {record.topic}, "
+            f"partition {record.partition}, offset {record.offset}: {failures[0][1]}"
+        )
+    Loader(connection, table, into, virtuals).load(rows)
+
+
+def _unread(context: FeedContext, log: Log) -> tuple[Offsets, Offsets]:
+    subscription, stored = context.spec.subscription, context.committer.stored()
+    topics = offsets.look_up(log, subscription)
+    offsets.require(topics)
+    positions = {**stored, **offsets.starting_points(log, subscription, topics, stored)[0]}
+    own = [p for p in offsets.all_partitions(topics) if subscription.owns(p)]
+    first, ends = log.starts(own), log.ends(own)
+    return {p: min(max(positions[p].offset, first[p]), ends[p]) for p in own}, ends
+
+
+def _fill(block: Block, follower: Follower, ends: Offsets, rows: int | None, messages: int) -> None:
+    for batch in follower.read_to(ends, max(1, min(rows or messages, 8192))):
+        block.add(batch)
+        counts = block.reading.counts
+        enough = rows is not None and len(block) - len(counts) + sum(counts.values()) >= rows
+        if enough or len(block) >= messages or block.reading.size >= _MAX_PEEK_BYTES:
+            return

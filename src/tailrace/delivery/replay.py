@@ -8,11 +8,10 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from tailrace.delivery import dead_letters
-from tailrace.delivery.block import Block
+from tailrace.delivery.committing.replicated_feed import ReplicatedFeed, ReplicatedReplay
+from tailrace.delivery.consuming.block import Block
+from tailrace.delivery.consuming.writer import FeedContext, Writer
 from tailrace.delivery.dead_letters import Letter
-from tailrace.delivery.replicated_feed import ReplicatedFeed
-from tailrace.delivery.replicated_replay import ReplicatedReplay
-from tailrace.delivery.writer import Route, Writer
 from tailrace.errors import Rejected
 from tailrace.log import Batch, Record
 from tailrace.warehouse.names import literal
@@ -29,17 +28,17 @@ class Replayed(NamedTuple):
     """These stay, with their new reasons."""
 
 
-def replay(route: Route, halted: threading.Event) -> Replayed:
-    name = route.spec.feed.name
-    if route.spec.graph.mirrored_key:
+def replay(context: FeedContext, halted: threading.Event) -> Replayed:
+    name = context.spec.feed.name
+    if context.spec.graph.mirrored_key:
         raise Rejected(
             f"{name} mirrors a table, so an old record could overwrite a newer one",
             hint=f"SYSTEM RESET CONSUME OFFSET {name} TO EARLIEST reads the whole table again",
         )
-    if not route.spec.has_targets:
+    if not context.spec.has_targets:
         raise Rejected(f"{name} has no view, so its dead letters have nowhere to go")
-    if isinstance(route.committer, ReplicatedFeed):
-        route = replace(route, committer=ReplicatedReplay(route.committer, route.spec))
+    if isinstance(context.committer, ReplicatedFeed):
+        context = replace(context, committer=ReplicatedReplay(context.committer, context.spec))
     page: list[Letter] = []
 
     def outcomes(block: Block, span: range) -> list[Letter]:
@@ -48,12 +47,12 @@ def replay(route: Route, halted: threading.Event) -> Replayed:
             page[at]._replace(reason=reasons.get(at), attempts=page[at].attempts + 1) for at in span
         ]
 
-    new_block, tried, failed = route.blocks(route.spec.open_reader()), 0, 0
+    new_block, tried, failed = context.blocks(context.spec.open_reader()), 0, 0
     with (
-        route.warehouse.store.connect() as connection,
-        closing(Writer(route, halted, None, outcomes)) as writer,
+        context.warehouse.store.connect() as connection,
+        closing(Writer(context, halted, None, outcomes)) as writer,
     ):
-        route.committer.settle()
+        context.committer.settle()
         for page in _pages(connection, str(name)):
             block = new_block()
             block.add(Batch.of([letter.record for letter in page]))

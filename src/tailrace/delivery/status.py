@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from tailrace.delivery.spec import FeedName
+from tailrace.delivery.definition.spec import FeedName
 from tailrace.errors import TailraceError
 from tailrace.status import Status
 

@@ -26,8 +26,8 @@ from tailrace.cluster.replication.status import REPLICA_COLUMNS, ReplicaStatus, 
 from tailrace.cluster.rpc.network import Network
 from tailrace.cluster.stored import LocalState
 from tailrace.delivery import dead_letters
+from tailrace.delivery.committing.replicated import Replicated
 from tailrace.delivery.ingestion import Ingestion
-from tailrace.delivery.replicated import Replicated
 from tailrace.errors import ConfigError, TailraceError
 from tailrace.log import Log
 from tailrace.warehouse.executor import Executor

@@ -10,8 +10,8 @@ from tailrace.formats.kafka import EmptyCodec, KafkaCodec
 from tailrace.formats.protobuf.codec import UnframedProtobufCodec
 from tailrace.formats.registry.http import HttpRegistry
 from tailrace.formats.registry.interface import Registry
-from tailrace.formats.registry.topic import TopicRegistry
 from tailrace.formats.schemas.framed import FramedCodec, FramedJsonCodec
+from tailrace.formats.schemas.topic_registry import TopicRegistry
 from tailrace.log.interface import Log
 
 _UNFRAMED: dict[str, Callable[[Side, Sequence[int] | None], Codec]] = {

@@ -14,8 +14,8 @@ from tailrace.formats.avro.container import container_reader
 from tailrace.formats.codec import REFUSED, refusal
 from tailrace.formats.protobuf import reader as protobuf
 from tailrace.formats.registry.interface import Registry, SchemaKind
+from tailrace.formats.schema_rules import Wanted
 from tailrace.formats.schemas.framed import FramedReader
-from tailrace.formats.schemas.rules import Wanted
 
 Decode = Callable[[bytes], list[Any]]
 """Gives the records of one message, or raises `BadRecord`. One thread uses it."""

@@ -8,8 +8,7 @@ import fastavro
 import pytest
 from google.protobuf.message_factory import GetMessageClass
 
-from tailrace.delivery.reading.opening import Readers
-from tailrace.delivery.settings import Encoding
+from tailrace.delivery.reading.opening import Encoding, Readers
 from tailrace.formats import MemoryRegistry, Schema, Side, open_codec
 from tailrace.formats.protobuf.schema import load
 from tailrace.formats.registry.interface import frame

@@ -10,7 +10,7 @@ from tailrace.config.node import NodeSettings
 from tailrace.errors import ConfigError, Rejected, Unavailable, UnknownVersion
 from tailrace.formats import Schema, check_schema, infer_fields, open_registry, register_schema
 from tailrace.formats.registry.http import HttpRegistry
-from tailrace.formats.registry.topic import TopicRegistry
+from tailrace.formats.schemas.topic_registry import TopicRegistry
 from tailrace.log import open_log
 from tailrace.schema import BIGINT, DOUBLE, INTEGER, STRING, Format
 from tests.support.formats import codec, fields, read, side

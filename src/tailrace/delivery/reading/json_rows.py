@@ -9,11 +9,10 @@ from typing import Any
 
 import msgspec
 
-from tailrace.delivery.reading.numbers import Checked, WrittenNumber
 from tailrace.delivery.reading.reader import not_utf8, raising, shown, text_of
 from tailrace.delivery.reading.records import Columns, RecordReader
 from tailrace.delivery.reading.rules import object_type
-from tailrace.delivery.reading.times import clean_ticks
+from tailrace.delivery.reading.scalars import Checked, WrittenNumber, clean_ticks
 from tailrace.errors import BadRecord
 from tailrace.formats.registry.interface import FRAME_SIZE
 from tailrace.warehouse.staging.column_types import ColumnType

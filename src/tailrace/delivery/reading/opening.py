@@ -1,25 +1,23 @@
 """Chooses the reader for a `kafka_format`."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from tailrace.delivery.reading import foreign
-from tailrace.delivery.reading.delimited import DelimitedReader
-from tailrace.delivery.reading.dialects import Csv, Tsv
+from tailrace.delivery.reading import clickhouse
+from tailrace.delivery.reading.delimited import Csv, DelimitedReader, Tsv
 from tailrace.delivery.reading.json_rows import JsonArrayReader, JsonReader
+from tailrace.delivery.reading.one_column import BlobReader, JsonTextReader, LineReader
 from tailrace.delivery.reading.reader import Reader
 from tailrace.delivery.reading.records import Columns, ProtobufReader, SchemaReader
-from tailrace.delivery.reading.whole import BlobReader, JsonTextReader, LineReader
-from tailrace.delivery.settings import Encoding
 from tailrace.errors import Rejected, did_you_mean
 from tailrace.formats import Registry
 from tailrace.formats.protobuf.schema import message_in_folder
 from tailrace.formats.records import container_records, protobuf_records, registered_records
 from tailrace.formats.registry.http import HttpRegistry
 from tailrace.warehouse.staging.column_types import parse_type
-from tailrace.warehouse.store import Store
+from tailrace.warehouse.store import SettingValue, Store
 
 _REGISTRY_URL = "format_avro_schema_registry_url"
 _JSON = {
@@ -34,7 +32,18 @@ _DELIMITED = {
 _WHOLE = {"RawBLOB": BlobReader, "LineAsString": LineReader, "JSONAsString": JsonTextReader}
 _WITH_SCHEMAS = ("Avro", "AvroConfluent", "Protobuf", "ProtobufSingle", "ProtobufConfluent")
 
-FORMATS = (*_JSON, *_DELIMITED, *_WHOLE, *_WITH_SCHEMAS, *foreign.FORMATS)
+FORMATS = (*_JSON, *_DELIMITED, *_WHOLE, *_WITH_SCHEMAS, *clickhouse.FORMATS)
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How messages are written."""
+
+    format: str
+    row_delimiter: str = ""
+    schema: str = ""
+    settings: Mapping[str, SettingValue] = field(default_factory=dict, repr=False)
+    """ClickHouse's format settings."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +74,8 @@ class Readers:
             if len(columns) != 1 or parse_type(columns[0][1]).core.name != "String":
                 raise Rejected(f"the format {name} needs exactly one column, of type String")
             return _WHOLE[name](columns[0][0], delimiter)
-        if name in foreign.FORMATS:
-            return foreign.ForeignReader(columns, settings, name, self.store)
+        if name in clickhouse.FORMATS:
+            return clickhouse.ClickHouseReader(columns, settings, name, self.store)
         return self._with_schema(name, encoding, columns)
 
     def _with_schema(self, name: str, encoding: Encoding, columns: Columns) -> Reader:

@@ -10,7 +10,7 @@ from tailrace.delivery.reading.rules import encode_json, fit_inside, rule_for
 from tailrace.errors import BadRecord
 from tailrace.formats.codec import Misfit
 from tailrace.formats.records import Decode
-from tailrace.formats.schemas.rules import Wanted
+from tailrace.formats.schema_rules import Wanted
 from tailrace.warehouse.staging.column_types import parse_type
 
 Columns = Sequence[tuple[str, str]]

@@ -12,8 +12,18 @@ from uuid import UUID
 import msgspec
 from msgspec import Raw
 
-from tailrace.delivery.reading import numbers, times
-from tailrace.delivery.reading.rule import Rule, matching, unfit
+from tailrace.delivery.reading.scalars import (
+    Rule,
+    WrittenNumber,
+    bool_rule,
+    date_rule,
+    decimal_rule,
+    float_rule,
+    integer_rule,
+    matching,
+    time_rule,
+    unfit,
+)
 from tailrace.formats.codec import Misfit
 from tailrace.formats.values import Temporal
 from tailrace.warehouse.staging.column_types import ColumnType
@@ -28,7 +38,7 @@ _OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 def _as_json(value: object) -> object:
     if isinstance(value, Temporal):
         return value.resolve()
-    return Raw(str(value)) if isinstance(value, numbers.WrittenNumber) else str(value)
+    return Raw(str(value)) if isinstance(value, WrittenNumber) else str(value)
 
 
 encode_json = msgspec.json.Encoder(decimal_format="number", enc_hook=_as_json).encode
@@ -37,7 +47,7 @@ encode_json = msgspec.json.Encoder(decimal_format="number", enc_hook=_as_json).e
 def rule_for(kind: ColumnType) -> Rule:
     core = kind.core
     if bounds := core.integer_range:
-        return numbers.integer_rule(core, *bounds)
+        return integer_rule(core, *bounds)
     rule = _RULES.get(core.name, _unchecked_rule)(core)
     return replace(rule, for_null=None) if kind.nullable else rule
 
@@ -185,12 +195,12 @@ def object_type(fields: dict[str, Any], optional: bool = True) -> Any:
 
 
 _RULES: dict[str, Callable[[ColumnType], Rule]] = {
-    **dict.fromkeys(("Float32", "Float64", "BFloat16"), numbers.float_rule),
-    **dict.fromkeys(("Date", "Date32"), times.date_rule),
-    **dict.fromkeys(("DateTime", "DateTime64"), times.time_rule),
+    **dict.fromkeys(("Float32", "Float64", "BFloat16"), float_rule),
+    **dict.fromkeys(("Date", "Date32"), date_rule),
+    **dict.fromkeys(("DateTime", "DateTime64"), time_rule),
     **dict.fromkeys(("Enum8", "Enum16"), _enum_rule),
-    "Decimal": numbers.decimal_rule,
-    "Bool": numbers.bool_rule,
+    "Decimal": decimal_rule,
+    "Bool": bool_rule,
     "String": _string_rule,
     "FixedString": _fixed_string_rule,
     "UUID": _parsed_rule("[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}", UUID),

@@ -15,7 +15,7 @@ from tailrace.formats.avro.schema import parse
 from tailrace.formats.codec import Misfit
 from tailrace.formats.registry.interface import Schema
 from tailrace.formats.registry.memory import MemoryRegistry
-from tailrace.formats.schemas.rules import Wanted
+from tailrace.formats.schema_rules import Wanted
 from tailrace.formats.values import refuse, shown
 
 # A few bytes can claim any number of rows, and inflate to any size.

@@ -23,7 +23,7 @@ from tailrace.formats.avro.numbers import (
 from tailrace.formats.avro.schema import Node
 from tailrace.formats.codec import Convert, Misfit, Side, picker
 from tailrace.formats.registry.interface import FRAME_SIZE
-from tailrace.formats.schemas.rules import Reader, Walk, Wanted, clash, coercion, then, unchanged
+from tailrace.formats.schema_rules import Reader, Walk, Wanted, clash, coercion, then, unchanged
 from tailrace.formats.values import MILLIS_PER_DAY, Temporal, decimal_from_bytes, spelling_of
 from tailrace.schema import STRING, ArrayType, DecimalType, Field, MapType, SqlType, StructType
 

@@ -9,7 +9,7 @@ from tailrace.errors import Rejected
 from tailrace.formats.codec import Side
 from tailrace.formats.json.text import dumps, loads
 from tailrace.formats.registry.interface import Registry, Schema
-from tailrace.formats.schemas.rules import Walk, with_references
+from tailrace.formats.schema_rules import Walk, with_references
 from tailrace.formats.values import declared_decimal
 
 NO_DEFAULT: Any = object()

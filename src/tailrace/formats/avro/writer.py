@@ -8,7 +8,7 @@ from typing import Any
 
 from tailrace.formats.avro.schema import NO_DEFAULT, Member, Node
 from tailrace.formats.codec import Convert, Misfit, Side, each, picker
-from tailrace.formats.schemas.rules import Writer, clash, coercion, inside, places, then, unchanged
+from tailrace.formats.schema_rules import Writer, clash, coercion, inside, places, then, unchanged
 from tailrace.formats.values import decimal_to_bytes, misfit
 from tailrace.schema import ArrayType, DecimalType, Field, MapType, Row, SqlType, StructType
 

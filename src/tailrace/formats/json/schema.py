@@ -11,7 +11,7 @@ from tailrace.formats.codec import Side
 from tailrace.formats.json.lenient import UNION_FIELD
 from tailrace.formats.json.text import dumps, loads
 from tailrace.formats.registry.interface import Registry, Schema
-from tailrace.formats.schemas.rules import Walk, with_references
+from tailrace.formats.schema_rules import Walk, with_references
 from tailrace.formats.values import declared_decimal
 
 _CONNECT = "org.apache.kafka.connect.data."

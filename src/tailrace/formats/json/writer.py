@@ -5,7 +5,7 @@ from typing import Any
 from tailrace.formats.codec import Convert, Misfit, Side, each
 from tailrace.formats.json.schema import Shape
 from tailrace.formats.json.text import dumps, with_finite_numbers
-from tailrace.formats.schemas.rules import Writer, coercion, inside, places, unchanged
+from tailrace.formats.schema_rules import Writer, coercion, inside, places, unchanged
 from tailrace.schema import ArrayType, MapType, SqlType, StructType
 
 _OMIT = object()

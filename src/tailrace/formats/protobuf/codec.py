@@ -7,7 +7,7 @@ from tailrace.formats.codec import Codec, Side
 from tailrace.formats.protobuf.reader import to_row, unframed
 from tailrace.formats.protobuf.schema import describe, load
 from tailrace.formats.protobuf.writer import message_writer
-from tailrace.formats.schemas.rules import Reader
+from tailrace.formats.schema_rules import Reader
 from tailrace.schema import Row
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 
 from tailrace.errors import Rejected
-from tailrace.formats.schemas.rules import Walk
+from tailrace.formats.schema_rules import Walk
 
 Parameters = dict[str, dict[str, str]]
 """The `params` of each field's `confluent.field_meta` option, by the field's full name."""

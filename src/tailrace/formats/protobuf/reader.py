@@ -22,7 +22,7 @@ from tailrace.formats.protobuf.schema import (
     scalar_type,
 )
 from tailrace.formats.registry.interface import FRAME_SIZE
-from tailrace.formats.schemas.rules import Reader, Wanted, clash, coercion, then, unchanged
+from tailrace.formats.schema_rules import Reader, Wanted, clash, coercion, then, unchanged
 from tailrace.formats.values import RANGES, Symbol, decimal_from_bytes, misfit, refuse, spelling_of
 from tailrace.schema import STRING, ArrayType, Field, MapType, Row, SqlType, StructType
 

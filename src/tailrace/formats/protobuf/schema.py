@@ -19,7 +19,7 @@ from tailrace.formats.codec import Side
 from tailrace.formats.protobuf import known
 from tailrace.formats.protobuf.parser import Parameters, parse_file
 from tailrace.formats.registry.interface import Registry, Schema
-from tailrace.formats.schemas.rules import Walk, with_references
+from tailrace.formats.schema_rules import Walk, with_references
 from tailrace.formats.values import declared_decimal
 
 Indexes = tuple[int, ...]

@@ -15,7 +15,7 @@ from tailrace.formats.protobuf.schema import (
     oneofs,
     scalar_type,
 )
-from tailrace.formats.schemas.rules import Writer, clash, coercion, inside, places, then, unchanged
+from tailrace.formats.schema_rules import Writer, clash, coercion, inside, places, then, unchanged
 from tailrace.formats.values import text_parser
 from tailrace.schema import ArrayType, Field, MapType, Primitive, Row, SqlType, StructType
 

@@ -1,1 +1,1 @@
-"""Where schemas are kept: a Schema Registry, the node's own topics, or memory."""
+"""Where schemas are kept: the interface, a Schema Registry's client, and memory."""

@@ -1,1 +1,1 @@
-"""What the formats with a written schema share: rules, subjects and framed messages."""
+"""Messages that name a registered schema: their codecs, their subjects and our own registry."""

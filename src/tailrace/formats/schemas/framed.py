@@ -11,8 +11,8 @@ from tailrace.formats.codec import Codec, Failures, Misfit, Side
 from tailrace.formats.json.codec import JsonCodec
 from tailrace.formats.properties import features
 from tailrace.formats.registry.interface import FRAME_SIZE, Registry, SchemaKind, frame, split_frame
+from tailrace.formats.schema_rules import Writer
 from tailrace.formats.schemas.languages import LANGUAGES
-from tailrace.formats.schemas.rules import Writer
 from tailrace.formats.schemas.subjects import language_of, open_writer
 from tailrace.formats.values import refuse
 from tailrace.schema import Row

@@ -13,7 +13,7 @@ from tailrace.formats.protobuf import reader as proto_reader
 from tailrace.formats.protobuf import schema as proto_schema
 from tailrace.formats.protobuf import writer as proto_writer
 from tailrace.formats.registry.interface import Registry, Schema, SchemaKind
-from tailrace.formats.schemas.rules import Reader, Writer
+from tailrace.formats.schema_rules import Reader, Writer
 from tailrace.schema import SqlType
 
 

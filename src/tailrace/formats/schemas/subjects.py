@@ -7,8 +7,8 @@ from tailrace.errors import Rejected
 from tailrace.formats.codec import Misfit, Side
 from tailrace.formats.properties import features
 from tailrace.formats.registry.interface import Registry, Schema, subject_of
+from tailrace.formats.schema_rules import Writer
 from tailrace.formats.schemas.languages import LANGUAGES, Language
-from tailrace.formats.schemas.rules import Writer
 from tailrace.schema import ArrayType, Field, Format, MapType, SqlType, StructType
 
 

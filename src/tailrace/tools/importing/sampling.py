@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tailrace.config import Config
-from tailrace.delivery import connections
+from tailrace.delivery.definition import connections
 from tailrace.errors import NotFound, Rejected, Unavailable, did_you_mean
 from tailrace.formats.registry.interface import FRAME_SIZE
 from tailrace.log import Follower, Log, OffsetOutOfRange, Offsets, open_brokers, partitions_of

@@ -26,7 +26,7 @@ _SETTINGS: dict[str, SettingValue] = {
 }
 
 
-class ForeignReader(RecordReader):
+class ClickHouseReader(RecordReader):
     """A message is read in its own types, not the table's, so that no value is bent on the way."""
 
     def __init__(

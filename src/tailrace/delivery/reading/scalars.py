@@ -1,16 +1,31 @@
-"""Rules for dates and times: ISO 8601, or a count from the epoch."""
+"""What it means for a value to fit a column, with the rules for numbers, dates and times."""
 
+import math
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
-from decimal import ROUND_FLOOR, Decimal
+from decimal import ROUND_FLOOR, Context, Decimal, InvalidOperation
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
-from msgspec import Meta
+from msgspec import Meta, Raw
 
-from tailrace.delivery.reading.numbers import number_of
-from tailrace.delivery.reading.rule import Rule, matching, unfit
+from tailrace.delivery.reading.reader import shown
+from tailrace.formats.codec import Misfit
 from tailrace.warehouse.staging.column_types import ColumnType
+
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,6})?")
+_NOT_FINITE = re.compile(r"[-+]?(?:inf|infinity|nan)", re.IGNORECASE)
+_TRUTHS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "off", "0"), False),
+}
+_FLOAT32_MAX = 3.4028235e38
+_INT64_MAX = 2**63 - 1
+# The widest type has 78 digits. Anything longer is refused before it is expanded.
+_MAX_DIGITS = 80
+_WIDE = Context(prec=2 * _MAX_DIGITS)
 
 # Years that every type holds, and days that every year has.
 _CLEAN_DAY = (
@@ -32,6 +47,147 @@ _MAX_SECONDS = 10**11
 # 1970 to 2099 as a spreadsheet's serials. As seconds, they would all be on 1 January 1970.
 _SPREADSHEET_DAYS = range(25569, 73051)
 _NOT_ISO = "write it as ISO 8601, such as 2024-01-31T09:30:00Z, or as seconds since 1970"
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Which values ClickHouse reads exactly as they are, and what to do about the others."""
+
+    clean_json: Any
+    """A msgspec type that admits only such JSON values."""
+    clean_text: str | None
+    """A pattern that matches only such fields of CSV or TSV. None admits any text."""
+    fit: Callable[[Any], Any]
+    """Gives the clean form of any value but None. Raises `Misfit`."""
+    for_null: Any = None
+    """What to write for a null that ClickHouse would turn into an invalid value."""
+    takes_counts: bool = False
+    """Whether it takes a date or a time as the number that was written."""
+
+    @property
+    def clean_or_null(self) -> Any:
+        keep = self.clean_json is Raw or self.for_null is not None
+        return self.clean_json if keep else self.clean_json | None
+
+
+def matching(pattern: str) -> Any:
+    """The msgspec type of the strings that match a pattern."""
+    return Annotated[str, Meta(pattern=rf"\A(?:{pattern})\Z")]
+
+
+def unfit(value: object, what: object, why: str = "") -> Exception:
+    return Misfit(f"{shown(value)} does not fit {what}" + (f": {why}" if why else ""))
+
+
+class WrittenNumber(Decimal):
+    """A number from JSON. A String column takes it as it was written."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
+
+
+def number_of(value: Any) -> Decimal | None:
+    """The finite number that a value is or spells."""
+    if isinstance(value, str):
+        value = value.strip()
+        if not _NUMBER.fullmatch(value):
+            return None
+    elif isinstance(value, float):
+        value = repr(value)
+    elif not isinstance(value, int | Decimal):
+        return None
+    try:
+        number = Decimal(value)
+    except InvalidOperation:
+        return None
+    return number if number.is_finite() else None
+
+
+def integer_rule(kind: ColumnType, low: int, high: int) -> Rule:
+    def fit(value: Any) -> int:
+        number = value if type(value) is int else number_of(value)
+        if number is None:
+            raise unfit(value, kind, "it is not a plain number")
+        if not low <= number <= high:
+            raise unfit(value, kind, f"the range is {low} to {high}")
+        if int(number) != number:
+            raise unfit(value, kind, "it has a fraction")
+        return int(number)
+
+    text = ("-?" if low else "") + _digits_up_to(high)
+    # msgspec takes no bounds past 64 signed bits.
+    bounds = Meta(ge=max(low, -_INT64_MAX), le=min(high, _INT64_MAX))
+    return Rule(Annotated[int, bounds] | matching(text), text, fit, takes_counts=True)
+
+
+def _digits_up_to(high: int) -> str:
+    """A short pattern for most of the numbers up to `high`, and for none above it."""
+    digits = str(high)
+    shorter = f"[0-9]{{1,{len(digits) - 1}}}"
+    return f"(?:{shorter}|[0-{int(digits[0]) - 1}][0-9]{{{len(digits) - 1}}})"
+
+
+def float_rule(kind: ColumnType) -> Rule:
+    narrow = kind.name != "Float64"
+
+    def fit(value: Any) -> float | str:
+        if (number := number_of(value)) is None:
+            if isinstance(value, str | float) and _NOT_FINITE.fullmatch(str(value).strip()):
+                return str(float(value))
+            raise unfit(value, kind, "it is not a plain number")
+        result = float(number)
+        if math.isinf(result) or (narrow and abs(result) > _FLOAT32_MAX):
+            raise unfit(value, kind, "it is too large")
+        return result
+
+    text = r"-?[0-9]{1,28}(?:\.[0-9]+)?(?:[eE][-+]?0?[0-9])?"
+    clean: Any = Annotated[float, Meta(ge=-_FLOAT32_MAX, le=_FLOAT32_MAX)] if narrow else float
+    return Rule(clean | matching(text), text, fit)
+
+
+class Checked:
+    """Stands, in a msgspec type, for the values that `admit` does not raise on."""
+
+    @staticmethod
+    def admit(value: Any) -> None:
+        raise NotImplementedError
+
+
+def decimal_rule(kind: ColumnType) -> Rule:
+    precision, scale = kind.number(0), kind.number(1)
+    step = Decimal(1).scaleb(-scale)
+    whole = f"[0-9]{{1,{precision - scale}}}" if precision > scale else "0"
+    text = f"-?{whole}" + (rf"(?:\.[0-9]{{1,{scale}}})?" if scale else "")
+    is_clean = re.compile(text).fullmatch
+
+    def fit(value: Any) -> str:
+        if (number := number_of(value)) is None:
+            raise unfit(value, kind, "it is not a plain number")
+        if number and number.adjusted() >= precision - scale:
+            raise unfit(value, kind, "it is too large")
+        if (exact := number.quantize(step, context=_WIDE)) != number:
+            raise unfit(value, kind, f"it has more than {scale} decimal places")
+        return f"{exact:f}"
+
+    class CleanDecimal(Checked):
+        @staticmethod
+        def admit(value: Any) -> None:
+            if not is_clean(str(value)):
+                raise ValueError
+
+    return Rule(CleanDecimal, text, fit)
+
+
+def bool_rule(kind: ColumnType) -> Rule:
+    def fit(value: Any) -> bool:
+        if (truth := _TRUTHS.get(str(value).strip().lower())) is None:
+            raise unfit(value, kind)
+        return truth
+
+    return Rule(bool | Annotated[int, Meta(ge=0, le=1)], "true|false|[01]", fit)
 
 
 def date_rule(kind: ColumnType) -> Rule:

@@ -9,7 +9,7 @@ import pytest
 from confluent_kafka.admin import AdminClient
 
 from tailrace.config.loading import load
-from tailrace.delivery.settings import TableSettings
+from tailrace.delivery.definition.settings import TableSettings
 from tailrace.errors import TailraceError
 from tailrace.log import Partition
 from tests.support.topics import write

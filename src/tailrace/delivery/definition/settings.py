@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from tailrace.config import Config
-from tailrace.delivery import connections
+from tailrace.delivery.definition import connections
+from tailrace.delivery.reading.opening import Encoding
 from tailrace.errors import Rejected, did_you_mean
 from tailrace.log import Partition
 from tailrace.log.names import is_legal
@@ -69,17 +70,6 @@ class Subscription:
         """Under static assignment: the consumer that reads it, or None if another shard does."""
         turn, shard = divmod(partition.number, self.shard_count)
         return turn % self.consumers if shard == (self.shard or 0) % self.shard_count else None
-
-
-@dataclass(frozen=True)
-class Encoding:
-    """How messages are written."""
-
-    format: str
-    row_delimiter: str = ""
-    schema: str = ""
-    settings: Mapping[str, SettingValue] = field(default_factory=dict, repr=False)
-    """ClickHouse's format settings."""
 
 
 def check_format_settings(names: Collection[str]) -> None:

@@ -12,9 +12,9 @@ from tailrace.cluster.replication.replicas import Replicas, table_key
 from tailrace.cluster.replication.restrictions import is_replicated
 from tailrace.cluster.rpc.network import Network
 from tailrace.cluster.stored import digest
-from tailrace.delivery.replicated_feed import Lead, ReplicatedFeed
-from tailrace.delivery.settings import Subscription
-from tailrace.delivery.spec import FeedSpec
+from tailrace.delivery.committing.replicated_feed import ReplicatedFeed, ReplicatedLeadership
+from tailrace.delivery.definition.settings import Subscription
+from tailrace.delivery.definition.spec import FeedSpec
 from tailrace.errors import Rejected, TailraceError
 from tailrace.log import Log
 from tailrace.warehouse.catalog.entries import HaEntry
@@ -101,13 +101,13 @@ class Replicated:
         feed.define(_reader(spec), tables, reads_targets=spec.graph.reads_its_targets)
         return feed
 
-    def leadership(self, spec: FeedSpec, changed: Callable[[], None]) -> Lead:
+    def leadership(self, spec: FeedSpec, changed: Callable[[], None]) -> ReplicatedLeadership:
         subscription, share = spec.subscription, None
         if subscription.shard is not None and subscription.shard_count > 1:
             source = digest(subscription.group or spec.member, sorted(subscription.topics))
             count = subscription.shard_count
             share = StaticAssignment(source, subscription.shard % count, count)
-        return Lead(self._feeds[spec.feed.id], subscription, share, changed)
+        return ReplicatedLeadership(self._feeds[spec.feed.id], subscription, share, changed)
 
     def settle(self) -> None:
         """Barriers order a replicated table's changes. Any other must land its parts first."""

@@ -7,7 +7,7 @@ import sys
 import threading
 from pathlib import Path
 
-from tailrace.delivery.journal import Journal
+from tailrace.delivery.committing.single_node import Journal
 from tailrace.warehouse.staging import landing
 from tailrace.warehouse.staging.loading import Loader
 from tailrace.warehouse.staging.stage import Stage

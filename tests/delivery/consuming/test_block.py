@@ -1,6 +1,6 @@
 import pytest
 
-from tailrace.delivery.block import Block
+from tailrace.delivery.consuming.block import Block
 from tailrace.delivery.reading.json_rows import JsonReader
 from tailrace.log import Batch, Record
 

@@ -15,7 +15,7 @@ _FREE_GUESSES = 3
 _QUOTED = re.compile(r"'([^'\\]{0,200})'")
 
 
-class Search:
+class FailureSearch:
     """Only a message that fails alone is refused. `attempt` tries those of a span that are not."""
 
     def __init__(self, reading: Reading, attempt: Callable[[range], None]) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from tailrace.delivery.definition.settings import Subscription
 from tailrace.delivery.reading.reader import Reader
-from tailrace.delivery.settings import Subscription
 from tailrace.warehouse.names import TableName
 from tailrace.warehouse.staging.graph import Graph
 

@@ -1,13 +1,13 @@
 """Where a feed starts to read, and where it goes on when its offsets no longer exist."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from typing import Literal
 
-from tailrace.delivery.journal import Position, Positions
-from tailrace.delivery.settings import Subscription
+from tailrace.delivery.committing.coordination import Position, Positions
+from tailrace.delivery.definition.settings import Subscription
 from tailrace.errors import NotFound
-from tailrace.log import Log, Offsets, Partition, Topic
+from tailrace.log import Log, Offsets, Partition, Topic, open_brokers
 from tailrace.log.interface import partitions_of
 
 Topics = Mapping[str, Topic | None]
@@ -15,6 +15,15 @@ Topics = Mapping[str, Topic | None]
 
 # The identity of a topic that did not exist when its feed began. All that it ever holds is new.
 _NOT_YET = "not yet"
+
+
+@contextmanager
+def source_log(subscription: Subscription, own: Log) -> Iterator[Log]:
+    if not subscription.brokers:
+        yield own
+        return
+    with closing(open_brokers(subscription.brokers, subscription.options)) as log:
+        yield log
 
 
 def look_up(log: Log, subscription: Subscription) -> Topics:

@@ -6,11 +6,11 @@ from functools import cached_property, partial
 
 from tailrace.config import Config
 from tailrace.delivery import dead_letters
+from tailrace.delivery.definition.settings import FORMAT_SETTING, Subscription, TableSettings
+from tailrace.delivery.definition.spec import FeedName, FeedSpec
 from tailrace.delivery.mirroring import mirrored_key
 from tailrace.delivery.reading.opening import Readers
 from tailrace.delivery.reading.streams import StreamReader
-from tailrace.delivery.settings import FORMAT_SETTING, Subscription, TableSettings
-from tailrace.delivery.spec import FeedName, FeedSpec
 from tailrace.errors import ConfigError, NotFound, Rejected
 from tailrace.formats import Registry
 from tailrace.log import open_brokers
@@ -29,7 +29,7 @@ _STREAM_FLUSH_MS = 250
 _LETTERS = FeedName("dead-letters", TableName("system", "dead_letters"), "internal")
 
 
-class Definitions:
+class SpecBuilder:
     def __init__(
         self, config: Config, warehouse: Warehouse, registry: Registry, sources: Sources
     ) -> None:

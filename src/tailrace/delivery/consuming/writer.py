@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from tailrace.delivery import dead_letters
-from tailrace.delivery.block import Block
-from tailrace.delivery.coordination import Commit, Committer
-from tailrace.delivery.ddl_lock import Gate
+from tailrace.delivery.committing.coordination import Commit, Committer
+from tailrace.delivery.consuming.block import Block
+from tailrace.delivery.consuming.ddl_lock import DdlLock
+from tailrace.delivery.consuming.search import FailureSearch
 from tailrace.delivery.dead_letters import Letter
+from tailrace.delivery.definition.spec import FeedSpec
 from tailrace.delivery.reading.reader import Reader
-from tailrace.delivery.search import Search
-from tailrace.delivery.spec import FeedSpec
 from tailrace.delivery.status import Amounts, Report
 from tailrace.errors import BadRecord, LimitExceeded, TailraceError, Unavailable
 from tailrace.warehouse.staging.script import used_virtuals, wants_tombstones
@@ -24,12 +24,12 @@ Letters = Callable[[Block, range], list[Letter]]
 
 
 @dataclass(frozen=True)
-class Route:
+class FeedContext:
     """All that a block needs on its way into one feed's tables."""
 
     spec: FeedSpec
     warehouse: Warehouse
-    gate: Gate
+    ddl_lock: DdlLock
     committer: Committer
     report: Report
 
@@ -43,12 +43,12 @@ class Writer:
 
     def __init__(
         self,
-        route: Route,
+        context: FeedContext,
         halted: threading.Event,
         consumer: int | None,
         letters: Letters | None = None,
     ) -> None:
-        self._route = route
+        self._context = context
         self._halted = halted
         self._consumer = consumer
         self._letters = letters or self._new_letters
@@ -58,15 +58,15 @@ class Writer:
         """What is left of the block, last first."""
 
     def land(self, block: Block) -> None:
-        route = self._route
+        context = self._context
         if block is not self._block:
             self._block, self._spans = block, [range(len(block))]
         while True:
-            with route.gate.landing(self._halted, alone=route.spec.graph.reads_its_targets):
-                route.committer.settle()
+            with context.ddl_lock.shared(self._halted, alone=context.spec.graph.reads_its_targets):
+                context.committer.settle()
                 if self._spans:
                     self._spans[-1:] = reversed(self._land_or_divide(block, self._spans[-1]))
-                    route.committer.settle()
+                    context.committer.settle()
             if not self._spans:
                 break
         self._block = None
@@ -93,13 +93,13 @@ class Writer:
         except BadRecord as error:
             return self._divide(block, span, error)
         after = block.positions_at(span, block.before)
-        self._route.committer.commit(Commit(parts, block.before, after, self._consumer))
+        self._context.committer.commit(Commit(parts, block.before, after, self._consumer))
         block.before = after
         if span:
             size = block.reading.size * len(span) // len(block)
             dead = sum(letter.reason is not None for letter in letters)
             amounts = Amounts(len(span), rows.count, size, dead)
-            self._route.report.block(self._consumer, started, amounts)
+            self._context.report.block(self._consumer, started, amounts)
         return []
 
     def _divide(self, block: Block, span: range, error: BadRecord) -> list[range]:
@@ -119,16 +119,18 @@ class Writer:
 
     def _search(self, block: Block, span: range) -> int:
         stage = self._open_stage()
-        return Search(block.reading, lambda group: stage.attempt(block.rows(group))).through(span)
+        return FailureSearch(block.reading, lambda group: stage.attempt(block.rows(group))).through(
+            span
+        )
 
     def _open_stage(self) -> Stage:
         if not self._stage:
-            warehouse, graph = self._route.warehouse, self._route.spec.graph
+            warehouse, graph = self._context.warehouse, self._context.spec.graph
             self._stage = Stage(warehouse.store, warehouse.parser, graph, dead_letters.TABLE)
         return self._stage
 
     def _new_letters(self, block: Block, span: range) -> list[Letter]:
-        source = str(self._route.spec.feed.name)
+        source = str(self._context.spec.feed.name)
         return [Letter(source, block.record(at), reason) for at, reason in block.failures(span)]
 
 

@@ -1,10 +1,11 @@
-"""One feed among replicas: its commits, and this node's claim to lead it."""
+"""One feed among replicas: its commits, this node's leadership of it, and its replays."""
 
 import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from uuid import uuid4
 
 from tailrace.cluster.membership.election import Candidacy, Election, Elections, StaticAssignment
 from tailrace.cluster.replication import commits
@@ -13,10 +14,11 @@ from tailrace.cluster.replication.positions import Move, Positions, Reader
 from tailrace.cluster.replication.replica import Replica
 from tailrace.cluster.replication.replicas import Replicas
 from tailrace.cluster.replication.transactions import CLAIM_SECONDS, FencedProducer
-from tailrace.delivery.coordination import Commit
-from tailrace.delivery.journal import Position
-from tailrace.delivery.settings import Subscription
-from tailrace.errors import Fenced, Unavailable
+from tailrace.cluster.stored import digest
+from tailrace.delivery.committing.coordination import Commit, Position
+from tailrace.delivery.definition.settings import Subscription
+from tailrace.delivery.definition.spec import FeedSpec
+from tailrace.errors import Fenced, Rejected, Unavailable
 from tailrace.log import Log, Partition
 from tailrace.warehouse.staging.landing import StagedPart
 
@@ -26,6 +28,8 @@ _CATCH_UP_SECONDS = 1.0
 # Shards hear of a new table a moment apart.
 _UNOWNED_SECONDS = 2.0
 _MAX_LISTED = 20
+
+_REPLAYS = Partition("replays", 0)
 
 
 class ReplicatedFeed:
@@ -46,8 +50,8 @@ class ReplicatedFeed:
         self.election_name = election
         self.election: Election | None = None
         self.dropped = False
-        self.taken_in = ""
-        """The term in which this node last fenced the others."""
+        self.fenced_term = ""
+        """The term of leadership in which this node last fenced the other replicas."""
         self._prefix = transactional_prefix
         self._log = log
         self._producers: dict[int, FencedProducer] = {}
@@ -73,7 +77,7 @@ class ReplicatedFeed:
             self.write_as_any((), Move(self._reader, commit.after, None))
         else:
             assert not commit.parts, "a replay commits through `ReplicatedReplay`"
-            self._anchor(commit)
+            self._store_starting_point(commit)
 
     def write_as_any(self, parts: Sequence[StagedPart], move: Move) -> dict[Replica, int]:
         """Needs no lead. Gives the offset that each replica must reach to show the parts."""
@@ -118,7 +122,7 @@ class ReplicatedFeed:
         if not self.election or not self.elections.confirm(self.election):
             raise Fenced("another replica leads now")
 
-    def _anchor(self, commit: Commit) -> None:
+    def _store_starting_point(self, commit: Commit) -> None:
         reader = self._reader._replace(group="")
         # The offsets in `before` may be the group's, and this write is checked against our own.
         before = dict(commit.before) | {
@@ -141,7 +145,7 @@ class ReplicatedFeed:
         return commits.commit(producer, loads, self.positions, move)
 
 
-class Lead:
+class ReplicatedLeadership:
     """The feed's `Leadership`, for one definition."""
 
     def __init__(
@@ -160,16 +164,16 @@ class Lead:
         self._election = feed.election = feed.elections.stand(feed.election_name, self._candidacy)
 
     def leads(self) -> bool:
-        return self._election.leads and self._feed.taken_in == self._election.term
+        return self._election.leads and self._feed.fenced_term == self._election.term
 
     def term(self) -> int:
-        """The watcher asks before it starts any consumer, so this is where a winner takes over."""
-        if self._election.leads and self._feed.taken_in != (term := self._election.term):
+        """It is asked before any consumer starts, so this is where a winner takes over."""
+        if self._election.leads and self._feed.fenced_term != (term := self._election.term):
             try:
                 self._feed.take_over(self._consumers)
             except Fenced:
                 return -1
-            self._feed.taken_in = term
+            self._feed.fenced_term = term
             self._terms += 1
         return self._terms + self._feed.resets
 
@@ -197,3 +201,59 @@ class Lead:
     def _unowned(self, own: StaticAssignment, partitions: Sequence[Partition]) -> list[Partition]:
         shares = self._feed.elections.shares(own.source) or {own}
         return [p for p in partitions if all(p.number % s.count != s.index for s in shares)]
+
+
+class ReplicatedReplay:
+    """Commits one replay of dead letters, so that none lands twice, whichever replicas replay it.
+
+    Each commit moves a position that all replays of the source share. Make it before reading the
+    letters: a replay whose letters are out of date then holds an old position, and cannot commit.
+    """
+
+    def __init__(self, feed: ReplicatedFeed, spec: FeedSpec) -> None:
+        self._feed = feed
+        self._positions = feed.positions
+        self._name = str(spec.feed.name)
+        self._refuse_what_is_unsafe(spec)
+        letters = feed.replicas.of(feed.replicas.dead_letters_id)
+        self._reader = Reader(digest(letters.partition.topic, self._name))
+        self._positions.catch_up(CLAIM_SECONDS)
+        self._token = self._positions.of(self._reader)
+        letters.catch_up(CLAIM_SECONDS)
+
+    def stored(self) -> dict[Partition, Position]:
+        return self._feed.stored()
+
+    def settle(self) -> None:
+        self._feed.settle()
+
+    def commit(self, commit: Commit) -> None:
+        token = {_REPLAYS: (uuid4().hex, 0)}
+        try:
+            written = self._feed.write_as_any(commit.parts, Move(self._reader, token, self._token))
+        except Fenced:
+            if self._positions.of(self._reader) == self._token:
+                raise
+            raise Unavailable(
+                f"another replay of {self._name} has overtaken this one",
+                hint="run it again for the letters that are left",
+            ) from None
+        self._token = token
+        for replica, offset in written.items():
+            replica.reach(offset, CLAIM_SECONDS)
+
+    def _refuse_what_is_unsafe(self, spec: FeedSpec) -> None:
+        election, replicas = self._feed.election, self._feed.replicas
+        # A view that reads its targets must not run beside the leader's blocks.
+        if election and election.stands and not election.leads:
+            raise Rejected("replay dead letters on the replica that leads, where is_leader is 1")
+        memberships = replicas.memberships
+        if (
+            spec.feed.id not in memberships
+            and len(memberships.members(replicas.dead_letters_id)) > 1
+        ):
+            raise Rejected(
+                f"{self._name} fills a table of this node alone, "
+                "so its dead letters cannot be told from those of other replicas",
+                hint="produce the messages again, or give the view a HaMergeTree as its target",
+            )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import chain, compress, repeat
 from typing import Any
 
-from tailrace.delivery.journal import Position
+from tailrace.delivery.committing.coordination import Position
 from tailrace.delivery.reading.reader import Reader, Reading
 from tailrace.errors import BadRecord
 from tailrace.log import Batch, Partition, Record

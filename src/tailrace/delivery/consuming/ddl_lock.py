@@ -1,4 +1,4 @@
-"""Keeps blocks and changes of definition apart."""
+"""The lock that keeps DDL statements from running while a block is being written."""
 
 import threading
 from collections.abc import Iterator
@@ -9,22 +9,22 @@ class Halted(Exception):
     """The work was called off. Whatever it had not committed is read again by its successor."""
 
 
-class Gate:
-    """Any number of blocks may be landing, or one change may be under way. A change goes first."""
+class DdlLock:
+    """Blocks share it, and a change of definitions holds it alone. A change goes first."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._blocks = 0
-        self._closed = False
+        self._exclusive = False
         self._one_change = threading.Lock()
         self._one_block = threading.Lock()
 
     @contextmanager
-    def landing(self, halted: threading.Event, *, alone: bool = False) -> Iterator[None]:
-        """Blocks that land `alone` wait for one another."""
+    def shared(self, halted: threading.Event, *, alone: bool = False) -> Iterator[None]:
+        """Raises `Halted` if that is set by the time it is held. Those `alone` take turns."""
         with self._one_block if alone else nullcontext():
             with self._changed:
-                self._changed.wait_for(lambda: not self._closed)
+                self._changed.wait_for(lambda: not self._exclusive)
                 if halted.is_set():
                     raise Halted
                 self._blocks += 1
@@ -36,14 +36,14 @@ class Gate:
                     self._changed.notify_all()
 
     @contextmanager
-    def changing(self) -> Iterator[None]:
+    def exclusive(self) -> Iterator[None]:
         with self._one_change:
             try:
                 with self._changed:
-                    self._closed = True
+                    self._exclusive = True
                     self._changed.wait_for(lambda: not self._blocks)
                 yield
             finally:
                 with self._changed:
-                    self._closed = False
+                    self._exclusive = False
                     self._changed.notify_all()

@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 
-from tailrace.delivery import offsets
-from tailrace.delivery.block import Block
-from tailrace.delivery.ddl_lock import Halted
-from tailrace.delivery.journal import Position, Positions
-from tailrace.delivery.offsets import Topics
-from tailrace.delivery.writer import Route, Writer
+from tailrace.delivery.committing.coordination import Position, Positions
+from tailrace.delivery.consuming import offsets
+from tailrace.delivery.consuming.block import Block
+from tailrace.delivery.consuming.ddl_lock import Halted
+from tailrace.delivery.consuming.offsets import Topics
+from tailrace.delivery.consuming.writer import FeedContext, Writer
 from tailrace.errors import Fenced, TailraceError
 from tailrace.log import Consumer, Log, OffsetOutOfRange, Offsets, Partition
 
@@ -20,42 +20,42 @@ logger = logging.getLogger(__name__)
 
 _POLL_MESSAGES = 1024
 # How soon the group's offsets follow a block that lands while no messages come.
-_MIRROR_SECONDS = 0.02
+_GROUP_COMMIT_SECONDS = 0.02
 _MAX_BLOCK_BYTES = 128 << 20
 _FIRST_BACKOFF, _LAST_BACKOFF = 0.1, 3.0
 
 
-class Pump:
+class FeedConsumer:
     """Runs until it is halted or its consumer fails. Its successor starts from what is stored."""
 
     def __init__(
         self,
-        route: Route,
+        context: FeedContext,
         log: Log,
         topics: Topics,
         index: int,
-        of_siblings: Callable[[], Positions],
-        hands_over: Callable[[], bool],
+        sibling_positions: Callable[[], Positions],
+        has_successor: Callable[[], bool],
     ) -> None:
-        self._hands_over = hands_over
-        self._route = route
-        self._subscription = route.spec.subscription
+        self._has_successor = has_successor
+        self._context = context
+        self._subscription = context.spec.subscription
         self._log = log
         self._topics = topics
         self._index = index
-        self._of_siblings = of_siblings
+        self._sibling_positions = sibling_positions
         self._halted = threading.Event()
-        self._handed: queue.SimpleQueue[Block | None] = queue.SimpleQueue()
+        self._to_write: queue.SimpleQueue[Block | None] = queue.SimpleQueue()
         self._writer_free = threading.Semaphore()
         self._sent: dict[Partition, Position] = {}
         """What will be stored once the writer has caught up."""
         self._landed: dict[Partition, Position] = {}
-        self._mirrored: Offsets = {}
+        self._in_group: Offsets = {}
         self._open: Block | None = None
         self._writing: Block | None = None
         self._deadline = 0.0
         self._thread = threading.Thread(
-            target=self._run, name=f"poll {route.spec.feed.name}", daemon=True
+            target=self._run, name=f"poll {context.spec.feed.name}", daemon=True
         )
         self._thread.start()
 
@@ -80,29 +80,29 @@ class Pump:
         self._thread.join(seconds)
 
     def _run(self) -> None:
-        name = f"write {self._route.spec.feed.name}"
+        name = f"write {self._context.spec.feed.name}"
         writer = threading.Thread(target=self._write, name=name, daemon=True)
         writer.start()
         try:
-            self._new_block = self._route.blocks(self._route.spec.open_reader())
+            self._new_block = self._context.blocks(self._context.spec.open_reader())
             self._consumer = self._connect()
             try:
                 self._consume()
             finally:
-                self._mirror()
+                self._copy_to_group()
                 # A standby that takes this member's place in the group causes no rebalance.
-                self._consumer.close(stay=self._hands_over())
+                self._consumer.close(stay=self._has_successor())
         except Halted:
             pass
         except Exception as error:
             self._fail("poll", error)
         finally:
             self.halt()
-            self._handed.put(None)
+            self._to_write.put(None)
             writer.join()
 
     def _connect(self) -> Consumer:
-        subscription, spec = self._subscription, self._route.spec
+        subscription, spec = self._subscription, self._context.spec
         # As a static member, a node that was killed gets its partitions back without a timeout.
         name = f"{spec.member or spec.feed.id}-{self._index}"
         member = name if subscription.shard is None else None
@@ -111,25 +111,25 @@ class Pump:
     def _consume(self) -> None:
         if self._subscription.shard is None:
             topics = [name for name, topic in self._topics.items() if topic]
-            self._consumer.subscribe(topics, self._take, self._give_up, self._lose)
+            self._consumer.subscribe(topics, self._assigned, self._revoked, self._lost)
         else:
             partitions = offsets.all_partitions(self._topics)
             own = [p for p in partitions if self._subscription.consumer_of(p) == self._index]
-            self._consumer.assign(self._take(own))
+            self._consumer.assign(self._assigned(own))
         while self.running:
             try:
                 self._poll()
             except OffsetOutOfRange as gap:
                 self._skip(gap)
-            self._mirror()
-            self._route.report.recovered(("poll", self._index))
+            self._copy_to_group()
+            self._context.report.recovered(("poll", self._index))
 
     def _poll(self) -> None:
         subscription = self._subscription
         room = subscription.block_size - len(self._open or ())
         wait = subscription.poll_timeout_ms / 1000
         if self._writing:
-            wait = min(wait, _MIRROR_SECONDS)
+            wait = min(wait, _GROUP_COMMIT_SECONDS)
         if self._open:
             wait = max(0.0, min(wait, self._deadline - time.monotonic()))
         batch = self._consumer.poll(min(room, _POLL_MESSAGES), wait)
@@ -152,7 +152,7 @@ class Pump:
         if block or block.after != block.before:
             self._wait_for_writer()
             self._sent, self._writing = block.after, block
-            self._handed.put(block)
+            self._to_write.put(block)
         self._open = None
 
     def _wait_for_writer(self) -> None:
@@ -164,12 +164,12 @@ class Pump:
         self._wait_for_writer()
         self._writer_free.release()
 
-    def _take(self, partitions: Sequence[Partition]) -> Offsets:
-        stored, siblings = self._route.committer.stored(), self._of_siblings()
+    def _assigned(self, partitions: Sequence[Partition]) -> Offsets:
+        stored, siblings = self._context.committer.stored(), self._sibling_positions()
         for partition in partitions:
             topic, position = self._topics[partition.topic], stored.get(partition)
             if not topic or not position or position.identity != topic.identity:
-                # The group saw a new partition first. The watcher gives it a starting point.
+                # The group saw a new partition first. The supervisor gives it a starting point.
                 raise Halted
         self._sent = {partition: stored[partition] for partition in partitions}
         self._landed = dict(self._sent)
@@ -180,14 +180,14 @@ class Pump:
         }
         return offsets.plain({p: max(at, ahead.get(p, at)) for p, at in self._sent.items()})
 
-    def _give_up(self, partitions: Sequence[Partition]) -> None:
+    def _revoked(self, partitions: Sequence[Partition]) -> None:
         # The next owner reads the open block again, but must see the one that is landing.
         self._open = None
         self._drain()
-        self._mirror()
+        self._copy_to_group()
         self._sent, self._landed = {}, {}
 
-    def _lose(self, partitions: Sequence[Partition]) -> None:
+    def _lost(self, partitions: Sequence[Partition]) -> None:
         self._landed = {}
         raise Halted
 
@@ -196,24 +196,24 @@ class Pump:
         self._drain()
         self._check_topics()
         offset, loss = offsets.after_gap(self._log, self._subscription, gap.partition, gap.offset)
-        self._route.report.lost(loss)
+        self._context.report.lost(loss)
         self._consumer.seek(gap.partition, offset)
         self._flush()
 
-    def _mirror(self) -> None:
+    def _copy_to_group(self) -> None:
         """Copies the offsets to the group, for lag tools. Nothing here depends on that."""
         landed = offsets.plain(self._landed)
-        if self._subscription.group and landed != self._mirrored:
+        if self._subscription.group and landed != self._in_group:
             try:
                 self._consumer.commit(landed)
-                self._mirrored = landed
+                self._in_group = landed
             except TailraceError as error:
                 logger.debug("cannot copy offsets to the group: %s", error)
 
     def _write(self) -> None:
-        with closing(Writer(self._route, self._halted, self._index)) as writer:
+        with closing(Writer(self._context, self._halted, self._index)) as writer:
             with suppress(Halted, Fenced):
-                while (block := self._handed.get()) is not None:
+                while (block := self._to_write.get()) is not None:
                     self._land(writer, block)
                     self._landed, self._writing = block.after, None
                     self._writer_free.release()
@@ -225,7 +225,7 @@ class Pump:
             try:
                 self._check_topics()
                 writer.land(block)
-                self._route.report.recovered(("write", self._index))
+                self._context.report.recovered(("write", self._index))
                 return
             except (Halted, Fenced):
                 raise
@@ -244,4 +244,4 @@ class Pump:
 
     def _fail(self, part: str, error: Exception) -> None:
         if self.running:
-            self._route.report.failed((part, self._index), error)
+            self._context.report.failed((part, self._index), error)

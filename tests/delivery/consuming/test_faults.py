@@ -8,7 +8,8 @@ from contextlib import closing
 
 import pytest
 
-from tailrace.delivery.journal import Journal, Position
+from tailrace.delivery.committing.coordination import Position
+from tailrace.delivery.committing.single_node import Journal
 from tailrace.errors import Fenced, UnknownVersion
 from tailrace.log import Partition, open_brokers
 from tailrace.log.kafka import log as kafka_log

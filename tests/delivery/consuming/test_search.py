@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from tailrace.delivery import search
+from tailrace.delivery.consuming import search
+from tailrace.delivery.consuming.search import FailureSearch
 from tailrace.delivery.reading.reader import Reading
-from tailrace.delivery.search import Search
 from tailrace.errors import BadRecord
 
 SIZE = 5000
@@ -30,7 +30,7 @@ def trials_to_find(bad, value, reason, note=""):
             if at in bad and at not in reading.failures:
                 raise BadRecord(reason.format(value(at)))
 
-    assert Search(reading, attempt).through(range(SIZE)) == SIZE
+    assert FailureSearch(reading, attempt).through(range(SIZE)) == SIZE
     assert reading.failures == {at: reason.format(value(at)) for at in bad}
     return len(trials)
 

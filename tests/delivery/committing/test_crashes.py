@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from tailrace.log import open_brokers
-from tests.delivery.crash import STEPS
+from tests.delivery.committing.crash import STEPS
 from tests.support.ingestion import Line, Plant
 
 MESSAGES = 300
@@ -45,8 +45,8 @@ def test_every_table_is_exact_after_a_kill_at_each_step(tmp_path, unique, kafka)
         line.send(*map(message, range(MESSAGES)))
 
         for step in STEPS:
-            command = [sys.executable, "-m", "tests.delivery.crash", tmp_path, step]
-            ended = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True)
+            command = [sys.executable, "-m", "tests.delivery.committing.crash", tmp_path, step]
+            ended = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True)
             assert ended.returncode == -signal.SIGKILL, f"{step}: {ended.stderr.decode()}"
 
         with plant:

@@ -1,15 +1,23 @@
 """The two questions that a cluster answers differently: who may consume, and how to commit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from tailrace.delivery.journal import Positions
-from tailrace.delivery.settings import Subscription
-from tailrace.delivery.spec import FeedSpec
+from tailrace.delivery.definition.settings import Subscription
+from tailrace.delivery.definition.spec import FeedSpec
 from tailrace.log import Partition
 from tailrace.warehouse.staging.graph import Graph
 from tailrace.warehouse.staging.landing import StagedPart
+
+
+class Position(NamedTuple):
+    identity: str
+    """The topic's. An offset means nothing in another topic of the same name."""
+    offset: int
+
+
+Positions = Mapping[Partition, Position]
 
 
 @dataclass(frozen=True)

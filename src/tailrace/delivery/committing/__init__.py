@@ -1,0 +1,1 @@
+"""Who may consume a feed, and how its parts and offsets commit: on one node, or on replicas."""
