@@ -53,10 +53,12 @@ class Engine:
 
     @classmethod
     def open(cls, config: Config) -> Self:
-        with ExitStack() as stack:
-            engine = cls(config, stack)
-            engine._closing = stack.pop_all()
-        return engine
+        stack = ExitStack()
+        try:
+            return cls(config, stack)
+        except BaseException:
+            stack.close()
+            raise
 
     def __init__(self, config: Config, stack: ExitStack) -> None:
         """Each service is built from earlier ones, and `stack` closes them in reverse order."""
@@ -64,7 +66,7 @@ class Engine:
         stack.enter_context(closing(DataDirectory(node)))
         functions = load_registry(config.language.functions_module)
         self.log = log = stack.enter_context(closing(open_log(node)))
-        # It starts no worker yet, and stops its workers before the node leaves the cluster.
+        # Heartbeats need it, but it must close before they stop. It starts no worker yet.
         supervisor = Supervisor(config, log)
         self.peers = peers = Network(config, log, partial(query_lags, supervisor))
         stack.callback(peers.close)

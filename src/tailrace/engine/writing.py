@@ -134,9 +134,6 @@ class Inserter:
             self._writer.write(self._target.topic, values, keys)
         return errors
 
-    def close(self) -> None:
-        """Nothing is pending, since each insert is durable when it returns."""
-
     def _message(self, row: Mapping[str, Any]) -> tuple[bytes | None, bytes | None]:
         named = {self._column(name): value for name, value in row.items()}
         try:

@@ -20,7 +20,7 @@ from tailrace.errors import LimitExceeded
 from tailrace.server.http.asgi import ClientLeft, header, json_response, read_body, respond
 from tailrace.server.http.errors import client_error
 from tailrace.server.http.streaming import Body, in_thread, while_connected
-from tailrace.server.ksql import requests
+from tailrace.server.users import session_of
 
 _THREADS = ThreadPoolExecutor(64, "peer")
 """Apart from those of clients, or two nodes that wait for each other could use them all up."""
@@ -40,7 +40,7 @@ def member_routes(members: Members) -> list[Route]:
         return json_response({"clusterStatus": hosts})
 
     async def retire(request: Request) -> Response:
-        requests.Request().session(request.scope).require_admin("retire a node")
+        session_of(request.scope).require_admin("retire a node")
         await in_thread(partial(members.retire, NodeName(**request.path_params)))
         return Response(status_code=204)
 

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from tailrace.engine.session import Session
 from tailrace.errors import ConfigError, Unavailable
 
 _COST, _BLOCK_SIZE, _ROUNDS = 14, 8, 5
@@ -33,6 +34,11 @@ def user_of(scope: Mapping[str, Any]) -> User:
     """Who sent a request, as `AccessControl` found."""
     user: User = scope.get("user", ANONYMOUS)
     return user
+
+
+def session_of(scope: Mapping[str, Any]) -> Session:
+    user = user_of(scope)
+    return Session(user=user.name, read_only=user.read_only)
 
 
 def hash_password(password: str) -> str:

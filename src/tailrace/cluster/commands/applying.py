@@ -1,6 +1,6 @@
 """Applies the ClickHouse statements in the command log: ON CLUSTER, and changes to replicas.
 
-The node that took a statement runs it first. If it fails there, the others pass over it, so two
+The node that took a statement runs it first. If it fails there, the others skip it, so two
 that conflict give one winner and one error. If it works there and fails elsewhere, the client is
 told, and `system.distributed_ddl_queue` goes on showing it.
 """
@@ -176,7 +176,7 @@ class Applier:
 
     def _report(self, number: int, command: ColumnarCommand, changed: Sequence[Replica]) -> None:
         error = self._progress.outcome_of(number) or ""
-        # What happens to a table that lacks its rows says nothing about the other replicas.
+        # A table that awaits a snapshot lacks rows, so its outcome says nothing about the others.
         changed = [replica for replica in changed if not replica.table.applied.lost]
         topics = tuple(replica.partition.topic for replica in changed)
         now, is_origin = time.time_ns() // 1_000_000, command.origin == self._node

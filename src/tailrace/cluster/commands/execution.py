@@ -102,7 +102,7 @@ class Execution:
                     mutations.finish(table.name, connection)
 
     def has_changed(self, statement: Statement) -> bool:
-        """Whether the command that was begun last has left a mark."""
+        """Whether the command that was begun last has changed its subjects."""
         return self._fingerprint(statement) != self._progress.last.before
 
     def _execute(

@@ -46,7 +46,7 @@ def create_command_topic(log: Log, name: str) -> Topic:
 class CommandLog:
     """Calls `apply` with each accepted command's number and JSON, in order and one at a time.
 
-    `settled` is called after a run of them, so that history is replayed without its side effects.
+    `settled` is called after a run of them, so a replay starts no query that history later ends.
     """
 
     def __init__(

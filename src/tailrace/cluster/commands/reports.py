@@ -40,7 +40,7 @@ class Report(Struct, frozen=True):
 
 
 def verdict(reports: Iterable[Report]) -> str | None:
-    """The error for which all nodes pass over a command, empty if they run it, or None so far.
+    """The error for which all nodes skip a command. Empty if they run it, None if undecided.
 
     A failure on another node than the origin may be that node's own, so it decides nothing.
     """

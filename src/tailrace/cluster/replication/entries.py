@@ -46,7 +46,7 @@ class Barrier(Struct, frozen=True, tag="barrier"):
 
 
 class Restored(Struct, frozen=True, tag="restored"):
-    """One replica has been declared right as it is. It starts after this, and the rest copy it."""
+    """SYSTEM RESTORE REPLICA: one replica follows on from here as it is, and the rest copy it."""
 
 
 Entry = Block | Chunk | Barrier | Restored

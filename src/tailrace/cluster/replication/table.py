@@ -25,7 +25,7 @@ class Applied(Struct, frozen=True):
     offset: int = 0
     """Every block and barrier before this is in the table, or in `pending`."""
     command: int = 0
-    """The last command that changed the table, or was passed over."""
+    """The last command that changed the table, or was skipped."""
     lost: str = ""
     """Why it cannot follow its topic until it has copied a snapshot."""
     pending: tuple[str, ...] = ()

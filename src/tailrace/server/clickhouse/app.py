@@ -31,7 +31,7 @@ from tailrace.server.clickhouse.responses import (
 )
 from tailrace.server.clickhouse.sessions import Sessions
 from tailrace.server.users import user_of
-from tailrace.warehouse.failures import failure
+from tailrace.warehouse.execute.running import too_many_queries
 from tailrace.warehouse.names import quote
 from tailrace.warehouse.session import Request, Session, is_on
 
@@ -66,9 +66,7 @@ class ClickHouseApp:
 
     async def _statement(self, scope: Scope, options: dict[str, str], exchange: Exchange) -> None:
         if not self._slots.acquire(blocking=False):
-            message = f"Too many simultaneous queries. Maximum: {self._limit}"
-            hint = "an operator can raise clickhouse.max_concurrent_queries"
-            raise failure("TOO_MANY_SIMULTANEOUS_QUERIES", message, hint=hint)
+            raise too_many_queries(self._limit)
         started: list[Request] = []
         job = self._threads.submit(self._answer, scope, options, exchange, started)
         answering, listening = asyncio.wrap_future(job), asyncio.create_task(exchange.listen())

@@ -21,7 +21,7 @@ from tailrace.server.http.asgi import JSON, decode, decoder, json_response, read
 from tailrace.server.http.errors import client_error, status_of
 from tailrace.server.http.streaming import in_thread
 from tailrace.server.native.script import failure_line
-from tailrace.server.users import user_of
+from tailrace.server.users import session_of
 from tailrace.tools.importing.importer import Importer
 from tailrace.tools.importing.sampling import cluster_names
 from tailrace.tools.importing.spec import Cluster, ImportSpec, Message, TopicRequest
@@ -106,7 +106,7 @@ def _get(path: str, shape: type[Any], answer: Callable[[Any, Session], object]) 
                 given = msgspec.convert(dict(request.query_params), shape, strict=False)
             except msgspec.ValidationError as error:
                 raise Rejected(f"cannot read the request's parameters: {error}") from None
-            return answer(given, _session(request))
+            return answer(given, session_of(request.scope))
 
         return await _answered(call, None)
 
@@ -117,15 +117,10 @@ def _post(path: str, shape: type[Any], answer: Callable[[Any, Session], object])
     reading = decoder(shape)
 
     async def endpoint(request: Request) -> Response:
-        body, session = await read_body(request.receive), _session(request)
+        body, session = await read_body(request.receive), session_of(request.scope)
         return await _answered(lambda: answer(decode(body, reading), session), _IMPORT_THREADS)
 
     return Route(f"/api/v1/{path}", endpoint, methods=["POST"])
-
-
-def _session(request: Request) -> Session:
-    user = user_of(request.scope)
-    return Session(user=user.name, read_only=user.read_only)
 
 
 async def _answered(call: Callable[[], object], threads: ThreadPoolExecutor | None) -> Response:

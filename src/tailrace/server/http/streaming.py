@@ -18,7 +18,7 @@ T = TypeVar("T")
 QUERY_THREADS = ThreadPoolExecutor(8, "query")
 """For the short steps of pull and push queries, so that long statements cannot starve them."""
 
-_LAST_WORDS_SECONDS = 5
+_FINAL_WRITE_SECONDS = 5
 
 
 async def in_thread(call: Callable[[], T], threads: Executor | None = None) -> T:
@@ -148,4 +148,4 @@ class Body:
     async def fail(self, chunk: bytes) -> None:
         """Ends with an error, but does not wait long for a client that has stopped reading."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.write(chunk, more=False), _LAST_WORDS_SECONDS)
+            await asyncio.wait_for(self.write(chunk, more=False), _FINAL_WRITE_SECONDS)

@@ -11,8 +11,8 @@ from msgspec import Raw
 
 from tailrace.schema import ArrayType, Column, DecimalType, MapType, Row, SqlType, StructType
 
-Spell = Callable[[Any], Any]
-SpellRows = Callable[[Sequence[Row]], Sequence[Sequence[Any]]]
+Formatter = Callable[[Any], Any]
+RowsFormatter = Callable[[Sequence[Row]], Sequence[Sequence[Any]]]
 
 _DAY_MS = 86_400_000
 _EPOCH = date(1970, 1, 1).toordinal()
@@ -20,26 +20,26 @@ _DAYS_IN_400_YEARS = 146_097
 
 
 @lru_cache(maxsize=1024)
-def row_formatter(columns: tuple[Column, ...]) -> SpellRows:
+def row_formatter(columns: tuple[Column, ...]) -> RowsFormatter:
     """A function that makes rows of these columns ready for `asgi.encode`."""
-    spellers = [
-        (i, spell) for i, column in enumerate(columns) if (spell := _formatter(column.type))
+    formatters = [
+        (i, formatter) for i, column in enumerate(columns) if (formatter := _formatter(column.type))
     ]
 
     def format_row(row: Row) -> list[Any]:
         values = list(row)
-        for index, spell in spellers:
+        for index, formatter in formatters:
             if values[index] is not None:
-                values[index] = spell(values[index])
+                values[index] = formatter(values[index])
         return values
 
-    if not spellers:
+    if not formatters:
         return lambda rows: rows
     return lambda rows: list(map(format_row, rows))
 
 
-def _formatter(kind: SqlType) -> Spell | None:
-    """None where the encoder's own spelling is right."""
+def _formatter(kind: SqlType) -> Formatter | None:
+    """None where the encoder's own text is right."""
     match kind:
         case DecimalType():
             return _decimal
@@ -52,13 +52,15 @@ def _formatter(kind: SqlType) -> Spell | None:
             return lambda pairs: {_name(key(k)): value(v) for k, v in pairs.items()}
         case StructType():
             fields = {field.name: _nullable(field.type) for field in kind.fields}
-            return lambda struct: {name: spell(struct[name]) for name, spell in fields.items()}
+            return lambda struct: {
+                name: formatter(struct[name]) for name, formatter in fields.items()
+            }
     return _PRIMITIVES.get(kind.name)
 
 
-def _nullable(kind: SqlType) -> Spell:
-    spell = _formatter(kind)
-    return lambda value: value if value is None or spell is None else spell(value)
+def _nullable(kind: SqlType) -> Formatter:
+    formatter = _formatter(kind)
+    return lambda value: value if value is None or formatter is None else formatter(value)
 
 
 def _name(key: object) -> object:
@@ -97,7 +99,7 @@ def _clock(ms: int) -> str:
     return clock.isoformat("milliseconds")
 
 
-_PRIMITIVES: dict[str, Spell] = {
+_PRIMITIVES: dict[str, Formatter] = {
     "DOUBLE": _double,
     "DATE": _date,
     "TIME": lambda ms: _clock(ms).removesuffix(".000"),

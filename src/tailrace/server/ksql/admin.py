@@ -14,6 +14,7 @@ from tailrace.engine.ksql.properties import check_property
 from tailrace.server.http.asgi import decode, decoder, json_response, read_body
 from tailrace.server.http.streaming import QUERY_THREADS, in_thread
 from tailrace.server.ksql import requests
+from tailrace.server.users import session_of
 
 KSQL_VERSION = "0.29.0"
 """The release of ksqlDB whose API this is. Clients choose their features by it."""
@@ -52,7 +53,7 @@ class Admin:
 
     async def close_query(self, request: Request) -> Response:
         asked = decode(await read_body(request.receive), _CLOSE_QUERY)
-        session = requests.Request().session(request.scope)
+        session = session_of(request.scope)
         await in_thread(partial(self._engine.close_query, asked.query_id, session), QUERY_THREADS)
         return Response()
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tailrace.query.cursor import Cursor, Tombstone
 from tailrace.schema import Column, Row
 from tailrace.server.http.asgi import JSON, encode
-from tailrace.server.http.values import SpellRows, row_formatter
+from tailrace.server.http.values import RowsFormatter, row_formatter
 
 DELIMITED = b"application/vnd.ksqlapi.delimited.v1"
 KSQL_V1 = b"application/vnd.ksql.v1+json"
@@ -19,7 +19,7 @@ class _Shape(NamedTuple):
     columns: tuple[Column, ...]
     listed: bytes
     schema: bytes
-    spell: SpellRows
+    formatter: RowsFormatter
 
 
 _MAX_SHAPES = 256
@@ -45,7 +45,7 @@ class Delimited:
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
         shape = _shapes.get(id(cursor.columns)) or _describe(cursor.columns)
-        _, self._listed, self._schema, self._spell = shape
+        _, self._listed, self._schema, self._formatter = shape
 
     def head(self) -> bytes:
         return self._header() + b"\n"
@@ -66,7 +66,7 @@ class Delimited:
         # This shape has no way to mark a deletion, so ksqlDB leaves it out.
         if self._cursor.endless:
             rows = [row for row in rows if type(row) is not Tombstone]
-        return self._spell(rows)
+        return self._formatter(rows)
 
 
 class Array(Delimited):
@@ -104,7 +104,7 @@ class Streamed(Delimited):
         return b'[{"header":{"queryId":%b,"schema":%b}}%b' % (query_id, self._schema, self._after)
 
     def rows(self, rows: Sequence[Row]) -> list[bytes]:
-        return [self._before + row + self._after for row in streamed_rows(rows, self._spell)]
+        return [self._before + row + self._after for row in streamed_rows(rows, self._formatter)]
 
     def tail(self) -> bytes:
         if message := self._cursor.final_message or (self._cursor.endless and "Query Completed"):
@@ -127,8 +127,8 @@ class Printed(Delimited):
         return [f"{row[0]}\n".encode() for row in rows]
 
 
-def streamed_rows(rows: Sequence[Row], spell: SpellRows) -> list[bytes]:
+def streamed_rows(rows: Sequence[Row], formatter: RowsFormatter) -> list[bytes]:
     return [
         (_DELETED_ROW if type(row) is Tombstone else _ROW) % encode(values)
-        for row, values in zip(rows, spell(rows), strict=True)
+        for row, values in zip(rows, formatter(rows), strict=True)
     ]

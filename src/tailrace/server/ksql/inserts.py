@@ -77,10 +77,7 @@ class Inserts:
         except Exception as error:
             return await respond(send, *ksql_error_response(error))
         acks = _Acknowledgements(send, header(scope, b"accept").startswith(JSON))
-        try:
-            await self._acknowledge(inserter, first[1:], batches, acks)
-        finally:
-            await in_thread(inserter.close)
+        return await self._acknowledge(inserter, first[1:], batches, acks)
 
     async def _acknowledge(
         self,

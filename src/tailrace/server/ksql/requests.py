@@ -26,14 +26,14 @@ class Request(Struct, rename="camel"):
         return self.ksql or self.sql or ""
 
     def session(self, scope: Scope) -> Session:
-        user = user_of(scope)
-        session = Session(user=user.name, read_only=user.read_only)
-        session.after_command = self.command_sequence_number
-        if properties := self.streams_properties or self.properties:
-            session.properties = properties
-        if variables := self.session_variables:
-            session.variables = {name: _text(value) for name, value in variables.items()}
-        return session
+        user, variables = user_of(scope), self.session_variables or {}
+        return Session(
+            properties=self.streams_properties or self.properties or {},
+            variables={name: _text(value) for name, value in variables.items()},
+            user=user.name,
+            read_only=user.read_only,
+            after_command=self.command_sequence_number,
+        )
 
 
 _DECODER = decoder(Request)

@@ -59,23 +59,23 @@ class WebSocketQueries:
         return await in_thread(query, QUERY_THREADS)
 
     async def _stream(self, cursor: Cursor, receive: Receive, send: Send) -> None:
-        printing, spell = isinstance(cursor, Print), row_formatter(cursor.columns)
+        printing, formatter = isinstance(cursor, Print), row_formatter(cursor.columns)
 
         async def deliver(rows: list[Row]) -> None:
             for text in (
-                [encode(row[0]) for row in rows] if printing else streamed_rows(rows, spell)
+                [encode(row[0]) for row in rows] if printing else streamed_rows(rows, formatter)
             ):
-                await _say(text, send)
+                await _send_text(text, send)
                 active()
 
         idle_seconds = self._engine.config.server.idle_timeout_seconds
         async with while_connected(receive, idle_seconds, cursor.stop) as active:
             if not printing:
-                await _say(encode(list(map(column_entity, cursor.columns))), send)
+                await _send_text(encode(list(map(column_entity, cursor.columns))), send)
             await deliver_rows(cursor, deliver)
 
 
-async def _say(text: bytes, send: Send) -> None:
+async def _send_text(text: bytes, send: Send) -> None:
     try:
         await send({"type": "websocket.send", "text": text.decode()})
     except (RuntimeError, OSError):
@@ -87,5 +87,5 @@ async def _fail(error: Exception, send: Send) -> None:
     cause = client_error(error)
     code = {500: _SERVER_ERROR, 503: _TRY_AGAIN}.get(status_of(cause), _INVALID)
     reason = cause.message.encode()[:_MAX_REASON_BYTES].decode(errors="ignore")
-    await _say(encode({"error": str(cause)}), send)
+    await _send_text(encode({"error": str(cause)}), send)
     await send({"type": "websocket.close", "code": code, "reason": reason})

@@ -32,7 +32,7 @@ class InProcess:
                 yield script.end_line(result)
 
     def produce(self, request: ProduceRequest) -> None:
-        produce(self._engine, request, ANONYMOUS)
+        produce(self._engine, request, Session(user=ANONYMOUS.name))
 
     def close_query(self, query_id: str) -> None:
         self._engine.close_query(query_id, Session(user=ANONYMOUS.name))

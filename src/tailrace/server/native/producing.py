@@ -9,7 +9,6 @@ from tailrace.engine.session import Session
 from tailrace.errors import Rejected
 from tailrace.schema import STRING, Source
 from tailrace.server.http.asgi import encode
-from tailrace.server.users import User
 
 _KEY_WRITERS: dict[str, Callable[[str], bytes]] = {
     "string": str.encode,
@@ -23,8 +22,7 @@ _KAFKA_KEYS = {"INTEGER": "int", "BIGINT": "bigint", "TIMESTAMP": "bigint", "DOU
 _BY_POSITION = ("csv", "tsv", "tabseparated")
 
 
-def produce(engine: Engine, request: ProduceRequest, user: User) -> None:
-    session = Session(user=user.name, read_only=user.read_only)
+def produce(engine: Engine, request: ProduceRequest, session: Session) -> None:
     session.require_admin("produce messages")
     if request.header:
         check_header(engine, request.topic, request.header)

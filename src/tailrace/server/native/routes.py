@@ -14,7 +14,7 @@ from tailrace.server.http.errors import client_error, status_of
 from tailrace.server.http.streaming import Body, deliver_rows, in_thread, while_connected
 from tailrace.server.native.producing import produce
 from tailrace.server.native.script import Script, failure_line, rows_line, start_line
-from tailrace.server.users import user_of
+from tailrace.server.users import session_of, user_of
 
 _SQL = decoder(SqlRequest)
 _PRODUCE = decoder(ProduceRequest)
@@ -51,7 +51,7 @@ class _Endpoint:
 class _Produce(_Endpoint):
     async def _answer(self, scope: Scope, receive: Receive, body: Body) -> None:
         request = decode(await read_body(receive), _PRODUCE)
-        await in_thread(partial(produce, self._engine, request, user_of(scope)))
+        await in_thread(partial(produce, self._engine, request, session_of(scope)))
         await body.write(encode({"produced": len(request.values)}) + b"\n", more=False)
 
 

@@ -115,6 +115,12 @@ class Run:
             self.session.close()
 
 
+def too_many_queries(limit: int) -> ClickHouseError:
+    message = f"Too many simultaneous queries. Maximum: {limit}"
+    hint = "an operator can raise clickhouse.max_concurrent_queries"
+    return failure("TOO_MANY_SIMULTANEOUS_QUERIES", message, hint=hint)
+
+
 class Running:
     def __init__(self, store: Store, limit: int) -> None:
         self._store = store
@@ -129,9 +135,7 @@ class Running:
                 message = f"Query with id = {request.query_id} is already running"
                 raise failure("QUERY_WITH_SAME_ID_IS_ALREADY_RUNNING", message)
             if len(self._runs) >= self._limit and not request.admitted:
-                message = f"Too many simultaneous queries. Maximum: {self._limit}"
-                hint = "an operator can raise clickhouse.max_concurrent_queries"
-                raise failure("TOO_MANY_SIMULTANEOUS_QUERIES", message, hint=hint)
+                raise too_many_queries(self._limit)
             run = self._runs[request.query_id] = Run(self._store, text, session, request)
         run.cleanup.callback(self._runs.pop, run.id)
         with run.scope():
