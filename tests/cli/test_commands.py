@@ -47,6 +47,14 @@ def test_a_script_stops_at_its_first_error_with_status_1(node, tmp_path):
     assert "curly" in finished.stderr
 
 
+def test_a_script_in_another_encoding_runs_once_it_is_named(node, tmp_path):
+    script = tmp_path / "script.sql"
+    script.write_text("SELECT 'Zoë' AS a;", encoding="cp1252")
+    command = "sql", "--url", node.url, "--output", "json", "-f", script
+    assert "--encoding" in run_tailrace(*command).stderr
+    assert run_tailrace(*command, "--encoding", "cp1252").stdout == '{"a":"Zoë"}\n'
+
+
 def test_a_node_that_is_down_is_named():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -33,7 +33,7 @@ def read(tmp_path):
 
 @pytest.mark.parametrize("chunk", [5, 1 << 18])
 @pytest.mark.parametrize("line_break", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize(
     "content",
     [
@@ -98,15 +98,28 @@ def test_keys_come_from_a_field_a_column_or_a_prefix(read):
     assert read('1:{"a":2}\n1:\n', key_separator=":") == [("1", '{"a":2}'), ("1", None)]
 
 
-def test_a_legacy_encoding_reads_once_it_is_named(read):
-    assert read("Zoë\n".encode("cp1252"), encoding="cp1252") == ["Zoë"]
+@pytest.mark.parametrize("encoding", ["cp1252", "cp850", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("line", ["Zoë", "plain and Zoë"])
+def test_another_encoding_is_refused_until_it_is_named(read, encoding, line):
+    content = f"{line}\n".encode(encoding)
+    with pytest.raises(Rejected, match=r"line 1 of .*\nhint: .* --encoding"):
+        read(content)
+    assert read(content, encoding=encoding) == [line]
+
+
+def test_a_nul_is_kept_once_the_encoding_is_named(read):
+    assert read("a\0\n", encoding="utf-8") == ["a\0"]
 
 
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
         ("a\nZoë\n".encode("cp1252"), {}, "line 2 of .* is not UTF-8 text"),
-        (gzip.compress(b"a", mtime=0), {}, "is compressed with gzip"),
+        (gzip.compress(b"a", mtime=0), {}, "line 1 of .* is not UTF-8 text"),
+        ("a\nb\n".encode("utf-16-le"), {}, "line 1 of .* has a NUL character"),
+        ("a\n".encode("utf-16-le"), {"encoding": "utf-16"}, "line 1 of .*\nhint: .* utf-16-le"),
+        (b"a\n\x81", {"encoding": "cp1252"}, "line 2 of .* is not CP1252 text"),
+        ("a", {"encoding": "hex"}, "there is no encoding called hex"),
         ("a", {"encoding": "klingon"}, "there is no encoding called klingon"),
         ('[\n {"a": 1},\n {"a": 2,}\n]', {}, "line 3, column .* is not valid JSON"),
         ('{\n "a": 1\n', {}, "is not valid JSON"),

@@ -20,11 +20,11 @@ class Replayed:
 
 @pytest.fixture
 def screen(capsys, monkeypatch):
-    """What a terminal of eight lines shows after some frames, without the rules."""
+    """What a terminal of nine lines shows after some frames, without the rules."""
 
     def show(*frames):
         monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-        for name, value in {"LINES": "8", "COLUMNS": "80", "TERM": "xterm"}.items():
+        for name, value in {"LINES": "9", "COLUMNS": "80", "TERM": "xterm"}.items():
             monkeypatch.setenv(name, value)
         run_script(Replayed([*frames, END]), "", "table")
         lines = []

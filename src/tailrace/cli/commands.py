@@ -31,6 +31,9 @@ UserName = Annotated[
     str | None,
     Option(envvar="TAILRACE_USER", help="Its password is TAILRACE_PASSWORD, or is asked for."),
 ]
+Encoding = Annotated[
+    str | None, Option(help="The input's, unless it is UTF-8, or UTF-16 with a byte order mark.")
+]
 CaFile = Annotated[
     Path | None, Option(envvar="TAILRACE_CA_FILE", help="The certificates to trust, as PEM.")
 ]
@@ -124,6 +127,7 @@ def sql(
     execute: Annotated[str | None, Option("-e", "--execute", help="Run this SQL.")] = None,
     file: Annotated[Path | None, Option("-f", "--file", help="Run this file.")] = None,
     output: Annotated[Literal["table", "json", "csv"], Option(help="How to show rows.")] = "table",
+    encoding: Encoding = None,
     user: UserName = None,
     ca_file: CaFile = None,
 ) -> None:
@@ -139,7 +143,8 @@ def sql(
 
             run_shell(connection, output)
         else:
-            run_script(connection, read_text(file) if execute is None else execute, output)
+            script = read_text(file, encoding) if execute is None else execute
+            run_script(connection, script, output)
 
 
 @app.command()
@@ -154,7 +159,7 @@ def produce(
     header: Annotated[
         bool | None, Option("--header/--no-header", help="Whether a CSV's first row is names.")
     ] = None,
-    encoding: Annotated[str | None, Option(help="Needed unless it is UTF-8, -16 or -32.")] = None,
+    encoding: Encoding = None,
     key_field: Annotated[str | None, Option(help="The JSON field or CSV column of keys.")] = None,
     key_separator: Annotated[
         str | None, Option(help="Each line is a key, this text, and a value.")

@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import sys
-import time
 from base64 import b64decode
 from collections.abc import Iterable
 from contextlib import closing
@@ -41,7 +40,7 @@ def run_script(connection: Connection, sql: str, output: str, *, timed: bool = F
                         ended, shown = shown, None
                         status.write(ended.tail())
                         _conclude(ended, frame, status, timed)
-                status.text = _activity(shown)
+                status.say(_activity(shown))
         finally:
             status.write(shown.tail() if shown and (shown.count or shown.endless) else [])
 
@@ -55,7 +54,7 @@ def _activity(shown: "_Shown | None") -> str:
 def _conclude(shown: "_Shown", end: End, status: StatusLine, timed: bool) -> None:
     remarks = [end.message] if end.message else []
     if timed and shown.names:
-        remarks.append(f"{counted(shown.count, 'row')} in {time.monotonic() - status.since:.2f} s")
+        remarks.append(f"{counted(shown.count, 'row')} in {status.seconds:.2f} s")
     if not remarks and not shown.names:
         remarks = ["OK"] if isinstance(shown, _Table) else []
     status.restart()
@@ -187,8 +186,8 @@ class _LiveTable(_Table):
         self._grid = self._new_grid()
         lines = self._grid.lines(list(current.values()), _LIVE_COLUMN_WIDTH)
         screen = shutil.get_terminal_size()
-        # The bottom rule and the status take a line each.
-        if len(lines) + 2 > screen.lines or len(lines[0]) > screen.columns:
+        # The bottom rule takes a line, and the status two while it is being erased.
+        if len(lines) + 3 > screen.lines or len(lines[0]) > screen.columns:
             self._current = None
         else:
             lines += self._grid.end()

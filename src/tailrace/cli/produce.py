@@ -38,7 +38,7 @@ def produce_file(
                 values = [message.value for message in batch]
                 connection.produce(topic, values, keys, key_type=key_type)
                 sent += len(batch)
-                status.text = f"produced {sent:,}{total}"
+                status.say(f"produced {sent:,}{total}")
     except (TailraceError, KeyboardInterrupt):
         if sent:
             note(f"Produced only the first {counted(sent, 'message')} to {topic}.")

@@ -1,39 +1,46 @@
-"""A line under a command's output that shows that long work is going on."""
+"""A line under a command's output that shows that work is going on."""
 
-import shutil
 import sys
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import cycle
-from threading import Event, Lock, Thread
 from typing import Self
 
-_QUIET_SECONDS = 0.5
-_ERASE = "\r\x1b[K"
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
 
 class StatusLine:
-    """It is only drawn on a terminal, and only once the work has proved slow."""
+    """It is only drawn on a terminal."""
 
     def __init__(self, text: str = "running") -> None:
-        self.text = text
-        self.since = time.monotonic()
-        self._drawn = False
-        self._screen = Lock()
-        self._done = Event()
+        console = Console(stderr=True)
+        self._progress = Progress(
+            SpinnerColumn(),
+            "{task.description} (Ctrl-C stops it)",
+            TimeElapsedColumn(),
+            console=console,
+            transient=True,
+            redirect_stdout=False,
+            disable=not (sys.stderr.isatty() and console.is_interactive),
+        )
+        self._task = self._progress.add_task(text)
 
     def __enter__(self) -> Self:
-        if sys.stderr.isatty():
-            Thread(target=self._animate, name="status", daemon=True).start()
+        self._progress.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self.hidden():
-            self._done.set()
+        self._progress.stop()
+
+    @property
+    def seconds(self) -> float:
+        return self._progress.tasks[0].elapsed or 0.0
+
+    def say(self, text: str) -> None:
+        self._progress.update(self._task, description=text)
 
     def restart(self) -> None:
-        self.since = time.monotonic()
+        self._progress.reset(self._task)
 
     def write(self, lines: Iterable[str]) -> None:
         """Prints to standard output, above the status."""
@@ -43,20 +50,6 @@ class StatusLine:
 
     @contextmanager
     def hidden(self) -> Iterator[None]:
-        with self._screen:
-            if self._drawn:
-                self._drawn = False
-                print(_ERASE, end="", file=sys.stderr, flush=True)
-            yield
-
-    def _animate(self) -> None:
-        for spinner in cycle("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"):
-            self._done.wait(0.1)
-            with self._screen:
-                if self._done.is_set():
-                    return
-                if (elapsed := time.monotonic() - self.since) > _QUIET_SECONDS:
-                    line = f"{spinner} {self.text} ({elapsed:.0f} s; Ctrl-C stops it)"
-                    width = shutil.get_terminal_size().columns - 3
-                    print(_ERASE + line[:width], end="", file=sys.stderr, flush=True)
-                    self._drawn = True
+        self._progress.stop()
+        yield
+        self._progress.start()

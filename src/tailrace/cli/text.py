@@ -1,37 +1,19 @@
-"""Reads a file or standard input as text, in whichever encoding an editor saved it."""
+"""Reads a file or standard input as lines of text."""
 
 import codecs
 import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+import webencodings
 
 from tailrace.errors import LimitExceeded, Rejected
 
 _CHUNK_BYTES = 1 << 18
 MAX_LINE_CHARACTERS = 256 << 20
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_UNMARKED = {
-    rb"[^\0]\0\0\0": "utf-32-le",
-    rb"\0\0\0[^\0]": "utf-32-be",
-    rb"([^\0]\0){2}": "utf-16-le",
-    rb"(\0[^\0]){2}": "utf-16-be",
-}
-_NOT_TEXT = {
-    b"\x1f\x8b": "compressed with gzip",
-    b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
-    b"PK\x03\x04": "a ZIP archive or an Excel workbook",
-    b"PAR1\x15": "a Parquet file",
-    b"Obj\x01": "an Avro file",
-}
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\n|\r)|[^\r\n]+")
 
 
@@ -43,15 +25,22 @@ def is_standard_input(file: Path | None) -> bool:
     return file is None or str(file) == "-"
 
 
-def read_text(file: Path | None) -> str:
-    return "".join(line for lines in read_lines(file) for line in lines)
+def read_text(file: Path | None, encoding: str | None) -> str:
+    return "".join(line for lines in read_lines(file, encoding) for line in lines)
 
 
 def read_lines(file: Path | None, encoding: str | None = None) -> Iterator[list[str]]:
-    """The lines that have arrived so far, again and again, each with its own line break."""
+    """The lines that have arrived so far, again and again, each with its own line break.
+
+    With no `encoding`, the text is UTF-8 or what its byte order mark names.
+    """
     count, pending, size = 0, [""], 0
     try:
-        for text in _decoded(file, encoding):
+        for text in _decoded(_chunks(file), encoding):
+            # UTF-16 with no mark often decodes as UTF-8, and would be sent as garbage.
+            if encoding is None and "\0" in text:
+                line = count + text.count("\n", 0, text.index("\0")) + 1
+                raise _not_text(file, line, "has a NUL character, and may not be UTF-8")
             pending.append(text)
             size += len(text)
             if size > MAX_LINE_CHARACTERS:
@@ -67,12 +56,18 @@ def read_lines(file: Path | None, encoding: str | None = None) -> Iterator[list[
     except UnicodeDecodeError as error:
         before = error.object[: error.start].decode(error.encoding, errors="ignore")
         line = count + before.count("\n") + 1
-        raise Rejected(
-            f"line {line} of {name_of(file)} is not {error.encoding.upper()} text",
-            hint="save it as UTF-8, or give `tailrace produce` an --encoding such as cp1252",
-        ) from None
+        raise _not_text(file, line, f"is not {(encoding or error.encoding).upper()} text") from None
+    except UnicodeError as error:
+        raise _not_text(file, count + 1, f"cannot be decoded: {error}") from None
     if rest := _LINE.findall("".join(pending)):
         yield _unmarked(rest)
+
+
+def _not_text(file: Path | None, line: int, problem: str) -> Rejected:
+    return Rejected(
+        f"line {line} of {name_of(file)} {problem}",
+        hint="name its --encoding, such as cp1252, utf-16-le, utf-32 or utf-8",
+    )
 
 
 def _unmarked(lines: list[str]) -> list[str]:
@@ -80,39 +75,23 @@ def _unmarked(lines: list[str]) -> list[str]:
     return [line.removeprefix("\ufeff") for line in lines]
 
 
-def _decoded(file: Path | None, encoding: str | None) -> Iterator[str]:
-    with _opened(file) as descriptor:
-        chunk = os.read(descriptor, _CHUNK_BYTES)
-        while 0 < len(chunk) < 4 and not chunk.endswith(b"\n"):
-            if not (more := os.read(descriptor, _CHUNK_BYTES)):
-                break
-            chunk += more
-        try:
-            decoder = codecs.getincrementaldecoder(encoding or _detect(chunk, file))()
-        except LookupError:
-            raise Rejected(f"there is no encoding called {encoding}") from None
-        while chunk:
-            yield decoder.decode(chunk)
-            chunk = os.read(descriptor, _CHUNK_BYTES)
-        yield decoder.decode(b"", final=True)
-
-
-@contextmanager
-def _opened(file: Path | None) -> Iterator[int]:
+def _decoded(chunks: Iterator[bytes], encoding: str | None) -> Iterable[str]:
+    if encoding is None:
+        text: Iterable[str] = webencodings.iter_decode(chunks, "utf-8", "strict")[0]
+        return text
     try:
-        if file is None or is_standard_input(file):
-            yield sys.stdin.fileno()
-        else:
-            with file.open("rb", buffering=0) as stream:
-                yield stream.fileno()
+        "".encode(encoding)
+    except LookupError:
+        raise Rejected(f"there is no encoding called {encoding}") from None
+    return codecs.iterdecode(chunks, encoding)
+
+
+def _chunks(file: Path | None) -> Iterator[bytes]:
+    """Unbuffered, so that a pipe's lines are read as they arrive."""
+    source = sys.stdin.fileno() if file is None or is_standard_input(file) else file
+    try:
+        with open(source, "rb", buffering=0, closefd=source is file) as stream:
+            while chunk := os.read(stream.fileno(), _CHUNK_BYTES):
+                yield chunk
     except OSError as error:
         raise Rejected(f"cannot read {name_of(file)}: {error.strerror}") from None
-
-
-def _detect(start: bytes, file: Path | None) -> str:
-    for magic, what in _NOT_TEXT.items():
-        if start.startswith(magic):
-            raise Rejected(f"{name_of(file)} is {what}, not text", hint="unpack or export it first")
-    marked = (name for mark, name in _MARKS.items() if start.startswith(mark))
-    unmarked = (name for pattern, name in _UNMARKED.items() if re.match(pattern, start))
-    return next(marked, None) or next(unmarked, "utf-8")
