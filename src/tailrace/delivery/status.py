@@ -111,7 +111,7 @@ class Report:
         self._events.append(Event(now, *name, kind, consumer or 0, *amounts, elapsed))
 
     def failed(self, who: Hashable, error: Exception) -> None:
-        """Shows an error until the same party has `recovered`."""
+        """Shows an error until `recovered` is called with the same `who`."""
         expected = isinstance(error, TailraceError | OSError)
         text = (str(error) if expected else repr(error))[:_MAX_ERROR]
         with self._lock:
@@ -126,7 +126,7 @@ class Report:
             self._errors.pop(who, None)
 
     def lost(self, text: str) -> None:
-        """Messages are gone for good. That stays on show, since consumption goes on."""
+        """Reports messages that are gone for good. It stays visible, though the feed goes on."""
         self._loss = text
         logger.warning("%s: %s", self.feed.name, text)
         self._events.append(self._event("GAP")._replace(error=text))

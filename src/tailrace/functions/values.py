@@ -62,7 +62,7 @@ class _Budget(threading.local):
 
     def __exit__(self, *_: object) -> None:
         self._depth -= 1
-        # A lambda's body may have made NULL of the refusal, and that result must not stand.
+        # A lambda's body may have turned the budget's error into NULL, so raise it again.
         self._require(0)
 
     def spend(self, items: int) -> None:

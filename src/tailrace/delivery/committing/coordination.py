@@ -61,7 +61,7 @@ class Leadership(Protocol):
         """Whether another node would go on if this one stopped."""
 
     def check(self, partitions: Sequence[Partition]) -> None:
-        """Raises to report that some of the topics' partitions have no owner."""
+        """Raises if no leader can be elected, or if no live shard reads some partition."""
 
     def close(self) -> None: ...
 
@@ -71,7 +71,7 @@ class Coordination(Protocol):
         """Raises if a HaKafka table cannot feed this graph here. Called before DDL takes effect."""
 
     def follow(self) -> None:
-        """Called after each change of definitions, even before the start. No block is landing."""
+        """Called after each change of definitions, even before the start, under the DDL lock."""
 
     def placed(self, spec: FeedSpec) -> FeedSpec:
         """The feed as this node runs it. Raises if it cannot yet."""

@@ -89,7 +89,7 @@ class Replicated:
         return replace(spec, subscription=subscription, member=group.id)
 
     def committer(self, spec: FeedSpec) -> ReplicatedFeed:
-        # The shards of a view share its offsets, and each has a leader of its own.
+        # The shards of a view share its offsets, but each elects a leader of its own.
         election = f"{spec.member}-{self._shard}" if spec.feed.kind == "view" else spec.member
         if spec.feed.id not in self._feeds or self._feeds[spec.feed.id].election_name != election:
             prefix = self._warehouse.config.node.internal(f"feed-{election}")
@@ -110,7 +110,7 @@ class Replicated:
         return ReplicatedLeadership(self._feeds[spec.feed.id], subscription, share, changed)
 
     def settle(self) -> None:
-        """Barriers order a replicated table's changes. Any other must land its parts first."""
+        """Waits for the tables with no replicas. The others order DDL in their own topics."""
         for id, replica in self._replicas.running.items():
             if id not in self._replicas.memberships:
                 try:

@@ -25,7 +25,7 @@ from tailrace.warehouse.staging.landing import StagedPart
 logger = logging.getLogger(__name__)
 
 _CATCH_UP_SECONDS = 1.0
-# Shards hear of a new table a moment apart.
+# Shards learn of a new table a moment apart, so an unowned partition is no error at first.
 _UNOWNED_SECONDS = 2.0
 _MAX_LISTED = 20
 
@@ -80,19 +80,19 @@ class ReplicatedFeed:
             self._store_starting_point(commit)
 
     def write_as_any(self, parts: Sequence[StagedPart], move: Move) -> dict[Replica, int]:
-        """Needs no lead. Gives the offset that each replica must reach to show the parts."""
+        """Any replica may call it. Gives the offset that each replica must reach to show the parts."""
         with self.replicas.producer() as producer:
             return self._write(producer, parts, move)
 
     def settle(self) -> None:
-        """Only a block that is computed from the tables needs them to be complete."""
+        """Waits for earlier blocks to be visible, if the feed's views read their own targets."""
         for id in self._tables if self._reads_targets else ():
             replica = self.replicas.of(id)
             # A change to the table is waiting for this call, and the commit will yield to it.
             replica.catch_up(CLAIM_SECONDS, or_until_changing=True)
 
     def unfit(self, *, strictly: bool) -> str:
-        """Why this node should not lead. A leader may fall behind, but not be stuck."""
+        """Why this node should not lead, or empty. Only `strictly` is lag alone a reason."""
         running = self.replicas.running
         for id in self._tables:
             if not (replica := running.get(id)):

@@ -125,7 +125,7 @@ class LocalCommitter:
         self._lock = threading.Lock()
         self._pending = deque(pending)
         self._landed: list[str] = []
-        """The next commit forgets these, which saves a write. Attaching again does no harm."""
+        """Attached parts. The next commit takes them out of the journal, which saves a write."""
 
     def stored(self) -> Positions:
         return self._journal.positions(self._feed)

@@ -19,14 +19,18 @@ from tailrace.log import Consumer, Log, OffsetOutOfRange, Offsets, Partition
 logger = logging.getLogger(__name__)
 
 _POLL_MESSAGES = 1024
-# How soon the group's offsets follow a block that lands while no messages come.
+# Polls are this short while a block is being written, so that its offsets reach the group soon.
 _GROUP_COMMIT_SECONDS = 0.02
 _MAX_BLOCK_BYTES = 128 << 20
 _FIRST_BACKOFF, _LAST_BACKOFF = 0.1, 3.0
 
 
 class FeedConsumer:
-    """Runs until it is halted or its consumer fails. Its successor starts from what is stored."""
+    """Runs until it is halted or fails. The one that replaces it starts from the stored offsets.
+
+    `sibling_positions` gives the offsets of the other tables in its group, from which a partition
+    may have come. `has_successor` says whether another replica will take its place in the group.
+    """
 
     def __init__(
         self,
@@ -48,7 +52,7 @@ class FeedConsumer:
         self._to_write: queue.SimpleQueue[Block | None] = queue.SimpleQueue()
         self._writer_free = threading.Semaphore()
         self._sent: dict[Partition, Position] = {}
-        """What will be stored once the writer has caught up."""
+        """The positions after the last block that was given to the writer."""
         self._landed: dict[Partition, Position] = {}
         self._in_group: Offsets = {}
         self._open: Block | None = None
@@ -169,7 +173,7 @@ class FeedConsumer:
         for partition in partitions:
             topic, position = self._topics[partition.topic], stored.get(partition)
             if not topic or not position or position.identity != topic.identity:
-                # The group saw a new partition first. The supervisor gives it a starting point.
+                # A new partition has no stored offset yet. The supervisor will store one.
                 raise Halted
         self._sent = {partition: stored[partition] for partition in partitions}
         self._landed = dict(self._sent)

@@ -21,7 +21,10 @@ class DdlLock:
 
     @contextmanager
     def shared(self, halted: threading.Event, *, alone: bool = False) -> Iterator[None]:
-        """Raises `Halted` if that is set by the time it is held. Those `alone` take turns."""
+        """Raises `Halted` if `halted` was set during the wait, as a change may have done.
+
+        Blocks that are written `alone`, since their views read their own targets, take turns.
+        """
         with self._one_block if alone else nullcontext():
             with self._changed:
                 self._changed.wait_for(lambda: not self._exclusive)

@@ -28,7 +28,7 @@ class JsonReader(RecordReader):
     """A message holds objects, one after another or in an array.
 
     The typed pass admits only the fields that it knows, since another might be a column in a
-    different letter case. It learns a topic's names from the messages that it turns away.
+    different letter case. It learns a topic's names from messages that take the slow path.
     """
 
     def __init__(self, columns: Columns, settings: Mapping[str, object], delimiter: str) -> None:
@@ -53,8 +53,8 @@ class JsonReader(RecordReader):
             rule = replace(rule, clean_json=clean_ticks(kind.core))
         return rule.clean_or_null if kind.nullable or self._null_is_default else rule.clean_json
 
-    def _meet(self, name: str, column: str | None) -> None:
-        super()._meet(name, column)
+    def _note_field(self, name: str, column: str | None) -> None:
+        super()._note_field(name, column)
         # ClickHouse folds only ASCII letters, and cannot choose between columns that fold alike.
         alike = column and not (name.isascii() and len(self._folded) == len(self._types))
         room = len(self._learned) < _MAX_LEARNED_NAMES and len(name) < _MAX_NAME
@@ -75,7 +75,7 @@ class JsonReader(RecordReader):
         return set(found)
 
     def _try_ticks(self, values: list[bytes | None]) -> list[int]:
-        """Many producers write milliseconds. ClickHouse reads them, but then no seconds."""
+        """Many producers write milliseconds, which ClickHouse can read in place of seconds."""
         check = self._checker(ticks=True)
         found = raising(check, values, UNCLEAN)
         if len(found) < len(values):

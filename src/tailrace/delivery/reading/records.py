@@ -62,8 +62,8 @@ class RecordReader(ValueReader):
     def _write(self, row: dict[str, Any]) -> bytes:
         return encode_json(row)
 
-    def _meet(self, name: str, column: str | None) -> None:
-        """Sees each field that is a column in another letter case, or is none."""
+    def _note_field(self, name: str, column: str | None) -> None:
+        """Called for each field that is no column, or is one only in another letter case."""
         if not column and not self._skips_unknown:
             raise BadRecord(f"the table has no column {shown(name)}")
 
@@ -90,12 +90,12 @@ class RecordReader(ValueReader):
                 yield name, value
             elif column := self._folded.get(name.casefold()):
                 if column[len(prefix) :] not in record:
-                    self._meet(name, column)
+                    self._note_field(name, column)
                     yield column, value
             elif name.casefold() in self._parents:
                 yield from self._by_column(_as_object(name, value), f"{name}.")
             else:
-                self._meet(name, None)
+                self._note_field(name, None)
 
 
 class SchemaReader(RecordReader):

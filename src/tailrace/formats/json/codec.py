@@ -34,7 +34,7 @@ class JsonCodec(Codec):
         self._finite = True
 
     def encode_batch(self, rows: Sequence[Row | None]) -> tuple[list[bytes | None], Failures]:
-        # One NaN or infinity spoils the sum, which is far cheaper than a look at each value.
+        # A NaN or an infinity shows in the sum, which is far cheaper than testing each value.
         self._finite = all(
             isfinite(sum(filter(None, map(double, filter(None, rows))))) for double in self._doubles
         )

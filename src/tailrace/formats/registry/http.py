@@ -74,7 +74,7 @@ class HttpRegistry:
         return verdict.messages or ["the registry gave no reason"]
 
     def register(self, subject: str, schema: Schema) -> int:
-        # Looking first needs only the right to read.
+        # A schema that is registered already can be looked up with only read access.
         found = self._find(subject, schema) or self._call(
             "POST", f"{_path(subject)}/versions", _Id, schema
         )
@@ -150,5 +150,5 @@ def _answer(response: httpx.Response, into: type[T]) -> T | None:
         return None
     if response.status_code in (409, 422):
         raise Rejected(f"Schema Registry refused the schema: {problem.message}")
-    # A wrong password or a proxy's 404 says nothing about a record, so it must not cost one.
+    # A wrong password or a proxy's 404 is no fault of the record, so it is retried.
     raise Unavailable(f"status {response.status_code} {problem.message[:200]}".rstrip())

@@ -52,7 +52,7 @@ class PatternReader:
         return {letter: read(part) for (letter, read), part in groups if part is not None}
 
     def _regex(self, parts: tuple[Part, ...]) -> str:
-        # Java never goes back on a choice, so every group is atomic.
+        # Java's date parser does not backtrack, so every group is atomic.
         pieces = []
         for at, part in enumerate(parts):
             if isinstance(part, Section):

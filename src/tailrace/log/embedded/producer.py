@@ -51,7 +51,7 @@ class EmbeddedProducer:
 
     def _take_id(self) -> int:
         with self._database.writing() as connection:
-            # Not a counter, which would repeat itself once the id has been forgotten.
+            # The epoch is no counter, which would repeat itself once the id's row is deleted.
             epoch = random.SystemRandom().getrandbits(63)
             connection.execute("INSERT OR REPLACE INTO writers VALUES (?, ?)", (self._id, epoch))
         return epoch

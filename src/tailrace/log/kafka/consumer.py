@@ -107,7 +107,7 @@ class KafkaConsumer:
                     act([Partition(handle.topic, handle.partition) for handle in handles])
                     held = keeps
             except Exception as problem:
-                # Raised through librdkafka, it would leave the rebalance half done.
+                # `poll` raises it later: inside librdkafka it would leave the rebalance half done.
                 self._problems.append(problem)
             if not held:
                 self._starts, self._generation = {}, None
@@ -138,7 +138,7 @@ class KafkaConsumer:
                 if fetched and max_records > 1:
                     fetched.take(max_records - 1, 0)
         if rebalances != self._rebalances and fetched:
-            # Some may be from before the rebalance, and nothing tells which.
+            # Some records may predate the rebalance, so all are dropped and fetched again.
             fetched.forget_records()
             fetched.events = [event for event in fetched.events if not _is_end(event)]
             for partition, offset in self._starts.items():
@@ -224,7 +224,7 @@ class KafkaConsumer:
             except KafkaException as failure:
                 if code_of(failure) != KafkaError._STATE:
                     raise
-                # It is not being fetched, as after a position out of range. Assigning starts it.
+                # The partition is not being fetched, as after a bad offset. Assigning restarts it.
                 self._starts = self.positions() | {partition: offset}
                 self._client.assign(topic_partitions(self._starts))
         self._starts[partition] = offset

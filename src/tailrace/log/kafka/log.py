@@ -134,7 +134,7 @@ class KafkaLog:
         config: Mapping[str, str] | None = None,
     ) -> Topic:
         check_topic(name, partitions)
-        # Looking first spares an account that may only read a refusal.
+        # Look first, since an account with only read access would be refused the creation.
         if not self.topic(name):
             new = NewTopic(name, partitions, replicas or _BROKER_DEFAULT, config=dict(config or {}))
             exists = [KafkaError.TOPIC_ALREADY_EXISTS]

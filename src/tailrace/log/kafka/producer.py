@@ -164,7 +164,7 @@ class KafkaProducer:
 
     def flush(self) -> dict[Partition, int]:
         with translating("write to Kafka"):
-            # Every record times out in the end, so this does too.
+            # This wait is bounded, since librdkafka times out every queued record.
             while self._client.flush(0.1):
                 pass
         if failure := self._reports.take_failure():
