@@ -80,7 +80,7 @@ class ReplicatedFeed:
             self._store_starting_point(commit)
 
     def write_as_any(self, parts: Sequence[StagedPart], move: Move) -> dict[Replica, int]:
-        """Any replica may call it. Gives the offset that each replica must reach to show the parts."""
+        """Needs no leadership. Gives the offset that each replica must reach to show the parts."""
         with self.replicas.producer() as producer:
             return self._write(producer, parts, move)
 

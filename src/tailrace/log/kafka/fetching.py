@@ -1,6 +1,7 @@
 """Takes what a consumer has fetched, with the native module or without it."""
 
 import math
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -66,14 +67,30 @@ class Fetched:
                 self._runs.append(_run(topic, number, list(run)))
 
 
+class _Column(Sequence[Any]):
+    """One field of some messages. It is only read when asked for, and most readers need few."""
+
+    def __init__(self, read: Callable[[Any], Any], messages: list[Any]) -> None:
+        self._read = read
+        self._messages = messages
+
+    def __len__(self) -> int:
+        return len(self._messages)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._read(self._messages[index])
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._read, self._messages)
+
+
 def _run(topic: str, number: int, messages: list[Any]) -> Run:
-    # `map` over a C method keeps the loops out of Python.
     return Run(
         topic,
         number,
-        list(map(_Message.offset, messages)),
-        [time for _, time in map(_Message.timestamp, messages)],
-        list(map(_Message.key, messages)),
-        list(map(_Message.value, messages)),
-        sparse(map(_Message.headers, messages)),
+        _Column(_Message.offset, messages),
+        _Column(lambda message: message.timestamp()[1], messages),
+        _Column(_Message.key, messages),
+        _Column(_Message.value, messages),
+        sparse(map(_Message.headers, messages)) if any(map(_Message.headers, messages)) else {},
     )
