@@ -85,6 +85,14 @@ TIME = Primitive("TIME")
 TIMESTAMP = Primitive("TIMESTAMP")
 
 
+PSEUDOCOLUMNS: dict[str, SqlType] = {
+    "ROWTIME": BIGINT,
+    "ROWPARTITION": INTEGER,
+    "ROWOFFSET": BIGINT,
+}
+WINDOW_BOUNDS = ("WINDOWSTART", "WINDOWEND")
+
+
 class Column(Struct, frozen=True):
     name: str
     type: SqlType

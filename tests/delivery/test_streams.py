@@ -65,7 +65,7 @@ def test_a_view_over_a_table_follows_updates_deletes_and_its_filter(own_line):
     line.expect([(1, 50), (5, 100)])
     change(line, (1, None), (1, {"n": 4}), (2, {"n": 5}), (2, None), (3, {"n": 10}), (5, b"{"))
     line.expect([(1, 25), (3, 10), (5, 100)])
-    line.expect_letters([(15,)], "offset")
+    line.expect_letters([(9,), (15,)], "offset")
 
 
 def test_a_failing_update_leaves_the_one_before_it_in_the_same_block(own_line):

@@ -191,12 +191,11 @@ def test_a_change_planned_against_an_older_catalog_is_not_applied(shop):
     assert shop.catalog.apply(stale) is shop.catalog
 
 
-@pytest.mark.parametrize("field", ["version", "plan_version"])
-def test_a_change_is_stored_exactly_and_an_unknown_version_is_refused(shop, field):
+def test_a_change_is_stored_exactly_and_an_unknown_version_is_refused(shop):
     change = shop.plan(f"{COPY} WHERE id > 1.50").change
     assert decode_change(encode_change(change)) == change
     with pytest.raises(UnknownVersion, match="format version 99"):
-        decode_change(encode_change(msgspec.structs.replace(change, **{field: 99})))
+        decode_change(encode_change(msgspec.structs.replace(change, version=99)))
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,9 @@ from tailrace.runtime.values import after_prefix, decode, encode
 def test_a_store_acts_as_a_sorted_dict_through_commits_evictions_and_restarts(seed):
     random, disk = Random(seed), MemoryDisk()
     state, model = State(disk), {}
-    state.new_store().put(b"\xff", "the neighbour before")
-    store = state.new_store()
-    state.new_store().put(b"", "the neighbour after")
+    state.open(1).put(b"\xff", "the neighbour before")
+    store = state.open(2)
+    state.open(3).put(b"", "the neighbour after")
     for step in range(3000):
         key, luck = random.randrange(400).to_bytes(2), random.random()
         if luck < 0.4:
@@ -35,12 +35,12 @@ def test_a_store_acts_as_a_sorted_dict_through_commits_evictions_and_restarts(se
             state.trim(random.choice((0, 5000, 1 << 20)))
             if random.random() < 0.3:
                 state = State(disk)
-                store = [state.new_store(), state.new_store()][1]
+                store = state.open(2)
 
 
 def test_a_key_is_written_once_a_commit():
     state = State(MemoryDisk())
-    store = state.new_store()
+    store = state.open(1)
     store.put(b"first", 0)
     state.take_changes()
     for count in range(100):
@@ -52,7 +52,7 @@ def test_a_key_is_written_once_a_commit():
 def test_trimming_bounds_the_cache_and_loses_nothing():
     disk = MemoryDisk()
     state = State(disk)
-    store = state.new_store()
+    store = state.open(1)
     for number in range(1000):
         store.put(number.to_bytes(2), "x" * 100)
     disk.write(*state.take_changes())
@@ -82,13 +82,13 @@ def test_the_key_after_a_prefix():
 def test_keys_after_all_that_are_only_on_disk_are_not_looked_for(monkeypatch, restart):
     disk = MemoryDisk()
     state = State(disk)
-    store = state.new_store()
+    store = state.open(1)
     store.put(b"old", 1)
-    state.new_store().put(b"zone of the next store", 1)
+    state.open(2).put(b"zone of the next store", 1)
     disk.write(*state.take_changes())
     state.trim(0)
     if restart:
-        store = State(disk).new_store()
+        store = State(disk).open(1)
     asked, get_many = [], disk.get_many
     monkeypatch.setattr(disk, "get_many", lambda keys: asked.extend(keys) or get_many(keys))
     assert (store.get(b"old"), store.get(b"young")) == (1, None)

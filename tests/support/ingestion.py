@@ -34,7 +34,7 @@ class Plant:
             self.log = stack.enter_context(closing(open_log(self.config.node)))
             self.registry = stack.enter_context(closing(open_registry(self.config, self.log)))
             self.warehouse = stack.enter_context(Warehouse.open(self.config))
-            parts = self.config, self.log, self.warehouse, self.registry, self.sources.get
+            parts = self.config, self.log, self.warehouse, self.registry, self
             self.ingestion = stack.enter_context(closing(Ingestion(*parts)))
             tables = self.ingestion.system_tables
             self.executor = Executor(self.warehouse, self.ingestion, self, tables, no_shards)
@@ -53,6 +53,12 @@ class Plant:
         request = Request(default_format=ROWS)
         with self.executor.execute(text, Session(database), request) as result:
             return [tuple(row) for row in Rows(result)] if result.format == ROWS else result.read()
+
+    def source(self, name):
+        return self.sources.get(name)
+
+    def current(self, table, changes):
+        return changes
 
     def names(self):
         return list(self.sources)

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 from tailrace.formats import MemoryRegistry, Side, join_window, open_codec, split_window
 from tailrace.functions import load_registry
-from tailrace.log import Record, Topic
+from tailrace.log import Batch, Partition, Record, Topic
 from tailrace.plan.catalog import Catalog
 from tailrace.plan.context import Context
 from tailrace.plan.definitions import plan_definition
+from tailrace.runtime.exchange.ends import QUIET_MS, End
+from tailrace.runtime.local import LocalQuery
 from tailrace.runtime.processor import Environment
+from tailrace.runtime.state import MemoryDisk
 from tailrace.sql.parser import parse
 
 
@@ -57,14 +60,18 @@ class Planned:
             for new in outcome.topics:
                 topics.known[new.name] = Topic(new.name, new.partitions, 1, new.name)
             self.catalog = self.catalog.apply(outcome.change)
-        self.plan = list(self.catalog.queries.values())[-1].plan
+        self.plan = list(self.catalog.queries.values())[-1].physical
         self.sink = self.plan.root.target
         self._codecs = {}
 
-    def environment(self, coalesce=False):
+    def environment(self, coalesce=False, **more):
         return Environment(
-            query_id="Q", functions=load_registry(), schemas=self.schemas, coalesce=coalesce
+            query_id="Q", functions=load_registry(), schemas=self.schemas, coalesce=coalesce, **more
         )
+
+    @property
+    def partitions(self):
+        return [Partition(s.topic, n) for s in self.plan.sources for n in range(s.partitions)]
 
     def record(self, name, key, row, time, offset=0, partition=0, headers=()):
         source = self.catalog.sources[name.upper()]
@@ -97,6 +104,39 @@ class Planned:
             sides = Side.key_of(source), Side.value_of(source)
             self._codecs[source.name] = [open_codec(side, self.schemas) for side in sides]
         return self._codecs[source.name]
+
+
+class Local:
+    """A query in one thread. Each call reads its records, which are then all that is written.
+
+    Another that is given the same `disks` goes on from where this one is.
+    """
+
+    def __init__(self, planned, disks=None, **environment):
+        self.planned, disks = planned, {} if disks is None else disks
+        self._positions = dict.fromkeys(planned.partitions, 0)
+        self.query = LocalQuery(
+            planned.plan,
+            planned.environment(**environment),
+            self._positions,
+            lambda stage, number: disks.setdefault((stage.id, number), MemoryDisk()),
+        )
+
+    def feed(self, records=(), quiet=(), quiet_ms=QUIET_MS):
+        """`quiet` has the partitions that the brokers would call so, or is True for all."""
+        positions = self._positions
+        for record in records:
+            partition = Partition(record.topic, record.partition)
+            positions[partition] = positions.get(partition, 0) + 1
+
+        def look_up(partitions):
+            still = partitions if quiet is True else quiet
+            return {p: End(positions[p], quiet_ms if p in still else 0) for p in partitions}
+
+        return self.query.feed(Batch.of(records), positions, positions, look_up)
+
+    def changes(self, records=(), **quiet):
+        return self.planned.changes(self.feed(records, **quiet).records("out"))
 
 
 def final_table(changes):

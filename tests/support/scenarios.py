@@ -3,10 +3,11 @@
 An input is (source, key, row, timestamp), and an output is (key, row, timestamp).
 """
 
+from collections import Counter
 from dataclasses import dataclass
 from decimal import Decimal
 
-from tests.support.plans import In, Planned, declare
+from tests.support.plans import In, Planned, declare, final_table
 
 SALES = "STREAM sales (shop STRING KEY, item STRING, amount INT)"
 CLICKS = "STREAM clicks (id INT KEY, page STRING)"
@@ -23,15 +24,17 @@ class Scenario:
     query: str
     inputs: list
     outputs: list
-    exact: bool = True
-    """False for a foreign-key join, whose sequence of records depends on how input is batched."""
     spreads: bool = True
-    """Whether several partitions give the same rows. Stream time is by partition."""
+    """Whether several partitions give the same rows. Each partition has its own clock."""
 
     def statements(self, partitions=(1,)):
         """The sources take their partition counts from `partitions` in turn."""
         counts = partitions * len(self.sources)
         return [*map(declare, self.sources, counts), f"CREATE {self.query};"]
+
+    def outcome(self, changes):
+        """What does not depend on how the input was read."""
+        return final_table(changes) if self.query.startswith("TABLE") else Counter(changes)
 
     def planned(self, partitions=(1,)):
         return Planned(*self.statements(partitions))
@@ -154,6 +157,7 @@ WINDOWS = [
             (In("a", 0, 10), (2,), 9),
             (In("a", 10, 20), (2,), 15),
         ],
+        spreads=False,
     ),
     Scenario(
         "hopping windows overlap",
@@ -189,6 +193,7 @@ WINDOWS = [
             (In("a", 0, 10), (7,), 10),
             (In("a", 99, 99), (8,), 99),
         ],
+        spreads=False,
     ),
     Scenario(
         "final sessions wait for the gap",
@@ -327,7 +332,6 @@ JOINS = [
             (10, None, 9),
             (12, (7, "Bea"), 10),
         ],
-        exact=False,
     ),
     Scenario(
         "left foreign-key join",
@@ -347,7 +351,6 @@ JOINS = [
             (10, None, 9),
             (12, (7, "Bea"), 10),
         ],
-        exact=False,
     ),
 ]
 

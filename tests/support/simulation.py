@@ -9,7 +9,7 @@ from random import Random
 from zlib import crc32
 
 from tailrace.log import Batch, Partition
-from tailrace.plan.physical.stages import cut
+from tailrace.runtime.exchange.ends import QUIET_MS, End
 from tailrace.runtime.processor import Processor
 from tailrace.runtime.state import MemoryDisk, State
 
@@ -17,7 +17,8 @@ from tailrace.runtime.state import MemoryDisk, State
 class Task:
     def __init__(self, simulation, stage, partition):
         self.simulation, self.stage, self.partition = simulation, stage, partition
-        self.source = stage.source and Partition(stage.source.topic, partition)
+        source = simulation.planned.plan.source_of(stage)
+        self.source = source and Partition(source.topic, partition)
         self.inbox = defaultdict(list)
         self.changelog = []
         self.committed = {}
@@ -28,7 +29,10 @@ class Task:
         for changes in self.changelog:
             self.disk.write(*changes)
         self.state = State(self.disk)
-        self.processor = Processor(self.stage, self.partition, self.state, self.simulation.env)
+        planned, env = self.simulation.planned, self.simulation.env
+        self.processor = Processor(
+            planned.plan, self.stage, self.partition, self.state, env, planned.partitions
+        )
         self.positions = defaultdict(int, self.committed)
 
     def unread(self):
@@ -47,18 +51,22 @@ class Task:
 
     def observe(self):
         topics = self.simulation.topics
-        self.processor.observe({each: len(topics[each]) for each in self.processor.awaited})
+        wanted = self.processor.awaited or self.processor.watched
+        self.processor.observe({p: End(len(topics[p]), self.simulation.quiet_ms) for p in wanted})
 
     def commit(self, cache_bytes=1 << 20):
-        self.processor.flush(not self.unread(), self.positions["source"] if self.source else None)
+        self.processor.flush(not self.unread(), self.positions["source"] if self.source else -1)
         out = self.processor.take()
         self.changelog.append(self.state.take_changes())
         self.disk.write(*self.changelog[-1])
         self.state.trim(cache_bytes)
         self.committed = dict(self.positions)
         for stage, partition, data in out.packs:
-            self.simulation.tasks[stage, partition].inbox[self].append(data)
+            self.simulation.tasks[self.simulation.planned.plan.stages[stage].id, partition].inbox[
+                self
+            ].append(data)
         self.simulation.output += out.records(self.simulation.planned.sink.topic)
+        self.simulation.dead_letters += out.dead_letters
         return out
 
     def finish(self):
@@ -77,17 +85,19 @@ class Simulation:
         self.planned, self.random = planned, Random(seed)
         self.env = planned.environment(coalesce)
         self.topics = defaultdict(list)
-        self.output = []
+        self.output, self.dead_letters = [], []
+        self.quiet_ms = 0
         self.tasks = {
-            (stage.name, partition): Task(self, stage, partition)
-            for stage in cut(planned.plan)
+            (stage.id, partition): Task(self, stage, partition)
+            for stage in planned.plan.stages
             for partition in range(stage.partitions)
         }
 
-    def send(self, name, key, row, time):
+    def send(self, name, key, row, time, number=None):
         """Each topic is partitioned in a way of its own."""
         source = self.planned.catalog.sources[name.upper()]
-        number = crc32(f"{name}{key}".encode()) % source.partitions
+        if number is None:
+            number = crc32(f"{name}{key}".encode()) % source.partitions
         log = self.topics[Partition(source.topic, number)]
         log.append(self.planned.record(name, key, row, time, len(log), number))
 
@@ -105,7 +115,10 @@ class Simulation:
             else:
                 task.restart()
 
-    def settle(self):
-        while sum(task.finish() for task in self.tasks.values()):
-            pass
+    def settle(self, quiet=False):
+        """With `quiet`, it then goes on as if nothing more had been written for a while."""
+        for self.quiet_ms in (0, QUIET_MS) if quiet else (0,):
+            while sum(task.finish() for task in self.tasks.values()):
+                pass
+        self.quiet_ms = 0
         return self.planned.changes(self.output)

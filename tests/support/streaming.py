@@ -13,9 +13,10 @@ from tailrace.functions import load_registry
 from tailrace.plan.catalog import Catalog
 from tailrace.plan.context import Context
 from tailrace.plan.definitions import plan_definition
-from tailrace.runtime.queries import Query, starting_points
+from tailrace.runtime.queries import Query
 from tailrace.runtime.supervisor import Supervisor
 from tailrace.schema import DeadLetter
+from tailrace.sources.starts import starts_of
 from tailrace.sql.parser import parse
 from tailrace.sql.script import split
 from tests.support import topics
@@ -57,8 +58,8 @@ class Streams:
             self.catalog = self.catalog.apply(outcome.change)
         if outcome.query_id is None:
             return None
-        plan = self.catalog.queries[outcome.query_id].plan
-        starts = starting_points(self.log, plan, True)
+        plan = self.catalog.queries[outcome.query_id].physical
+        starts = starts_of(self.log, plan.sources, True)
         return Query(id=outcome.query_id, plan=plan, starts=starts, properties=properties or {})
 
     def run(self, sql, properties=None):

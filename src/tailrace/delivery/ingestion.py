@@ -17,9 +17,10 @@ from tailrace.delivery.consuming.offsets import source_log
 from tailrace.delivery.consuming.supervisor import STOP_SECONDS, Feed, Supervisor
 from tailrace.delivery.consuming.writer import FeedContext
 from tailrace.delivery.definition import connections
-from tailrace.delivery.definition.builder import Sources, SpecBuilder
+from tailrace.delivery.definition.builder import SpecBuilder
 from tailrace.delivery.definition.spec import FeedName, FeedSpec
 from tailrace.delivery.preview import peek
+from tailrace.delivery.reading.streams import Sources
 from tailrace.delivery.replay import Replayed, replay
 from tailrace.delivery.status import KAFKA_LOG, KAFKA_TABLES, MAX_EVENTS, Event, FeedStatus
 from tailrace.errors import Rejected, TailraceError, Unavailable, did_you_mean

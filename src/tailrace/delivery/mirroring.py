@@ -6,9 +6,8 @@ table's key names that row. An update then replaces the right row, and a delete 
 
 from collections.abc import Collection
 
-from tailrace.delivery.reading.streams import WINDOW_BOUNDS
 from tailrace.errors import Rejected
-from tailrace.schema import Source
+from tailrace.schema import WINDOW_BOUNDS, Source
 from tailrace.warehouse.catalog.snapshot import DELETE_FLAG, Catalog, Table, Unique, View
 from tailrace.warehouse.names import quote
 from tailrace.warehouse.syntax import trees

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from tailrace.engine.definitions import Definitions
-from tailrace.plan.logical.nodes import PSEUDOCOLUMN_TYPES
+from tailrace.formats.codec import picker
 from tailrace.query.queries import Queries
-from tailrace.schema import BIGINT, Column, Row, Source
+from tailrace.schema import Row, Source
+from tailrace.sources.reader import Change, visible_columns
 from tailrace.warehouse.external import Stream
-
-_WINDOW_BOUNDS = (Column("WINDOWSTART", BIGINT), Column("WINDOWEND", BIGINT))
 
 
 class Bridge:
@@ -28,14 +27,15 @@ class Bridge:
     def find(self, name: str) -> Stream | None:
         if (source := self.source(name)) is None:
             return None
-        width, bounds = len(source.columns), _WINDOW_BOUNDS if source.window else ()
+        columns = visible_columns(source)
+        visible = picker(list(columns))
 
         def rows() -> Iterator[Sequence[Row]]:
             for changes in self._queries.contents(source):
                 # An empty batch gives the reader a chance to stop.
-                yield [
-                    change.row[:width] + change.row[width + len(PSEUDOCOLUMN_TYPES) :]
-                    for change in changes
-                ]
+                yield [visible(change.row) for change in changes if not change.deleted]
 
-        return Stream(source.name, source.columns + bounds, rows)
+        return Stream(source.name, tuple(columns.values()), rows)
+
+    def current(self, table: Source, changes: list[Change]) -> list[Change]:
+        return self._queries.current(table, changes)

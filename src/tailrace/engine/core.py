@@ -9,6 +9,7 @@ from typing import Self
 
 import msgspec
 
+from tailrace import migrations
 from tailrace.cluster.commands.execution import ColumnarCommand
 from tailrace.cluster.commands.log import CommandLog, create_command_topic
 from tailrace.cluster.rpc.network import Network
@@ -74,8 +75,8 @@ class Engine:
         self.registry = schemas = stack.enter_context(closing(open_registry(config, log)))
         stack.callback(supervisor.close)
 
-        views, forward = node.data_dir / "views", not config.cluster.standby_reads
-        queries = Queries(config.queries, log, schemas, functions, views, peers, forward)
+        forward = not config.cluster.standby_reads
+        queries = Queries(config.queries, log, schemas, functions, node.data_dir, peers, forward)
         stack.callback(queries.close)
         self._lookups: Lookups[Shape] = Lookups(queries)
         writer_id = node.internal(f"inserts-{node.shard}-{node.replica}")
@@ -85,10 +86,11 @@ class Engine:
         definitions = Definitions(config, log, schemas, functions, supervisor, warehouse.views_over)
 
         topic = create_command_topic(log, node.internal("commands"))
+        migrations.upgrade_queries(config, log, topic, peers.members)
         self.clustering = cluster = Clustering(warehouse, log, peers, topic.identity, stack)
         bridge = Bridge(definitions, queries)
         self.ingestion = ingestion = Ingestion(
-            config, log, warehouse, schemas, bridge.source, cluster.coordination
+            config, log, warehouse, schemas, bridge, cluster.coordination
         )
         stack.callback(ingestion.close)
         system_tables = {

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 import msgspec
 
-from tailrace import formats, functions
+from tailrace import formats, functions, migrations
 from tailrace.cluster.commands.log import CommandLog
 from tailrace.config import Config
 from tailrace.errors import Rejected, TailraceError
@@ -15,11 +15,10 @@ from tailrace.plan.catalog import Catalog
 from tailrace.plan.context import Context
 from tailrace.plan.definitions import plan_definition
 from tailrace.plan.outcome import Outcome
-from tailrace.plan.physical.replacing import check_replaceable
-from tailrace.runtime.queries import Query, starting_points
+from tailrace.runtime.queries import Query
 from tailrace.runtime.supervisor import Supervisor
 from tailrace.schema import Source
-from tailrace.sources.starts import Start, offset_reset
+from tailrace.sources.starts import Start, offset_reset, starts_of
 from tailrace.sql.statements import Definition
 
 logger = logging.getLogger(__name__)
@@ -90,14 +89,11 @@ class Definitions:
 
     def _refuse_breakage(self, change: changes.Change) -> None:
         for edit in change.edits:
-            match edit:
-                case changes.PutQuery(query) if query.id in self.catalog.queries:
-                    check_replaceable(self.catalog.queries[query.id].plan, query.plan)
-                case changes.RemoveSource(name) if views := self._readers(name):
-                    raise Rejected(
-                        f"cannot drop {name}, since {', '.join(views)} reads it",
-                        hint=f"run DROP VIEW {views[0]} first",
-                    )
+            if isinstance(edit, changes.RemoveSource) and (views := self._readers(edit.name)):
+                raise Rejected(
+                    f"cannot drop {edit.name}, since {', '.join(views)} reads it",
+                    hint=f"run DROP VIEW {views[0]} first",
+                )
 
     def _provide(self, outcome: Outcome) -> None:
         for topic in outcome.topics:
@@ -112,7 +108,7 @@ class Definitions:
     ) -> dict[str, tuple[Start, ...]]:
         from_beginning = reset == "earliest" if reset else None
         return {
-            edit.query.id: starting_points(self._log, edit.query.plan, from_beginning)
+            edit.query.id: starts_of(self._log, edit.query.sources, from_beginning)
             for edit in change.edits
             if isinstance(edit, changes.PutQuery) and edit.query.id not in self.catalog.queries
         }
@@ -125,10 +121,8 @@ class Definitions:
                 self._schemas.delete_subject(formats.subject_of(source.topic, is_key))
 
     def apply(self, command: StreamingCommand) -> None:
-        before, self.catalog = (
-            self.catalog,
-            self.catalog.apply(changes.decode_change(command.change)),
-        )
+        before = self.catalog
+        self.catalog = before.apply(migrations.read_change(bytes(command.change), before))
         self.command_ids[command.id] = None
         self._starts |= command.starts
         for query_id in before.queries.keys() - self.catalog.queries.keys():
@@ -151,7 +145,7 @@ class Definitions:
             self._supervisor.run(
                 Query(
                     id=query.id,
-                    plan=query.plan,
+                    plan=query.physical,
                     starts=self._starts[query.id],
                     properties=query.properties,
                     paused=query.paused,

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import msgspec
 
+from tailrace import migrations
 from tailrace.config.node import NodeSettings
 from tailrace.errors import ConfigError
 from tailrace.versioned import decode_versioned
 
-VERSION = 1
+VERSION = 2
 
 
 class _Manifest(msgspec.Struct):
@@ -55,7 +56,8 @@ class DataDirectory:
             return
         try:
             what = f"the data directory {self.path}"
-            found = decode_versioned(path.read_bytes(), _Manifest, VERSION, what)
+            manifest = migrations.upgrade_directory(self.path, stored := path.read_bytes())
+            found = decode_versioned(manifest, _Manifest, VERSION, what)
         except msgspec.DecodeError as error:
             raise ConfigError(f"{path} is damaged: {error}") from None
         # Stored offsets only mean something in the topics, and on the shard, that they came from.
@@ -63,6 +65,8 @@ class DataDirectory:
             raise ConfigError(
                 f"the data directory {self.path} belongs to {_owner(found)}, not {_owner(wanted)}"
             )
+        if manifest != stored:
+            _write_durably(path, manifest)
 
 
 def _owner(manifest: _Manifest) -> str:

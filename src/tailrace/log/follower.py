@@ -1,6 +1,7 @@
 """Reads topics from given offsets, outside any consumer group."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from threading import Condition, Event, Thread, current_thread
@@ -11,7 +12,7 @@ from tailrace.log.interface import Consumer, Log, OffsetOutOfRange, Offsets, Top
 
 BATCH_RECORDS = 1024
 POLL_SECONDS = 0.25
-_METADATA_SECONDS = 10.0
+_METADATA_SECONDS = 5.0
 _RETRY_SECONDS = 0.5
 # A poll does not return for a transaction's marker, so polls are short while one may be awaited.
 _SHORT_POLL_SECONDS, _SHORT_POLLS_FOR_SECONDS = 0.01, 0.2
@@ -107,6 +108,10 @@ class Follower:
         if was != self._paused and not self._failed:
             self._consumer.pause(self._paused - was)
             self._consumer.resume(was - self._paused)
+
+    def check_topics_soon(self) -> None:
+        """Has the next poll look for new partitions. Any thread may call it."""
+        self._topics_checked = -math.inf
 
     def known_ends(self) -> dict[Partition, int]:
         """As `Consumer.known_ends`."""

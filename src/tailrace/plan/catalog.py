@@ -38,6 +38,18 @@ class Catalog:
     def writers(self, name: str) -> list[Query]:
         return [query for query in self.queries.values() if query.sink.name == name]
 
+    def retimed(self) -> set[str]:
+        """The sources to which a query writes messages with the times of a TIMESTAMP column."""
+        names: set[str] = set()
+        while found := {
+            query.sink.name
+            for query in self.queries.values()
+            if query.sink.name not in names
+            and (query.sink.timestamp or any(s.timestamp or s.name in names for s in query.sources))
+        }:
+            names |= found
+        return names
+
     def apply(self, change: Change) -> "Catalog":
         """The next catalog. This same one, if another change got in first and made this stale."""
         if change.sequence != self.sequence:

@@ -3,11 +3,12 @@
 import msgspec
 from msgspec import Struct
 
-from tailrace.errors import UnknownVersion
-from tailrace.plan.logical.nodes import PLAN_VERSION, Plan, Sink, scans
+from tailrace.plan.logical.nodes import Plan, Sink, scans
+from tailrace.plan.physical.stages import PhysicalPlan
 from tailrace.schema import Source, SqlType
+from tailrace.versioned import decode_versioned
 
-CHANGE_VERSION = 1
+CHANGE_VERSION = 2
 
 
 class Query(Struct, frozen=True, kw_only=True):
@@ -16,6 +17,7 @@ class Query(Struct, frozen=True, kw_only=True):
     id: str
     statement: str
     plan: Plan
+    physical: PhysicalPlan
     inserts: bool = False
     """Made by INSERT INTO, so its sink can outlive it."""
     properties: dict[str, str] = {}
@@ -73,22 +75,11 @@ class Change(Struct, frozen=True, kw_only=True):
     sequence: int
     """That of the catalog it was planned against. It is valid for no other."""
     version: int = CHANGE_VERSION
-    plan_version: int = PLAN_VERSION
-
-
-class _Versions(Struct):
-    version: int
-    plan_version: int = PLAN_VERSION
 
 
 def encode_change(change: Change) -> bytes:
     return msgspec.json.encode(change)
 
 
-def decode_change(data: bytes | msgspec.Raw) -> Change:
-    found = msgspec.json.decode(data, type=_Versions)
-    if found.version != CHANGE_VERSION:
-        raise UnknownVersion("a stored statement", found.version, CHANGE_VERSION)
-    if found.plan_version != PLAN_VERSION:
-        raise UnknownVersion("a stored query plan", found.plan_version, PLAN_VERSION)
-    return msgspec.json.decode(data, type=Change)
+def decode_change(data: bytes) -> Change:
+    return decode_versioned(data, Change, CHANGE_VERSION, "a stored statement")

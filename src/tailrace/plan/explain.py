@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from tailrace.plan import expressions as ir
 from tailrace.plan.logical import nodes
-from tailrace.plan.logical.select.frame import PSEUDOCOLUMNS, WINDOW_BOUNDS
-from tailrace.schema import Source
+from tailrace.schema import PSEUDOCOLUMNS, WINDOW_BOUNDS, Source
 from tailrace.sql import tree
 from tailrace.sql.printer import Printer
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from tailrace.errors import Rejected
 from tailrace.plan import expressions as ir
 from tailrace.plan.context import Context
-from tailrace.plan.logical.select.frame import PSEUDOCOLUMNS, scan
-from tailrace.schema import BIGINT, INTEGER, Source
+from tailrace.plan.logical.select.frame import scan
+from tailrace.schema import BIGINT, INTEGER, PSEUDOCOLUMNS, Source
 from tailrace.sql import tree, walking
 
 _MAX_COMBINATIONS = 10_000

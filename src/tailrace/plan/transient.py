@@ -7,11 +7,12 @@ from tailrace.plan.context import Context
 from tailrace.plan.expressions import Expression
 from tailrace.plan.logical import nodes
 from tailrace.plan.logical.select import Item, Planned, plan_clauses
-from tailrace.plan.logical.select.frame import WINDOW_BOUNDS
 from tailrace.plan.logical.select.grouping import calls_in
 from tailrace.plan.logical.select.projection import check_distinct
 from tailrace.plan.lookup import Bounds, pinned_keys, window_starts
-from tailrace.schema import Column, Source
+from tailrace.plan.physical.planner import plan_physical
+from tailrace.plan.physical.stages import PhysicalPlan
+from tailrace.schema import WINDOW_BOUNDS, Column, Source
 from tailrace.sql import tree
 
 
@@ -31,6 +32,7 @@ class Push:
     columns: tuple[Column, ...]
     limit: int | None
     plan: nodes.Plan
+    physical: PhysicalPlan
     sources: tuple[Source, ...]
     selection: Selection | None
     """The same query, if it only filters and projects."""
@@ -61,7 +63,9 @@ def plan_push(query: tree.Select, context: Context) -> Push:
         stop_on_bad_timestamp=context.stops_on_bad_timestamp,
     )
     columns = tuple(Column(item.name, item.type) for item in planned.items)
-    return Push(columns, query.limit, plan, planned.sources, _selection(planned), _row_key(planned))
+    physical = plan_physical(plan, context.catalog.retimed())
+    selection, row_key = _selection(planned), _row_key(planned)
+    return Push(columns, query.limit, plan, physical, planned.sources, selection, row_key)
 
 
 def _plan_pull(query: tree.Select, context: Context) -> Pull:

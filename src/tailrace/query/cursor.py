@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from threading import Event
 
+from tailrace.runtime.outbox import Outbox
 from tailrace.schema import Column, Row
 
 
@@ -11,6 +12,10 @@ class Tombstone(Row):
     """A row of a push query that stands for the deletion of its key."""
 
     __slots__ = ()
+
+
+def client_rows(output: Outbox) -> list[Row]:
+    return [Tombstone(row) if deleted else row for row, deleted in output.rows]
 
 
 class Wait(Future[None]):

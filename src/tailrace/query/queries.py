@@ -1,5 +1,6 @@
 """Opens a cursor for a planned pull or push query, and keeps track of the push queries."""
 
+import shutil
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -19,9 +20,7 @@ from tailrace.errors import LimitExceeded, Rejected, Unavailable
 from tailrace.log import Log, partitions_of
 from tailrace.log.follower import POLL_SECONDS, Follower
 from tailrace.plan.transient import Pull, Push, Selection
-from tailrace.query.changes import Change, ChangeDecoder
 from tailrace.query.cursor import Cursor, Listed, Scan, Wait
-from tailrace.query.merging import Merger
 from tailrace.query.pull.scans import StreamScan, selected, stream_history
 from tailrace.query.push.printing import COLUMNS, Print, Printer
 from tailrace.query.push.reading import Pipeline, ReadingPush
@@ -34,9 +33,9 @@ from tailrace.query.table_cache.owners import Owners, Wanted
 from tailrace.query.table_cache.waiting import WaitingRoom
 from tailrace.runtime import values
 from tailrace.runtime.expressions import evaluate
-from tailrace.runtime.local import LocalQuery
 from tailrace.runtime.processor import Environment
 from tailrace.schema import Row, Source
+from tailrace.sources.reader import Change, SourceReader
 from tailrace.sources.starts import source_topic, starting_offsets
 from tailrace.sql.statements import PrintTopic
 
@@ -58,7 +57,7 @@ class Queries:
         log: Log,
         schemas: formats.Registry,
         functions: functions.Registry,
-        directory: Path,
+        data_dir: Path,
         network: Network | None = None,
         forward: bool = True,
     ) -> None:
@@ -66,7 +65,9 @@ class Queries:
         self._log = log
         self._schemas = schemas
         self.functions = functions
-        self._shared = Shared(log, schemas, directory, settings.max_subscriber_backlog)
+        self._shared = Shared(log, schemas, data_dir / "views", settings.max_subscriber_backlog)
+        self._push_state = data_dir / "push"
+        shutil.rmtree(self._push_state, ignore_errors=True)
         # No pull query outlasts its timeout, so none is cut off.
         release = partial(self._shared.release, idle_seconds=2 * settings.pull_timeout_seconds)
         self.owners = Owners(self.view, release, network, forward)
@@ -114,12 +115,25 @@ class Queries:
                 raise
         return view
 
+    def current(self, table: Source, changes: list[Change]) -> list[Change]:
+        """For each of a table's records, the one that counts for its key among all partitions.
+
+        It is for a reader that sees every record, and keeps nothing about keys itself.
+        """
+        topic = source_topic(self._log, table.topic)
+        if topic.partitions == 1 or not changes:
+            return changes
+        goal = Goal(topic.identity, {change.partition: change.offset + 1 for change in changes})
+        cache = self._shared.view(table)
+        cache.wait_for(goal)
+        return cache.current(changes)
+
     def contents(self, source: Source) -> Iterator[list[Change]]:
         """A table's current rows, or all that a stream holds."""
         if source.kind == "TABLE":
             return _blocking(self._read(source, Wanted()))
         source_topic(self._log, source.topic)
-        return stream_history(self._log, ChangeDecoder(source, self._schemas))
+        return stream_history(self._log, SourceReader(source, self._schemas))
 
     def push(self, push: Push, reset: str | None, statement: str = "", user: str = "") -> Cursor:
         names = tuple(source.name for source in push.sources)
@@ -257,14 +271,15 @@ class Queries:
         environment = Environment(
             query_id=query_id, functions=self.functions, schemas=self._schemas
         )
-        query = LocalQuery(push.plan, environment)
         topics = {source_topic(self._log, source.topic) for source in push.sources}
-        reader = Follower(self._log, starting_offsets(self._log, push.sources, reset), topics)
-        tables = {source.topic for source in push.sources if source.kind == "TABLE"}
-        # Windows close by the time of the latest record, so one topic's partitions are merged too.
-        merger = None if push.selection else Merger(self._log, reader, tables)
-        pipeline = Pipeline(query, merger, self._settings.max_push_state_bytes)
-        return ReadingPush(query_id, push.columns, push.limit, reader, pipeline)
+        follower = Follower(self._log, starting_offsets(self._log, push.sources, reset), topics)
+        folder, limit = self._push_state / query_id, self._settings.max_push_state_bytes
+        try:
+            pipeline = Pipeline(push.physical, environment, self._log, follower, folder, limit)
+        except BaseException:
+            follower.close()
+            raise
+        return ReadingPush(query_id, push.columns, push.limit, follower, pipeline, pipeline.close)
 
 
 def _blocking(batches: Generator[list[Change] | Wait, None, None]) -> Iterator[list[Change]]:

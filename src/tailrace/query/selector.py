@@ -5,10 +5,10 @@ from functools import lru_cache
 
 from tailrace.functions import Registry
 from tailrace.plan.transient import Selection
-from tailrace.query.changes import Change
 from tailrace.query.cursor import Tombstone
 from tailrace.runtime.expressions import compile_predicate, compile_row
 from tailrace.schema import Row
+from tailrace.sources.reader import Change
 
 _MAX_SHOWN_KEYS = 10_000
 

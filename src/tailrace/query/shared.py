@@ -9,10 +9,10 @@ from threading import Lock
 
 from tailrace.formats import Registry
 from tailrace.log import Log
-from tailrace.query.changes import ChangeDecoder
 from tailrace.query.push.shared_reader import Feed, Subscription
 from tailrace.query.table_cache.cache import TableView
 from tailrace.schema import Source
+from tailrace.sources.reader import SourceReader
 
 
 class Shared:
@@ -48,7 +48,7 @@ class Shared:
         with self._lock:
             feed = self._feeds.get(source)
             while feed is None or (subscription := feed.subscribe()) is None:
-                decoder = ChangeDecoder(source, self._registry)
+                decoder = SourceReader(source, self._registry)
                 feed = self._feeds[source] = Feed(self._log, decoder, self._max_backlog)
             return feed, subscription
 

@@ -1,89 +1,141 @@
-"""Runs a whole query in one thread, with no broker: for `tailrace replay` and for push queries.
+"""Runs a whole query in one thread, with no internal topics: for push queries and for `replay`.
 
-The stages, the packing and the state are those of a persistent query. Each stage has one task, and
-internal topics are lists. The same calls always give the same output.
+The stages, the merging and the state are those of a persistent query. A source has a task for each
+partition, and every other stage has one.
 """
 
-from collections.abc import Sequence
-from itertools import groupby
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
-from tailrace.log import Batch, Record
-from tailrace.plan.logical.nodes import Plan
-from tailrace.plan.physical.stages import Stage, cut
+from msgspec.structs import replace
+
+from tailrace.log import Batch, Offsets, Partition
+from tailrace.plan.physical.stages import PhysicalPlan, Stage
+from tailrace.runtime.exchange.ends import End
+from tailrace.runtime.operators.base import NEVER
 from tailrace.runtime.outbox import Outbox
 from tailrace.runtime.processor import Environment, Processor
-from tailrace.runtime.state import MemoryDisk, State
+from tailrace.runtime.state import Disk, MemoryDisk, State
 
 CACHE_BYTES = 16 * 1024 * 1024
 
+LookUp = Callable[[Collection[Partition]], Mapping[Partition, End] | None]
+"""Asks where partitions end. It gives None while the brokers are away."""
 
-class _Task:
-    def __init__(self, stage: Stage, disk: MemoryDisk, env: Environment) -> None:
-        self.stage = stage
-        self.disk = disk
-        self.state = State(disk)
-        self.processor = Processor(stage, 0, self.state, env)
-        self.inbox: list[bytes] = []
 
-    def run(self) -> Outbox:
-        """Does all that it can, and commits."""
-        processor = self.processor
-        inbox, self.inbox = self.inbox, []
-        processor.feed_inbox(inbox)
-        while (awaited := processor.awaited) or processor.pending:
-            # Upstream tasks have just run, so they have nothing more to read.
-            processor.observe(dict.fromkeys(awaited, 0))
-            processor.work()
-        processor.flush(caught_up=True)
-        self.disk.write(*self.state.take_changes())
-        self.state.trim(CACHE_BYTES)
-        return processor.take()
+class LocalDisk(Disk, Protocol):
+    def write(self, keys: Sequence[bytes], values: Sequence[bytes | None]) -> None: ...
+
+
+class _Task(NamedTuple):
+    processor: Processor
+    state: State
+    disk: LocalDisk
+    inbox: list[bytes]
 
 
 class LocalQuery:
-    """`disks` holds the state by stage. Another query that is given them goes on from there."""
+    """`disk_for` gives the place for the state of a stage's task."""
 
     def __init__(
-        self, plan: Plan, env: Environment, disks: dict[str, MemoryDisk] | None = None
+        self,
+        plan: PhysicalPlan,
+        env: Environment,
+        partitions: Iterable[Partition],
+        disk_for: Callable[[Stage, int], LocalDisk] = lambda *_: MemoryDisk(),
     ) -> None:
-        disks = {} if disks is None else disks
-        self._tasks = {
-            stage.name: _Task(stage, disks.setdefault(stage.name, MemoryDisk()), env)
-            for stage in cut(plan, partitions=1)
-        }
-        self._readers: dict[str, list[Processor]] = {}
-        for task in self._tasks.values():
-            if source := task.stage.source:
-                self._readers.setdefault(source.topic, []).append(task.processor)
+        self._plan = replace(plan, stages=tuple(replace(s, partitions=1) for s in plan.stages))
+        self._env = env
+        self._disk_for = disk_for
+        self._readers: dict[Partition, list[_Task]] = {}
+        self._flushed: dict[Partition, tuple[bool, int]] = {}
+        self._add_readers(partitions)
+        stages = enumerate(self._plan.stages)
+        self._inner = {index: self._task(stage, 0) for index, stage in stages if stage.upstream}
 
-    @property
-    def topics(self) -> list[str]:
-        return list(self._readers)
+    def _add_readers(self, partitions: Iterable[Partition]) -> None:
+        for partition in partitions:
+            if partition not in self._readers:
+                self._readers[partition] = [
+                    self._task(stage, partition.number)
+                    for stage in self._plan.stages
+                    if (source := self._plan.source_of(stage)) and source.topic == partition.topic
+                ]
+
+    def _task(self, stage: Stage, number: int) -> _Task:
+        disk = self._disk_for(stage, number)
+        state = State(disk)
+        processor = Processor(self._plan, stage, number, state, self._env, self._readers)
+        return _Task(processor, state, disk, [])
 
     @property
     def state_bytes(self) -> int:
-        return sum(task.disk.size + task.state.cached_bytes for task in self._tasks.values())
+        """An estimate of what is in memory, apart from caches of a disk."""
+        in_memory = [(t.disk, t.state) for t in self._inner.values() if type(t.disk) is MemoryDisk]
+        return sum(disk.size + state.cached_bytes for disk, state in in_memory)
 
-    def feed(self, records: Sequence[Record]) -> Outbox:
-        """Processes the records in the order given. Those of other topics are ignored."""
+    @property
+    def crowded(self) -> set[Partition]:
+        """The partitions that should be paused until the others have caught up."""
+        merges = [task.processor.merge for task in self._inner.values() if task.processor.merge]
+        # A partition that is read twice may be the very one that its own rows are waiting for.
+        return {p for merge in merges for p in merge.crowded if len(self._readers[p]) == 1}
+
+    def foresee(self, partition: Partition, clock: int) -> None:
+        self._flushed.pop(partition, None)
+        for task in self._readers[partition]:
+            task.processor.foresee(clock)
+
+    def feed(
+        self, batch: Batch, positions: Offsets, ends: Offsets, look_up: LookUp, watch: bool = True
+    ) -> Outbox:
+        """Does all that can be done once the batch has taken the reader to `positions`.
+
+        `ends` are those that the reader knows, and `look_up` asks for them afresh. That is done for
+        the watermark's sake alone only with `watch`.
+        """
         out = Outbox()
-        for topic, run in groupby(records, key=lambda record: record.topic):
-            for _, part in groupby(run, key=lambda record: record.partition):
-                batch = Batch.of(list(part))
-                for processor in self._readers.get(topic, ()):
-                    processor.feed_source(batch)
-            self._settle(out)
-        return out
-
-    def _settle(self, out: Outbox) -> None:
+        self._add_readers(positions)
+        for partition, records in batch.by_partition().items():
+            self._flushed.pop(partition, None)
+            for task in self._readers[partition]:
+                task.processor.feed_source(records)
+                self._deliver(task, out)
+        for partition, position in positions.items():
+            progress = position >= ends.get(partition, NEVER), position
+            if progress != self._flushed.get(partition):
+                self._flushed[partition] = progress
+                for task in self._readers[partition]:
+                    self._commit(task, out, *progress)
         while True:
-            for task in self._tasks.values():
-                produced = task.run()
-                for stage, _, data in produced.packs:
-                    self._tasks[stage].inbox.append(data)
-                out.written += produced.written
-                out.rows += produced.rows
-                out.dead_letters += produced.dead_letters
-                out.late += produced.late
-            if not any(task.inbox for task in self._tasks.values()):
+            for task in self._inner.values():
+                self._run(task, look_up, watch)
+                self._commit(task, out, caught_up=True)
+            if not any(task.inbox for task in self._inner.values()):
+                return out
+
+    def _run(self, task: _Task, look_up: LookUp, watch: bool) -> None:
+        processor = task.processor
+        processor.feed_inbox(task.inbox)
+        task.inbox.clear()
+        while True:
+            while processor.pending:
+                processor.work()
+            wanted = processor.awaited
+            if watch and not wanted:
+                wanted, watch = processor.watched, False
+            if not wanted or (ends := look_up(wanted)) is None:
                 return
+            processor.observe(ends)
+
+    def _commit(self, task: _Task, out: Outbox, caught_up: bool, position: int = -1) -> None:
+        task.processor.flush(caught_up, position)
+        task.disk.write(*task.state.take_changes())
+        task.state.trim(CACHE_BYTES)
+        self._deliver(task, out)
+
+    def _deliver(self, task: _Task, out: Outbox) -> None:
+        produced = task.processor.take()
+        for stage, _, data in produced.packs:
+            self._inner[stage].inbox.append(data)
+        out.extend(produced)

@@ -27,13 +27,17 @@ class Outbox:
     packs: list[Pack] = field(default_factory=list)
     dead_letters: list[DeadLetter] = field(default_factory=list)
     late: int = 0
-    """How many records were dropped because their windows had closed."""
+    """How many records were refused for being late. Each is among the dead letters."""
 
     def __bool__(self) -> bool:
         return bool(self.written or self.rows or self.packs or self.dead_letters or self.late)
 
-    def count_late(self) -> None:
-        self.late += 1
+    def extend(self, other: "Outbox") -> None:
+        """Takes over what leaves the query."""
+        self.written += other.written
+        self.rows += other.rows
+        self.dead_letters += other.dead_letters
+        self.late += other.late
 
     def take(self) -> "Outbox":
         taken = Outbox(self.written, self.rows, self.packs, self.dead_letters, self.late)

@@ -1,13 +1,14 @@
-"""One partition of one stage, as a pure machine: records and state in, records and state out.
+"""One partition of one stage, as a machine: records and state in, records and state out.
 
 All that it was fed is accounted for, after `flush`, by its output and by the changes to its state.
 Whoever drives it commits those with the input offsets, or throws the processor away.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from tailrace.log import Batch, Partition
-from tailrace.plan.physical.stages import Stage
+from tailrace.plan.physical.stages import PhysicalPlan, Stage
+from tailrace.runtime.exchange.ends import End
 from tailrace.runtime.exchange.packs import read_label, read_rows
 from tailrace.runtime.outbox import Outbox
 from tailrace.runtime.state import State
@@ -17,21 +18,38 @@ __all__ = ["Environment", "Processor"]
 
 
 class Processor:
-    def __init__(self, stage: Stage, partition: int, state: State, env: Environment) -> None:
-        self._wiring = Wiring(stage, partition, state, env)
+    """`sources` has every outside partition that the query reads, in any of its tasks."""
+
+    def __init__(
+        self,
+        plan: PhysicalPlan,
+        stage: Stage,
+        number: int,
+        state: State,
+        env: Environment,
+        sources: Collection[Partition],
+    ) -> None:
+        self._wiring = Wiring(plan, stage, number, state, env, sources)
+        self._wall_clock = env.wall_clock
+        self.merge = self._wiring.merge
 
     def feed_source(self, batch: Batch) -> None:
         """Takes records from one partition of the stage's source."""
-        assert self._wiring.read is not None
+        assert self._wiring.scanner is not None
         if len(batch):
-            self._wiring.read(batch)
+            self._wiring.scanner(batch, self._wall_clock())
+
+    def foresee(self, clock: int) -> None:
+        """Moves a stream partition's clock to where its next record is known to take it."""
+        if sender := self._wiring.timed_sender:
+            sender.advance(clock, clock)
 
     def feed_inbox(self, packs: Iterable[bytes]) -> None:
-        merge, channels = self._wiring.merge, self._wiring.channels
+        channels, now = self._wiring.channels, self._wall_clock()
         for data in packs:
             label = read_label(data)
-            if merge and label.channel not in channels:
-                merge.add(label, data)
+            if self.merge and label.channel not in channels:
+                self.merge.add(label, data, now)
             else:
                 channels[label.channel](read_rows(data)[0], label.sender)
 
@@ -49,19 +67,26 @@ class Processor:
     @property
     def awaited(self) -> list[Partition]:
         """Outside partitions whose ends must be passed to `observe` before held rows can go on."""
-        return self._wiring.merge.awaited if self._wiring.merge else []
+        return self.merge.awaited if self.merge else []
 
-    def observe(self, ends: Mapping[Partition, int]) -> None:
+    @property
+    def watched(self) -> list[Partition]:
+        """Those whose ends should be passed now and then, since the watermark waits for them."""
+        return self.merge.watched if self.merge else []
+
+    def observe(self, ends: Mapping[Partition, End]) -> None:
         """The ends must have been looked up after the last feed."""
-        if self._wiring.merge:
-            self._wiring.merge.observe(ends)
+        if self.merge:
+            self.merge.observe(ends, self._wall_clock())
 
-    def flush(self, caught_up: bool, position: int | None = None) -> None:
+    def flush(self, caught_up: bool, position: int = -1) -> None:
         """Prepares a commit. `position` is the next offset to read in the source's partition."""
-        merge, marks = self._wiring.merge, self._wiring.marks
-        if marks:
+        merge = self.merge
+        if sender := self._wiring.timed_sender:
             idle = caught_up and not self.pending and (merge is None or merge.idle)
-            marks.mark(idle, -1 if position is None else position)
+            sender.mark(idle, merge.position if merge else position)
+        for table in self._wiring.tables:
+            table.tidy(self._wall_clock(), caught_up)
         for operator in self._wiring.operators:
             operator.flush()
 

@@ -12,8 +12,8 @@ from tailrace.config.node import NodeSettings
 from tailrace.config.streaming import StreamingSettings
 from tailrace.errors import Rejected
 from tailrace.log import Log, Topic
-from tailrace.plan.logical.nodes import Plan, scans
-from tailrace.sources.starts import Start, starts_of
+from tailrace.plan.physical.stages import PhysicalPlan
+from tailrace.sources.starts import Start
 
 INTERNAL_RECORD_BYTES = 8 << 20
 """The largest record in an internal topic, which is the most that hosted Kafka commonly allows."""
@@ -28,14 +28,10 @@ _PLAIN_ID = re.compile(r"[A-Z0-9_]{1,100}")
 
 class Query(Struct, frozen=True, kw_only=True):
     id: str
-    plan: Plan
+    plan: PhysicalPlan
     starts: tuple[Start, ...] = ()
     properties: dict[str, str] = {}
     paused: bool = False
-
-
-def starting_points(log: Log, plan: Plan, from_beginning: bool | None) -> tuple[Start, ...]:
-    return starts_of(log, [scan.source for scan in scans(plan.root)], from_beginning)
 
 
 def settings_for(defaults: StreamingSettings, properties: Mapping[str, str]) -> StreamingSettings:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from tailrace.errors import UnknownVersion
 from tailrace.runtime.values import decode, decoder_of, encode
 
-STATE_VERSION = 1
+STATE_VERSION = 2
 
 _VERSION_KEY = b"\x00version"
 _BEFORE_ALL = b""
@@ -173,14 +173,14 @@ class State:
             raise UnknownVersion("a query's state", decode(version), STATE_VERSION)
         self._versioned = version is not None
 
-    def new_store(self, *, raw: bool = False, shape: Any = Any) -> Store:
-        """Stores are known by the order in which they are made.
+    def open(self, number: int, *, raw: bool = False, shape: Any = Any) -> Store:
+        """The store that has this number in the physical plan.
 
         The values of a `raw` one are bytes, never empty. Where a key seldom repeats in a commit
         that is faster, since an entry is one object and not many that are spread over memory.
         Other values are read back as the type `shape`.
         """
-        self._stores.append(Store(self._disk, len(self._stores) + 1, raw, shape))
+        self._stores.append(Store(self._disk, number, raw, shape))
         return self._stores[-1]
 
     @property

@@ -1,4 +1,4 @@
-"""Runs a node's persistent queries in worker processes. This is the runtime's door for the engine.
+"""Runs a node's persistent queries in worker processes.
 
 It only says which workers take part in a query. The consumer group shares the partitions out among
 them, and among the workers of other nodes.
@@ -18,7 +18,6 @@ from msgspec.structs import replace
 from tailrace.config import Config
 from tailrace.errors import NotFound, Unavailable
 from tailrace.log import Log
-from tailrace.plan.physical.stages import cut
 from tailrace.runtime.queries import Query, group_of
 from tailrace.runtime.tasks.layout import state_folder
 from tailrace.runtime.workers.handle import WorkerHandle
@@ -74,7 +73,7 @@ class Supervisor:
 
     def _spread(self, query: Query, workers: list[WorkerHandle]) -> list[WorkerHandle]:
         """Adds as many workers as the query's partitions can keep busy."""
-        widest = max(stage.partitions for stage in cut(query.plan))
+        widest = max(stage.partitions for stage in query.plan.stages)
         others = sorted((worker for worker in self._workers if worker not in workers), key=_load)
         # After a crash the same members must return, or the group would wait for them.
         with suppress(OSError):

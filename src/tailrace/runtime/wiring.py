@@ -1,37 +1,42 @@
-"""Builds the operators of one task from its stage, and connects them, last first."""
+"""Builds the operators that a stage lists, for one task, and connects them, last first."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from tailrace.formats import Registry as Schemas
 from tailrace.functions import Registry
-from tailrace.log import Batch
+from tailrace.log import Partition
 from tailrace.plan.expressions import columns_used
 from tailrace.plan.logical import nodes
-from tailrace.plan.physical.stages import LEFT, RIGHT, Route, Stage
-from tailrace.runtime.exchange.merge import Merge, Merged
-from tailrace.runtime.exchange.senders import Exchange, TimedExchange
+from tailrace.plan.physical import stages
+from tailrace.plan.physical.stages import LEFT, RIGHT, PhysicalPlan, Route, Stage
+from tailrace.runtime.exchange.merge import Merge
+from tailrace.runtime.exchange.senders import Sender, TimedSender
 from tailrace.runtime.operators.aggregates.folding import Folding, Timing, result_entry
 from tailrace.runtime.operators.aggregates.groups import Groups, Results
 from tailrace.runtime.operators.aggregates.sessions import Sessions
 from tailrace.runtime.operators.aggregates.windows import TimeWindows
-from tailrace.runtime.operators.base import SLICE, Emit, Operator
-from tailrace.runtime.operators.chain import Entry, Exit, compile_chain
+from tailrace.runtime.operators.base import Emit, Operator, TimedOperator
+from tailrace.runtime.operators.chain import Chain, Entry, compile_chain
 from tailrace.runtime.operators.joins.foreign_key_left import ForeignKeyLeft
 from tailrace.runtime.operators.joins.foreign_key_right import ForeignKeyRight
 from tailrace.runtime.operators.joins.sides import Sides, joined_entry
-from tailrace.runtime.operators.joins.stream_stream import StreamJoin
+from tailrace.runtime.operators.joins.stream_stream import StreamStreamJoin
 from tailrace.runtime.operators.joins.stream_table import StreamTableJoin
-from tailrace.runtime.operators.joins.table_table import TableJoin
-from tailrace.runtime.operators.provenance import Causes
+from tailrace.runtime.operators.joins.table_table import TableTableJoin
+from tailrace.runtime.operators.provenance import Provenance
 from tailrace.runtime.operators.sink import RowWriter, TopicWriter
-from tailrace.runtime.operators.source import SourceReader
-from tailrace.runtime.operators.tables import Coalesce, Presence, Regroup
+from tailrace.runtime.operators.source import Scanner, source_entry
+from tailrace.runtime.operators.tables import Coalesce, LatestByKey, Presence, Regroup, unpacking
 from tailrace.runtime.operators.timeline import Timeline
 from tailrace.runtime.outbox import Outbox
 from tailrace.runtime.state import State
+from tailrace.sources.reader import SourceReader
+from tailrace.sources.times import wall_clock_ms
+
+S = TypeVar("S", bound=nodes.Step)
+Built = TypeVar("Built", bound=Operator)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,178 +48,181 @@ class Environment:
     schemas: Schemas
     coalesce: bool = False
     """Whether to emit only the last update to each key of a table in a commit."""
+    wall_clock: Callable[[], int] = wall_clock_ms
 
 
 @dataclass(frozen=True)
-class _Run:
-    """Some stateless steps, and where their records go."""
+class _Steps:
+    """A chain that waits for the operator before it, which knows how its records are laid out."""
 
-    steps: Sequence[nodes.Step]
-    exit: Exit
+    steps: list[nodes.Step]
+    exit: stages.Exit
     emit: Emit
-
-    @property
-    def filtered(self) -> bool:
-        return any(isinstance(step, nodes.Filter) for step in self.steps)
 
 
 class Wiring:
-    """The order in which stores are made is part of the state's format."""
-
-    def __init__(self, stage: Stage, partition: int, state: State, env: Environment) -> None:
+    def __init__(
+        self,
+        plan: PhysicalPlan,
+        stage: Stage,
+        number: int,
+        state: State,
+        env: Environment,
+        sources: Collection[Partition],
+    ) -> None:
         self.outbox = Outbox()
         self.operators: list[Operator] = []
         """Each is before those that it feeds."""
         self.channels: dict[int, Callable[[list[Any], int], None]] = {}
-        """What takes the rows of a channel, with the partition that sent them."""
+        """What takes the rows of a channel that is not merged, with the task that sent them."""
+        self.tables: list[LatestByKey] = []
+        self.scanner: Scanner | None = None
         self.merge: Merge | None = None
-        self.marks: TimedExchange | None = None
-        self.read: Callable[[Batch], None] | None = None
-        self._stage, self._partition, self._state, self._env = stage, partition, state, env
-        topics = [scan.source.topic for scan in nodes.scans(stage.plan.root)]
-        self._causes = Causes(env.query_id, topics, self.outbox)
-        match stage.head:
-            case nodes.Scan():
-                self._scan(stage.head, self._body())
-            case nodes.Aggregate():
-                self._aggregate(stage.head, self._body())
-            case nodes.Join():
-                self._join(stage.head, self._body())
-            case nodes.ForeignKeyJoin():
-                self._lookup()
+        self.timed_sender: TimedSender | None = None
+        self._plan, self._stage, self._number = plan, stage, number
+        self._state, self._env, self._sources = state, env, sources
+        self._provenance = Provenance(env.query_id, [s.topic for s in plan.sources], self.outbox)
+        first: Any = None
+        for operator in reversed(stage.operators):
+            first = self._build(operator, first)
+        if first:
+            channel = RIGHT if LEFT in self.channels else LEFT
+            self.channels[channel] = lambda records, _: first(records)
 
-    def _body(self) -> _Run:
-        """Builds all that follows the head, and returns the run that the head feeds."""
-        stage = self._stage
-        exit, emit = self._route(stage.route) if stage.route else self._sink()
-        steps, lookups = list(stage.steps), list(stage.lookups)
-        while lookups:
-            lookup = lookups.pop()
-            at = max(i for i, step in enumerate(steps) if isinstance(step, nodes.ForeignKeyJoin))
-            exit, emit = self._foreign_key_left(lookup, _Run(steps[at + 1 :], exit, emit))
-            del steps[at:]
-        return _Run(steps, exit, emit)
+    def _build(self, operator: stages.Operator, following: Any) -> Any:
+        """Returns what takes the operator's input, or None if it reads for itself."""
+        store = self._state.open
+        match operator:
+            case stages.Write():
+                return self._sink()
+            case stages.Send(route):
+                return self._sender(route)
+            case stages.TimedSend((progress,), route):
+                self.timed_sender = TimedSender(
+                    route,
+                    self._plan.stages[route.stage].partitions,
+                    self._number,
+                    self.outbox,
+                    store(progress),
+                    of_table=not self._plan.streams_above(self._stage),
+                )
+                return self._add(self.timed_sender)
+            case stages.Chain(_, steps, exit):
+                return _Steps([self._plan.steps[place] for place in steps], exit, following)
+            case stages.Unpack(width):
+                return unpacking(width, following)
+            case stages.Presence((keys,), filtered):
+                return Presence(store(keys), filtered, following)
+            case stages.Regroup((rows,)):
+                return Regroup(store(rows), following)
+            case stages.LatestByKey((lasts, deleted), channel):
+                table = LatestByKey(store(lasts, raw=True), store(deleted), self._provenance)
+                self.tables.append(table)
+                if isinstance(self._stage.operators[0], stages.Merge):
+                    return table.feeding_merged(channel, following)
+                return table.feeding(following)
+            case stages.Aggregate():
+                return self._aggregate(operator, following)
+            case stages.StreamStreamJoin() | stages.StreamTableJoin() | stages.TableTableJoin():
+                return self._join(operator, following)
+            case stages.ForeignKeyLeft():
+                return self._foreign_key_left(operator, following)
+            case stages.ForeignKeyRight((rows, crowds, rounds), answers):
+                stores = store(rows, raw=True), store(crowds), store(rounds)
+                right = self._add(ForeignKeyRight(*stores, self._sender(answers)))
+                self.channels[LEFT] = right.request
+                return right.change
+            case stages.Merge((lanes,)):
+                timed = following if isinstance(following, TimedOperator) else None
+                place = self._plan, self._stage, self._sources, store(lanes, raw=True)
+                now = self._env.wall_clock()
+                self.merge = self._add(Merge(*place, following, timed, self.timed_sender, now))
+            case stages.Read():
+                self.scanner = self._scanner(operator, following)
+            case _:
+                raise AssertionError(f"{operator} has the wrong number of stores")
+        return None
 
-    def _sink(self) -> tuple[Exit, Emit]:
-        root = self._stage.plan.root
+    def _sink(self) -> Emit:
+        root, env = self._plan.root, self._env
         if isinstance(root, nodes.Output):
-            return Exit("sink"), RowWriter(root, self.outbox)
-        return Exit("sink"), TopicWriter(root.target, self._env.schemas, self._causes, self.outbox)
+            return RowWriter(root, self.outbox)
+        return TopicWriter(root.target, env.schemas, self._provenance, self.outbox, env.wall_clock)
 
-    def _route(self, route: Route) -> tuple[Exit, Emit]:
-        send: Exchange | TimedExchange
-        if route.stage.merges:
-            store = self._state.new_store()
-            send = self.marks = TimedExchange(route, self._partition, self.outbox, store)
-        else:
-            send = Exchange(route, self._partition, self.outbox)
-        self._add(send)
-        match target := route.stage.head:
-            case nodes.Aggregate() if nodes.is_table(target.input):
-                return Exit("lookup", len(target.key)), Regroup(self._state.new_store(), send)
-            case nodes.Aggregate():
-                return Exit("group", len(target.key)), send
-            case nodes.Join():
-                return Exit("keyed", keeps_null_keys=Sides.of(target).outer[route.channel]), send
-        return Exit("keyed"), send
+    def _sender(self, route: Route) -> Sender:
+        partitions = self._plan.stages[route.stage].partitions
+        return self._add(Sender(route, partitions, self._number, self.outbox))
 
-    def _scan(self, scan: nodes.Scan, run: _Run) -> None:
-        stage, first = self._stage, run.steps[0]
+    def _scanner(self, read: stages.Read, following: _Steps) -> Scanner:
+        scan, first = self._step(read.step, nodes.Scan), following.steps[0]
         assert isinstance(first, nodes.Project)
-        reader = SourceReader(
-            scan,
-            stage.scan_number,
-            columns_used(*first.columns),
-            self._env.schemas,
-            self._causes,
-            stage.plan.stop_on_bad_timestamp,
+        reader = SourceReader(scan.source, self._env.schemas, columns_used(*first.columns))
+        chain = self._chain(source_entry(scan, reader.layout), following)
+        return Scanner(
+            reader,
+            sum(isinstance(step, nodes.Scan) for step in self._plan.steps[: read.step]),
+            self._provenance,
+            lambda records: following.emit(chain(records)),
+            None if nodes.is_table(scan) else self.timed_sender,
+            keeps_write_time=read.keeps_write_time,
+            stops_on_bad_time=self._plan.stop_on_bad_timestamp,
         )
-        emit = self._tracked(scan, run)
-        chain = compile_chain(reader.entry, run.steps, run.exit, self._env.functions)
 
-        def read(batch: Batch) -> None:
-            records = reader.read(batch)
-            for _ in range(0, len(batch), SLICE):
-                emit(chain(islice(records, SLICE)))
-            self._causes.release()
-
-        self.read = read
-
-    def _aggregate(self, step: nodes.Aggregate, run: _Run) -> None:
-        window, state, functions = step.window, self._state, self._env.functions
+    def _aggregate(self, aggregate: stages.Aggregate, following: _Steps) -> Operator:
+        step = self._step(aggregate.step, nodes.Aggregate)
+        window, late = step.window, self._provenance.late
         timing: Timing = "commit" if self._env.coalesce else "each"
-        chain = compile_chain(result_entry(step), run.steps, run.exit, functions)
+        filtered = any(isinstance(each, nodes.Filter) for each in following.steps)
+        chain = self._chain(result_entry(step), following)
         final = window is not None and window.emit_final
-        results = Results(chain, run.filtered, run.emit, "close" if final else timing)
-        folding = Folding(step, functions, run.filtered)
-        late = self.outbox.count_late
-        operator: Groups | Sessions | TimeWindows
-        if window is None:
-            operator = Groups(folding, state.new_store(shape=folding.shape), results)
-        elif window.kind == "SESSION":
-            operator = Sessions(window, folding, state, results, late)
-        else:
-            store = state.new_store(shape=folding.shape)
-            groups = Groups(folding, store, results)
-            operator = TimeWindows(window, groups, Timeline(store), state.new_store(), late)
-        self._add(operator)
-        if window is None:
-            self.channels[LEFT] = lambda records, _: operator(records)
-        else:
-            self._merge(lambda records, _: operator(records))
+        results = Results(chain, filtered, following.emit, "close" if final else timing)
+        folding = Folding(step, self._env.functions, filtered)
+        store = self._state.open(aggregate.stores[0], shape=folding.shape)
+        if window and window.kind == "SESSION":
+            stores = [store, *map(self._state.open, aggregate.stores[1:])]
+            return self._add(Sessions(window, folding, stores, results, late))
+        groups = Groups(folding, store, results)
+        return self._add(TimeWindows(window, groups, Timeline(store), late) if window else groups)
 
-    def _join(self, join: nodes.Join, run: _Run) -> None:
-        sides, state = Sides.of(join), self._state
-        emit = self._joined(join, _Run(run.steps, run.exit, self._tracked(join, run)))
+    def _join(
+        self,
+        operator: stages.StreamStreamJoin | stages.StreamTableJoin | stages.TableTableJoin,
+        following: _Steps,
+    ) -> object:
+        join = self._step(operator.step, nodes.Join)
+        sides, emit = Sides.of(join), self._joined(join, following)
+        stores = list(map(self._state.open, operator.stores))
         if join.within:
-            operator = StreamJoin(sides, join.within, state, emit)
-            self._add(operator)
-            self._merge(operator)
-        elif nodes.is_table(join):
-            self._merge(TableJoin(sides, state.new_store(), emit))
-        else:
-            self._merge(StreamTableJoin(sides, state.new_store(raw=True), emit))
+            late = self._provenance.late
+            return self._add(StreamStreamJoin(sides, join.within, stores, emit, late))
+        if isinstance(operator, stages.StreamTableJoin):
+            return self._add(StreamTableJoin(sides, operator.as_of, stores, self._provenance, emit))
+        return TableTableJoin(sides, stores[0], emit)
 
-    def _foreign_key_left(self, lookup: Stage, run: _Run) -> tuple[Exit, Emit]:
-        join = lookup.head
-        assert isinstance(join, nodes.ForeignKeyJoin)
-        assert lookup.route is not None
-        ask = Exchange(Route(lookup, LEFT), self._partition, self.outbox)
-        self._add(ask)
-        left = ForeignKeyLeft(join, self._state, ask, self._joined(join, run))
-        self.channels[lookup.route.channel] = lambda answers, _: left.answer(answers)
-        return Exit("lookup", len(join.foreign_key)), left.change
+    def _foreign_key_left(self, operator: stages.ForeignKeyLeft, following: _Steps) -> Emit:
+        join, (rows, progress) = self._step(operator.step, nodes.ForeignKeyJoin), operator.stores
+        stores = self._state.open(rows, raw=True), self._state.open(progress)
+        ask = self._sender(operator.requests)
+        left = ForeignKeyLeft(join, *stores, ask, self._joined(join, following))
+        self.channels[operator.answers] = lambda answers, _: left.answer(answers)
+        return left.change
 
-    def _lookup(self) -> None:
-        assert self._stage.route is not None
-        answers = Exchange(self._stage.route, self._partition, self.outbox)
-        right = ForeignKeyRight(self._state, answers)
-        self._add(answers)
-        self._add(right)
-        self.channels[LEFT] = right.request
-        self.channels[RIGHT] = lambda records, _: right.change(records)
+    def _joined(self, join: nodes.Join | nodes.ForeignKeyJoin, following: _Steps) -> Emit:
+        chain = self._chain(joined_entry(join), following)
 
-    def _joined(self, join: nodes.Join | nodes.ForeignKeyJoin, run: _Run) -> Emit:
-        emit = self._chained(joined_entry(join), run)
-        if self._env.coalesce and nodes.is_table(join):
-            emit = Coalesce(emit)
-            self._add(emit)
-        return emit
+        def emit(records: list[Any]) -> None:
+            following.emit(chain(records))
 
-    def _chained(self, entry: Entry, run: _Run) -> Emit:
-        chain = compile_chain(entry, run.steps, run.exit, self._env.functions)
-        return lambda records: run.emit(chain(records))
+        return self._add(Coalesce(emit)) if self._env.coalesce and nodes.is_table(join) else emit
 
-    def _tracked(self, head: nodes.Step, run: _Run) -> Emit:
-        # A persistent query may be replaced by one that has a filter.
-        wanted = run.filtered or isinstance(self._stage.plan.root, nodes.Sink)
-        if wanted and run.exit.form == "sink" and nodes.is_table(head):
-            return Presence(self._state.new_store(), run.filtered, run.emit)
-        return run.emit
+    def _chain(self, entry: Entry, following: _Steps) -> Chain:
+        return compile_chain(entry, following.steps, following.exit, self._env.functions)
 
-    def _merge(self, emit: Merged) -> None:
-        self.merge = Merge(self._stage, self._state.new_store(raw=True), emit)
-        self._add(self.merge)
+    def _step(self, place: int, kind: type[S]) -> S:
+        step = self._plan.steps[place]
+        assert isinstance(step, kind)
+        return step
 
-    def _add(self, operator: Operator) -> None:
+    def _add(self, operator: Built) -> Built:
         self.operators.insert(0, operator)
+        return operator

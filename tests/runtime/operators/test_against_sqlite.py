@@ -108,8 +108,7 @@ def test_stream_join_finds_each_pair_once(kind, seed, database, monkeypatch):
         "WITHIN (3 MILLISECONDS, 9 MILLISECONDS) GRACE PERIOD 30 MILLISECONDS ON s.x = t.id"
     )
     simulation = Simulation(planned("STREAM", query), seed)
-    # Out of order, a row can be given up as unmatched and then find a match.
-    send_streams(Random(seed), simulation, database, "st", disorder=10 if kind == "INNER" else 1)
+    send_streams(Random(seed), simulation, database, "st", disorder=10)
     simulation.settle()
     for key in range(4):
         simulation.send("s", key, (key,), 999)
@@ -118,7 +117,7 @@ def test_stream_join_finds_each_pair_once(kind, seed, database, monkeypatch):
         f"SELECT s.time, t.time FROM s {kind} JOIN t ON s.x = t.id "
         "AND t.time BETWEEN s.time - 3 AND s.time + 9"
     )
-    found = Counter(row for _, row, time in simulation.settle() if time < 999)
+    found = Counter(row for _, row, time in simulation.settle(quiet=True) if time < 999)
     assert found == Counter(expected)
 
 

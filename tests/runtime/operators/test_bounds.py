@@ -3,9 +3,9 @@
 import pytest
 
 from tailrace.runtime.exchange.packs import read_rows
-from tailrace.runtime.local import LocalQuery
 from tailrace.runtime.operators.base import STEP
-from tests.support.plans import Planned, declare, final_table
+from tailrace.sources.latest import TOMBSTONE_MS
+from tests.support.plans import Local, Planned, declare, final_table
 from tests.support.scenarios import CLICKS, ORDERS, USERS, VIEWS
 from tests.support.simulation import Simulation
 
@@ -33,7 +33,7 @@ def counted(window):
 )
 def test_expired_state_is_deleted(query):
     planned, disks = Planned(declare(CLICKS), declare(VIEWS), f"CREATE {query};"), {}
-    local = LocalQuery(planned.plan, planned.environment(), disks)
+    local = Local(planned, disks)
     sizes = []
     for first in range(1000, 2000, 100):
         for name in ("clicks", "views"):
@@ -43,13 +43,15 @@ def test_expired_state_is_deleted(query):
 
 
 def test_deleting_both_sides_of_a_foreign_key_join_leaves_no_rows_behind():
-    planned, disks = Planned(declare(ORDERS), declare(USERS), FOREIGN_KEY), {}
-    local = LocalQuery(planned.plan, planned.environment(), disks)
+    planned, disks, now = Planned(declare(ORDERS), declare(USERS), FOREIGN_KEY), {}, [0]
+    local = Local(planned, disks, wall_clock=lambda: now[0])
     users = {order: order % 2 * order for order in range(300)}
     local.feed([planned.record("orders", order, (user, 1), 0) for order, user in users.items()])
     for row in (("Ada",), None):
         local.feed([planned.record("users", user, row, 0) for user in users.values()])
     local.feed([planned.record("orders", order, None, 0) for order in users])
+    now[0] = TOMBSTONE_MS + 1
+    local.feed()
     # Two format versions and the last ticket.
     assert stored(disks) == 3
 
@@ -60,8 +62,8 @@ def test_a_crowd_of_subscribers_is_told_in_steps_that_survive_crashes():
     for order in range(count):
         simulation.send("orders", order, (1, 0), 0)
     simulation.settle()
-    users = simulation.tasks["source-1", 0]
-    lookups = [task for task in simulation.tasks.values() if task.stage.name == "lookup-2"]
+    users = simulation.tasks["2-source", 0]
+    lookups = [task for task in simulation.tasks.values() if task.stage.id == "3-lookup"]
     steps = []
     for name in ("Ada", "Bea"):
         simulation.send("users", 1, (name,), 1)

@@ -9,7 +9,6 @@ from random import Random
 import pytest
 
 from tailrace.log import Batch
-from tailrace.plan.physical.stages import cut
 from tailrace.runtime.operators.joins import foreign_key_right
 from tailrace.runtime.processor import Processor
 from tailrace.runtime.state import MemoryDisk, State
@@ -24,15 +23,15 @@ class Network:
         self.planned, self.output = planned, []
         self.queues = defaultdict(deque)
         self.tasks = {
-            (stage.name, number): Processor(
-                stage, number, State(MemoryDisk()), planned.environment()
+            (index, number): Processor(
+                planned.plan, stage, number, State(MemoryDisk()), planned.environment(), ()
             )
-            for stage in cut(planned.plan)
+            for index, stage in enumerate(planned.plan.stages)
             for number in range(stage.partitions)
         }
 
     def send(self, name, key, row):
-        task = ("source-0" if name == "orders" else "source-1"), 0
+        task = (0 if name == "orders" else 2), 0
         self.tasks[task].feed_source(Batch.of([self.planned.record(name, key, row, 0)]))
         self._collect(task)
 

@@ -1,10 +1,8 @@
-from collections import Counter
-
 import pytest
 
-from tailrace.runtime.local import LocalQuery
+from tailrace.runtime.replay import replay
 from tailrace.runtime.state import MemoryDisk
-from tests.support.plans import final_table
+from tests.support.plans import Local, final_table
 from tests.support.scenarios import SCENARIOS
 from tests.support.simulation import Simulation
 
@@ -31,36 +29,30 @@ class Disks(dict):
         return Disks({stage: LoggedDisk(disk.changelog) for stage, disk in self.items()})
 
 
-def fed(planned, query, records):
-    return planned.changes(query.feed(records).records("out"))
-
-
 @every_scenario
 def test_one_record_at_a_time(scenario):
     planned = scenario.planned()
-    query = LocalQuery(planned.plan, planned.environment())
-    batches = [fed(planned, query, [record]) for record in planned.records(scenario.inputs)]
-    assert [change for batch in batches for change in batch] == scenario.outputs
+    outputs = replay(planned.plan, planned.environment(), planned.records(scenario.inputs))
+    assert [c for out in outputs for c in planned.changes(out.records("out"))] == scenario.outputs
 
 
 @every_scenario
 def test_many_records_at_a_time(scenario):
     planned = scenario.planned()
-    query = LocalQuery(planned.plan, planned.environment())
-    changes = fed(planned, query, planned.records(scenario.inputs))
-    if scenario.exact:
-        assert changes == scenario.outputs
-    else:
-        assert final_table(changes) == final_table(scenario.outputs)
+    local = Local(planned)
+    changes = local.changes(planned.records(scenario.inputs)) + local.changes(quiet=True)
+    assert scenario.outcome(changes) == scenario.outcome(scenario.outputs)
 
 
 @every_scenario
 def test_restarting_from_the_changelog_after_each_record(scenario):
-    planned, disks, changes = scenario.planned(), Disks(), []
+    planned, disks = scenario.planned(), Disks()
+    steady, expected, changes = Local(planned), [], []
     for record in planned.records(scenario.inputs):
         disks = disks.restored()
-        changes += fed(planned, LocalQuery(planned.plan, planned.environment(), disks), [record])
-    assert changes == scenario.outputs
+        expected += steady.changes([record])
+        changes += Local(planned, disks).changes([record])
+    assert changes == expected
 
 
 @pytest.mark.parametrize(
@@ -68,8 +60,7 @@ def test_restarting_from_the_changelog_after_each_record(scenario):
 )
 def test_coalescing_gives_the_same_table(scenario):
     planned = scenario.planned()
-    query = LocalQuery(planned.plan, planned.environment(coalesce=True))
-    changes = fed(planned, query, planned.records(scenario.inputs))
+    changes = Local(planned, coalesce=True).changes(planned.records(scenario.inputs))
     assert final_table(changes) == final_table(scenario.outputs)
 
 
@@ -82,8 +73,5 @@ def test_several_partitions_with_crashes(scenario, seed):
     for each in scenario.inputs:
         simulation.send(*each)
     simulation.stumble(150)
-    changes = simulation.settle()
-    if scenario.query.startswith("TABLE"):
-        assert final_table(changes) == final_table(scenario.outputs)
-    else:
-        assert Counter(changes) == Counter(scenario.outputs)
+    changes = simulation.settle(quiet=True)
+    assert scenario.outcome(changes) == scenario.outcome(scenario.outputs)

@@ -4,8 +4,7 @@ import pytest
 
 from tailrace.errors import Rejected
 from tailrace.log import Record
-from tailrace.runtime.local import LocalQuery
-from tests.support.plans import In, Planned, declare
+from tests.support.plans import In, Local, Planned, declare
 from tests.support.scenarios import CLICKS, ORDERS, SALES, USERS
 
 COPY = "CREATE STREAM out AS SELECT * FROM events;"
@@ -13,7 +12,7 @@ TIMED = "events (id INT KEY, at BIGINT)"
 
 
 def run(planned, *records, coalesce=False):
-    out = LocalQuery(planned.plan, planned.environment(coalesce)).feed(records)
+    out = Local(planned, coalesce=coalesce).feed(records)
     return out, planned.changes(out.records("out"))
 
 
@@ -96,7 +95,7 @@ def test_a_row_that_fails_in_the_sink_names_its_input():
     sink = "CREATE STREAM out WITH (timestamp='amount') AS SELECT"
     direct = Planned(declare(SALES), f"{sink} shop, CAST(amount AS BIGINT) AS amount FROM sales;")
     record = direct.record("sales", "a", ("tea", -1), 5, offset=41, partition=3)
-    assert letters(run(direct, record)[0]) == [("sales", 3, 41, record.value)]
+    assert letters(run(direct, record)[0]) == [("sales", 3, 41, None)]
 
     joined = Planned(
         declare(CLICKS),
@@ -127,13 +126,13 @@ def test_an_output_has_the_headers_of_the_record_that_caused_it():
         declare(USERS),
         "CREATE TABLE out AS SELECT o.id, name FROM orders o LEFT JOIN users u ON user_id = u.id;",
     )
-    out, _ = run(
-        planned,
+    local = Local(planned)
+    inputs = [
         planned.record("orders", 1, (7, 0), 1, headers=[("by", b"order"), ("empty", None)]),
         planned.record("orders", 2, (8, 0), 1, offset=1),
         planned.record("users", 7, ("Ada",), 2, headers=[("by", b"user")]),
-    )
-    assert [list(record.headers) for record in out.records("out")] == [
+    ]
+    assert [list(r.headers) for each in inputs for r in local.feed([each]).records("out")] == [
         [("by", b"order"), ("empty", None)],
         [],
         [("by", b"user")],

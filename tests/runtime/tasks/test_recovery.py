@@ -80,12 +80,12 @@ def test_partitions_and_state_move_as_nodes_come_and_go(open_shop):
     shop.sell_and_check()
     first, second = shop.streams.supervisor, shop.streams.add_node("r2")
     eventually(lambda: shop.sell() or second.status(shop.id).records_in)
-    shop.streams.wait_for(shop.id, first, tasks=4)
-    shop.streams.wait_for(shop.id, second, tasks=4)
+    shop.streams.wait_for(shop.id, first, tasks=5)
+    shop.streams.wait_for(shop.id, second, tasks=5)
     shop.sell()
     first.close()
     shop.sell_and_check()
-    shop.streams.wait_for(shop.id, second, tasks=8, error=None)
+    shop.streams.wait_for(shop.id, second, tasks=10, error=None)
 
 
 @on_kafka
@@ -123,7 +123,7 @@ def test_offsets_that_are_gone_are_noticed_by_a_node_that_lost_its_state_too(ope
     streams = shop.streams
     streams.supervisor.close()
     log, group = streams.log, group_of(streams.config.node, shop.id)
-    log.purge(log.ends(partitions_of(log.topic(f"{group}-lookup-2-inbox"))))
+    log.purge(log.ends(partitions_of(log.topic(f"{group}-3-lookup-inbox"))))
     log.delete_group(group)
     shutil.rmtree(streams.config.node.data_dir / "state")
     streams.restart()
@@ -165,7 +165,7 @@ def test_inboxes_are_purged_up_to_the_committed_offsets(open_shop):
     shop = open_shop()
     shop.sell_and_check()
     log, group = shop.streams.log, group_of(shop.streams.config.node, shop.id)
-    inbox = partitions_of(log.topic(f"{group}-lookup-2-inbox"))
+    inbox = partitions_of(log.topic(f"{group}-3-lookup-inbox"))
     shop.streams.restart()
     eventually(lambda: all(log.starts(inbox).values()))
     starts, committed = log.starts(inbox), log.committed(group, inbox)

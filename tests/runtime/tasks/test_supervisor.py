@@ -12,8 +12,9 @@ from tailrace.config.streaming import StreamingSettings
 from tailrace.errors import Rejected
 from tailrace.log import Partition
 from tailrace.runtime import supervisor
-from tailrace.runtime.queries import group_of, safe_name, settings_for, starting_points
+from tailrace.runtime.queries import group_of, safe_name, settings_for
 from tailrace.runtime.tasks.layout import state_folder
+from tailrace.sources.starts import starts_of
 from tests.support.waiting import eventually, eventually_equal
 
 COPY = "CREATE STREAM copy AS SELECT * FROM numbers"
@@ -52,7 +53,7 @@ def expect(streams, name, *numbers):
 def test_a_query_starts_where_the_topic_ended_when_it_was_created(streams):
     send(streams, 1)
     query = streams.plan(COPY)
-    query = replace(query, starts=starting_points(streams.log, query.plan, None))
+    query = replace(query, starts=starts_of(streams.log, query.plan.sources, None))
     send(streams, 2)
     streams.supervisor.run(query)
     expect(streams, "copy", 2)

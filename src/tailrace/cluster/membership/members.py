@@ -19,6 +19,7 @@ from tailrace.cluster.stored import digest, pack, unpack
 from tailrace.config import Config
 from tailrace.errors import ConfigError, NotFound, Rejected, TailraceError, Unavailable
 from tailrace.log import Follower, FollowerThread, Log, Partition, Record
+from tailrace.runtime.state import STATE_VERSION
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +59,8 @@ class Presence(msgspec.Struct, frozen=True):
     left: bool = False
     lags: dict[str, int] = {}
     """In messages, for each persistent query that is behind there."""
+    formats: int = 1
+    """The version of the queries' state that it reads and writes."""
 
 
 @dataclass(frozen=True)
@@ -117,7 +120,9 @@ class Members:
         self.displaced = False
         """Whether another process has taken this node's name."""
         home = digest(socket.gethostname(), str(node.data_dir.resolve()))
-        self._own = Presence(self.node, token_hash, home, replicates=bool(node.zookeeper))
+        self._own = Presence(
+            self.node, token_hash, home, bool(node.zookeeper), formats=STATE_VERSION
+        )
         self._log = log
         self._timeout = config.cluster.session_timeout_ms / 1000
         self._table = MemberTable(config.cluster.session_timeout_ms)

@@ -11,6 +11,7 @@ from tailrace.errors import BadRecord
 from tailrace.log import Batch, Partition, Record
 from tailrace.schema import BIGINT, BYTES, INTEGER, STRING, TIMESTAMP, ArrayType, SqlType
 from tailrace.warehouse.staging.loading import Rows
+from tailrace.warehouse.staging.script import TOMBSTONE
 from tailrace.warehouse.values import encode_columns
 
 _LAST_TIME_MS = 2**32 * 1000 - 1
@@ -33,7 +34,8 @@ _VIRTUAL: dict[str, tuple[SqlType, Callable[[Batch], Sequence[Any]]]] = {
     "_timestamp_ms": (TIMESTAMP, _times),
     "_headers.name": (ArrayType(STRING), lambda b: [h and [n for n, _ in h] for h in b.headers()]),
     "_headers.value": (ArrayType(BYTES), lambda b: [h and [v for _, v in h] for h in b.headers()]),
-    "_tombstone": (INTEGER, lambda batch: [int(value is None) for value in batch.values()]),
+    # Only the reader knows which messages delete.
+    TOMBSTONE: (INTEGER, lambda batch: [0] * len(batch)),
 }
 
 
@@ -68,6 +70,8 @@ class Block:
             self._pieces.append(self._reader.pack(reading.payloads))
         for name, column in self._virtual.items():
             column += _VIRTUAL[name][1](batch)
+        for index in reading.tombstones if TOMBSTONE in self._virtual else ():
+            self._virtual[TOMBSTONE][self._firsts[-1] + index] = 1
 
     def record(self, index: int) -> Record:
         at = bisect_right(self._firsts, index) - 1

@@ -10,19 +10,16 @@ from tailrace.delivery.definition.settings import FORMAT_SETTING, Subscription, 
 from tailrace.delivery.definition.spec import FeedName, FeedSpec
 from tailrace.delivery.mirroring import mirrored_key
 from tailrace.delivery.reading.opening import Readers
-from tailrace.delivery.reading.streams import StreamReader
+from tailrace.delivery.reading.streams import Sources, StreamReader
 from tailrace.errors import ConfigError, NotFound, Rejected
 from tailrace.formats import Registry
 from tailrace.log import open_brokers
-from tailrace.schema import Source
 from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable, View
 from tailrace.warehouse.names import TableName, literal
 from tailrace.warehouse.staging.graph import Graph, graph_below, input_columns, virtual_columns
 from tailrace.warehouse.staging.loading import computed_from
 from tailrace.warehouse.store import SettingValue
 from tailrace.warehouse.warehouse import Warehouse
-
-Sources = Callable[[str], Source | None]
 
 # With the time that a block takes to land, a change shows within a second.
 _STREAM_FLUSH_MS = 250
@@ -99,14 +96,14 @@ class SpecBuilder:
 
     def _of_view(self, view: View, catalog: Catalog) -> FeedSpec:
         assert view.stream is not None
-        if (source := self._sources(view.stream.name)) is None:
+        if (source := self._sources.source(view.stream.name)) is None:
             raise NotFound(f"there is no stream or table {view.stream.name}")
         graph = graph_below(view.source, catalog)
         if source.kind == "TABLE":
             key = mirrored_key(view, source, catalog, self._changing_functions)
             graph = replace(graph, mirrored_key=key)
         subscription = Subscription(topics=(source.topic,), flush_interval_ms=_STREAM_FLUSH_MS)
-        reader = partial(StreamReader, source, view.stream.columns, self._registry)
+        reader = partial(StreamReader, source, view.stream.columns, self._registry, self._sources)
         return FeedSpec(_name_of(view), subscription, graph, reader, source)
 
     def _of_letters(self) -> FeedSpec:

@@ -9,9 +9,18 @@ from tailrace.plan.definitions.encoding import key_layout
 from tailrace.plan.expressions import Constant
 from tailrace.plan.logical import nodes
 from tailrace.plan.logical.select import Item, Planned, plan_clauses
-from tailrace.plan.logical.select.frame import SYSTEM_COLUMNS, WINDOW_BOUNDS
+from tailrace.plan.logical.select.frame import SYSTEM_COLUMNS
 from tailrace.plan.logical.select.projection import check_distinct
-from tailrace.schema import BIGINT, INTEGER, Column, DecimalType, KeyWindow, Source, SqlType
+from tailrace.schema import (
+    BIGINT,
+    INTEGER,
+    WINDOW_BOUNDS,
+    Column,
+    DecimalType,
+    KeyWindow,
+    Source,
+    SqlType,
+)
 from tailrace.sql import tree
 from tailrace.sql.printer import to_sql
 from tailrace.sql.statements import SourceKind

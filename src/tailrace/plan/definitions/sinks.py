@@ -20,14 +20,18 @@ from tailrace.plan.definitions.results import Result, fitted, result_of
 from tailrace.plan.definitions.topics import topic_for
 from tailrace.plan.logical import nodes
 from tailrace.plan.outcome import NewTopic, Outcome
+from tailrace.plan.physical.planner import plan_physical
+from tailrace.plan.physical.replacing import taking_over
 from tailrace.schema import Format, Source
 from tailrace.sql import statements as st
+from tailrace.sql.parser import parse_duration
 from tailrace.sql.printer import to_sql
 from tailrace.sql.properties import OF_INSERTS, OF_SINKS
 
 # A query's id becomes part of the names of topics, groups and directories.
 _UNSAFE = re.compile(r"[^A-Za-z0-9_]")
 _MAX_ID_LENGTH = 100
+_MIN_IDLE_TIMEOUT_MS = 1000
 _NO_KEY = Format("NONE")
 _OWN_PREFIXES = ("CSAS_", "CTAS_", "CST_", "INSERTQUERY_", "TRANSIENT_")
 
@@ -36,13 +40,15 @@ def create_as_select(statement: st.CreateAsSelect, context: Context) -> Outcome:
     if outcome := already_there(statement, context.catalog):
         return outcome
     result = result_of(statement.query, statement.kind, context)
-    sink, new_topics = _sink(statement, result, context)
+    options = Options(statement.properties, OF_SINKS)
+    sink, new_topics = _sink(statement, options, result, context)
     stem = f"C{sink.kind[0]}AS_{sink.name[:_MAX_ID_LENGTH]}"
     replaced = _replaced_query(sink, context)
     query_id = replaced.id if replaced else f"{stem}_{context.catalog.sequence}"
-    query = _query(query_id, statement, result, sink, context)
+    query = _query(query_id, statement, options, result, sink, context)
     if replaced:
-        query = replace(query, paused=replaced.paused)
+        physical = taking_over(replaced.physical, query.physical)
+        query = replace(query, physical=physical, paused=replaced.paused)
     return Outcome(
         command_id(sink.kind, sink.name, "create"),
         f"Created query with ID {query.id}",
@@ -63,10 +69,11 @@ def insert_select(statement: st.InsertSelect, context: Context) -> Outcome:
         raise Rejected(f"{target.name} has header columns, which a query cannot write")
     if context.topics.topic(target.topic) is None:
         raise Rejected(f"{target.name} writes the topic {target.topic}, which no longer exists")
-    query_id = _insert_id(Options(statement.properties, OF_INSERTS), context)
+    options = Options(statement.properties, OF_INSERTS)
+    query_id = _insert_id(options, context)
     result = fitted(result_of(statement.query, "STREAM", context), target)
     # The TIMESTAMP column is for the target's readers: inserted records keep their own time.
-    query = _query(query_id, statement, result, replace(target, timestamp=None), context)
+    query = _query(query_id, statement, options, result, replace(target, timestamp=None), context)
     return Outcome(
         command_id("stream", target.name, "create"),
         f"Created query with ID {query.id}",
@@ -78,24 +85,40 @@ def insert_select(statement: st.InsertSelect, context: Context) -> Outcome:
 def _query(
     query_id: str,
     statement: st.CreateAsSelect | st.InsertSelect,
+    options: Options,
     result: Result,
     sink: Source,
     context: Context,
 ) -> Query:
     root = nodes.Sink(nodes.Project(result.step, tuple(i.expression for i in result.values)), sink)
+    plan = nodes.Plan(root=root, stop_on_bad_timestamp=context.stops_on_bad_timestamp)
     return Query(
         id=query_id,
         statement=to_sql(statement),
-        plan=nodes.Plan(root=root, stop_on_bad_timestamp=context.stops_on_bad_timestamp),
+        plan=plan,
+        physical=plan_physical(plan, context.catalog.retimed(), _idle_timeout(options, root)),
         inserts=isinstance(statement, st.InsertSelect),
         properties={key: str(value) for key, value in context.overrides.items()},
     )
 
 
+def _idle_timeout(options: Options, root: nodes.Sink) -> int | None:
+    if (text := options.text("IDLE_TIMEOUT")) is None:
+        return None
+    if not any(map(nodes.needs_watermark, nodes.bottom_up(root))):
+        raise options.error(
+            "IDLE_TIMEOUT", "the query has no window or join of a stream for IDLE_TIMEOUT to close"
+        )
+    with options.blaming("IDLE_TIMEOUT"):
+        timeout = parse_duration(text)
+    if timeout < _MIN_IDLE_TIMEOUT_MS:
+        raise options.error("IDLE_TIMEOUT", "IDLE_TIMEOUT must be at least 1 SECOND")
+    return timeout
+
+
 def _sink(
-    statement: st.CreateAsSelect, result: Result, context: Context
+    statement: st.CreateAsSelect, options: Options, result: Result, context: Context
 ) -> tuple[Source, tuple[NewTopic, ...]]:
-    options = Options(statement.properties, OF_SINKS)
     first = result.sources[0]
     topic = _topic_name(statement, options, result, context)
     partitions, new_topics = topic_for(

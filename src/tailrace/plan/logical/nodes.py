@@ -1,11 +1,11 @@
-"""A query as a tree of steps: plain, versioned data that the planner writes and the runtime runs.
+"""The logical plan: a query as a tree of relational steps, in plain data.
 
 Every step emits records. A record has a key, a row and a timestamp. The row is flat, and
 expressions read it by position and read nothing else, so key columns appear in the row too. A
 record with no row is a tombstone in a table and a null value in a stream.
 
-The tree says nothing of partitions or internal topics: the runtime cuts it into stages. Columns
-that no later step reads cost nothing.
+The tree says nothing of partitions or internal topics: `plan/physical/` cuts it into stages.
+Columns that no later step reads cost nothing.
 """
 
 from typing import Literal
@@ -13,9 +13,9 @@ from typing import Literal
 from msgspec import Struct
 
 from tailrace.plan.expressions import AggregateCall, Expression
-from tailrace.schema import BIGINT, INTEGER, Source, SqlType
+from tailrace.schema import Source
 
-PLAN_VERSION = 1
+DAY_MS = 24 * 60 * 60 * 1000
 
 JoinKind = Literal["INNER", "LEFT", "RIGHT", "OUTER"]
 
@@ -71,9 +71,15 @@ class Window(Struct, frozen=True, kw_only=True):
     """For a session, the gap."""
     advance_ms: int | None = None
     grace_ms: int | None = None
-    """None where the statement names none: the runtime knows ksqlDB's defaults."""
+    """None where the statement names none."""
     retention_ms: int | None = None
     emit_final: bool = False
+
+    @property
+    def grace(self) -> int:
+        if self.grace_ms is not None:
+            return self.grace_ms
+        return 0 if self.emit_final else max(DAY_MS - self.size_ms, 0)
 
 
 class Aggregate(Struct, frozen=True, tag="aggregate"):
@@ -97,6 +103,12 @@ class Within(Struct, frozen=True):
     after_ms: int
     grace_ms: int | None = None
 
+    @property
+    def grace(self) -> int:
+        if self.grace_ms is not None:
+            return self.grace_ms
+        return max(DAY_MS - self.before_ms - self.after_ms, 0)
+
 
 class Join(Struct, frozen=True, tag="join"):
     """Joins records with equal keys: stream with stream, stream with table, or table with table.
@@ -110,6 +122,11 @@ class Join(Struct, frozen=True, tag="join"):
     within: Within | None = None
     """Given exactly when both sides are streams."""
 
+    @property
+    def outer(self) -> tuple[bool, bool]:
+        """For each side, whether its rows are kept when they have no match."""
+        return self.kind in ("LEFT", "OUTER"), self.kind in ("RIGHT", "OUTER")
+
 
 class ForeignKeyJoin(Struct, frozen=True, tag="foreign_key_join"):
     """Joins two tables, and keeps the left key. The row has the left columns, then the right."""
@@ -122,8 +139,6 @@ class ForeignKeyJoin(Struct, frozen=True, tag="foreign_key_join"):
 
 
 Step = Scan | Filter | Project | Rekey | FlatMap | Aggregate | Join | ForeignKeyJoin
-
-PSEUDOCOLUMN_TYPES: tuple[SqlType, ...] = (BIGINT, INTEGER, BIGINT)
 
 
 class Sink(Struct, frozen=True, tag="sink"):
@@ -151,7 +166,6 @@ class Plan(Struct, frozen=True, kw_only=True):
     root: Sink | Output
     stop_on_bad_timestamp: bool = False
     """Otherwise a record whose TIMESTAMP column cannot be read is a dead letter."""
-    version: int = PLAN_VERSION
 
 
 def inputs(step: Step | Sink | Output) -> tuple[Step, ...]:
@@ -162,6 +176,11 @@ def inputs(step: Step | Sink | Output) -> tuple[Step, ...]:
             return step.left, step.right
         case _:
             return (step.input,)
+
+
+def bottom_up(step: Step | Sink | Output) -> list[Step]:
+    """The steps under a step, from left to right, and each after those that it reads."""
+    return [each for child in inputs(step) for each in (*bottom_up(child), child)]
 
 
 def scans(step: Step | Sink | Output) -> list[Scan]:
@@ -179,3 +198,9 @@ def is_table(step: Step) -> bool:
             return True
         case _:
             return all(map(is_table, inputs(step)))
+
+
+def needs_watermark(step: Step) -> bool:
+    if isinstance(step, Aggregate):
+        return step.window is not None
+    return isinstance(step, Join) and not is_table(step)

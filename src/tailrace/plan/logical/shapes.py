@@ -2,14 +2,14 @@
 
 from tailrace.plan.expressions import ColumnAt, Expression
 from tailrace.plan.logical import nodes
-from tailrace.schema import BIGINT, STRING, ArrayType, KeyWindow, SqlType
+from tailrace.schema import BIGINT, PSEUDOCOLUMNS, STRING, ArrayType, KeyWindow, SqlType
 
 
 def column_types(step: nodes.Step) -> list[SqlType]:
     match step:
         case nodes.Scan(source):
             bounds = [BIGINT, BIGINT] if source.window else []
-            return [*(column.type for column in source.columns), *nodes.PSEUDOCOLUMN_TYPES, *bounds]
+            return [*(column.type for column in source.columns), *PSEUDOCOLUMNS.values(), *bounds]
         case nodes.Filter():
             return column_types(step.input)
         case nodes.Project():

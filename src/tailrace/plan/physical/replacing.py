@@ -1,4 +1,4 @@
-"""Decides whether a new plan can take over the offsets and the state of a running one."""
+"""Lets a new plan take over the offsets and the state of a running one, or refuses it."""
 
 from collections.abc import Iterable
 
@@ -7,20 +7,37 @@ from msgspec.structs import replace
 from tailrace.errors import Rejected
 from tailrace.plan.expressions import Expression, constant, replace_columns
 from tailrace.plan.logical import nodes
-from tailrace.plan.logical.pruning import prune
 from tailrace.plan.logical.shapes import key_types
-from tailrace.schema import STRING
+from tailrace.plan.physical.stages import PhysicalPlan, Stage, Stateful
+from tailrace.schema import PSEUDOCOLUMNS, STRING, WINDOW_BOUNDS
 
 _HINT = "only filters and projections can change in place; drop it and create it again"
 
 
-def check_replaceable(old: nodes.Plan, new: nodes.Plan) -> None:
-    before, after = _facts(prune(old.root).input), _facts(prune(new.root).input)
+def taking_over(old: PhysicalPlan, new: PhysicalPlan) -> PhysicalPlan:
+    """The new plan, with the ids and the partitions of the old one."""
+    before, after = _facts(old.root.input), _facts(new.root.input)
     if [name for name, _ in before] != [name for name, _ in after]:
         raise Rejected("cannot replace the query: its sources or its stages change", hint=_HINT)
     for (name, was), (_, now) in zip(before, after, strict=True):
         if was != now:
             raise Rejected(f"cannot replace the query: its {name} would change", hint=_HINT)
+    if list(map(_outline, old.stages)) != list(map(_outline, new.stages)):
+        raise Rejected("cannot replace the query: it would keep its state otherwise", hint=_HINT)
+    return replace(new, stages=tuple(map(_with_ids_of, old.stages, new.stages)))
+
+
+def _outline(stage: Stage) -> object:
+    return stage.upstream, [type(each) for each in stage.operators if isinstance(each, Stateful)]
+
+
+def _with_ids_of(old: Stage, new: Stage) -> Stage:
+    stores = (each.stores for each in old.operators if isinstance(each, Stateful))
+    operators = tuple(
+        replace(each, stores=next(stores)) if isinstance(each, Stateful) else each
+        for each in new.operators
+    )
+    return replace(old, operators=operators)
 
 
 def _facts(step: nodes.Step) -> list[tuple[str, object]]:
@@ -28,7 +45,7 @@ def _facts(step: nodes.Step) -> list[tuple[str, object]]:
     facts = [fact for child in nodes.inputs(step) for fact in _facts(child)]
     match step:
         case nodes.Scan(source):
-            facts.append(("source", (source.name, source.kind, source.topic, source.partitions)))
+            facts.append(("source", (source.name, source.kind, source.topic)))
         case nodes.Rekey():
             facts.append(("key", _traced(step.key, step.input)))
         case nodes.Aggregate():
@@ -51,8 +68,7 @@ def _columns(step: nodes.Step) -> list[Expression]:
     """Each column as an expression over names, which stay the same when a source gains columns."""
     match step:
         case nodes.Scan(source):
-            pseudo = ("ROWTIME", "ROWPARTITION", "ROWOFFSET", "WINDOWSTART", "WINDOWEND")
-            names = (*(str(column) for column in source.columns), *pseudo)
+            names = (*(str(column) for column in source.columns), *PSEUDOCOLUMNS, *WINDOW_BOUNDS)
             return [constant(f"{source.name}.{name}", STRING) for name in names]
         case nodes.Project():
             return _traced(step.columns, step.input)

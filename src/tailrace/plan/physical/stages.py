@@ -1,127 +1,202 @@
-"""Cuts a plan into stages: the parts of a query between which records change partition.
+"""The physical plan, as plain data. The command log stores it, and a worker runs just what it says.
 
-Every aggregate and join starts a stage, and its inputs are sent there by a hash of their decoded
-key. So nothing is assumed about how an outside topic is partitioned. A foreign-key join leaves its
-left side in place, and adds a stage that holds the right side.
+A stage is a row of operators that runs once for each partition of its input. Its `id` names its
+topics and folders, and an operator's `stores` name its state within them. Both are fixed when the
+query is created, so no later change to the planner can separate a query from its state.
+
+A step of the logical tree is referred to by its place in `PhysicalPlan.steps`, and a stage by its
+place in `PhysicalPlan.stages`.
 """
 
-from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
 
-from tailrace.errors import UnknownVersion
+from msgspec import Struct
+
 from tailrace.plan.logical import nodes
-from tailrace.plan.logical.pruning import prune
 from tailrace.schema import Source
 
 LEFT, RIGHT, FIRST_ANSWERS = 0, 1, 2
 """The channels of an inbox. Each foreign-key join in a stage has its own for answers."""
 
-Head = nodes.Scan | nodes.Aggregate | nodes.Join | nodes.ForeignKeyJoin
 
-
-@dataclass(frozen=True)
-class Route:
+class Route(Struct, frozen=True):
     """One channel of a stage's inbox."""
 
-    stage: "Stage"
+    stage: int
     channel: int
 
 
-@dataclass(eq=False, repr=False)
-class Stage:
-    plan: nodes.Plan
-    name: str
-    """It depends only on the sources, aggregates and joins, never on filters or projections."""
+class Exit(Struct, frozen=True):
+    """The form in which a chain hands its records to the next operator.
+
+    sink    the key as a tuple, and the row
+    packed  the packed key, and the row
+    keyed   the packed key, and the packed row
+    group   the last `split` columns packed as the key, and the others as the row
+    lookup  the packed key, and as the row a pair: those last columns packed, and the others
+    """
+
+    form: Literal["sink", "packed", "keyed", "group", "lookup"]
+    split: int = 0
+    keeps_null_keys: bool = False
+
+
+class Read(Struct, frozen=True, tag="read"):
+    step: int
+    keeps_write_time: bool
+    """Whether a later stage needs the message's own time as well as the TIMESTAMP column's."""
+
+
+class Chain(Struct, frozen=True, tag="chain"):
+    """Stateless steps over the rows of the step `input`."""
+
+    input: int
+    steps: tuple[int, ...]
+    exit: Exit
+
+
+class Unpack(Struct, frozen=True, tag="unpack"):
+    """Turns records that came through an inbox into the form that a sink takes."""
+
+    width: int
+
+
+class Send(Struct, frozen=True, tag="send"):
+    route: Route
+
+
+class Write(Struct, frozen=True, tag="write"):
+    """Hands rows to the plan's root: a topic or a client."""
+
+
+class Stateful(Struct, frozen=True):
+    stores: tuple[int, ...]
+    """The first byte of the keys of each of its stores."""
+
+
+class TimedSend(Stateful, frozen=True, tag="timed_send"):
+    """Sends to a stage that starts with a `Merge`."""
+
+    route: Route
+
+
+class Merge(Stateful, frozen=True, tag="merge"):
+    """Orders the rows of all senders by time, and keeps the watermark."""
+
+
+class LatestByKey(Stateful, frozen=True, tag="latest_by_key"):
+    """Decides which partition of a table's topic has the current record of each key."""
+
+    channel: int
+
+
+class Aggregate(Stateful, frozen=True, tag="aggregate"):
+    step: int
+
+
+class Regroup(Stateful, frozen=True, tag="regroup"):
+    """Turns the changes of a table into what each group must undo and add."""
+
+
+class Presence(Stateful, frozen=True, tag="presence"):
+    """Knows which keys are in the result, so that a filter deletes only rows that it let in."""
+
+    filtered: bool
+
+
+class StreamStreamJoin(Stateful, frozen=True, tag="stream_stream_join"):
+    step: int
+
+
+AsOf = Literal["event", "write", "now"]
+"""Which version of a table's row a stream's record joins: that of its own time, that of when it
+was written, or the latest."""
+
+
+class StreamTableJoin(Stateful, frozen=True, tag="stream_table_join"):
+    step: int
+    as_of: AsOf
+
+
+class TableTableJoin(Stateful, frozen=True, tag="table_table_join"):
+    step: int
+
+
+class ForeignKeyLeft(Stateful, frozen=True, tag="foreign_key_left"):
+    step: int
+    requests: Route
+    answers: int
+    """The channel of this stage's inbox on which they arrive."""
+
+
+class ForeignKeyRight(Stateful, frozen=True, tag="foreign_key_right"):
+    answers: Route
+
+
+Operator = (
+    Read
+    | Chain
+    | Unpack
+    | Send
+    | Write
+    | TimedSend
+    | Merge
+    | LatestByKey
+    | Aggregate
+    | Regroup
+    | Presence
+    | StreamStreamJoin
+    | StreamTableJoin
+    | TableTableJoin
+    | ForeignKeyLeft
+    | ForeignKeyRight
+)
+
+
+class Stage(Struct, frozen=True):
+    id: str
     partitions: int
-    head: Head
-    """Where its records come from. A foreign-key join here stands for the join's right side."""
-    scan_number: int = 0
-    """Which of the plan's scans `head` is, if it is one."""
-    upstream: tuple["Stage", ...] = ()
-    """The stages that feed `head`, by channel."""
-    steps: list[nodes.Step] = field(default_factory=list)
-    """What follows `head`, in order."""
-    lookups: list["Stage"] = field(default_factory=list)
-    """The right side of each foreign-key join among `steps`."""
-    route: Route | None = None
-    """Where its records go, or None in the last stage."""
-
-    def __repr__(self) -> str:
-        return f"Stage({self.name})"
-
-    @property
-    def source(self) -> Source | None:
-        """The outside topic that it reads."""
-        return self.head.source if isinstance(self.head, nodes.Scan) else None
-
-    @property
-    def has_inbox(self) -> bool:
-        """Whether it reads an internal topic."""
-        return bool(self.upstream or self.lookups)
-
-    @property
-    def writes_sink(self) -> bool:
-        return self.route is None
-
-    @property
-    def merges(self) -> bool:
-        """Whether its result depends on the order of its inputs, so that it sorts them by time."""
-        if isinstance(self.head, nodes.Aggregate):
-            return self.head.window is not None
-        return isinstance(self.head, nodes.Join)
+    """Of its inbox. A stage that reads a source has a task for each partition that it has now."""
+    operators: tuple[Operator, ...]
+    """Each feeds the next."""
+    upstream: tuple[int, ...] = ()
+    """The stages that feed its first operator, by channel. None does if it reads a source."""
 
     @property
     def stateful(self) -> bool:
-        target = self.route.stage if self.route else None
-        if self.has_inbox or (target and target.merges):
-            return True
-        to_lookup = target and isinstance(target.head, nodes.ForeignKeyJoin)
-        return nodes.is_table(self.head) and not to_lookup
+        return any(isinstance(operator, Stateful) for operator in self.operators)
 
 
-def cut(plan: nodes.Plan, *, partitions: int | None = None) -> list[Stage]:
-    """The stages, upstream first. `partitions` stands in for every source's own count."""
-    if plan.version != nodes.PLAN_VERSION:
-        raise UnknownVersion("a query's plan", plan.version, nodes.PLAN_VERSION)
-    cutter = _Cutter(plan, partitions)
-    cutter.stage_of(prune(plan.root).input)
-    return cutter.stages
+class PhysicalPlan(Struct, frozen=True, kw_only=True, dict=True):
+    root: nodes.Sink | nodes.Output
+    """The logical tree, without the columns that nothing reads."""
+    stages: tuple[Stage, ...]
+    stop_on_bad_timestamp: bool = False
+    idle_timeout_ms: int | None = None
 
+    @cached_property
+    def steps(self) -> list[nodes.Step]:
+        return nodes.bottom_up(self.root)
 
-class _Cutter:
-    def __init__(self, plan: nodes.Plan, partitions: int | None) -> None:
-        self.stages: list[Stage] = []
-        self._plan = plan
-        self._partitions = partitions
+    @property
+    def sources(self) -> list[Source]:
+        return [scan.source for scan in nodes.scans(self.root)]
 
-    def stage_of(self, step: nodes.Step) -> Stage:
-        match step:
-            case nodes.Scan(source):
-                stage = self._new("source", step, self._partitions or source.partitions)
-                stage.scan_number = sum(other.source is not None for other in self.stages) - 1
-            case nodes.Aggregate():
-                stage = self._fed("aggregate", step, self.stage_of(step.input))
-            case nodes.Join():
-                stage = self._fed("join", step, self.stage_of(step.left), self.stage_of(step.right))
-            case nodes.ForeignKeyJoin():
-                stage = self.stage_of(step.left)
-                lookup = self._fed("lookup", step, stage, self.stage_of(step.right))
-                # The left stage goes on, and gets its route from a later step.
-                stage.route = None
-                lookup.route = Route(stage, FIRST_ANSWERS + len(stage.lookups))
-                stage.lookups.append(lookup)
-                stage.steps.append(step)
-            case _:
-                stage = self.stage_of(step.input)
-                stage.steps.append(step)
-        return stage
+    @property
+    def has_watermark(self) -> bool:
+        return any(map(nodes.needs_watermark, self.steps))
 
-    def _fed(self, kind: str, head: Head, *upstream: Stage) -> Stage:
-        stage = self._new(kind, head, max(feeder.partitions for feeder in upstream))
-        stage.upstream = upstream
-        for channel, feeder in enumerate(upstream):
-            feeder.route = Route(stage, channel)
-        return stage
+    def source_of(self, stage: Stage) -> Source | None:
+        """What the stage reads, unless that is its inbox."""
+        if not isinstance(first := stage.operators[0], Read):
+            return None
+        scan = self.steps[first.step]
+        assert isinstance(scan, nodes.Scan)
+        return scan.source
 
-    def _new(self, kind: str, head: Head, partitions: int) -> Stage:
-        self.stages.append(Stage(self._plan, f"{kind}-{len(self.stages)}", partitions, head))
-        return self.stages[-1]
+    def streams_above(self, stage: Stage) -> list[Source]:
+        """The streams whose records reach the stage. One that is read twice is there twice."""
+        if source := self.source_of(stage):
+            return [source] if source.kind == "STREAM" else []
+        return [each for index in stage.upstream for each in self.streams_above(self.stages[index])]

@@ -8,10 +8,10 @@ from contextlib import closing
 from tailrace.errors import LimitExceeded
 from tailrace.log import Log, partitions_of
 from tailrace.log.follower import Follower
-from tailrace.query.changes import Change, ChangeDecoder
 from tailrace.query.cursor import Scan, Wait
 from tailrace.query.selector import Selector
 from tailrace.schema import Row
+from tailrace.sources.reader import Change, SourceReader
 from tailrace.sources.starts import source_topic
 
 
@@ -20,15 +20,14 @@ class StreamScan(Scan):
     limit_message = "Limit Reached"
 
 
-def stream_history(log: Log, decoder: ChangeDecoder) -> Iterator[list[Change]]:
+def stream_history(log: Log, reader: SourceReader) -> Iterator[list[Change]]:
     """Everything that the stream holds when the first batch is asked for."""
-    topic = source_topic(log, decoder.source.topic)
+    topic = source_topic(log, reader.source.topic)
     ends = log.ends(partitions_of(topic))
     stops = {partition.number: end for partition, end in ends.items()}
     with closing(Follower(log, log.starts(ends), [topic])) as follower:
         for batch in follower.read_to(ends, patience=math.inf):
-            records = batch.records()
-            yield decoder.decode([r for r in records if r.offset < stops.get(r.partition, 0)])
+            yield [c for c in reader.accepted(batch) if c.offset < stops.get(c.partition, 0)]
 
 
 def selected(

@@ -1,6 +1,5 @@
 """PRINT: a topic's records as lines of text, in the formats that they appear to have."""
 
-from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
@@ -26,9 +25,9 @@ class Printer:
         self._interval = interval
         self._numbers = count()
 
-    def __call__(self, batch: Batch) -> Iterator[list[Row]]:
+    def __call__(self, batch: Batch) -> list[Row]:
         shown = [r for r in batch.records() if next(self._numbers) % self._interval == 0]
-        yield [(self._line(record),) for record in shown]
+        return [(self._line(record),) for record in shown]
 
     def _line(self, record: Record) -> str:
         key = self._text(record.topic, record.key, is_key=True)

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tailrace.query.changes import Change
 from tailrace.query.cursor import Push, Wait
 from tailrace.query.push.shared_reader import Subscription
 from tailrace.query.selector import Selector, TableChanges
 from tailrace.schema import Column, Row
+from tailrace.sources.reader import Change
 
 
 class Joined(NamedTuple):

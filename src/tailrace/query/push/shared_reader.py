@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tailrace.errors import LimitExceeded
 from tailrace.log import Log, Offsets, partitions_of
 from tailrace.log.follower import POLL_SECONDS, Follower, FollowerThread
-from tailrace.query.changes import Change, ChangeDecoder
+from tailrace.sources.reader import Change, SourceReader
 from tailrace.sources.starts import source_topic
 
 # When no subscriber has read for this long, none of them is worth waiting for.
@@ -75,7 +75,7 @@ class Subscription:
 class Feed:
     """Reads from the end of a topic until its last subscriber leaves."""
 
-    def __init__(self, log: Log, decoder: ChangeDecoder, max_backlog: int) -> None:
+    def __init__(self, log: Log, decoder: SourceReader, max_backlog: int) -> None:
         topic = source_topic(log, decoder.source.topic)
         self._decoder = decoder
         self._max_backlog = max_backlog
@@ -116,7 +116,7 @@ class Feed:
             if not len(batch):
                 continue
             size = sum(map(len, filter(None, batch.values())))
-            changes = self._decoder.decode(batch.records())
+            changes = self._decoder.accepted(batch)
             chunk = Chunk(changes, max(len(changes), size // _BYTES_A_ROW))
             with self._changed:
                 while self._is_ahead_of_everyone():

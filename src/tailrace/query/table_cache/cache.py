@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from threading import Condition, local
 
@@ -10,14 +10,16 @@ import msgspec
 
 from tailrace.errors import BadRecord, Unavailable
 from tailrace.formats import Registry, features
-from tailrace.log import Batch, Log, Partition, partition_for, partitions_of
+from tailrace.log import Batch, Log, Offsets, Partition, partition_for, partitions_of
 from tailrace.log.follower import BATCH_RECORDS, Follower, FollowerThread, reached
-from tailrace.query.changes import Change, ChangeDecoder
 from tailrace.query.table_cache.key_range import EVERY_KEY, KeyRange, written_ranges
-from tailrace.query.table_cache.store import EVERYTHING, Progress, Span, TableStore
+from tailrace.query.table_cache.store import EVERYTHING, Progress, Span, TableStore, deletion_notes
 from tailrace.runtime import values
 from tailrace.schema import Row, Source
+from tailrace.sources.latest import TOMBSTONE_MS, Last, with_record
+from tailrace.sources.reader import Change, SourceReader
 from tailrace.sources.starts import source_topic
+from tailrace.sources.times import clocks_of, wall_clock_ms
 
 _PATIENCE_SECONDS = 0.5
 _SWEEP_SECONDS = 60
@@ -41,7 +43,10 @@ class Behind(Exception):
 
 
 class TableView:
-    """Entries are in the order of ksqlDB's own scans: by partition, key and window."""
+    """Entries are in the order of ksqlDB's own scans: by partition, key and window.
+
+    An entry lists the key's last record in each partition that has one, the current one first.
+    """
 
     def __init__(self, source: Source, log: Log, registry: Registry, path: Path) -> None:
         self.source = source
@@ -59,28 +64,46 @@ class TableView:
         self._topic = topic = source_topic(log, source.topic)
         self._store = TableStore(path, msgspec.json.encode((source, topic.identity)))
         offsets = {Partition(topic.name, n): at for n, at in self._store.progress.offsets.items()}
-        self.positions = offsets
         self._reader = Follower(log, offsets, [topic])
+        self.positions: Offsets = self._reader.positions
         self._follower = FollowerThread(f"view {source.name}", self._follow, self._end)
         self._follower.start()
 
-    def catch_up(self, goal: Goal | None = None) -> None:
-        """Raises `Behind` unless it soon reaches the goal, by default all that is committed now."""
-        topic = self._topic
-        if goal is None or goal.identity != topic.identity:
-            committed = self._log.ends(partitions_of(topic))
-            goal = Goal(topic.identity, {p.number: end for p, end in committed.items()})
-        ends = {Partition(topic.name, number): end for number, end in goal.ends.items()}
+    def wait_for(self, goal: Goal) -> None:
+        """Waits for as long as it takes, unless the cache fails or is closed."""
+        self._require_same_topic(goal.identity)
+        while not self._reaches(goal, _SWEEP_SECONDS):
+            pass
+
+    def _require_same_topic(self, identity: str) -> None:
+        if identity != self._topic.identity:
+            self._follower.stop()
+            self._end(Unavailable(f"the topic '{self._topic.name}' was deleted and created again"))
+
+    def _reaches(self, goal: Goal, seconds: float) -> bool:
+        ends = {Partition(self._topic.name, number): end for number, end in goal.ends.items()}
+        if not ends.keys() <= self.positions.keys():
+            self._reader.check_topics_soon()
         with self._progressed:
-            done = self._progressed.wait_for(
-                lambda: self.error or reached(self.positions, ends), self._patience
-            )
-            # Once it is known to be far behind, no query holds a thread to find that out.
-            self._patience = _PATIENCE_SECONDS if done else 0
-        if not done:
-            raise Behind(goal)
+            self._progressed.wait_for(lambda: self.error or reached(self.positions, ends), seconds)
         if self.error:
             raise self.error
+        return reached(self.positions, ends)
+
+    def catch_up(self, goal: Goal | None = None) -> None:
+        """Raises `Behind` unless it soon reaches the goal, by default all that is committed now."""
+        if goal is None or goal.identity != self._topic.identity:
+            topic = source_topic(self._log, self._topic.name)
+            committed = self._log.ends(partitions_of(topic))
+            goal = Goal(topic.identity, {p.number: end for p, end in committed.items()})
+            self._require_same_topic(topic.identity)
+            if topic.identity != self._topic.identity:
+                raise Behind(goal)  # Whoever asks again gets a new cache.
+        done = self._reaches(goal, self._patience)
+        # Once it is known to be far behind, no query holds a thread to find that out.
+        self._patience = _PATIENCE_SECONDS if done else 0
+        if not done:
+            raise Behind(goal)
         self.loaded = True
 
     def get(self, key: Row, low: int | None = None, high: int | None = None) -> list[Change]:
@@ -93,12 +116,20 @@ class TableView:
             first = prefix if low is None else prefix + _sortable(low)
             last = prefix if high is None else prefix + _sortable(high)
             return self._changes(self._store.scan([(first, values.after_prefix(last))]))
-        data = self._store.get(prefix)
-        return [_stored_change(data)] if data else []
+        return self._changes([(prefix, data)] if (data := self._store.get(prefix)) else [])
+
+    def current(self, changes: list[Change]) -> list[Change]:
+        """Replaces each change of a key that is in several partitions with the one that counts."""
+        if not self._store.progress.has_moved_keys:
+            return changes
+        stored = self._store.get_many([self._entry_key(change.key) for change in changes])
+        entries: list[list[Last]] = [values.decode(data) if data else [] for data in stored]
+        pairs = zip(changes, entries, strict=True)
+        return [_stored_change(lasts[0]) if len(lasts) > 1 else change for change, lasts in pairs]
 
     def snapshot(
         self, keys: KeyRange = EVERY_KEY, after: Row | None = None
-    ) -> tuple[dict[Partition, int], Iterator[list[Change]]]:
+    ) -> tuple[Offsets, Iterator[list[Change]]]:
         """Its rows past a key in batches, and the offsets from which later changes follow."""
         start = b"" if after is None else self._entry_key(after) + b"\0"
         spans = [(max(first, start), stop) for first, stop in self._spans(keys)]
@@ -113,17 +144,19 @@ class TableView:
         self._store.close()
 
     @property
-    def _decoder(self) -> ChangeDecoder:
+    def _decoder(self) -> SourceReader:
         try:
-            decoder: ChangeDecoder = self._decoders.decoder
+            decoder: SourceReader = self._decoders.decoder
         except AttributeError:
-            decoder = self._decoders.decoder = ChangeDecoder(self.source, self._registry)
+            decoder = self._decoders.decoder = SourceReader(self.source, self._registry)
         return decoder
 
     def _prefix(self, key: Row) -> bytes:
         # Equal keys can be spelled in several ways and sit in several partitions, so they are
         # written again. Writing in a format with a schema would register one.
-        written = values.encode(key) if self._keys_have_schema else self._decoder.keys.encode(key)
+        written = (
+            values.encode(key) if self._keys_have_schema else self._decoder.key_codec.encode(key)
+        )
         written = written or b""
         return self._placed(partition_for(written, self.source.partitions), written)
 
@@ -149,7 +182,9 @@ class TableView:
         return self._prefix(key[:-2]) + _sortable(key[-2]) + _sortable(key[-1])
 
     def _changes(self, entries: Iterable[tuple[bytes, bytes]]) -> list[Change]:
-        return [_stored_change(data) for key, data in entries if not self._has_expired(key)]
+        live = (data for key, data in entries if not self._has_expired(key))
+        changes = (_stored_change(values.decode(data)[0]) for data in live)
+        return [change for change in changes if not change.deleted]
 
     def _has_expired(self, entry_key: bytes) -> bool:
         if self._retention_ms is None:
@@ -163,41 +198,64 @@ class TableView:
         for batch in self._follower.batches(self._reader):
             if self._reader.positions != self.positions:
                 self._store_batch(batch)
-                if self._retention_ms is not None and time.monotonic() - swept > _SWEEP_SECONDS:
-                    self._sweep()
-                    swept = time.monotonic()
+            if time.monotonic() - swept > _SWEEP_SECONDS:
+                self._sweep()
+                swept = time.monotonic()
 
     def _store_batch(self, batch: Batch) -> None:
-        entries: dict[bytes, bytes | None] = {}
-        stream_time = self._store.progress.stream_time
-        for record in batch.records():
-            if change := self._decoder.decode_one(record):
-                stored = None if change.deleted else values.encode(change)
-                entries[self._entry_key(change.key)] = stored
-                stream_time = max(stream_time, record.timestamp)
-        positions = dict(self._reader.positions)
-        offsets = {partition.number: offset for partition, offset in positions.items()}
+        changes, before = self._decoder.accepted(batch), self._store.progress
+        keys = [self._entry_key(change.key) for change in changes]
+        stored = zip(keys, self._store.get_many(keys), strict=True)
+        entries: dict[bytes, list[Last]] = {k: values.decode(v) if v else [] for k, v in stored}
+        for key, change in zip(keys, changes, strict=True):
+            entries[key] = with_record(entries[key], _as_stored(change))
+        positions = self._reader.positions
+        progress = Progress(
+            before.definition,
+            {partition.number: offset for partition, offset in positions.items()},
+            max([before.stream_time, *clocks_of([c.written for c in changes], 0, wall_clock_ms())]),
+            before.has_moved_keys or any(len(lasts) > 1 for lasts in entries.values()),
+        )
+        deleted = [key for key, change in zip(keys, changes, strict=True) if change.deleted]
+        encoded = [(key, values.encode(lasts)) for key, lasts in entries.items()]
         with self._progressed:
-            definition = self._store.progress.definition
-            self._store.write(entries.items(), Progress(definition, offsets, stream_time))
+            self._store.write([*encoded, *deletion_notes(deleted, wall_clock_ms())], progress)
             self.positions = positions
             self._progressed.notify_all()
 
     def _sweep(self) -> None:
-        expired = ((key, None) for key, _ in self._store.scan() if self._has_expired(key))
-        while entries := list(islice(expired, BATCH_RECORDS)):
-            self._store.write(entries, self._store.progress)
+        """Removes expired windows, and keys that have long been deleted in every partition."""
+        unwanted: Iterator[bytes] = iter(())
+        if self._retention_ms is not None:
+            unwanted = (key for key, _ in self._store.scan() if self._has_expired(key))
+        if reached(self.positions, self._reader.known_ends()):
+            unwanted = chain(unwanted, self._long_deleted())
+        while keys := list(islice(unwanted, BATCH_RECORDS)):
+            self._store.write(((key, None) for key in keys), self._store.progress)
+
+    def _long_deleted(self) -> Iterator[bytes]:
+        for note, key in self._store.deleted_before(wall_clock_ms() - TOMBSTONE_MS):
+            data = self._store.get(key)
+            if data and all(_stored_change(last).deleted for last in values.decode(data)):
+                yield key
+            yield note
 
     def _end(self, error: Exception | None) -> None:
         with self._progressed:
-            self.error = error or Unavailable(f"{self.source.name} was changed or dropped")
+            self.error = (
+                self.error or error or Unavailable(f"{self.source.name} was changed or dropped")
+            )
             self._progressed.notify_all()
         self._reader.close()
 
 
-def _stored_change(data: bytes) -> Change:
-    key, row, deleted, partition, offset = values.decode(data)
-    return Change(tuple(key), tuple(row), deleted, partition, offset)
+def _as_stored(change: Change) -> Last:
+    return [change.written, change.partition, change.key, change.row, change.deleted, change.offset]
+
+
+def _stored_change(last: Last) -> Change:
+    written, partition, key, row, deleted, offset = last
+    return Change(tuple(key), tuple(row), deleted, partition, offset, written)
 
 
 def _sortable(time_ms: int) -> bytes:

@@ -18,11 +18,11 @@ from tailrace.cluster.rpc.network import Network
 from tailrace.cluster.stored import digest, pack, unpack
 from tailrace.errors import NotFound, TailraceError
 from tailrace.plan.lookup import Bounds
-from tailrace.query.changes import Change
 from tailrace.query.table_cache.cache import Behind, Goal, TableView
 from tailrace.query.table_cache.key_range import EVERY_KEY, KeyRange
 from tailrace.runtime import values
 from tailrace.schema import Row, Source
+from tailrace.sources.reader import Change
 
 logger = logging.getLogger(__name__)
 

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from threading import Lock
+from typing import cast
 from weakref import finalize
 
 import msgspec
@@ -11,11 +12,13 @@ from rocksdict import Options, Rdict, RdictIter, WriteBatch
 
 from tailrace.errors import Unavailable, UnknownVersion
 
-VERSION = 1
+VERSION = 2
 _WRITE_BUFFER_BYTES = 16 * 1024 * 1024
 _SCAN_ENTRIES = 256
 # Row keys start with a partition number, which is never this large.
 _PROGRESS_KEY = b"\xff\xff\xff\xff"
+# It is followed by the time at which a key was deleted, and that key.
+_DELETED = _PROGRESS_KEY + b"deleted"
 
 Span = tuple[bytes, bytes | None]
 """The keys from the first up to the second, or to the end."""
@@ -27,7 +30,14 @@ class Progress(msgspec.Struct):
     """What the rows were read from and how. Any other definition starts again."""
     offsets: dict[int, int] = {}
     stream_time: int = 0
+    has_moved_keys: bool = False
+    """Whether any key has been seen in two partitions."""
     version: int = VERSION
+
+
+def deletion_notes(keys: Iterable[bytes], now: int) -> list[tuple[bytes, bytes]]:
+    """The entries by which `deleted_before` finds these keys."""
+    return [(_DELETED + now.to_bytes(8) + key, key) for key in keys]
 
 
 class TableStore:
@@ -50,6 +60,13 @@ class TableStore:
     def get(self, key: bytes) -> bytes | None:
         value: bytes | None = self._db.get(key)
         return value
+
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        return cast(list[bytes | None], self._db.get(list(keys)))
+
+    def deleted_before(self, time: int) -> Iterator[tuple[bytes, bytes]]:
+        """Each deletion's note, and its key."""
+        return self.scan([(_DELETED, _DELETED + time.to_bytes(8))])
 
     def scan(self, spans: Iterable[Span] = (EVERYTHING,)) -> Iterator[tuple[bytes, bytes]]:
         """The entries of each span in turn, as they are at the time of this call."""

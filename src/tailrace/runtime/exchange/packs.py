@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 from tailrace.errors import UnknownVersion
 from tailrace.runtime.values import decoder_of, encode
 
-PACK_VERSION = 1
+PACK_VERSION = 2
 MAX_ROWS = 1024
 MAX_BYTES = 512 * 1024
 
-_LABEL = Struct(">BHIqq?")
+_LABEL = Struct(">BHIqqqq?")
 _NO_ROWS = encode(((), ()))
 # A tuple is one allocation, and a list is two.
 _decode = decoder_of(tuple[list[tuple[Any, ...]], list[int]])
 
 
 class Pack(NamedTuple):
-    stage: str
+    stage: int
     partition: int
     data: bytes
 
@@ -30,8 +30,15 @@ class Label(NamedTuple):
     sender: int
     clock: int = -1
     """No later row from this sender sorts before this time."""
+    watermark: int = -1
+    """The sender's, after these rows."""
+    ceiling: int = -1
+    """While these rows are taken, the watermark follows their clocks up to here."""
     position: int = -1
-    """Every source record before this offset has been sent."""
+    """Every source record before this offset has been sent, or -1 if that is not known.
+
+    A sender that merges several partitions gives the sum of their offsets.
+    """
     idle: bool = False
     """The sender had nothing more to read."""
 
@@ -43,7 +50,8 @@ def pack(label: Label, rows: list[Any], clocks: list[int]) -> Iterator[bytes]:
         yield _LABEL.pack(PACK_VERSION, *label) + body
         return
     half = len(rows) // 2
-    early = Label(label.channel, label.sender, clocks[half - 1] if clocks else -1)
+    clock = clocks[half - 1] if clocks else -1
+    early = Label(label.channel, label.sender, clock, min(clock, label.ceiling), label.ceiling)
     yield from pack(early, rows[:half], clocks[:half])
     yield from pack(label, rows[half:], clocks[half:])
 

@@ -1,25 +1,28 @@
 """Sends rows to the partitions of another stage, many to a record."""
 
+from collections.abc import Sequence
 from typing import Any
 from zlib import crc32
 
 from tailrace.plan.physical.stages import Route
 from tailrace.runtime.exchange.packs import Label, Pack, pack
-from tailrace.runtime.operators.base import SLICE, Operator, Record
+from tailrace.runtime.operators.base import NEVER, SLICE, Operator, Record
+from tailrace.runtime.operators.provenance import origin_of
 from tailrace.runtime.outbox import Outbox
 from tailrace.runtime.state import Store
+from tailrace.sources.times import running_max
 
-_CLOCK = b"clock"
+PROGRESS = b"progress"
 
 
-class Exchange(Operator):
-    """A row's first item is its packed key, which chooses the partition."""
+class Sender(Operator):
+    """A row's first item is its packed key, whose CRC-32 chooses the partition."""
 
-    def __init__(self, route: Route, sender: int, outbox: Outbox) -> None:
-        self._stage = route.stage.name
+    def __init__(self, route: Route, partitions: int, sender: int, outbox: Outbox) -> None:
+        self._stage = route.stage
         self._label = Label(route.channel, sender)
         self._outbox = outbox
-        self._rows: list[list[Any]] = [[] for _ in range(route.stage.partitions)]
+        self._rows: list[list[Any]] = [[] for _ in range(partitions)]
 
     def __call__(self, rows: list[Any]) -> None:
         buffers, count = self._rows, len(self._rows)
@@ -32,8 +35,6 @@ class Exchange(Operator):
 
     def send_to(self, partition: int, rows: list[Any]) -> None:
         """For rows that go back to the task that asked for them."""
-        # A source that has gained partitions has tasks that the plan does not know.
-        self._rows += [[] for _ in range(partition + 1 - len(self._rows))]
         self._rows[partition] += rows
         self._send_from(SLICE)
 
@@ -48,57 +49,99 @@ class Exchange(Operator):
                 rows.clear()
 
 
-class TimedExchange(Operator):
+class TimedSender(Operator):
     """For a stage that merges by time. It also tells every partition how far it has come.
 
-    Each row goes with a clock: the latest timestamp that this task has sent anywhere. Clocks rise,
-    so they can be merged, and they do not depend on how the input was cut into batches.
+    Each row goes with a clock: the greatest time that this task had read when it read the row's
+    cause. Clocks rise, so they can be merged, and they do not depend on how the input was cut into
+    batches. The watermark is the clock too, unless this task's own inputs or rows hold it back.
     """
 
-    def __init__(self, route: Route, sender: int, outbox: Outbox, store: Store) -> None:
+    def __init__(
+        self,
+        route: Route,
+        partitions: int,
+        sender: int,
+        outbox: Outbox,
+        store: Store,
+        *,
+        of_table: bool,
+    ) -> None:
         self._route = route
         self._sender = sender
         self._outbox = outbox
         self._store = store
-        self._clock: int = store.get(_CLOCK) or 0
-        count = route.stage.partitions
-        self._buffers: list[tuple[list[Record], list[int]]] = [([], []) for _ in range(count)]
-        self._told: list[Label | None] = [None] * count
+        self._of_table = of_table
+        self.clock: int
+        self._watermark: int
+        self.clock, self._watermark = store.get(PROGRESS) or (-1, -1)
+        self._buffers: list[tuple[list[Record], list[int]]] = [([], []) for _ in range(partitions)]
+        self._ceilings = [NEVER] * partitions
+        self._told: list[Label | None] = [None] * partitions
+        self._clock_of: dict[Any, int] | None = None
+        self._in_step = False
+        """Whether the watermark is each row's clock, for the rows that come next."""
         self._idle, self._position = False, -1
 
+    def expect(self, causes: Sequence[Any] | None, clocks: list[int], ceiling: int = NEVER) -> None:
+        """Gives the clocks of the records whose results come next, and a limit on the watermark.
+
+        Without `causes`, each result's own time is its clock.
+        """
+        self._clock_of = dict(zip(map(origin_of, causes), clocks, strict=True)) if causes else None
+        self._in_step = self._watermark >= self.clock and ceiling >= clocks[-1]
+
+    def advance(self, clock: int, watermark: int) -> None:
+        """Follows the results of all that was expected."""
+        self._watermark = max(self._watermark, watermark)
+        self.clock = max(self.clock, clock, watermark)
+        self._in_step = False
+
     def __call__(self, records: list[Record]) -> None:
-        buffers, count, clock = self._buffers, len(self._buffers), self._clock
-        for record in records:
-            if record[2] > clock:
-                clock = record[2]
-            rows, clocks = buffers[crc32(record[0]) % count]
+        if not records:
+            return
+        if (clock_of := self._clock_of) is None:
+            times = [record[2] for record in records]
+        else:
+            times = [clock_of.get(origin_of(record[3]), -1) for record in records]
+        clocks = running_max(times, self.clock)
+        self.clock = clocks[-1]
+        if self._in_step:
+            self._watermark = self.clock
+        else:
+            self._ceilings = [min(ceiling, self._watermark) for ceiling in self._ceilings]
+        buffers, count = self._buffers, len(self._buffers)
+        for record, clock in zip(records, clocks, strict=True):
+            rows, row_clocks = buffers[crc32(record[0]) % count]
             rows.append(record)
-            clocks.append(clock)
-        self._clock = clock
+            row_clocks.append(clock)
         for partition, (rows, _) in enumerate(buffers):
             if len(rows) >= SLICE:
-                self._send(partition, Label(self._route.channel, self._sender, clock))
+                self._send(partition, self._label())
 
     def mark(self, idle: bool, position: int) -> None:
         """Says where the task is, for the next flush."""
         self._idle, self._position = idle, position
 
     def flush(self) -> None:
-        if self._idle:
+        if self._idle and self._of_table:
             # Starting afresh keeps one wild timestamp from putting this task last for ever.
-            self._clock = 0
-        if self._clock != (self._store.get(_CLOCK) or 0):
-            self._store.put(_CLOCK, self._clock)
-        clock = self._clock or -1
-        label = Label(self._route.channel, self._sender, clock, self._position, self._idle)
+            self.clock = -1
+        if (progress := [self.clock, self._watermark]) != (self._store.get(PROGRESS) or [-1, -1]):
+            self._store.put(PROGRESS, progress)
+        label = self._label()._replace(position=self._position, idle=self._idle)
         for partition, (rows, _) in enumerate(self._buffers):
             if rows or self._told[partition] != label:
                 self._send(partition, label)
+            self._ceilings[partition] = NEVER
+
+    def _label(self) -> Label:
+        return Label(self._route.channel, self._sender, self.clock, self._watermark)
 
     def _send(self, partition: int, label: Label) -> None:
         rows, clocks = self._buffers[partition]
-        stage = self._route.stage.name
-        self._outbox.packs += [Pack(stage, partition, data) for data in pack(label, rows, clocks)]
-        self._told[partition] = label
+        packs = pack(label._replace(ceiling=self._ceilings[partition]), rows, clocks)
+        self._outbox.packs += [Pack(self._route.stage, partition, data) for data in packs]
+        self._told[partition], self._ceilings[partition] = label, NEVER
         rows.clear()
         clocks.clear()

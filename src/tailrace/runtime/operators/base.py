@@ -5,18 +5,25 @@ from itertools import islice
 from typing import Any, TypeVar
 
 Record = tuple[Any, Any, int, Any]
-"""A key, a row or None, a timestamp and a cause (see `causes`).
+"""A key, a row or None, a timestamp and a cause (see `provenance`).
 
 The key is packed as bytes on its way to and from state, and is a tuple at sources and sinks.
 """
 
 Emit = Callable[[list[Record]], None]
+EmitMerged = Callable[[list[Record], list[int]], None]
+"""Takes records, and the channel on which each arrived."""
+Late = Callable[[Record, str], None]
+"""Takes a record that came too late, and the reason for its dead letter."""
 
 SLICE = 512
 """How many records go through the operators together. More would outgrow the CPU's cache."""
 
 STEP = 5000
 """How many entries one step of stored work may take."""
+
+NEVER = (1 << 63) - 1
+"""Later than any time."""
 
 T = TypeVar("T")
 
@@ -40,3 +47,28 @@ class Operator:
 
     def flush(self) -> None:
         """Emits or stores all that it holds only in memory, since a commit follows."""
+
+
+class TimedOperator(Operator):
+    """One that closes, expires or rejects by time. The watermark is all that it knows of time."""
+
+    watermark = -1
+    reach = 0
+    """How far the watermark must pass the latest record for every result to be out."""
+    holds_rows = False
+    """Whether it emits some rows only once the watermark has passed their times."""
+
+    def advance(self, watermark: int) -> None:
+        self.watermark = watermark
+
+    def deadline(self, time: int) -> int:
+        """Before the watermark gets here, it has no bearing on a record of this time.
+
+        So records can be taken in batches, with `advance` between them only where it matters.
+        """
+        raise NotImplementedError
+
+    @property
+    def earliest_held(self) -> int:
+        """The least time of the rows that it has yet to emit."""
+        return NEVER

@@ -19,6 +19,7 @@ from tailrace.functions import Registry
 from tailrace.plan.expressions import ColumnAt, Expression, columns_used, constant
 from tailrace.plan.logical import nodes
 from tailrace.plan.logical.shapes import key_columns, key_types
+from tailrace.plan.physical.stages import Exit
 from tailrace.runtime.expressions import ExpressionWriter
 from tailrace.runtime.operators.base import Record
 from tailrace.runtime.operators.code import block, define, tuple_of
@@ -46,21 +47,6 @@ class Entry:
     key_form: Literal["tuple", "packed", "other"]
     key_bound: frozenset[int] = field(default_factory=frozenset)
     """The columns that need `open_key`."""
-
-
-@dataclass(frozen=True)
-class Exit:
-    """What the operator after the loop takes.
-
-    sink    the key as a tuple, and the row
-    keyed   the packed key, and the packed row
-    group   the last `split` columns packed as the key, and the others as the row
-    lookup  the packed key, and as the row a pair: those last columns packed, and the others
-    """
-
-    form: Literal["sink", "keyed", "group", "lookup"]
-    split: int = 0
-    keeps_null_keys: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The ends of a query: records written for a topic, or rows handed to a client."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
@@ -9,17 +9,25 @@ from tailrace.formats import Registry as Schemas
 from tailrace.plan.logical import nodes
 from tailrace.plan.logical.shapes import key_window, width
 from tailrace.runtime.operators.base import Record
-from tailrace.runtime.operators.failures import one_by_one
-from tailrace.runtime.operators.provenance import Causes, headers_of
+from tailrace.runtime.operators.provenance import Provenance, headers_of
 from tailrace.runtime.outbox import Outbox, Written
 from tailrace.schema import Row, Source
-from tailrace.sources.times import time_place, time_reader
+from tailrace.sources.reader import one_by_one
+from tailrace.sources.times import time_place, time_reader, writable_times
 
 
 class TopicWriter:
-    def __init__(self, target: Source, schemas: Schemas, causes: Causes, outbox: Outbox) -> None:
+    def __init__(
+        self,
+        target: Source,
+        schemas: Schemas,
+        provenance: Provenance,
+        outbox: Outbox,
+        wall_clock: Callable[[], int],
+    ) -> None:
         self._target = target
-        self._causes = causes
+        self._provenance = provenance
+        self._wall_clock = wall_clock
         self._outbox = outbox
         self._key_width = len(target.key_fields)
         self._key_codec = open_codec(Side.key_of(target), schemas)
@@ -33,10 +41,11 @@ class TopicWriter:
         times, bad = self._times(keys, rows, own_times)
         key_bytes, bad_keys = self._keys(keys)
         values, bad_values = self._value_codec.encode_batch(rows)
+        times = writable_times(times, self._wall_clock())
         written = Written(key_bytes, values, times, headers_of(causes))
         if bad := bad_values | bad_keys | bad:
             for index in sorted(bad):
-                self._causes.refuse(causes[index], own_times[index], bad[index].message)
+                self._provenance.refuse(causes[index], own_times[index], bad[index].message)
             good = [index not in bad for index in range(len(records))]
             written = Written._make(column and list(compress(column, good)) for column in written)
         if written.values:

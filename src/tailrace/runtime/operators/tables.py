@@ -1,10 +1,92 @@
 """Small operators on the changes of a table."""
 
-from tailrace.runtime.operators.base import Emit, Operator, Record, slices
+from tailrace.runtime.operators.base import Emit, EmitMerged, Operator, Record, slices
+from tailrace.runtime.operators.provenance import Provenance, write_time
+from tailrace.runtime.operators.timeline import STAMP_BYTES, Timeline, stamp
 from tailrace.runtime.state import Store
-from tailrace.runtime.values import encode
+from tailrace.runtime.values import decode, decoder_of, encode
+from tailrace.sources.latest import TOMBSTONE_MS, with_record
 
 _MOST_HELD = 100_000
+_decode_key = decoder_of(tuple)
+
+
+class LatestByKey:
+    """Turns the records of a table's partitions into the changes of its keys.
+
+    An entry lists each partition's last record as [message time, partition, row, time].
+    """
+
+    def __init__(self, lasts: Store, deleted: Store, provenance: Provenance) -> None:
+        self._lasts = lasts
+        self._deleted = Timeline(deleted)
+        self._provenance = provenance
+        self._newly_deleted: list[bytes] = []
+
+    def feeding(self, emit: Emit) -> Emit:
+        return lambda records: emit(list(filter(None, self._changes(records))))
+
+    def feeding_merged(self, channel: int, emit: EmitMerged) -> EmitMerged:
+        """Records of other channels pass as they are."""
+
+        def resolve(records: list[Record], channels: list[int]) -> None:
+            pairs = list(zip(records, channels, strict=True))
+            changes = iter(self._changes([record for record, of in pairs if of == channel]))
+            resolved = [(next(changes) if of == channel else record, of) for record, of in pairs]
+            emit([record for record, _ in resolved if record], [of for r, of in resolved if r])
+
+        return resolve
+
+    def _changes(self, records: list[Record]) -> list[Record | None]:
+        """For each record what its key now is, or None if another partition's still holds."""
+        self._lasts.load(record[0] for record in records)
+        cache, dirty, partition = self._lasts.cache, self._lasts.dirty, self._provenance.partition
+        changes: list[Record | None] = []
+        for record in records:
+            key, row, time, cause = record
+            last = [write_time(cause, time), partition(cause), row, time]
+            if (stored := cache.get(key)) is None:
+                known = lasts = [last]
+            else:
+                lasts = with_record(known := decode(stored), last)
+            cache[key] = dirty[key] = encode(lasts)
+            if row is None:
+                self._newly_deleted.append(key)
+            if (current := lasts[0]) is last:
+                changes.append(record)
+            elif current is known[0]:
+                changes.append(None)
+            else:
+                changes.append((key, current[2], current[3], cause))
+        return changes
+
+    def tidy(self, now: int, caught_up: bool) -> None:
+        """Forgets keys that have long been deleted, unless older records may still be unread."""
+        for key in self._newly_deleted:
+            self._deleted.put(stamp(now) + key, True)
+        self._newly_deleted.clear()
+        if caught_up:
+            keys = [slot[STAMP_BYTES:] for slot, _ in self._deleted.take_before(now - TOMBSTONE_MS)]
+            self._lasts.load(keys)
+            for key in keys:
+                stored = self._lasts.cache.get(key)
+                if stored and all(last[2] is None for last in decode(stored)):
+                    self._lasts.delete(key)
+
+
+def unpacking(width: int, emit: Emit) -> Emit:
+    """A row that was sent before the query was replaced by one with more columns gets NULLs."""
+    nulls = (None,) * width
+
+    def unpack(records: list[Record]) -> None:
+        emit(
+            [
+                (_decode_key(key), None if row is None else (*row, *nulls[len(row) :]), time, cause)
+                for key, row, time, cause in records
+            ]
+        )
+
+    return unpack
 
 
 class Coalesce(Operator):

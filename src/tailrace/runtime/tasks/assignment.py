@@ -1,33 +1,69 @@
-"""A worker's share of a query from one rebalance to the next: its tasks, and how far they are."""
+"""A worker's part of a query from one rebalance to the next: its tasks, and how far they are."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import NamedTuple, cast
 
-from tailrace.errors import Fenced
 from tailrace.log import Batch, Partition, Record
 from tailrace.plan.physical.stages import Stage
-from tailrace.runtime.processor import Environment
+from tailrace.runtime.processor import Environment, Processor
+from tailrace.runtime.state import MemoryDisk, State
 from tailrace.runtime.tasks.changelog import Changelog
 from tailrace.runtime.tasks.disk import RocksDisk
 from tailrace.runtime.tasks.layout import Layout
 from tailrace.runtime.tasks.resources import Resources
 from tailrace.runtime.tasks.restore import Restore
-from tailrace.runtime.tasks.task import Task
 
 _FEED_BYTES = 256 << 10
 
 
 class _Place(NamedTuple):
     stage: Stage
-    number: int
-    source: Partition | None
-    inbox: Partition | None
+    input: Partition
     changelog: Changelog | None
 
 
-class Share:
+class Task:
+    """One partition of one stage. It is thrown away if a transaction fails."""
+
+    def __init__(self, place: _Place, layout: Layout, environment: Environment) -> None:
+        stage, self.input, self.changelog = place
+        self.state = State(self.changelog or MemoryDisk())
+        self.processor = Processor(
+            layout.plan, stage, self.input.number, self.state, environment, layout.source_partitions
+        )
+        self._flushed: tuple[bool, int] | None = None
+        """What the processor was last told of its progress. None if it has worked since."""
+
+    @property
+    def has_changes(self) -> bool:
+        """Whether its changelog has anything to commit."""
+        return self.changelog is not None and (
+            self.state.changed > 0 or self.changelog.wants_commit
+        )
+
+    def feed_source(self, batch: Batch) -> None:
+        self._flushed = None
+        self.processor.feed_source(batch)
+
+    def feed_inbox(self, packs: list[bytes]) -> None:
+        self._flushed = None
+        self.processor.feed_inbox(packs)
+
+    def work(self) -> None:
+        self._flushed = None
+        self.processor.work()
+
+    def flush(self, positions: Mapping[Partition, int], ends: Mapping[Partition, int]) -> None:
+        position = positions[self.input]
+        progress = self.input in ends and position >= ends[self.input], position
+        if progress != self._flushed:
+            self.processor.flush(*progress)
+            self._flushed = progress
+
+
+class Assignment:
     def __init__(
         self, resources: Resources, layout: Layout, partitions: Sequence[Partition]
     ) -> None:
@@ -45,33 +81,22 @@ class Share:
         self.records_read = 0
         with ExitStack() as opened:
             self._places = [
-                self._place(stage, number, opened)
-                for stage in layout.stages
-                for number in self._numbers(stage)
+                _Place(stage, partition, self._changelog(stage, partition.number, opened))
+                for stage in layout.plan.stages
+                for partition in sorted(partitions)
+                if partition.topic == layout.input_of(stage).name
             ]
             self._changelogs = [place.changelog for place in self._places if place.changelog]
             self._restore: Restore | None = Restore(resources.log, self._changelogs)
             opened.enter_context(closing(self._restore))
             self._opened = opened.pop_all()
 
-    def _numbers(self, stage: Stage) -> list[int]:
-        inbox = self._layout.inboxes.get(stage.name)
-        topics = stage.source and stage.source.topic, inbox and inbox.name
-        return sorted({number for topic, number in self.offsets if topic in topics})
-
-    def _place(self, stage: Stage, number: int, opened: ExitStack) -> _Place:
-        layout = self._layout
-        source = Partition(stage.source.topic, number) if stage.source else None
-        inbox = Partition(layout.inboxes[stage.name].name, number) if stage.has_inbox else None
-        if any(partition not in self.offsets for partition in (source, inbox) if partition):
-            raise Fenced(f"the inputs of stage {stage.name} have different numbers of partitions")
-        changelog = None
-        if stage.stateful:
-            disk = RocksDisk(self._resources.rocks, layout.folder / f"{stage.name}-{number}")
-            topic = layout.changelogs[stage.name]
-            changelog = Changelog(topic, number, disk, self._resources.journals)
-            opened.enter_context(closing(changelog))
-        return _Place(stage, number, source, inbox, changelog)
+    def _changelog(self, stage: Stage, number: int, opened: ExitStack) -> Changelog | None:
+        if not stage.stateful:
+            return None
+        disk = RocksDisk(self._resources.rocks, self._layout.folder / f"{stage.id}-{number}")
+        topic, journals = self._layout.changelogs[stage.id], self._resources.journals
+        return opened.enter_context(closing(Changelog(topic, number, disk, journals)))
 
     @property
     def restoring(self) -> bool:
@@ -85,10 +110,9 @@ class Share:
             return
         self._restore.close()
         self._restore = None
-        self.tasks = [Task(*place, environment) for place in self._places]
+        self.tasks = [Task(place, self._layout, environment) for place in self._places]
         for task in self.tasks:
-            for partition in task.inputs:
-                self._readers.setdefault(partition, []).append(task)
+            self._readers.setdefault(task.input, []).append(task)
 
     def feed_source(self, partition: Partition, batch: Batch) -> list[Task]:
         """Returns the tasks that read the partition. A self-join has two."""
@@ -152,6 +176,16 @@ class Share:
         times = [at for p, at in self._last_times.items() if ends.get(p, 0) > self.offsets[p] + 1]
         seconds = max(0.0, time.time() - min(times) / 1000) if times else 0.0
         return sum(max(count, 0) for count in behind.values()), seconds
+
+    @property
+    def watermark(self) -> tuple[int | None, str]:
+        """The least among its tasks, and the name of the partition that holds that back."""
+        merges = [task.processor.merge for task in self.tasks]
+        marks = [(m.watermark, m.held_by) for m in merges if m and m.reads_streams]
+        if not marks:
+            return None, ""
+        least, holder = min(marks, key=lambda mark: (mark[0], mark[1] is None))
+        return max(least, 0), f"{holder.topic}[{holder.number}]" if holder else ""
 
     @property
     def state_bytes(self) -> int:

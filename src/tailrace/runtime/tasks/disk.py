@@ -119,7 +119,10 @@ class RocksDisk:
         return decode_versioned(data, Checkpoint, VERSION, f"the state in {self._folder}")
 
     def write(
-        self, keys: Sequence[bytes], values: Sequence[bytes | None], checkpoint: Checkpoint
+        self,
+        keys: Sequence[bytes],
+        values: Sequence[bytes | None],
+        checkpoint: Checkpoint | None = None,
     ) -> None:
         """Applies changes in order, and stores the checkpoint in the same batch."""
         batch = rocksdict.WriteBatch(raw_mode=True)
@@ -131,7 +134,8 @@ class RocksDisk:
                     batch.delete(key)
                 else:
                     batch.put(key, value)
-        batch.put(_CHECKPOINT_KEY, msgspec.json.encode(checkpoint))
+        if checkpoint:
+            batch.put(_CHECKPOINT_KEY, msgspec.json.encode(checkpoint))
         self._db.write(batch)
 
     @property

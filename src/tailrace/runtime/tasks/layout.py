@@ -6,9 +6,9 @@ from pathlib import Path
 
 from tailrace.config import Config
 from tailrace.errors import Fenced, NotFound, Unavailable, UnknownVersion
-from tailrace.log import Committed, Log, Offsets, Partition, Topic
+from tailrace.log import Committed, Log, Offsets, Partition, Topic, partitions_of
 from tailrace.plan.logical.nodes import Sink
-from tailrace.plan.physical.stages import Stage, cut
+from tailrace.plan.physical.stages import Stage
 from tailrace.runtime.queries import (
     INTERNAL_RECORD_BYTES,
     Query,
@@ -53,19 +53,22 @@ class Layout:
         # The folder also shows that the query may have left topics behind.
         self.folder.mkdir(parents=True, exist_ok=True)
         self.group = group_of(config.node, query.id)
-        self.stages = cut(query.plan)
+        self.plan = query.plan
         self.sink = source_topic(log, query.plan.root.target.topic)
         self.sink_window = query.plan.root.target.window
         self.sources = self._describe_sources()
+        self.source_partitions = {p for t in self.sources.values() for p in partitions_of(t)}
         self.dead_letters = create_dead_letter_topic(log, config).name
         self.inboxes = {
-            stage.name: self._internal(stage, "inbox", _INBOX)
-            for stage in self.stages
-            if stage.has_inbox
+            stage.id: self._internal(stage, "inbox", stage.partitions, _INBOX)
+            for stage in self.plan.stages
+            if stage.upstream
         }
         self.changelogs = {
-            stage.name: self._internal(stage, "changelog", _CHANGELOG)
-            for stage in self.stages
+            stage.id: self._internal(
+                stage, "changelog", self.input_of(stage).partitions, _CHANGELOG
+            )
+            for stage in self.plan.stages
             if stage.stateful
         }
         self.inputs = self.sources | {topic.name: topic for topic in self.inboxes.values()}
@@ -79,7 +82,7 @@ class Layout:
         """What is stored beside the offsets of each input."""
 
     def _describe_sources(self) -> dict[str, Topic]:
-        names = {stage.source.topic for stage in self.stages if stage.source}
+        names = {source.topic for source in self.plan.sources}
         return {name: source_topic(self._log, name) for name in names}
 
     def check_sources(self) -> None:
@@ -87,13 +90,13 @@ class Layout:
         if self._describe_sources() != self.sources:
             raise Fenced("a source topic has changed")
 
-    def width(self, stage: Stage) -> int:
-        """How many tasks the stage has."""
-        read = self.sources[stage.source.topic].partitions if stage.source else 0
-        return max(read, stage.partitions)
+    def input_of(self, stage: Stage) -> Topic:
+        """The stage has a task for each of its partitions."""
+        source = self.plan.source_of(stage)
+        return self.sources[source.topic] if source else self.inboxes[stage.id]
 
-    def _internal(self, stage: Stage, role: str, config: dict[str, str]) -> Topic:
-        name, width = f"{self.group}-{stage.name}-{role}", self.width(stage)
+    def _internal(self, stage: Stage, role: str, width: int, config: dict[str, str]) -> Topic:
+        name = f"{self.group}-{stage.id}-{role}"
         replicas = self._config.streaming.replication_factor or None
         topic = self._log.create_topic(name, width, replicas=replicas, config=config)
         if topic.partitions < width:

@@ -1,11 +1,11 @@
 """Keeps the status of a query in one worker."""
 
-import time
 from collections import Counter
 from collections.abc import Callable
 
 from tailrace.log import Offsets
-from tailrace.runtime.tasks.assignment import Share
+from tailrace.runtime.tasks.assignment import Assignment
+from tailrace.sources.times import wall_clock_ms
 from tailrace.status import State, Status
 
 
@@ -24,7 +24,7 @@ class Report:
         self._announce()
 
     def failed(self, message: str) -> None:
-        self.status.error, self.status.error_time_ms = message, _now_ms()
+        self.status.error, self.status.error_time_ms = message, wall_clock_ms()
         self.status.failures += 1
         self._become("ERROR")
 
@@ -36,17 +36,18 @@ class Report:
         status.late_records += counts["late"]
         status.commits += 1
         status.commit_seconds += seconds
-        status.last_commit_ms = _now_ms()
+        status.last_commit_ms = wall_clock_ms()
         if status.state == "ERROR" and records_in:
             self._become("RUNNING")
 
-    def measure(self, share: Share, ends: Offsets) -> None:
+    def measure(self, assignment: Assignment, ends: Offsets) -> None:
         status = self.status
-        status.lag_messages, status.lag_seconds = share.lag(ends)
-        status.tasks, status.state_bytes = len(share.tasks), share.state_bytes
-        if status.state == "ERROR" and len(ends) == len(share.offsets) and not status.lag_messages:
+        status.lag_messages, status.lag_seconds = assignment.lag(ends)
+        status.tasks, status.state_bytes = len(assignment.tasks), assignment.state_bytes
+        status.watermark_ms, status.watermark_held_by = assignment.watermark
+        if (
+            status.state == "ERROR"
+            and len(ends) == len(assignment.offsets)
+            and not status.lag_messages
+        ):
             self._become("RUNNING")
-
-
-def _now_ms() -> int:
-    return time.time_ns() // 1_000_000

@@ -1,7 +1,6 @@
 """A query's loop in one worker: read, process, commit. Any failure ends the session.
 
-All the query's stages share one consumer and one transaction. The range assignor keeps equal
-partition numbers together, so a task always gets both of its inputs.
+All the query's stages share one consumer and one transaction.
 """
 
 import logging
@@ -12,9 +11,11 @@ from functools import partial
 
 from tailrace.errors import Fenced, NotFound, TailraceError
 from tailrace.log import Batch, Committed, OffsetOutOfRange, Offsets, Partition
+from tailrace.runtime.exchange.ends import WATCH_SECONDS, Ends
 from tailrace.runtime.queries import INTERNAL_RECORD_BYTES, Query, settings_for
-from tailrace.runtime.tasks.assignment import Share
+from tailrace.runtime.tasks.assignment import Assignment
 from tailrace.runtime.tasks.layout import Layout
+from tailrace.runtime.tasks.originals import Originals
 from tailrace.runtime.tasks.pace import Pace, Timer
 from tailrace.runtime.tasks.report import Report
 from tailrace.runtime.tasks.resources import Resources
@@ -48,10 +49,12 @@ class Session:
             settings.backlog_interval_ms / 1000,
             has_hops=bool(layout.inboxes),
         )
-        self._observing, self._reporting = Timer(0.02), Timer(1)
+        self._ends = Ends(log)
+        self._observing, self._watching = Timer(0.02), Timer(WATCH_SECONDS)
+        self._reporting, self._checking_sources = Timer(1), Timer(5)
         self._tidying, self._tidying_asleep = Timer(10), Timer(60)
         self._progress: object = None
-        self._share: Share | None = None
+        self._assignment: Assignment | None = None
         self._held = False
         # The same names after a restart take the old ones' places at once.
         member = f"{slot}-{node.shard}-{node.replica}"
@@ -71,30 +74,32 @@ class Session:
             opened.enter_context(closing(self._consumer))
             opened.callback(self._release)
             connect = partial(log.producer, f"{layout.group}-{member}", options=producing)
-            self._transaction = Transaction(connect, layout, query.id, settings.max_record_bytes)
+            self._transaction = Transaction(
+                connect, Originals(log), layout, query.id, settings.max_record_bytes
+            )
             opened.enter_context(closing(self._transaction))
             self._consumer.subscribe(list(layout.inputs), self._assigned, self._revoked, self._lost)
             self._opened = opened.pop_all()
 
     def run(self, stopping: Callable[[], bool], paused: Callable[[], bool]) -> None:
         while not stopping():
-            share = self._share
-            if share is None:
+            assignment = self._assignment
+            if assignment is None:
                 self._poll(self._pace.idle_wait)
-            elif share.restoring:
-                self._restore(share)
+            elif assignment.restoring:
+                self._restore(assignment)
             elif paused():
-                self._rest(share)
+                self._rest(assignment)
             else:
-                self._step(share, stopping)
+                self._step(assignment, stopping)
         self._settle()
 
     def _assigned(self, partitions: Sequence[Partition]) -> Offsets:
         self._layout.check_sources()
         self._release()
         self._progress = None
-        self._share, self._held = Share(self._resources, self._layout, partitions), False
-        return dict(self._share.offsets)
+        self._assignment, self._held = Assignment(self._resources, self._layout, partitions), False
+        return dict(self._assignment.offsets)
 
     def _revoked(self, partitions: Sequence[Partition]) -> None:
         try:
@@ -107,55 +112,57 @@ class Session:
         raise Fenced("the group has given this worker's partitions to another")
 
     def _release(self) -> None:
-        share, self._share = self._share, None
-        if share:
-            share.close()
+        assignment, self._assignment = self._assignment, None
+        if assignment:
+            assignment.close()
 
-    def _hold(self, share: Share, held: bool) -> None:
+    def _hold(self, assignment: Assignment, held: bool) -> None:
         if held != self._held:
-            (self._consumer.pause if held else self._consumer.resume)(share.offsets)
+            (self._consumer.pause if held else self._consumer.resume)(assignment.offsets)
             self._held = held
 
-    def _restore(self, share: Share) -> None:
-        share.restore(self._environment)
-        if share.restoring:
+    def _restore(self, assignment: Assignment) -> None:
+        assignment.restore(self._environment)
+        if assignment.restoring:
             self._report.enter("RESTORING")
-            self._hold(share, True)
+            self._hold(assignment, True)
             # The group drops a member that stops polling.
             self._poll(0)
 
-    def _rest(self, share: Share) -> None:
+    def _rest(self, assignment: Assignment) -> None:
         """A paused query stays in its group, which keeps its offsets from expiring."""
         if not self._held:
             self._settle()
-            self._hold(share, True)
+            self._hold(assignment, True)
         if self._reporting.due():
-            self._report.measure(share, self._resources.log.ends(share.offsets))
+            self._report.measure(assignment, self._resources.log.ends(assignment.offsets))
         self._report.enter("PAUSED")
         self._transaction.rest()
         self._poll(self._pace.idle_wait)
 
-    def _step(self, share: Share, stopping: Callable[[], bool]) -> None:
-        self._hold(share, False)
+    def _step(self, assignment: Assignment, stopping: Callable[[], bool]) -> None:
+        self._hold(assignment, False)
         self._report.enter("RUNNING")
-        processors = [task.processor for task in share.tasks]
+        processors = [task.processor for task in assignment.tasks]
         if any(processor.pending for processor in processors):
             wait = 0.0
         elif any(processor.awaited for processor in processors):
             wait = min(self._observing.left(), self._pace.wait())
+        elif any(processor.watched for processor in processors):
+            wait = min(self._watching.left(), self._pace.wait())
         else:
             wait = self._pace.wait()
         batch = self._poll(wait)
         # What arrived after the order to stop belongs to the query's replacement.
-        if share is not self._share or stopping():
+        if assignment is not self._assignment or stopping():
             return
         self._pace.polled(len(batch) if batch else 0)
         if batch:
-            self._feed(share, batch)
-        self._observe(share)
-        self._work(share)
-        if self._pace.commit_is_due() or self._is_full(share):
-            self._checkpoint(share)
+            self._feed(assignment, batch)
+        self._observe(assignment)
+        self._work(assignment)
+        if self._pace.commit_is_due() or self._is_full(assignment):
+            self._checkpoint(assignment)
 
     def _poll(self, wait: float) -> Batch | None:
         try:
@@ -168,7 +175,7 @@ class Session:
 
     def _skip(self, partition: Partition, offset: int) -> None:
         """Goes on from the nearest offset, and leaves a dead letter for what was missed."""
-        assert self._share is not None
+        assert self._assignment is not None
         log = self._resources.log
         self._layout.check_sources()
         if partition.topic not in self._layout.sources:
@@ -189,90 +196,96 @@ class Session:
         )
         self._transaction.write_dead_letters([letter])
         self._consumer.seek(partition, nearest)
-        self._share.offsets[partition] = nearest
+        self._assignment.offsets[partition] = nearest
         self._pace.worked()
 
-    def _feed(self, share: Share, batch: Batch) -> None:
+    def _feed(self, assignment: Assignment, batch: Batch) -> None:
         parts = batch.by_partition()
         began = time.monotonic()
         for partition, records in parts.items():
             if partition.topic in self._layout.sources:
-                for task in share.feed_source(partition, records):
+                for task in assignment.feed_source(partition, records):
                     self._transaction.write_outputs(task)
         self._pace.fed(len(batch), time.monotonic() - began)
         for partition, records in parts.items():
             if partition.topic not in self._layout.sources:
-                for task in share.feed_inbox(partition, records):
+                for task in assignment.feed_inbox(partition, records):
                     self._transaction.write_outputs(task)
                     self._pace.worked()
-                    self._work(share)
-                    if self._pace.commit_is_overdue() or self._is_full(share):
+                    self._work(assignment)
+                    if self._pace.commit_is_overdue() or self._is_full(assignment):
                         self._settle()
 
-    def _observe(self, share: Share) -> None:
-        """Tells joins where their other side ends now, so that no row overtakes an earlier one."""
-        waiting = [(task, awaited) for task in share.tasks if (awaited := task.processor.awaited)]
-        if waiting and self._observing.due():
-            ends = self._resources.log.ends({p for _, awaited in waiting for p in awaited})
-            for task, awaited in waiting:
-                task.observe({partition: ends[partition] for partition in awaited})
-                self._transaction.write_outputs(task)
-            self._pace.worked()
+    def _observe(self, assignment: Assignment) -> None:
+        """Tells merges where their sources end now, so that nothing overtakes an earlier row."""
+        processors = [task.processor for task in assignment.tasks]
+        wanted = {partition for each in processors for partition in each.awaited}
+        if wanted and not self._observing.due():
+            return
+        watched = {partition for each in processors for partition in each.watched}
+        if wanted or (watched and self._watching.due()):
+            ends = self._ends.look_up(wanted | watched)
+            for processor in processors:
+                processor.observe(ends)
 
-    def _work(self, share: Share) -> None:
+    def _work(self, assignment: Assignment) -> None:
         """Does stored work, such as a fan-out, until it is finished or a commit is due."""
-        while pending := [task for task in share.tasks if task.processor.pending]:
+        while pending := [task for task in assignment.tasks if task.processor.pending]:
             for task in pending:
                 task.work()
                 self._transaction.write_outputs(task)
             self._pace.worked()
-            if self._pace.commit_is_due() or self._is_full(share):
+            if self._pace.commit_is_due() or self._is_full(assignment):
                 return
 
-    def _is_full(self, share: Share) -> bool:
-        changed = sum(task.state.changed for task in share.tasks)
-        return changed > _MAX_CHANGED_KEYS or (changed > 0 and share.cache_is_full())
+    def _is_full(self, assignment: Assignment) -> bool:
+        changed = sum(task.state.changed for task in assignment.tasks)
+        return changed > _MAX_CHANGED_KEYS or (changed > 0 and assignment.cache_is_full())
 
-    def _checkpoint(self, share: Share) -> None:
-        share.offsets |= self._consumer.positions()
+    def _checkpoint(self, assignment: Assignment) -> None:
+        assignment.offsets |= self._consumer.positions()
         ends = self._consumer.known_ends()
-        progress = dict(share.offsets), ends
+        progress = dict(assignment.offsets), ends
         asleep = self._pace.is_dormant and not self._pace.has_work and progress == self._progress
         self._progress = progress
         tidying = (self._tidying_asleep if asleep else self._tidying).due()
         if tidying or not asleep:
-            self._commit(share, ends, self._pace.has_work or self._reporting.left() == 0)
-            if self._reporting.due():
-                self._report.measure(share, ends)
+            self._commit(assignment, ends, self._pace.has_work or self._reporting.left() == 0)
+        if self._reporting.due():
+            self._report.measure(assignment, ends)
         self._transaction.rest()
-        if tidying:
+        if self._checking_sources.due():
             self._layout.check_sources()
+        if tidying:
             try:
-                share.purge_inboxes()
+                assignment.purge_inboxes()
             except TailraceError as error:
                 logger.warning("%s: %s", self._query_id, error)
 
     def _settle(self) -> None:
         """Commits what has been fed, which in the middle of a poll is less than was read."""
-        if self._share and not self._share.restoring:
-            self._commit(self._share, {}, offsets_alone=True)
+        if self._assignment and not self._assignment.restoring:
+            self._commit(self._assignment, {}, offsets_alone=True)
 
-    def _commit(self, share: Share, ends: Offsets, offsets_alone: bool) -> None:
+    def _commit(self, assignment: Assignment, ends: Offsets, offsets_alone: bool) -> None:
         self._pace.committing()
-        for task in share.tasks:
-            task.flush(share.offsets, ends)
+        for task in assignment.tasks:
+            task.flush(assignment.offsets, ends)
             self._transaction.write_outputs(task)
-        offsets = share.uncommitted()
-        changed = self._transaction.is_open or any(task.has_changes for task in share.tasks)
+        offsets = assignment.uncommitted()
+        changed = self._transaction.has_output or any(task.has_changes for task in assignment.tasks)
         if changed or (offsets and offsets_alone):
             began = time.monotonic()
-            offsets = offsets or dict(share.offsets)
-            counts = self._transaction.commit(share.tasks, offsets, self._consumer)
+            if any(task.processor.merge and task.has_changes for task in assignment.tasks):
+                # A merge that has not heard of a new partition may have gone on without its rows.
+                self._layout.check_sources()
+            offsets = offsets or dict(assignment.offsets)
+            counts = self._transaction.commit(assignment.tasks, offsets, self._consumer)
             self._pace.committed(began)
-            self._report.committed(share.records_read, counts, time.monotonic() - began)
-            share.committed(offsets)
-            self._pace.has_work = any(task.has_changes for task in share.tasks)
-        share.trim_caches()
+            self._report.committed(assignment.records_read, counts, time.monotonic() - began)
+            assignment.committed(offsets)
+            self._pace.has_work = any(task.has_changes for task in assignment.tasks)
+        assignment.trim_caches()
 
     def close(self) -> None:
         self._opened.close()

@@ -15,14 +15,16 @@ from tailrace.formats import join_window
 from tailrace.log import Consumer, Offsets, Producer, partition_for
 from tailrace.runtime.outbox import Written
 from tailrace.runtime.queries import INTERNAL_RECORD_BYTES
+from tailrace.runtime.tasks.assignment import Task
 from tailrace.runtime.tasks.changelog import Changelog, Draft
 from tailrace.runtime.tasks.layout import Layout
-from tailrace.runtime.tasks.task import Task
+from tailrace.runtime.tasks.originals import Originals, lacks_original
 from tailrace.schema import DeadLetter
 
 # A key and a value of this size still fit an internal record once they are base64.
 _LETTER_BYTES = INTERNAL_RECORD_BYTES // 4
 _REASON_CHARACTERS = 10_000
+_INCOMPLETE_LETTERS = 10_000
 _IDLE_SECONDS = 20
 
 
@@ -30,9 +32,16 @@ class Transaction:
     """One after another, for all of a query's tasks in one worker. A failure ends its use."""
 
     def __init__(
-        self, connect: Callable[[], Producer], layout: Layout, query_id: str, max_record_bytes: int
+        self,
+        connect: Callable[[], Producer],
+        originals: Originals,
+        layout: Layout,
+        query_id: str,
+        max_record_bytes: int,
     ) -> None:
         self._connect = connect
+        self._originals = originals
+        self._incomplete: list[DeadLetter] = []
         self._layout = layout
         self._query_id = query_id
         self._max_record_bytes = max_record_bytes
@@ -58,10 +67,22 @@ class Transaction:
         for written in outputs.written:
             self._write_results(written)
         for pack in outputs.packs:
-            inbox = self._layout.inboxes[pack.stage].name
+            inbox = self._layout.input_of(self._layout.plan.stages[pack.stage]).name
             self._writer().send(inbox, [pack.data], partition=pack.partition)
-        self.write_dead_letters(outputs.dead_letters)
+        self.write_dead_letters([each for each in outputs.dead_letters if not lacks_original(each)])
+        self._incomplete += filter(lacks_original, outputs.dead_letters)
+        if len(self._incomplete) >= _INCOMPLETE_LETTERS:
+            self._complete_letters()
         self.counts["late"] += outputs.late
+
+    def _complete_letters(self) -> None:
+        letters, self._incomplete = self._incomplete, []
+        if letters:
+            self.write_dead_letters(self._originals.complete(letters))
+
+    @property
+    def has_output(self) -> bool:
+        return self.is_open or bool(self._incomplete)
 
     def _write_results(self, written: Written) -> None:
         largest = _longest(written.keys) + _longest(written.values)
@@ -113,6 +134,7 @@ class Transaction:
 
     def commit(self, tasks: Sequence[Task], offsets: Offsets, consumer: Consumer) -> Counter[str]:
         """The steps, in order. A crash between any two loses nothing and doubles nothing."""
+        self._complete_letters()
         drafts = self.write_changelogs(tasks)
         self.commit_offsets(offsets, consumer)
         self.write_disks(drafts)
@@ -148,6 +170,7 @@ class Transaction:
 
     def close(self) -> None:
         """Aborts whatever is open."""
+        self._originals.close()
         producer, self._producer = self._producer, None
         if producer:
             producer.close()

@@ -1,7 +1,7 @@
 """A catalog, topics and persistent queries that live in memory, for one scenario."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tailrace import formats, functions
@@ -17,9 +17,10 @@ from tailrace.plan.context import Context
 from tailrace.plan.definitions import plan_definition
 from tailrace.plan.definitions.options import Options
 from tailrace.plan.inserts import plan_insert
-from tailrace.plan.physical.replacing import check_replaceable
-from tailrace.runtime.local import LocalQuery
+from tailrace.plan.physical.stages import PhysicalPlan
+from tailrace.runtime.outbox import Outbox
 from tailrace.runtime.processor import Environment
+from tailrace.runtime.replay import replay
 from tailrace.schema import DeadLetter, Source
 from tailrace.sql import statements as st
 from tailrace.sql.properties import OF_SOURCES
@@ -99,16 +100,16 @@ class Sandbox:
             if not query.paused:
                 self._run(query)
 
+    def run(self, query_id: str, plan: PhysicalPlan) -> Iterator[Outbox]:
+        """Runs a query over all that has been written."""
+        environment = Environment(query_id=query_id, functions=self.functions, schemas=self.schemas)
+        return replay(plan, environment, self.records)
+
     def _run(self, query: changes.Query) -> None:
-        environment = Environment(query_id=query.id, functions=self.functions, schemas=self.schemas)
-        running = LocalQuery(query.plan, environment)
-        topics = running.topics
         written: list[Record] = []
-        for record in self.records:
-            if record.topic in topics:
-                out = running.feed([record])
-                written += out.records(query.sink.topic)
-                self.dead_letters += out.dead_letters
+        for out in self.run(query.id, query.physical):
+            written += out.records(query.sink.topic)
+            self.dead_letters += out.dead_letters
         self._write(query.sink, written)
 
     def _write(self, target: Source, records: Iterable[Record]) -> None:
@@ -133,13 +134,11 @@ class Sandbox:
         self.records.append(record._replace(partition=partition, offset=offset))
 
     def _note(self, edit: changes.Edit) -> None:
-        match edit:
-            case changes.PutQuery(query) if query.id in self.catalog.queries:
-                check_replaceable(self.catalog.queries[query.id].plan, query.plan)
-            case changes.PutSource(source):
-                first = self._declared.get(source.topic, source)
-                if first.name == source.name or first.name not in self.catalog.sources:
-                    self._declared[source.topic] = source
+        if isinstance(edit, changes.PutSource):
+            source = edit.source
+            first = self._declared.get(source.topic, source)
+            if first.name == source.name or first.name not in self.catalog.sources:
+                self._declared[source.topic] = source
 
     def _assume_topic(self, options: Options) -> None:
         """A topic exists as the first statement about it says."""

@@ -1,11 +1,10 @@
-"""Answers a scenario's SELECTs with the cursors that serve HTTP, over embedded topics."""
+"""Answers a scenario's SELECTs. Pull queries run as on a node, over embedded topics."""
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Event
 from typing import Any
 
 from tailrace.config.node import NodeSettings
@@ -13,43 +12,42 @@ from tailrace.config.queries import QuerySettings
 from tailrace.formats.logical import to_logical
 from tailrace.log import Log, open_log
 from tailrace.plan.transient import Pull, Push
-from tailrace.query.cursor import Cursor, Tombstone
+from tailrace.query.cursor import Cursor, Scan, Tombstone, client_rows
 from tailrace.query.queries import Queries
 from tailrace.schema import Row
-from tailrace.sources.starts import offset_reset
 from tailrace.tools.replay.sandbox import Sandbox
 
-_QUIET_SECONDS = 2.0
-"""A push query that has not reached its limit ends after this long without a row."""
+
+class _ReplayedPush(Scan):
+    limit_message = "Limit Reached"
 
 
 def answers(selects: Sequence[Push | Pull], sandbox: Sandbox) -> list[dict[str, Any]]:
-    if not selects:
-        return []
+    with ExitStack() as opened:
+        queries, cursors = None, list[Cursor]()
+        for select in selects:
+            if isinstance(select, Push):
+                rows = map(client_rows, sandbox.run("push", select.physical))
+                cursors.append(_ReplayedPush("push", select.columns, rows, select.limit))
+            else:
+                queries = queries or opened.enter_context(_queries(sandbox))
+                cursors.append(queries.pull(select))
+        return [{"query": _frames(cursor)} for cursor in cursors]
+
+
+@contextmanager
+def _queries(sandbox: Sandbox) -> Iterator[Queries]:
     with (
         TemporaryDirectory(prefix="tailrace-replay-") as name,
         closing(open_log(NodeSettings(data_dir=Path(name)))) as log,
         closing(
-            Queries(QuerySettings(), log, sandbox.schemas, sandbox.functions, Path(name) / "views")
+            Queries(QuerySettings(), log, sandbox.schemas, sandbox.functions, Path(name))
         ) as queries,
     ):
         for topic in sandbox.topics.values():
             log.create_topic(topic.name, topic.partitions)
-        reset = offset_reset(sandbox.properties) or "earliest"
-        early = {
-            number: queries.push(select, reset)
-            for number, select in enumerate(selects)
-            if isinstance(select, Push) and reset == "latest"
-        }
         _copy(sandbox, log)
-        cursors = (
-            early.get(number) or _opened(select, queries) for number, select in enumerate(selects)
-        )
-        return [{"query": _frames(cursor)} for cursor in cursors]
-
-
-def _opened(select: Push | Pull, queries: Queries) -> Cursor:
-    return queries.push(select, "earliest") if isinstance(select, Push) else queries.pull(select)
+        yield queries
 
 
 def _copy(sandbox: Sandbox, log: Log) -> None:
@@ -64,15 +62,7 @@ def _copy(sandbox: Sandbox, log: Log) -> None:
 
 def _frames(cursor: Cursor) -> list[dict[str, Any]]:
     frames: list[dict[str, Any]] = [{"header": {"schema": ", ".join(map(str, cursor.columns))}}]
-    ready = Event()
-    cursor.watch(ready.set)
-    with closing(cursor):
-        while (rows := cursor.fetch()) is not None:
-            frames += map(_frame, rows)
-            if not rows and not ready.wait(_QUIET_SECONDS if cursor.endless else None):
-                break
-            if not rows:
-                ready.clear()
+    frames += map(_frame, cursor)
     return frames + ([{"finalMessage": cursor.final_message}] if cursor.final_message else [])
 
 

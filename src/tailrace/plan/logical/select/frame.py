@@ -9,13 +9,11 @@ from tailrace.errors import NotFound, Position, Rejected
 from tailrace.plan.catalog import nearest_name
 from tailrace.plan.expressions import ColumnAt
 from tailrace.plan.logical import nodes
-from tailrace.schema import BIGINT, KeyWindow, Source, SqlType
+from tailrace.schema import BIGINT, PSEUDOCOLUMNS, WINDOW_BOUNDS, KeyWindow, Source, SqlType
 from tailrace.sql import tree, walking
 from tailrace.sql.parser.literals import UNITS
 
-PSEUDOCOLUMNS = ("ROWTIME", "ROWPARTITION", "ROWOFFSET")
-WINDOW_BOUNDS = ("WINDOWSTART", "WINDOWEND")
-SYSTEM_COLUMNS = PSEUDOCOLUMNS + WINDOW_BOUNDS
+SYSTEM_COLUMNS = (*PSEUDOCOLUMNS, *WINDOW_BOUNDS)
 
 
 @dataclass(frozen=True)
@@ -142,7 +140,7 @@ class Frame:
 
 def scan(source: Source, alias: str) -> Frame:
     slots = [Slot(column.type, column.name, alias, column.role) for column in source.columns]
-    for name, of in zip(PSEUDOCOLUMNS, nodes.PSEUDOCOLUMN_TYPES, strict=True):
+    for name, of in PSEUDOCOLUMNS.items():
         hidden = any(column.name == name for column in source.columns)
         slots.append(Slot(of, None if hidden else name, alias, "pseudo"))
     if source.window:

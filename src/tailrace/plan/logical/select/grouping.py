@@ -7,9 +7,9 @@ from tailrace.errors import LimitExceeded, Rejected
 from tailrace.plan.context import Context
 from tailrace.plan.expressions import ColumnAt, Expression
 from tailrace.plan.logical import nodes
-from tailrace.plan.logical.select.frame import WINDOW_BOUNDS, Frame
+from tailrace.plan.logical.select.frame import Frame
 from tailrace.plan.logical.select.keys import bind_key, distinct
-from tailrace.schema import BIGINT, KeyWindow
+from tailrace.schema import BIGINT, WINDOW_BOUNDS, KeyWindow
 from tailrace.sql import tree, walking
 from tailrace.sql.limits import MAX_WINDOWS_PER_RECORD
 from tailrace.sql.printer import to_sql

@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 
-from tailrace.plan.logical.select.frame import PSEUDOCOLUMNS, WINDOW_BOUNDS, Frame, Slot
+from tailrace.plan.logical.select.frame import Frame, Slot
+from tailrace.schema import PSEUDOCOLUMNS, WINDOW_BOUNDS
 from tailrace.sql import tree
 
 _ANONYMOUS = "KSQL_COL"

@@ -1,20 +1,20 @@
 """Session windows. A record joins the sessions of its key that are within the gap.
 
 The groups are stored in order of their sessions' ends, which is the order in which they expire.
-Beside them, each key has a sorted list of its sessions as [end, start].
+Beside them, each key has a sorted list of its sessions as [end, start]. A closed session stays in
+that list for one more gap, so that a record which belongs to it is known to be late.
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 from tailrace.plan.logical import nodes
 from tailrace.runtime.operators.aggregates.folding import Folding, Group
 from tailrace.runtime.operators.aggregates.groups import Results
-from tailrace.runtime.operators.aggregates.windows import STREAM_TIME, grace_of
-from tailrace.runtime.operators.base import STEP, Operator, Record, slices
+from tailrace.runtime.operators.base import Late, Record, TimedOperator, slices
 from tailrace.runtime.operators.timeline import Timeline, stamp
-from tailrace.runtime.state import State
+from tailrace.runtime.state import Store
 from tailrace.runtime.values import decode, encode
 
 _Update = tuple[bytes, Group, Any]
@@ -25,46 +25,56 @@ def _slot(key: bytes, end: int, start: int) -> bytes:
     return stamp(end) + encode((start, key))
 
 
-class Sessions(Operator):
+class Sessions(TimedOperator):
+    """Its stores are the groups, the lists of sessions, and the closed sessions by their ends."""
+
     def __init__(
         self,
         window: nodes.Window,
         folding: Folding,
-        state: State,
+        stores: Sequence[Store],
         results: Results,
-        count_late: Callable[[], None],
+        late: Late,
     ) -> None:
-        self._gap = window.size_ms
-        self._lifetime = window.size_ms + grace_of(window)
+        self._gap, self._grace = window.size_ms, window.grace
+        self._lifetime = window.size_ms + window.grace
         # A session whose final result is out must not open again.
         retention = 0 if window.emit_final else window.retention_ms or 0
         self._retention = max(retention, self._lifetime)
+        self.reach = self._lifetime + 1
         self._results = results
-        self._count_late = count_late
+        self._late = late
         self._combine = folding.combine()
         self._to_records = folding.results()
-        self._groups, self._bounds = state.new_store(shape=folding.shape), state.new_store()
-        self._progress = state.new_store()
-        self._timeline = Timeline(self._groups)
-        self._now: int = self._progress.get(STREAM_TIME) or 0
+        self._groups, self._bounds, closed = stores
+        self._timeline, self._closed = Timeline(self._groups), Timeline(closed)
         self._changed: dict[bytes, _Update] = {}
         self._out: list[Record] = []
 
-    def __call__(self, records: list[Record]) -> None:
+    def deadline(self, time: int) -> int:
+        return time + self._grace + 1
+
+    @property
+    def _first_open(self) -> int:
+        """Sessions that end before this have closed, whether or not they are deleted yet."""
+        return self.watermark - self._retention
+
+    def __call__(self, records: list[Record], channels: list[int]) -> None:
         self._bounds.load(record[0] for record in records)
-        for key, row, time, cause in records:
-            self._now = max(self._now, time)
-            self._add(key, row, time, cause)
-        self._progress.put(STREAM_TIME, self._now)
+        for record in records:
+            self._add(record)
         self._send()
 
-    def _add(self, key: bytes, row: Any, time: int, cause: Any) -> None:
+    def _add(self, record: Record) -> None:
+        key, row, time, cause = record
         sessions = self._bounds.cache.get(key) or []
         near = self._near(sessions, time)
         end = max([time, *(session[0] for session in near)])
         start = min([time, *(session[1] for session in near)])
-        if end < self._now - self._lifetime:
-            self._count_late()
+        # Before an open session's start, the record might reach a closed one that is forgotten.
+        earliest = near[0][0] if near and near[0][1] <= time else time
+        if end < self.watermark - self._lifetime or earliest < self._first_open:
+            self._late(record, f"its session had closed at watermark {self.watermark}")
             return
         groups = []
         for session in near:
@@ -84,10 +94,9 @@ class Sessions(Operator):
             self._changed[slot] = slot, group, cause
 
     def _near(self, sessions: list[list[int]], time: int) -> list[list[int]]:
-        """Those within the gap that have not expired, whether or not they are deleted yet."""
-        least_end = max(time - self._gap, self._now - self._retention + 1)
-        near = [[time, time]] if time < least_end and [time, time] in sessions else []
-        for index in range(bisect_left(sessions, [least_end]), len(sessions)):
+        """Those within the gap, earliest first."""
+        near = []
+        for index in range(bisect_left(sessions, [time - self._gap]), len(sessions)):
             if sessions[index][1] > time + self._gap:
                 break
             near.append(sessions[index])
@@ -113,17 +122,20 @@ class Sessions(Operator):
 
     @property
     def pending(self) -> bool:
-        return self._timeline.has_before(self._now - self._retention)
+        forgettable = self._closed.has_before(self._first_open - self._gap)
+        return forgettable or self._timeline.has_before(self._first_open)
 
     def work(self) -> None:
         self.flush()
-        for slot, group in self._timeline.take_before(self._now - self._retention, STEP):
+        for slot, group in self._timeline.take_before(self._first_open):
+            self._closed.put(slot, True)
+            if self._results.timing == "close":
+                self._show([(slot, group, None)])
+        for slot, _ in self._closed.take_before(self._first_open - self._gap):
             end, (start, key) = decode(slot)
             sessions = self._bounds.get(key)
             sessions.remove([end, start])
             self._bounds.put(key, sessions or None)
-            if self._results.timing == "close":
-                self._show([(slot, group, None)])
         self._send()
 
     def flush(self) -> None:

@@ -20,7 +20,7 @@ from msgspec.msgpack import Decoder
 from tailrace.plan.logical import nodes
 from tailrace.plan.logical.shapes import width
 from tailrace.runtime.operators.base import Emit, Record
-from tailrace.runtime.state import State
+from tailrace.runtime.state import Store
 from tailrace.runtime.values import encode
 
 Request = tuple[bytes, bytes, int, bytes, int, Any]
@@ -36,7 +36,7 @@ _TARGET_AT = PAIR_AT + 1
 # The flag, then MessagePack's start of a pair.
 _OWING, _SETTLED = b"\x01\x92", b"\x00\x92"
 _NO_TARGET = encode(None)
-_SERIAL = b"serial"
+SERIAL = b"serial"
 
 _split_pair = Decoder(tuple[Raw, Raw]).decode
 
@@ -47,13 +47,14 @@ class ForeignKeyLeft:
     def __init__(
         self,
         join: nodes.ForeignKeyJoin,
-        state: State,
+        rows: Store,
+        progress: Store,
         ask: Callable[[list[Request]], None],
         emit: Emit,
     ) -> None:
         self._unmatched = encode([None] * width(join.right)) if join.kind == "LEFT" else None
-        self._rows, self._progress = state.new_store(raw=True), state.new_store()
-        self._serial: int = self._progress.get(_SERIAL) or 0
+        self._rows, self._progress = rows, progress
+        self._serial: int = self._progress.get(SERIAL) or 0
         self._ask = ask
         self._emit = emit
 
@@ -91,7 +92,7 @@ class ForeignKeyLeft:
             elif pointed:
                 out.append((key, None, time, cause))
         self._serial = serial
-        self._progress.put(_SERIAL, serial)
+        self._progress.put(SERIAL, serial)
         self._ask(requests)
         self._emit(out)
 

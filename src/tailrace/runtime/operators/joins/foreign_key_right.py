@@ -10,10 +10,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from tailrace.runtime.exchange.senders import Exchange
+from tailrace.runtime.exchange.senders import Sender
 from tailrace.runtime.operators.base import STEP, Operator, Record
 from tailrace.runtime.operators.joins.foreign_key_left import TICKET_BYTES, Answer, Request
-from tailrace.runtime.state import State
+from tailrace.runtime.state import Store
 from tailrace.runtime.values import after_prefix, decode, encode
 
 CROWD = 32
@@ -24,9 +24,9 @@ _NOBODY = encode((None, 0, ()))
 
 
 class ForeignKeyRight(Operator):
-    def __init__(self, state: State, answers: Exchange) -> None:
-        self._rows, self._crowds = state.new_store(raw=True), state.new_store()
-        self._rounds = state.new_store()
+    def __init__(self, rows: Store, crowds: Store, rounds: Store, answers: Sender) -> None:
+        self._rows, self._crowds = rows, crowds
+        self._rounds = rounds
         """For a right key: [next subscriber, where to stop, where a second lap stops, cause]."""
         self._answers = answers
         self._news: defaultdict[bytes, list[Answer]] = defaultdict(list)

@@ -5,10 +5,9 @@ entry for a key is [full chunks before it, its size in bytes, items]. When it fi
 to a chunk of their own, so a busy key makes no entry large. Buckets expire whole.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tailrace.runtime.operators.base import STEP
 from tailrace.runtime.operators.timeline import Timeline, stamp
 from tailrace.runtime.state import Store
 
@@ -22,12 +21,10 @@ _ITEM_BYTES = 16
 
 
 class RecentRows:
-    def __init__(self, store: Store, span: int, retention: int) -> None:
+    def __init__(self, store: Store, span: int) -> None:
         self._store = store
         self._timeline = Timeline(store)
         self._width = span + 1
-        self._retention = retention
-        self.latest = 0
 
     def load(self, spans: Iterable[tuple[bytes, int, int]]) -> None:
         self._store.load(
@@ -40,9 +37,6 @@ class RecentRows:
 
     def add(self, key: bytes, item: Item) -> None:
         time = item[0]
-        self.latest = max(self.latest, time)
-        if time < self._horizon:
-            return
         start = time - time % self._width
         slot = stamp(start) + key
         entry = self._store.get(slot) or [0, 0, []]
@@ -56,37 +50,34 @@ class RecentRows:
 
     def match(self, key: bytes, first: int, last: int) -> list[Item]:
         """The items in a span, in order and as they were. They wait no longer."""
-        first, store = max(first, self._horizon), self._store
         found = []
-        for start in self._buckets(first, last) if first <= last else ():
-            newest = stamp(start) + key
-            if (head := store.get(newest)) is None:
-                continue
-            for slot in (*(_chunk(newest, number) for number in range(head[0])), newest):
-                entry = store.get(slot)
-                for item in entry[2]:
-                    if first <= item[0] <= last:
-                        found.append(item.copy())
-                        if item[WAITS]:
-                            item[WAITS] = False
-                            store.put(slot, entry)
+        for slot, entry in self._entries(key, first, last):
+            for item in entry[2]:
+                if first <= item[0] <= last:
+                    found.append(item.copy())
+                    if item[WAITS]:
+                        item[WAITS] = False
+                        self._store.put(slot, entry)
         return sorted(found)
 
-    @property
-    def _horizon(self) -> int:
-        """Earlier rows have expired, whether or not they are deleted yet."""
-        return self.latest - self._retention + 1
+    def waited(self, key: bytes, first: int, last: int) -> bool:
+        """Whether an item in a span has waited for a match, and had none."""
+        items = (item for _, entry in self._entries(key, first, last) for item in entry[2])
+        return any(item[WAITS] and first <= item[0] <= last for item in items)
 
-    @property
-    def _first_live_bucket(self) -> int:
-        return self._horizon - self._horizon % self._width
+    def _entries(self, key: bytes, first: int, last: int) -> Iterator[tuple[bytes, Any]]:
+        for start in self._buckets(first, last):
+            newest = stamp(start) + key
+            if (head := self._store.get(newest)) is not None:
+                for slot in (_chunk(newest, number) for number in range(head[0])):
+                    yield slot, self._store.get(slot)
+                yield newest, head
 
-    @property
-    def has_expired(self) -> bool:
-        return self._timeline.has_before(self._first_live_bucket)
+    def has_before(self, time: int) -> bool:
+        return self._timeline.has_before(time - time % self._width)
 
-    def expire(self) -> None:
-        self._timeline.take_before(self._first_live_bucket, STEP)
+    def expire_before(self, time: int) -> None:
+        self._timeline.take_before(time - time % self._width)
 
 
 def _chunk(slot: bytes, number: int) -> bytes:

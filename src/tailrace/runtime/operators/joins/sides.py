@@ -21,8 +21,8 @@ class Sides:
 
     @classmethod
     def of(cls, join: nodes.Join) -> "Sides":
-        outer = join.kind in ("LEFT", "OUTER"), join.kind in ("RIGHT", "OUTER")
-        return cls(outer, (encode([None] * width(join.left)), encode([None] * width(join.right))))
+        left, right = ([None] * width(side) for side in (join.left, join.right))
+        return cls(join.outer, (encode(left), encode(right)))
 
 
 def joined_entry(join: nodes.Join | nodes.ForeignKeyJoin) -> Entry:

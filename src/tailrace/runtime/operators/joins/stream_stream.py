@@ -2,22 +2,24 @@
 
 With a GRACE PERIOD, a row of an outer side that has no match waits until none can come. Without
 one it is emitted at once, and again for each later match, as in ksqlDB.
+
+A record is late once the watermark is past the end of its span and the grace. So is one that would
+match a row which has already been emitted as unmatched.
 """
 
-from heapq import heappop, heappush
-from typing import Any
+from collections.abc import Sequence
+from operator import itemgetter
 
 from tailrace.plan.logical import nodes
 from tailrace.plan.physical.stages import LEFT, RIGHT
-from tailrace.runtime.operators.aggregates.windows import DAY_MS
-from tailrace.runtime.operators.base import STEP, Emit, Operator, Record
+from tailrace.runtime.operators.base import STEP, Emit, Late, Record, TimedOperator
 from tailrace.runtime.operators.joins.recent_rows import RecentRows
 from tailrace.runtime.operators.joins.sides import Sides
 from tailrace.runtime.operators.timeline import STAMP_BYTES, Timeline, stamp, time_of
-from tailrace.runtime.state import State, Store
+from tailrace.runtime.state import Store
 from tailrace.runtime.values import NULL_KEY
 
-_PROGRESS = b"progress"
+SERIAL = b"serial"
 _SERIAL_BYTES = 8
 
 
@@ -25,116 +27,77 @@ def _slot(key: bytes, time: int, serial: int) -> bytes:
     return stamp(time) + key + serial.to_bytes(_SERIAL_BYTES)
 
 
-class _Unmatched:
-    """The rows of one side that wait for a match, in order of time.
+class StreamStreamJoin(TimedOperator):
+    """Its stores are each side's recent rows, each side's unmatched rows, and a serial number."""
 
-    Those that will fall due within a batch are moved to memory by one scan before it.
-    """
-
-    def __init__(self, store: Store, patience: int) -> None:
-        self._store = store
-        self._timeline = Timeline(store)
-        self._patience = patience
-        self._near_before = 0
-        self._near: dict[bytes, bytes] = {}
-        self._heap: list[bytes] = []
-
-    def look_ahead(self, now: int) -> None:
-        self._near_before = now - self._patience
-        while entries := self._timeline.take_before(self._near_before, STEP):
-            self._near.update(entries)
-        self._heap = sorted(self._near)
-
-    def add(self, slot: bytes, time: int, row: bytes) -> None:
-        if time < self._near_before:
-            self._near[slot] = row
-            heappush(self._heap, slot)
-        else:
-            self._store.put(slot, row)
-            self._timeline.expect(time)
-
-    def discard(self, slot: bytes) -> None:
-        if self._near.pop(slot, None) is None:
-            self._store.delete(slot)
-
-    def take_due(self, now: int) -> list[tuple[bytes, bytes]]:
-        heap, due = self._heap, []
-        while heap and time_of(heap[0]) < now - self._patience:
-            slot = heappop(heap)
-            if row := self._near.pop(slot, None):
-                due.append((slot, row))
-        return due
-
-
-class StreamJoin(Operator):
-    def __init__(self, sides: Sides, within: nodes.Within, state: State, emit: Emit) -> None:
-        span = within.before_ms + within.after_ms
-        grace = max(DAY_MS - span, 0) if within.grace_ms is None else within.grace_ms
-        self._waits = within.grace_ms is not None and any(sides.outer)
+    def __init__(
+        self, sides: Sides, within: nodes.Within, stores: Sequence[Store], emit: Emit, late: Late
+    ) -> None:
+        self._span, self._grace = within.before_ms + within.after_ms, within.grace
         self._ahead = within.after_ms, within.before_ms
         """How far past its own time a side's row may find a match."""
+        self.holds_rows = within.grace_ms is not None and any(sides.outer)
+        self.reach = max(self._ahead) + self._grace + 1 if self.holds_rows else 0
         self._sides = sides
         self._emit = emit
-        retention = max(span + grace, 1)
-        self._rows = [RecentRows(state.new_store(), span, retention) for _ in (LEFT, RIGHT)]
-        self._unmatched = [_Unmatched(state.new_store(raw=True), ms + grace) for ms in self._ahead]
-        self._progress = state.new_store()
-        saved = self._progress.get(_PROGRESS) or [0, 0, 0, 0]
-        self._now, self._serial, self._rows[LEFT].latest, self._rows[RIGHT].latest = saved
+        self._late = late
+        self._rows = [RecentRows(store, self._span) for store in stores[:2]]
+        self._unmatched = [Timeline(store) for store in stores[2:4]]
+        self._progress = stores[4]
+        self._serial: int = self._progress.get(SERIAL) or 0
         self._out: list[Record] = []
 
-    def __call__(self, records: list[Record], channels: list[int]) -> None:
-        self._prepare(records, channels)
-        for (key, row, time, cause), side in zip(records, channels, strict=True):
-            if time > self._now:
-                self._now = time
-                if self._waits:
-                    self._release_unmatched(cause)
-            if key == NULL_KEY:
-                self._out.append(self._alone(side, key, row, time, cause))
-            else:
-                self._join(side, key, row, time, cause)
-            if len(self._out) >= STEP:
-                self._send()
-        self._progress.put(_PROGRESS, [self._now, self._serial, *(r.latest for r in self._rows)])
-        self._send()
+    def deadline(self, time: int) -> int:
+        return time + self._grace + 1
 
-    def _prepare(self, records: list[Record], channels: list[int]) -> None:
-        now = max(self._now, *(record[2] for record in records))
+    def _first_open(self, side: int) -> int:
+        """The spans of a side's earlier rows have closed."""
+        return self.watermark - self._ahead[side] - self._grace
+
+    def __call__(self, records: list[Record], channels: list[int]) -> None:
         for side, other in (LEFT, RIGHT), (RIGHT, LEFT):
-            self._unmatched[side].look_ahead(now)
             behind, ahead = self._ahead[side], self._ahead[other]
             self._rows[side].load(
                 (key, time, time) if channel == side else (key, time - behind, time + ahead)
                 for (key, _, time, _), channel in zip(records, channels, strict=True)
             )
+        first_open = self._first_open(LEFT), self._first_open(RIGHT)
+        for record, side in zip(records, channels, strict=True):
+            if record[0] == NULL_KEY:
+                self._out.append(self._alone(side, record))
+            elif record[2] < first_open[side]:
+                self._late(record, f"its span of the join had closed at watermark {self.watermark}")
+            else:
+                self._join(side, record, first_open[LEFT + RIGHT - side])
+            if len(self._out) >= STEP:
+                self._send()
+        self._progress.put(SERIAL, self._serial)
+        self._send()
 
-    def _join(self, side: int, key: bytes, row: bytes, time: int, cause: Any) -> None:
-        other, last = LEFT + RIGHT - side, time + self._ahead[side]
-        matches = self._rows[other].match(key, time - self._ahead[other], last)
+    def _join(self, side: int, record: Record, others_open: int) -> None:
+        key, row, time, cause = record
+        other = LEFT + RIGHT - side
+        first, last = time - self._ahead[other], time + self._ahead[side]
+        if first < others_open and self._rows[other].waited(key, first, min(last, others_open - 1)):
+            self._late(record, "a row that it matches was already emitted as having no match")
+            return
+        matches = self._rows[other].match(key, first, last)
         for other_time, serial, match, was_waiting in matches:
             pair = (row, match) if side == LEFT else (match, row)
             self._out.append((key, pair, max(time, other_time), cause))
             if was_waiting:
-                self._unmatched[other].discard(_slot(key, other_time, serial))
+                self._unmatched[other].delete(_slot(key, other_time, serial))
         alone = self._sides.outer[side] and not matches
-        waits = alone and self._waits and last >= self._now
+        waits = alone and self.holds_rows
         self._serial += 1
         self._rows[side].add(key, [time, self._serial, row, waits])
         if waits:
-            self._unmatched[side].add(_slot(key, time, self._serial), time, row)
+            self._unmatched[side].put(_slot(key, time, self._serial), [row, cause])
         elif alone:
-            self._out.append(self._alone(side, key, row, time, cause))
+            self._out.append(self._alone(side, record))
 
-    def _release_unmatched(self, cause: Any) -> None:
-        due = [
-            self._alone(side, slot[STAMP_BYTES:-_SERIAL_BYTES], row, time_of(slot), cause)
-            for side in (RIGHT, LEFT)
-            for slot, row in self._unmatched[side].take_due(self._now)
-        ]
-        self._out += sorted(due, key=lambda record: record[2])
-
-    def _alone(self, side: int, key: bytes, row: bytes, time: int, cause: Any) -> Record:
+    def _alone(self, side: int, record: Record) -> Record:
+        key, row, time, cause = record
         nulls = self._sides.nulls
         return key, (row, nulls[RIGHT]) if side == LEFT else (nulls[LEFT], row), time, cause
 
@@ -143,9 +106,35 @@ class StreamJoin(Operator):
         self._emit(out)
 
     @property
+    def earliest_held(self) -> int:
+        return min(timeline.earliest for timeline in self._unmatched)
+
+    def advance(self, watermark: int) -> None:
+        self.watermark = watermark
+        self._emit_unmatched()
+
+    def _emit_unmatched(self) -> None:
+        due = [
+            self._alone(side, (slot[STAMP_BYTES:-_SERIAL_BYTES], row, time_of(slot), cause))
+            for side in (RIGHT, LEFT)
+            for slot, (row, cause) in self._unmatched[side].take_before(self._first_open(side))
+        ]
+        if due:
+            self._emit(sorted(due, key=itemgetter(2)))
+
+    @property
+    def _first_needed(self) -> int:
+        return self.watermark - self._span - self._grace
+
+    @property
     def pending(self) -> bool:
-        return any(rows.has_expired for rows in self._rows)
+        return any(
+            self._unmatched[side].has_before(self._first_open(side))
+            or self._rows[side].has_before(self._first_needed)
+            for side in (LEFT, RIGHT)
+        )
 
     def work(self) -> None:
+        self._emit_unmatched()
         for rows in self._rows:
-            rows.expire()
+            rows.expire_before(self._first_needed)

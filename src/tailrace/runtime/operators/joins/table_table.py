@@ -8,7 +8,7 @@ from tailrace.runtime.state import Store
 _TIMES = 2
 
 
-class TableJoin:
+class TableTableJoin:
     def __init__(self, sides: Sides, store: Store, emit: Emit) -> None:
         self._sides = sides
         self._store = store

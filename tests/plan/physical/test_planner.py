@@ -1,11 +1,10 @@
 import pytest
 from msgspec.structs import replace
 
-from tailrace.errors import Rejected, UnknownVersion
-from tailrace.plan.physical.replacing import check_replaceable
-from tailrace.plan.physical.stages import cut
-from tailrace.runtime.local import LocalQuery
-from tests.support.plans import Planned, declare
+from tailrace.errors import Rejected
+from tailrace.plan.physical.replacing import taking_over
+from tailrace.plan.physical.stages import Stateful
+from tests.support.plans import Local, Planned, declare
 from tests.support.scenarios import ORDERS, SALES, USERS
 
 TOTALS = "SELECT shop, SUM(amount) AS s FROM sales GROUP BY shop"
@@ -17,25 +16,37 @@ def planned(query, sales=SALES):
     return Planned(*sources, f"CREATE TABLE out AS {query};")
 
 
-def test_a_foreign_key_join_keeps_its_left_side_in_place():
-    stages = cut(planned(JOINED).plan)
-    assert [(s.name, s.partitions, s.has_inbox, s.stateful, s.writes_sink) for s in stages] == [
-        ("source-0", 2, True, True, True),
-        ("source-1", 3, False, False, False),
-        ("lookup-2", 3, True, True, False),
+def test_a_tables_rows_are_sent_by_key_before_anything_is_stored_about_them():
+    assert [(s.id, s.partitions, s.upstream, s.stateful) for s in planned(JOINED).plan.stages] == [
+        ("0-source", 2, (), False),
+        ("1-table", 2, (0,), True),
+        ("2-source", 3, (), False),
+        ("3-lookup", 3, (1, 2), True),
     ]
 
 
-def test_a_plan_of_an_unknown_version_is_refused():
-    with pytest.raises(UnknownVersion, match="version 99"):
-        cut(replace(planned(TOTALS).plan, version=99))
+def test_a_replacement_keeps_the_ids_and_partitions_that_were_stored():
+    def shifted(operator):
+        stateful = isinstance(operator, Stateful)
+        return (
+            replace(operator, stores=tuple(n + 50 for n in operator.stores))
+            if stateful
+            else operator
+        )
+
+    fresh = planned(JOINED).plan
+    stages = [
+        replace(stage, id=f"old{n}", partitions=7, operators=tuple(map(shifted, stage.operators)))
+        for n, stage in enumerate(fresh.stages)
+    ]
+    stored = replace(fresh, stages=tuple(stages))
+    assert taking_over(stored, fresh) == stored
 
 
 def replaced(old, new, before, after):
-    check_replaceable(old.plan, new.plan)
-    disks = {}
-    LocalQuery(old.plan, old.environment(), disks).feed(old.records(before))
-    out = LocalQuery(new.plan, new.environment(), disks).feed(new.records(after))
+    new.plan, disks = taking_over(old.plan, new.plan), {}
+    Local(old, disks).feed(old.records(before))
+    out = Local(new, disks).feed(new.records(after))
     return new.changes(out.records("out"))
 
 
@@ -77,4 +88,4 @@ def test_a_table_join_keeps_its_rows_when_a_filter_is_added():
 )
 def test_a_replacement_that_would_misread_state_is_refused(old, new, cause):
     with pytest.raises(Rejected, match=cause):
-        check_replaceable(planned(old).plan, planned(new).plan)
+        taking_over(planned(old).plan, planned(new).plan)
