@@ -2,7 +2,7 @@
 
 import pytest
 
-from tailrace.query.table_cache import cache as table_view
+from tailrace.query.table_cache import cache
 from tests.support.topics import write
 
 NUMBERS = [-(2**31), -300, -2, -1, 0, 1, 2, 255, 256, 2**31 - 1]
@@ -26,13 +26,13 @@ def tables(shared_client):
 @pytest.fixture
 def read(monkeypatch):
     """The keys of the entries that views have decoded."""
-    keys, decode = [], table_view._stored_change
+    keys, decode = [], cache._stored_change
 
     def noting(data):
         keys.append((change := decode(data)).key[0])
         return change
 
-    monkeypatch.setattr(table_view, "_stored_change", noting)
+    monkeypatch.setattr(cache, "_stored_change", noting)
     return keys
 
 

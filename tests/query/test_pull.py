@@ -76,7 +76,7 @@ def test_a_lookup_is_not_remembered_across_an_insert(users, monkeypatch):
 
     def view_then_insert(source):
         monkeypatch.undo()
-        view = queries.view(source)
+        view = queries.cache(source)
         users.sql("INSERT INTO users VALUES (1, 'newer')")
         return view
 

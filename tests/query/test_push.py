@@ -98,7 +98,7 @@ def test_subscribers_share_one_reader_and_a_stalled_one_is_cut_off(client):
     with ExitStack() as stack:
         queries = [f"SELECT n FROM copy WHERE n % 20 = {rest} EMIT CHANGES" for rest in range(21)]
         *healthy, stalled = [stack.enter_context(closing(client.open(text))) for text in queries]
-        assert (threads("feed"), threads("push")) == (1, 0)
+        assert (threads("shared"), threads("push")) == (1, 0)
         send(client, range(10_000))
         received = [[] for _ in healthy]
 
@@ -111,7 +111,7 @@ def test_subscribers_share_one_reader_and_a_stalled_one_is_cut_off(client):
         assert received == [[(n,) for n in range(rest, 10_000, 20)] for rest in range(20)]
         with pytest.raises(LimitExceeded, match="fell more than 3,000 rows behind"):
             stalled.fetch()
-    eventually_equal(lambda: threads("feed"), 0)
+    eventually_equal(lambda: threads("shared"), 0)
 
 
 def test_a_subscriber_to_a_table_gets_its_rows_and_then_its_changes(client):

@@ -6,8 +6,8 @@ from contextlib import ExitStack, closing
 import pytest
 
 from tailrace.errors import LimitExceeded, Unavailable
-from tailrace.query.table_cache import cache as table_view
-from tailrace.query.table_cache.cache import TableView
+from tailrace.query.table_cache import cache
+from tailrace.query.table_cache.cache import TableCache
 from tests.support.engine import take
 from tests.support.waiting import eventually, eventually_equal
 
@@ -15,7 +15,7 @@ from tests.support.waiting import eventually, eventually_equal
 @pytest.fixture
 def loading(client, monkeypatch):
     """The views of tables named COLD... load nothing until this is set."""
-    released, follow = threading.Event(), TableView._follow
+    released, follow = threading.Event(), TableCache._follow
 
     def held(view):
         while view.source.name.startswith("COLD") and not view._follower.stopping.is_set():
@@ -23,8 +23,8 @@ def loading(client, monkeypatch):
                 break
         follow(view)
 
-    monkeypatch.setattr(TableView, "_follow", held)
-    monkeypatch.setattr(table_view, "_PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(TableCache, "_follow", held)
+    monkeypatch.setattr(cache, "_PATIENCE_SECONDS", 0.01)
     for name in ("cold", "warm"):
         client.sql(f"""CREATE TABLE {name} (id INT PRIMARY KEY, n INT)
             WITH (kafka_topic='{name}', value_format='JSON', partitions=2);

@@ -36,7 +36,7 @@ from tailrace.monitoring.statuses import Statuses, query_lags
 from tailrace.plan.catalog import Catalog
 from tailrace.plan.inserts import insertable
 from tailrace.query.cursor import Cursor
-from tailrace.query.pull.lookups import Lookups
+from tailrace.query.lookups import Lookups
 from tailrace.query.queries import Queries
 from tailrace.runtime.queries import create_dead_letter_topic
 from tailrace.runtime.supervisor import Supervisor

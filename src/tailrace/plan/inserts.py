@@ -6,7 +6,7 @@ from tailrace.errors import NotFound, Position, Rejected
 from tailrace.plan.catalog import Catalog, nearest_name
 from tailrace.plan.context import Context
 from tailrace.plan.expressions import Expression, constant
-from tailrace.plan.logical.select.frame import SYSTEM_COLUMNS
+from tailrace.plan.select.frame import SYSTEM_COLUMNS
 from tailrace.schema import BIGINT, Field, Source, SqlType
 from tailrace.sql import tree
 from tailrace.sql.statements import InsertValues

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tailrace.errors import Rejected
 from tailrace.plan import expressions as ir
 from tailrace.plan.context import Context
-from tailrace.plan.logical.select.frame import scan
+from tailrace.plan.select.frame import scan
 from tailrace.schema import BIGINT, INTEGER, PSEUDOCOLUMNS, Source
 from tailrace.sql import tree, walking
 

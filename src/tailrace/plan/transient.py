@@ -6,12 +6,12 @@ from tailrace.errors import Rejected
 from tailrace.plan.context import Context
 from tailrace.plan.expressions import Expression
 from tailrace.plan.logical import nodes
-from tailrace.plan.logical.select import Item, Planned, plan_clauses
-from tailrace.plan.logical.select.grouping import calls_in
-from tailrace.plan.logical.select.projection import check_distinct
 from tailrace.plan.lookup import Bounds, pinned_keys, window_starts
 from tailrace.plan.physical.planner import plan_physical
 from tailrace.plan.physical.stages import PhysicalPlan
+from tailrace.plan.select import Item, Planned, plan_clauses
+from tailrace.plan.select.grouping import calls_in
+from tailrace.plan.select.projection import check_distinct
 from tailrace.schema import WINDOW_BOUNDS, Column, Source
 from tailrace.sql import tree
 

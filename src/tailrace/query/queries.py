@@ -21,13 +21,13 @@ from tailrace.log import Log, partitions_of
 from tailrace.log.follower import POLL_SECONDS, Follower
 from tailrace.plan.transient import Pull, Push, Selection
 from tailrace.query.cursor import Cursor, Listed, Scan, Wait
-from tailrace.query.pull.scans import StreamScan, selected, stream_history
+from tailrace.query.pull import StreamScan, selected, stream_history
 from tailrace.query.push.printing import COLUMNS, Print, Printer
 from tailrace.query.push.reading import Pipeline, ReadingPush
 from tailrace.query.push.scalable import Joined, ScalablePush
 from tailrace.query.selector import selector_for
 from tailrace.query.shared import Shared
-from tailrace.query.table_cache.cache import Behind, Goal, TableView
+from tailrace.query.table_cache.cache import Behind, Goal, TableCache
 from tailrace.query.table_cache.key_range import key_range
 from tailrace.query.table_cache.owners import Owners, Wanted
 from tailrace.query.table_cache.waiting import WaitingRoom
@@ -70,10 +70,10 @@ class Queries:
         shutil.rmtree(self._push_state, ignore_errors=True)
         # No pull query outlasts its timeout, so none is cut off.
         release = partial(self._shared.release, idle_seconds=2 * settings.pull_timeout_seconds)
-        self.owners = Owners(self.view, release, network, forward)
+        self.owners = Owners(self.cache, release, network, forward)
         self._waiting = WaitingRoom(self._probe, settings.pull_timeout_seconds)
-        # A push query needs this node's own view, whoever owns the table.
-        self._waiting_here = WaitingRoom(self.view, settings.pull_timeout_seconds)
+        # A push query needs this node's own cache, whoever owns the table.
+        self._waiting_here = WaitingRoom(self.cache, settings.pull_timeout_seconds)
         self._pushes: dict[str, RunningPush] = {}
         self._lock = Lock()
         self._ids = map(f"{token_hex(4).upper()}{{}}".format, count())
@@ -104,16 +104,16 @@ class Queries:
         cursor.on_close(lambda _: changes.close())
         return cursor
 
-    def view(self, table: Source, goal: Goal | None = None) -> TableView:
-        """This node's view, at the goal or with all that is committed now. Raises `Behind`."""
-        view = self._shared.view(table)
+    def cache(self, table: Source, goal: Goal | None = None) -> TableCache:
+        """This node's cache, at the goal or with all that is committed now. Raises `Behind`."""
+        cache = self._shared.cache(table)
         try:
-            view.catch_up(goal)
+            cache.catch_up(goal)
         except Unavailable:
             # With the brokers down, nothing newer can have been committed.
-            if view.error or not view.loaded:
+            if cache.error or not cache.loaded:
                 raise
-        return view
+        return cache
 
     def current(self, table: Source, changes: list[Change]) -> list[Change]:
         """For each of a table's records, the one that counts for its key among all partitions.
@@ -124,7 +124,7 @@ class Queries:
         if topic.partitions == 1 or not changes:
             return changes
         goal = Goal(topic.identity, {change.partition: change.offset + 1 for change in changes})
-        cache = self._shared.view(table)
+        cache = self._shared.cache(table)
         cache.wait_for(goal)
         return cache.current(changes)
 
@@ -163,7 +163,7 @@ class Queries:
             return dict(self._pushes)
 
     def keep_only(self, sources: Mapping[str, Source]) -> None:
-        """Ends the queries, and frees the views, of sources that are gone."""
+        """Ends the queries, and frees the caches, of sources that are gone."""
         for push in self.running().values():
             if push.cursor and any(name not in sources for name in push.sources):
                 push.cursor.stop()
@@ -198,11 +198,11 @@ class Queries:
     def _probe(self, table: Source, goal: Goal) -> None:
         deque(self.owners.read(table, Wanted(keys=()), goal), maxlen=0)
 
-    def _own_view(self, table: Source) -> Generator[Wait, None, TableView]:
+    def _own_cache(self, table: Source) -> Generator[Wait, None, TableCache]:
         goal, since = None, time.monotonic()
         while True:
             try:
-                return self.view(table, goal)
+                return self.cache(table, goal)
             except Behind as behind:
                 goal = behind.goal
             yield from self._waiting_here.until(table, goal, since)
@@ -251,21 +251,21 @@ class Queries:
 
     def _join(self, source: Source, reset: str | None) -> Generator[Joined | Wait, None, None]:
         """Stays subscribed until it is closed."""
-        # A table is read from its beginning unless the query says otherwise. Its view gives that.
+        # A table is read from its beginning unless the query says otherwise. Its cache gives that.
         if whole := source.kind == "TABLE" and reset is None:
-            # Changes would pile up in a subscription for as long as the view loads.
-            yield from self._own_view(source)
-        feed, subscription = self._shared.subscribe(source)
+            # Changes would pile up in a subscription for as long as the cache loads.
+            yield from self._own_cache(source)
+        shared, subscription = self._shared.subscribe(source)
         try:
             history = None
             if whole:
-                offsets, history = (yield from self._own_view(source)).snapshot()
+                offsets, history = (yield from self._own_cache(source)).snapshot()
             else:
                 offsets = starting_offsets(self._log, [source], "latest")
             subscription.skip_to(offsets)
             yield Joined(subscription, history)
         finally:
-            feed.leave(subscription)
+            shared.leave(subscription)
 
     def _run(self, query_id: str, push: Push, reset: str | None) -> Cursor:
         environment = Environment(

@@ -1,4 +1,4 @@
-"""The table views and feeds that a node's queries share. Each opens when it is first needed."""
+"""The table caches and readers that a node's queries share. Each opens when it is first needed."""
 
 import shutil
 import time
@@ -9,8 +9,8 @@ from threading import Lock
 
 from tailrace.formats import Registry
 from tailrace.log import Log
-from tailrace.query.push.shared_reader import Feed, Subscription
-from tailrace.query.table_cache.cache import TableView
+from tailrace.query.push.shared_reader import SharedReader, Subscription
+from tailrace.query.table_cache.cache import TableCache
 from tailrace.schema import Source
 from tailrace.sources.reader import SourceReader
 
@@ -21,55 +21,55 @@ class Shared:
         self._registry = registry
         self._directory = directory
         self._max_backlog = max_backlog
-        self._views: dict[str, TableView] = {}
+        self._caches: dict[str, TableCache] = {}
         self._last_used: dict[str, float] = {}
-        self._feeds: dict[Source, Feed] = {}
+        self._readers: dict[Source, SharedReader] = {}
         self._lock = Lock()
 
-    def view(self, source: Source) -> TableView:
+    def cache(self, source: Source) -> TableCache:
         with self._lock:
-            view = self._views.get(source.name)
-            if view and (view.error or view.source != source):
-                self._views.pop(source.name).close()
-            if source.name not in self._views:
+            cache = self._caches.get(source.name)
+            if cache and (cache.error or cache.source != source):
+                self._caches.pop(source.name).close()
+            if source.name not in self._caches:
                 path = self._path(source.name)
-                self._views[source.name] = TableView(source, self._log, self._registry, path)
+                self._caches[source.name] = TableCache(source, self._log, self._registry, path)
             self._last_used[source.name] = time.monotonic()
-            return self._views[source.name]
+            return self._caches[source.name]
 
     def release(self, source: Source, idle_seconds: float) -> None:
         """Stops following a table that is no longer read here. Its files stay, as a head start."""
         with self._lock:
             name = source.name
-            if name in self._views and time.monotonic() - self._last_used[name] > idle_seconds:
-                self._views.pop(name).close()
+            if name in self._caches and time.monotonic() - self._last_used[name] > idle_seconds:
+                self._caches.pop(name).close()
 
-    def subscribe(self, source: Source) -> tuple[Feed, Subscription]:
+    def subscribe(self, source: Source) -> tuple[SharedReader, Subscription]:
         with self._lock:
-            feed = self._feeds.get(source)
-            while feed is None or (subscription := feed.subscribe()) is None:
+            shared = self._readers.get(source)
+            while shared is None or (subscription := shared.subscribe()) is None:
                 decoder = SourceReader(source, self._registry)
-                feed = self._feeds[source] = Feed(self._log, decoder, self._max_backlog)
-            return feed, subscription
+                shared = self._readers[source] = SharedReader(self._log, decoder, self._max_backlog)
+            return shared, subscription
 
     def keep_only(self, sources: Mapping[str, Source]) -> None:
         """Lets go of what belongs to sources that were dropped or changed."""
         with self._lock:
-            for name in [n for n, view in self._views.items() if sources.get(n) != view.source]:
-                self._views.pop(name).close()
-            for source in [s for s in self._feeds if s.name not in sources]:
-                self._feeds.pop(source).close()
-            self._last_used = {name: self._last_used[name] for name in self._views}
+            for name in [n for n, cache in self._caches.items() if sources.get(n) != cache.source]:
+                self._caches.pop(name).close()
+            for source in [s for s in self._readers if s.name not in sources]:
+                self._readers.pop(source).close()
+            self._last_used = {name: self._last_used[name] for name in self._caches}
             wanted = set(map(self._path, sources))
             for path in set(self._directory.glob("*")) - wanted:
                 shutil.rmtree(path, ignore_errors=True)
 
     def close(self) -> None:
         with self._lock:
-            while self._views:
-                self._views.popitem()[1].close()
-            while self._feeds:
-                self._feeds.popitem()[1].close()
+            while self._caches:
+                self._caches.popitem()[1].close()
+            while self._readers:
+                self._readers.popitem()[1].close()
 
     def _path(self, name: str) -> Path:
         # A source's name is the user's text, and may hold anything.

@@ -6,8 +6,15 @@ from itertools import repeat
 from typing import NamedTuple
 
 from tailrace.log import Headers, Record
-from tailrace.runtime.exchange.packs import Pack
 from tailrace.schema import DeadLetter, Row
+
+
+class Pack(NamedTuple):
+    """A record for the inbox of a stage, which is known by its place in the plan."""
+
+    stage: int
+    partition: int
+    data: bytes
 
 
 class Written(NamedTuple):

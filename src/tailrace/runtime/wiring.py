@@ -27,10 +27,10 @@ from tailrace.runtime.operators.joins.stream_table import StreamTableJoin
 from tailrace.runtime.operators.joins.table_table import TableTableJoin
 from tailrace.runtime.operators.provenance import Provenance
 from tailrace.runtime.operators.sink import RowWriter, TopicWriter
-from tailrace.runtime.operators.source import Scanner, source_entry
 from tailrace.runtime.operators.tables import Coalesce, LatestByKey, Presence, Regroup, unpacking
 from tailrace.runtime.operators.timeline import Timeline
 from tailrace.runtime.outbox import Outbox
+from tailrace.runtime.scanner import Scanner, source_entry
 from tailrace.runtime.state import State
 from tailrace.sources.reader import SourceReader
 from tailrace.sources.times import wall_clock_ms
@@ -129,7 +129,7 @@ class Wiring:
                 return self._foreign_key_left(operator, following)
             case stages.ForeignKeyRight((rows, crowds, rounds), answers):
                 stores = store(rows, raw=True), store(crowds), store(rounds)
-                right = self._add(ForeignKeyRight(*stores, self._sender(answers)))
+                right = self._add(ForeignKeyRight(*stores, self._sender(answers).send_to))
                 self.channels[LEFT] = right.request
                 return right.change
             case stages.Merge((lanes,)):

@@ -155,7 +155,7 @@ def test_a_deleted_changelog_stops_the_query_rather_than_empty_its_state(open_sh
     streams = shop.streams
     streams.supervisor.close()
     group = group_of(streams.config.node, shop.id)
-    streams.log.delete_topic(f"{group}-aggregate-3-changelog")
+    streams.log.delete_topic(f"{group}-4-aggregate-changelog")
     streams.restart()
     assert "was deleted" in streams.wait_for(shop.id, state="ERROR").error
 

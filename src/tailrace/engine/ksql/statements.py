@@ -15,7 +15,7 @@ from tailrace.plan.context import Context
 from tailrace.plan.inserts import plan_insert
 from tailrace.plan.transient import Pull, plan_select
 from tailrace.query.cursor import Cursor
-from tailrace.query.pull.lookups import Lookups
+from tailrace.query.lookups import Lookups
 from tailrace.runtime.queries import settings_for
 from tailrace.sources.starts import offset_reset
 from tailrace.sql import statements as st

@@ -8,9 +8,9 @@ from tailrace.plan.context import Context
 from tailrace.plan.definitions.encoding import key_layout
 from tailrace.plan.expressions import Constant
 from tailrace.plan.logical import nodes
-from tailrace.plan.logical.select import Item, Planned, plan_clauses
-from tailrace.plan.logical.select.frame import SYSTEM_COLUMNS
-from tailrace.plan.logical.select.projection import check_distinct
+from tailrace.plan.select import Item, Planned, plan_clauses
+from tailrace.plan.select.frame import SYSTEM_COLUMNS
+from tailrace.plan.select.projection import check_distinct
 from tailrace.schema import (
     BIGINT,
     INTEGER,

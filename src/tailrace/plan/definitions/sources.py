@@ -18,8 +18,8 @@ from tailrace.plan.definitions.encoding import (
 from tailrace.plan.definitions.options import Options
 from tailrace.plan.definitions.replacing import already_there, check_upgrade
 from tailrace.plan.definitions.topics import topic_for
-from tailrace.plan.logical.select.frame import SYSTEM_COLUMNS
 from tailrace.plan.outcome import Outcome
+from tailrace.plan.select.frame import SYSTEM_COLUMNS
 from tailrace.schema import BYTES, STRING, ArrayType, Column, Field, KeyWindow, Source, StructType
 from tailrace.sql import statements as st
 from tailrace.sql.limits import MAX_COLUMNS

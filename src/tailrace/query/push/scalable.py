@@ -1,4 +1,4 @@
-"""A scalable push query: a selection over a shared feed, with no thread or consumer of its own."""
+"""A scalable push query: a selection over a shared reader, with no thread of its own."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

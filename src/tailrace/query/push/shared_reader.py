@@ -72,7 +72,7 @@ class Subscription:
         self.wake()
 
 
-class Feed:
+class SharedReader:
     """Reads from the end of a topic until its last subscriber leaves."""
 
     def __init__(self, log: Log, decoder: SourceReader, max_backlog: int) -> None:
@@ -82,7 +82,7 @@ class Feed:
         self._changed = Condition()
         self._subscriptions: set[Subscription] = set()
         self._reader = Follower(log, log.ends(partitions_of(topic)), [topic])
-        self._follower = FollowerThread(f"feed {topic.name}", self._fan_out, self._end)
+        self._follower = FollowerThread(f"shared {topic.name}", self._fan_out, self._end)
         self._started = False
 
     def __len__(self) -> int:

@@ -29,20 +29,20 @@ _DAY_MS = 24 * 60 * 60 * 1000
 
 
 class Goal(msgspec.Struct, frozen=True):
-    """How far a view must read for one query. It is fixed, so a busy topic cannot outrun it."""
+    """How far a cache must read for one query. It is fixed, so a busy topic cannot outrun it."""
 
     identity: str
     ends: dict[int, int]
 
 
 class Behind(Exception):
-    """The view has not reached the goal, and goes on reading."""
+    """The cache has not reached the goal, and goes on reading."""
 
     def __init__(self, goal: Goal) -> None:
         self.goal = goal
 
 
-class TableView:
+class TableCache:
     """Entries are in the order of ksqlDB's own scans: by partition, key and window.
 
     An entry lists the key's last record in each partition that has one, the current one first.
@@ -66,7 +66,7 @@ class TableView:
         offsets = {Partition(topic.name, n): at for n, at in self._store.progress.offsets.items()}
         self._reader = Follower(log, offsets, [topic])
         self.positions: Offsets = self._reader.positions
-        self._follower = FollowerThread(f"view {source.name}", self._follow, self._end)
+        self._follower = FollowerThread(f"cache {source.name}", self._follow, self._end)
         self._follower.start()
 
     def wait_for(self, goal: Goal) -> None:

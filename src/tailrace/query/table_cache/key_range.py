@@ -1,4 +1,4 @@
-"""Finds the range of keys that a WHERE allows, and where a view keeps that range."""
+"""Finds the range of keys that a WHERE allows, and where a cache keeps that range."""
 
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ EVERY_KEY = KeyRange()
 
 
 def key_range(selection: Selection) -> KeyRange:
-    """A view is ordered by keys as they are written, and only KAFKA writes them in order."""
+    """A cache is ordered by keys as they are written, and only KAFKA writes them in order."""
     source = selection.source
     if selection.predicate is None or source.key_format.name != "KAFKA":
         return EVERY_KEY

@@ -1,6 +1,6 @@
-"""Reads a table on the one node that keeps its view, or here if that node does not answer.
+"""Reads a table on the one node that keeps its cache, or here if that node does not answer.
 
-Any node can build a table's view from its topic, so nodes that disagree about the owner for a
+Any node can build a table's cache from its topic, so nodes that disagree about the owner for a
 moment still give the same rows.
 """
 
@@ -18,7 +18,7 @@ from tailrace.cluster.rpc.network import Network
 from tailrace.cluster.stored import digest, pack, unpack
 from tailrace.errors import NotFound, TailraceError
 from tailrace.plan.lookup import Bounds
-from tailrace.query.table_cache.cache import Behind, Goal, TableView
+from tailrace.query.table_cache.cache import Behind, Goal, TableCache
 from tailrace.query.table_cache.key_range import EVERY_KEY, KeyRange
 from tailrace.runtime import values
 from tailrace.schema import Row, Source
@@ -59,16 +59,16 @@ def owner_among(nodes: Iterable[NodeName], table: str) -> NodeName:
 
 
 class Owners:
-    """`view` gives this node's own view, at a goal. `unneeded` hears that another's was used."""
+    """`cache` gives this node's own cache, at a goal. `unneeded` hears that another's was used."""
 
     def __init__(
         self,
-        view: Callable[[Source, Goal | None], TableView],
+        cache: Callable[[Source, Goal | None], TableCache],
         unneeded: Callable[[Source], None],
         network: Network | None,
         forward: bool,
     ) -> None:
-        self._view = view
+        self._cache = cache
         self._unneeded = unneeded
         self._network = network if forward else None
         self._sources: Mapping[str, Source] = {}
@@ -90,11 +90,11 @@ class Owners:
         return None if owner == network.node or network.failed_lately(owner) else owner
 
     def read(self, table: Source, wanted: Wanted, goal: Goal | None) -> Iterator[list[Change]]:
-        """Raises `Behind` if the view is loading, which after a failover may be midway."""
+        """Raises `Behind` if the cache is loading, which after a failover may be midway."""
         if owner := self.other_owner(table):
             try:
                 for batch in self._ask(owner, table, wanted, goal):
-                    # Every view has the same order, so no key is repeated or left out.
+                    # Every cache has the same order, so no key is repeated or left out.
                     wanted = wanted.following(batch)
                     yield batch
                 return
@@ -102,7 +102,7 @@ class Owners:
                 logger.warning(
                     "%s is read here, and not from %s: %s", table.name, owner, error.message
                 )
-        yield from _rows_of(self._view(table, goal), wanted)
+        yield from _rows_of(self._cache(table, goal), wanted)
 
     def _ask(
         self, owner: NodeName, table: Source, wanted: Wanted, goal: Goal | None
@@ -130,22 +130,22 @@ class Owners:
         if table is None:
             raise NotFound(f"it has no such definition of {read.table}")
         try:
-            view = self._view(table, read.goal)
+            cache = self._cache(table, read.goal)
         except Behind as behind:
             yield values.encode(behind.goal)
         else:
-            yield from map(values.encode, _rows_of(view, _wanted(read.wanted)))
+            yield from map(values.encode, _rows_of(cache, _wanted(read.wanted)))
 
     def _table(self, read: _Read) -> Source | None:
         table = self._sources.get(read.table)
         return table if table and _definition(table) == read.definition else None
 
 
-def _rows_of(view: TableView, wanted: Wanted) -> Iterator[list[Change]]:
+def _rows_of(cache: TableCache, wanted: Wanted) -> Iterator[list[Change]]:
     if wanted.keys is None:
         # The empty batch lets a query begin, and fix what it will see, before it reads any row.
-        return chain([[]], view.snapshot(wanted.key_range, wanted.after)[1])
-    return iter([[c for key in wanted.keys for c in view.get(key, *wanted.window_start)]])
+        return chain([[]], cache.snapshot(wanted.key_range, wanted.after)[1])
+    return iter([[c for key in wanted.keys for c in cache.get(key, *wanted.window_start)]])
 
 
 def _wanted(data: bytes) -> Wanted:

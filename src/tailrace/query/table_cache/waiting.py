@@ -1,4 +1,4 @@
-"""Where queries wait for a table's view to load, with one thread a table and none of their own."""
+"""Where queries wait for a table's cache to load, with one thread a table and none of their own."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
@@ -29,7 +29,7 @@ class _Line(NamedTuple):
 
 
 class WaitingRoom:
-    """`probe` raises `Behind` until the table's view, on whichever node, has reached a goal."""
+    """`probe` raises `Behind` until the table's cache, on whichever node, has reached a goal."""
 
     def __init__(self, probe: Callable[[Source, Goal], object], timeout: float) -> None:
         self._probe = probe
@@ -56,7 +56,7 @@ class WaitingRoom:
             waiter.wait.cancel()
 
     def keep_only(self, sources: Mapping[str, Source]) -> None:
-        """Fails the queries that wait for any other table. A probe would open its view again."""
+        """Fails the queries that wait for any other table. A probe would open its cache again."""
         with self._lock:
             gone = [
                 (table, waiter)

@@ -17,12 +17,6 @@ _NO_ROWS = encode(((), ()))
 _decode = decoder_of(tuple[list[tuple[Any, ...]], list[int]])
 
 
-class Pack(NamedTuple):
-    stage: int
-    partition: int
-    data: bytes
-
-
 class Label(NamedTuple):
     """Who sent a pack and, for a stage that merges by time, how far the sender has come."""
 

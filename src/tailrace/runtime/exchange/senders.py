@@ -5,10 +5,10 @@ from typing import Any
 from zlib import crc32
 
 from tailrace.plan.physical.stages import Route
-from tailrace.runtime.exchange.packs import Label, Pack, pack
+from tailrace.runtime.exchange.packs import Label, pack
 from tailrace.runtime.operators.base import NEVER, SLICE, Operator, Record
 from tailrace.runtime.operators.provenance import origin_of
-from tailrace.runtime.outbox import Outbox
+from tailrace.runtime.outbox import Outbox, Pack
 from tailrace.runtime.state import Store
 from tailrace.sources.times import running_max
 

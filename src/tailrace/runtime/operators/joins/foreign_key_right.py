@@ -7,10 +7,9 @@ steps, through a stored cursor, so that neither memory nor a transaction grows w
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from tailrace.runtime.exchange.senders import Sender
 from tailrace.runtime.operators.base import STEP, Operator, Record
 from tailrace.runtime.operators.joins.foreign_key_left import TICKET_BYTES, Answer, Request
 from tailrace.runtime.state import Store
@@ -24,11 +23,14 @@ _NOBODY = encode((None, 0, ()))
 
 
 class ForeignKeyRight(Operator):
-    def __init__(self, rows: Store, crowds: Store, rounds: Store, answers: Sender) -> None:
+    def __init__(
+        self, rows: Store, crowds: Store, rounds: Store, answer: Callable[[int, list[Answer]], None]
+    ) -> None:
         self._rows, self._crowds = rows, crowds
         self._rounds = rounds
         """For a right key: [next subscriber, where to stop, where a second lap stops, cause]."""
-        self._answers = answers
+        self._answer = answer
+        """Sends answers to a partition of the left side."""
         self._news: defaultdict[bytes, list[Answer]] = defaultdict(list)
         self._next_round = b"" if self._rounds.scan(b"", None, 1) else None
 
@@ -57,7 +59,7 @@ class ForeignKeyRight(Operator):
                     subscribers = self._make_crowd(key, subscribers)
             entry = encode((row, row_time, subscribers)) if row or subscribers else None
             cache[key] = dirty[key] = entry
-        self._answers.send_to(sender, answers)
+        self._answer(sender, answers)
 
     def _make_crowd(self, key: bytes, subscribers: list[bytes]) -> int:
         for subscriber in subscribers:
@@ -122,5 +124,5 @@ class ForeignKeyRight(Operator):
 
     def _send_news(self) -> None:
         for partition, answers in self._news.items():
-            self._answers.send_to(int.from_bytes(partition), answers)
+            self._answer(int.from_bytes(partition), answers)
         self._news.clear()

@@ -8,7 +8,7 @@ from tailrace.formats.values import types_within
 from tailrace.plan.context import Context
 from tailrace.plan.expressions import Expression
 from tailrace.plan.logical import nodes
-from tailrace.plan.logical.select.frame import Frame, KeyPart, Slot
+from tailrace.plan.select.frame import Frame, KeyPart, Slot
 from tailrace.schema import MapType, SqlType
 from tailrace.sql import tree
 from tailrace.sql.printer import to_sql

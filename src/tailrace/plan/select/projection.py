@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from tailrace.errors import LimitExceeded, Position, Rejected
 from tailrace.plan.binding import Binder
 from tailrace.plan.expressions import Expression
-from tailrace.plan.logical.select.frame import Frame, Slot
-from tailrace.plan.logical.select.naming import Names, prefixed
+from tailrace.plan.select.frame import Frame, Slot
+from tailrace.plan.select.naming import Names, prefixed
 from tailrace.schema import SqlType, StructType
 from tailrace.sql import tree
 from tailrace.sql.limits import MAX_COLUMNS

@@ -8,9 +8,9 @@ from tailrace.errors import Rejected
 from tailrace.plan.context import Context
 from tailrace.plan.expressions import Expression
 from tailrace.plan.logical import nodes
-from tailrace.plan.logical.select.frame import Frame, KeyPart, Slot
-from tailrace.plan.logical.select.keys import bind_key, rekey
-from tailrace.plan.logical.select.naming import Names
+from tailrace.plan.select.frame import Frame, KeyPart, Slot
+from tailrace.plan.select.keys import bind_key, rekey
+from tailrace.plan.select.naming import Names
 from tailrace.sql import tree, walking
 from tailrace.sql.printer import to_sql
 

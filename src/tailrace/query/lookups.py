@@ -14,7 +14,7 @@ from tailrace.plan.transient import Pull
 from tailrace.query.cursor import Cursor, Listed
 from tailrace.query.queries import Queries
 from tailrace.query.selector import Selector, selector_for
-from tailrace.query.table_cache.cache import Behind, TableView
+from tailrace.query.table_cache.cache import Behind, TableCache
 from tailrace.schema import BIGINT, INTEGER, STRING, Column, SqlType
 from tailrace.sql import tree
 
@@ -28,7 +28,7 @@ _LOOKUP = re.compile(r"([^'$/=-]*+=)\s*+(-?[0-9]{1,18}|'[^'$]*+')\s*+;?\s*+")
 
 @dataclass(frozen=True)
 class _Lookup(Generic[T]):
-    view: TableView
+    cache: TableCache
     selector: Selector
     columns: tuple[Column, ...]
     read_key: Callable[[str], Any]
@@ -42,16 +42,16 @@ class Lookups(Generic[T]):
         self._queries = queries
         self._shapes: dict[str, _Lookup[T]] = {}
         self._waiting: dict[object, str] = {}
-        """The topic of each shape that waits for its view, unless it has been written since."""
+        """The topic of each shape that waits for its cache, unless it has been written since."""
         self._lock = Lock()
 
     def answer(self, text: str) -> tuple[Cursor, T] | None:
-        """Never blocks. None unless the shape is known and its view is following its topic."""
+        """Never blocks. None unless the shape is known and its cache is following its topic."""
         if not (match := _LOOKUP.fullmatch(text)) or not (known := self._shapes.get(match[1])):
             return None
-        if known.view.error or (key := known.read_key(match[2])) is None:
+        if known.cache.error or (key := known.read_key(match[2])) is None:
             return None
-        rows = [known.selector.project(change.row) for change in known.view.get((key,))]
+        rows = [known.selector.project(change.row) for change in known.cache.get((key,))]
         return Listed(self._queries.pull_id(), known.columns, rows), known.note
 
     def remember(self, text: str, select: tree.Select, pull: Pull, note: T) -> None:
@@ -69,23 +69,23 @@ class Lookups(Generic[T]):
         with self._lock:
             self._waiting[ticket] = source.topic
         try:
-            known = _Lookup(self._queries.view(source), selector, pull.columns, read_key, note)
+            known = _Lookup(self._queries.cache(source), selector, pull.columns, read_key, note)
             with self._lock:
                 if len(self._shapes) >= _MAX_SHAPES:
                     self._shapes.clear()
                 if ticket in self._waiting:
                     self._shapes[match[1]] = known
         except Behind:
-            pass  # A later lookup will find the view loaded.
+            pass  # A later lookup will find the cache loaded.
         finally:
             with self._lock:
                 self._waiting.pop(ticket, None)
 
     def forget(self, topic: str | None = None) -> None:
-        """Sends the next lookups on a topic, or on all, the long way: it waits for the view."""
+        """Sends the next lookups on a topic, or on all, the long way: it waits for the cache."""
         with self._lock:
             shapes = self._shapes.items() if topic else ()
-            self._shapes = {text: one for text, one in shapes if one.view.source.topic != topic}
+            self._shapes = {text: one for text, one in shapes if one.cache.source.topic != topic}
             waiting = self._waiting.items() if topic else ()
             self._waiting = {ticket: other for ticket, other in waiting if other != topic}
 

@@ -7,8 +7,8 @@ from tailrace.errors import LimitExceeded, Rejected
 from tailrace.plan.context import Context
 from tailrace.plan.expressions import ColumnAt, Expression
 from tailrace.plan.logical import nodes
-from tailrace.plan.logical.select.frame import Frame
-from tailrace.plan.logical.select.keys import bind_key, distinct
+from tailrace.plan.select.frame import Frame
+from tailrace.plan.select.keys import bind_key, distinct
 from tailrace.schema import BIGINT, WINDOW_BOUNDS, KeyWindow
 from tailrace.sql import tree, walking
 from tailrace.sql.limits import MAX_WINDOWS_PER_RECORD

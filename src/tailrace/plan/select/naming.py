@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 
-from tailrace.plan.logical.select.frame import Frame, Slot
+from tailrace.plan.select.frame import Frame, Slot
 from tailrace.schema import PSEUDOCOLUMNS, WINDOW_BOUNDS
 from tailrace.sql import tree
 

@@ -7,11 +7,11 @@ from msgspec import structs
 from tailrace.errors import NotFound, Rejected
 from tailrace.plan.context import Context
 from tailrace.plan.logical import nodes
-from tailrace.plan.logical.select.frame import Frame, Slot, scan
-from tailrace.plan.logical.select.grouping import Grouping, calls_in
-from tailrace.plan.logical.select.joins import join, with_key_named
-from tailrace.plan.logical.select.keys import partition_by
-from tailrace.plan.logical.select.projection import Item, project
+from tailrace.plan.select.frame import Frame, Slot, scan
+from tailrace.plan.select.grouping import Grouping, calls_in
+from tailrace.plan.select.joins import join, with_key_named
+from tailrace.plan.select.keys import partition_by
+from tailrace.plan.select.projection import Item, project
 from tailrace.schema import KeyWindow, Source
 from tailrace.sql import tree
 

@@ -1,1 +1,0 @@
-"""Pull queries, which answer from what is there now and end."""
