@@ -104,7 +104,8 @@ class TimedSender(Operator):
             times = [record[2] for record in records]
         else:
             times = [clock_of.get(origin_of(record[3]), -1) for record in records]
-        clocks = running_max(times, self.clock)
+        in_order = self._in_step and clock_of is None
+        clocks = times if in_order else running_max(times, self.clock)
         self.clock = clocks[-1]
         if self._in_step:
             self._watermark = self.clock

@@ -64,8 +64,11 @@ class Provenance:
         pairs = zip(origins, all_headers, strict=True)
         return [[origin, headers] if headers else origin for origin, headers in pairs]
 
-    def partition(self, cause: Any) -> int:
-        return int(origin_of(cause)) // len(self._topics) % _PARTITIONS
+    def partitions(self, records: Sequence[Record]) -> list[int]:
+        """Those from which some records were read."""
+        count = len(self._topics)
+        origins = [r[3] if type(r[3]) is int else r[3][0] for r in records]
+        return [origin // count % _PARTITIONS for origin in origins]
 
     def refuse_input(self, batch: Batch, index: int, reason: str) -> None:
         topic, partition, offset, timestamp, key, raw, _ = batch.record(index)

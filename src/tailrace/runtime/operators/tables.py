@@ -5,16 +5,19 @@ from tailrace.runtime.operators.provenance import Provenance, write_time
 from tailrace.runtime.operators.timeline import STAMP_BYTES, Timeline, stamp
 from tailrace.runtime.state import Store
 from tailrace.runtime.values import decode, decoder_of, encode
-from tailrace.sources.latest import TOMBSTONE_MS, with_record
+from tailrace.sources.latest import TOMBSTONE_MS, Last, with_record
 
 _MOST_HELD = 100_000
+_SEVERAL = b"\xff\xff"
 _decode_key = decoder_of(tuple)
 
 
 class LatestByKey:
     """Turns the records of a table's partitions into the changes of its keys.
 
-    An entry lists each partition's last record as [message time, partition, row, time].
+    A key that has been in one partition has an entry of that partition's number and its last
+    record, which the next record from there replaces unread. Any other has `_SEVERAL` and a list.
+    A record is stored as [message time, partition, row, time].
     """
 
     def __init__(self, lasts: Store, deleted: Store, provenance: Provenance) -> None:
@@ -40,24 +43,24 @@ class LatestByKey:
     def _changes(self, records: list[Record]) -> list[Record | None]:
         """For each record what its key now is, or None if another partition's still holds."""
         self._lasts.load(record[0] for record in records)
-        cache, dirty, partition = self._lasts.cache, self._lasts.dirty, self._provenance.partition
+        cache, dirty = self._lasts.cache, self._lasts.dirty
+        partitions = self._provenance.partitions(records)
+        tags = {partition: partition.to_bytes(len(_SEVERAL)) for partition in set(partitions)}
         changes: list[Record | None] = []
-        for record in records:
+        for record, partition in zip(records, partitions, strict=True):
             key, row, time, cause = record
-            last = [write_time(cause, time), partition(cause), row, time]
-            if (stored := cache.get(key)) is None:
-                known = lasts = [last]
-            else:
-                lasts = with_record(known := decode(stored), last)
-            cache[key] = dirty[key] = encode(lasts)
+            last = [time if type(cause) is int else write_time(cause, time), partition, row, time]
             if row is None:
                 self._newly_deleted.append(key)
-            if (current := lasts[0]) is last:
+            stored, tag = cache.get(key), tags[partition]
+            if stored is None or stored.startswith(tag):
+                cache[key] = dirty[key] = tag + encode(last)
                 changes.append(record)
-            elif current is known[0]:
-                changes.append(None)
-            else:
-                changes.append((key, current[2], current[3], cause))
+                continue
+            lasts = with_record(known := _lasts(stored), last)
+            cache[key] = dirty[key] = _SEVERAL + encode(lasts)
+            current = lasts[0]
+            changes.append(None if current is known[0] else (key, current[2], current[3], cause))
         return changes
 
     def tidy(self, now: int, caught_up: bool) -> None:
@@ -70,8 +73,13 @@ class LatestByKey:
             self._lasts.load(keys)
             for key in keys:
                 stored = self._lasts.cache.get(key)
-                if stored and all(last[2] is None for last in decode(stored)):
+                if stored and all(last[2] is None for last in _lasts(stored)):
                     self._lasts.delete(key)
+
+
+def _lasts(entry: bytes) -> list[Last]:
+    stored = decode(entry[len(_SEVERAL) :])
+    return stored if entry.startswith(_SEVERAL) else [stored]
 
 
 def unpacking(width: int, emit: Emit) -> Emit:

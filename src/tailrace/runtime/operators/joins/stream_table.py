@@ -69,9 +69,10 @@ class StreamTableJoin(TimedOperator):
         """The records are all the stream's, or all the table's."""
         self._newest.load(record[0] for record in records)
         if channels[0] == RIGHT:
-            for key, row, time, cause in records:
+            partitions = self._provenance.partitions(records)
+            for (key, row, time, _), partition in zip(records, partitions, strict=True):
                 if key != NULL_KEY:
-                    self._change(key, [time, self._provenance.partition(cause), row])
+                    self._change(key, [time, partition, row])
         else:
             self._join(records)
             self._found.clear()
