@@ -178,4 +178,6 @@ class DeadLetter(Struct, frozen=True, kw_only=True):
     key: bytes | None
     raw: bytes | None
     reason: str
+    identity: str = ""
+    """The topic's, where the same letter may be sent again and must show once."""
     version: int = 1

@@ -102,7 +102,7 @@ def places(records):
 
 
 def letters(client, source):
-    where = f"positionCaseInsensitive(source, '{source}')"
+    where = f"match(source, '(?i){source}')"
     return sorted(
         client.sql(f"SELECT topic, partition, offset FROM system.dead_letters WHERE {where}")
     )
@@ -165,7 +165,7 @@ def test_every_path_gives_the_same_rows_as_partitions_are_added(client, seed):
                 eventually_equal(lambda q=query: Counter(map(tuple, client.sql(q))), expected)
             for pushed in pushes:
                 eventually_equal(lambda p=pushed: outcome(p.rows()), expected)
-            for reader in (f"{name}_kept", f"{name}_view"):
+            for reader in (f"{name}_kept", f"{name}_view", f"^{name}$"):
                 eventually_equal(lambda r=reader: letters(client, r), places(traffic.rejected))
 
         pushes = {"s": [], "t": []}
@@ -212,8 +212,11 @@ def test_windows_agree_and_late_records_keep_their_bytes(client):
         eventually_equal(lambda: Counter(pushed.rows()), expected)
     eventually_equal(lambda: Counter(client.sql("SELECT id, since, n FROM final")), expected)
     eventually_equal(lambda: letters(client, "final"), places(late + s.rejected))
+    eventually_equal(lambda: letters(client, "^s$"), places(late + s.rejected))
     raws = client.sql("SELECT raw FROM system.dead_letters WHERE reason LIKE '%is late%'")
-    assert sorted(json.loads(raw)["n"] for (raw,) in raws) == [r.value["n"] for r in late]
+    assert sorted(json.loads(raw)["n"] for (raw,) in raws) == sorted(
+        2 * [r.value["n"] for r in late]
+    )
     (query_id,) = client.engine.catalog.queries
     status = client.engine.services.supervisor.status
     eventually_equal(

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from tailrace.cluster.membership.members import NodeName
+from tailrace.query.passed_over import PassedOver
 from tailrace.query.table_cache.cache import Behind, Goal
 from tailrace.query.table_cache.key_range import KeyRange
 from tailrace.query.table_cache.owners import Owners, Wanted
@@ -33,8 +34,8 @@ def table(client):
 
 
 def test_the_owner_reads_only_the_rest_of_a_range(client, table):
-    asker = asking(table, client.engine.services.queries.view)
-    batches = asker.read(table, Wanted(key_range=KeyRange(1, 4), after=(2,)), None)
+    asker = asking(table, client.engine.services.queries.cache)
+    batches = asker.read(table, Wanted(key_range=KeyRange(1, 4), after=(2,)), None, PassedOver())
     assert [change.key for batch in batches for change in batch] == [(3,), (4,)]
 
 
@@ -47,6 +48,13 @@ def test_an_owner_that_is_loading_says_so_and_is_asked_for_the_same_goal_again(t
 
     for known in (None, goal):
         with pytest.raises(Behind) as raised:
-            list(asking(table, loading).read(table, Wanted([(1,)]), known))
+            list(asking(table, loading).read(table, Wanted([(1,)]), known, PassedOver()))
         assert raised.value.goal == goal
     assert asked == [None, goal]
+
+
+def test_the_owner_says_what_it_passed_over(client, table):
+    client.engine.produce("t", [b"{"], [bytes(4)], client.session)
+    asker, passed_over = asking(table, client.engine.services.queries.cache), PassedOver()
+    assert sum(map(len, asker.read(table, Wanted(), None, passed_over))) == 6
+    assert (passed_over.count, passed_over.any_read) == (1, True)

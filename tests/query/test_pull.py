@@ -80,7 +80,7 @@ def test_a_lookup_is_not_remembered_across_an_insert(users, monkeypatch):
         users.sql("INSERT INTO users VALUES (1, 'newer')")
         return view
 
-    monkeypatch.setattr(queries, "view", view_then_insert)
+    monkeypatch.setattr(queries, "cache", view_then_insert)
     assert list(users.open(text)) == [("newer",)]
     assert users.engine.lookup(text, users.session) is None
 

@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Sequence
+from hashlib import sha256
 from typing import NamedTuple
 
 import msgspec
@@ -131,7 +132,13 @@ class LetterReader(Reader):
             record = Record(
                 sent.topic, sent.partition, sent.offset, sent.timestamp, sent.key, sent.raw
             )
-            reading.payloads[index] = Letter(sent.source, record, sent.reason).row()
+            # Letters of one message with one id replace each other.
+            id = (
+                int.from_bytes(sha256(sent.identity.encode()).digest()[:7])
+                if sent.identity
+                else None
+            )
+            reading.payloads[index] = Letter(sent.source, record, sent.reason, id=id).row()
         return reading
 
     def pack(self, payloads: Sequence[Row]) -> bytes:

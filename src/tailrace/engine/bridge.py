@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tailrace.engine.definitions import Definitions
 from tailrace.formats.codec import picker
+from tailrace.query.passed_over import PassedOver
 from tailrace.query.queries import Queries
 from tailrace.schema import Row, Source
 from tailrace.sources.reader import Change, visible_columns
@@ -30,12 +31,14 @@ class Bridge:
         columns = visible_columns(source)
         visible = picker(list(columns))
 
+        passed_over = PassedOver()
+
         def rows() -> Iterator[Sequence[Row]]:
-            for changes in self._queries.contents(source):
+            for changes in self._queries.contents(source, passed_over):
                 # An empty batch gives the reader a chance to stop.
                 yield [visible(change.row) for change in changes if not change.deleted]
 
-        return Stream(source.name, tuple(columns.values()), rows)
+        return Stream(source.name, tuple(columns.values()), rows, lambda: passed_over.warning)
 
     def current(self, table: Source, changes: list[Change]) -> list[Change]:
         return self._queries.current(table, changes)

@@ -74,14 +74,15 @@ class Columnar:
         session.database = own.database
         session.clickhouse_settings = {name: str(value) for name, value in own.settings.items()}
         session.clickhouse_settings |= {_PARAMETER + n: v for n, v in own.parameters.items()}
+        warning = "\n".join(request.warnings) or None
         if cursor is None:
             result.close()
             own.close()
-            return Result(piece.text, "clickhouse", "Ok.")
+            return Result(piece.text, "clickhouse", warning or "Ok.")
         cursor.on_close(lambda _: own.close())
         cursor.on_close(lambda _: result.close())
         format = None if result.format == results.ROWS else result.format
-        return Result(piece.text, "clickhouse", cursor=cursor, type_names=type_names, format=format)
+        return Result(piece.text, "clickhouse", warning, cursor, type_names, format)
 
     def cancel(self, session: Session) -> None:
         """Kills the statement that a session is running, if any. It is safe from any thread."""

@@ -71,12 +71,14 @@ class Engine:
         supervisor = Supervisor(config, log)
         self.peers = peers = Network(config, log, partial(query_lags, supervisor))
         stack.callback(peers.close)
-        create_dead_letter_topic(log, config)
+        letters = create_dead_letter_topic(log, config).name
         self.registry = schemas = stack.enter_context(closing(open_registry(config, log)))
         stack.callback(supervisor.close)
 
         forward = not config.cluster.standby_reads
-        queries = Queries(config.queries, log, schemas, functions, node.data_dir, peers, forward)
+        queries = Queries(
+            config.queries, log, schemas, functions, node.data_dir, peers, forward, letters
+        )
         stack.callback(queries.close)
         self._lookups: Lookups[Shape] = Lookups(queries)
         writer_id = node.internal(f"inserts-{node.shard}-{node.replica}")

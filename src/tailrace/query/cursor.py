@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from threading import Event
 
+from tailrace.query.passed_over import PassedOver
 from tailrace.runtime.outbox import Outbox
 from tailrace.schema import Column, Row
 
@@ -37,6 +38,8 @@ class Cursor:
     """Of a push query that shows a table with its whole key: the columns that identify a row."""
     final_message: str | None = None
     """Once it has ended: "Limit Reached", "Query Completed" or None, as ksqlDB reports it."""
+    passed_over: PassedOver | None = None
+    """The records that it has left out so far, for not being readable or for being late."""
     completed_message: str | None = None
     limit_message: str | None = None
 
@@ -48,6 +51,10 @@ class Cursor:
         self._remaining = limit
         self._closers: list[Callable[[BaseException | None], None]] = []
         self._error: BaseException | None = None
+
+    @property
+    def warning(self) -> str | None:
+        return self.passed_over.warning if self.passed_over else None
 
     def fetch(self) -> list[Row] | None:
         """The next rows, [] if there are none yet, or None at the end."""

@@ -52,7 +52,9 @@ class Lookups(Generic[T]):
         if known.cache.error or (key := known.read_key(match[2])) is None:
             return None
         rows = [known.selector.project(change.row) for change in known.cache.get((key,))]
-        return Listed(self._queries.pull_id(), known.columns, rows), known.note
+        cursor = Listed(self._queries.pull_id(), known.columns, rows)
+        cursor.passed_over = known.cache.passed_over
+        return None if cursor.passed_over.is_everything else (cursor, known.note)
 
     def remember(self, text: str, select: tree.Select, pull: Pull, note: T) -> None:
         source = pull.selection.source

@@ -9,9 +9,10 @@ from tailrace.errors import LimitExceeded
 from tailrace.log import Log, partitions_of
 from tailrace.log.follower import Follower
 from tailrace.query.cursor import Scan, Wait
+from tailrace.query.passed_over import ReportingReader
 from tailrace.query.selector import Selector
 from tailrace.schema import Row
-from tailrace.sources.reader import Change, SourceReader
+from tailrace.sources.reader import Change
 from tailrace.sources.starts import source_topic
 
 
@@ -20,7 +21,7 @@ class StreamScan(Scan):
     limit_message = "Limit Reached"
 
 
-def stream_history(log: Log, reader: SourceReader) -> Iterator[list[Change]]:
+def stream_history(log: Log, reader: ReportingReader) -> Iterator[list[Change]]:
     """Everything that the stream holds when the first batch is asked for."""
     topic = source_topic(log, reader.source.topic)
     ends = log.ends(partitions_of(topic))
@@ -28,6 +29,7 @@ def stream_history(log: Log, reader: SourceReader) -> Iterator[list[Change]]:
     with closing(Follower(log, log.starts(ends), [topic])) as follower:
         for batch in follower.read_to(ends, patience=math.inf):
             yield [c for c in reader.accepted(batch) if c.offset < stops.get(c.partition, 0)]
+    reader.passed_over.refuse_everything()
 
 
 def selected(

@@ -21,6 +21,7 @@ from tailrace.log import Log, partitions_of
 from tailrace.log.follower import POLL_SECONDS, Follower
 from tailrace.plan.transient import Pull, Push, Selection
 from tailrace.query.cursor import Cursor, Listed, Scan, Wait
+from tailrace.query.passed_over import LetterWriter, PassedOver, PushLetters, ReportingReader
 from tailrace.query.pull import StreamScan, selected, stream_history
 from tailrace.query.push.printing import COLUMNS, Print, Printer
 from tailrace.query.push.reading import Pipeline, ReadingPush
@@ -35,7 +36,7 @@ from tailrace.runtime import values
 from tailrace.runtime.expressions import evaluate
 from tailrace.runtime.processor import Environment
 from tailrace.schema import Row, Source
-from tailrace.sources.reader import Change, SourceReader
+from tailrace.sources.reader import Change
 from tailrace.sources.starts import source_topic, starting_offsets
 from tailrace.sql.statements import PrintTopic
 
@@ -60,12 +61,15 @@ class Queries:
         data_dir: Path,
         network: Network | None = None,
         forward: bool = True,
+        letters_topic: str | None = None,
     ) -> None:
         self._settings = settings
         self._log = log
         self._schemas = schemas
         self.functions = functions
-        self._shared = Shared(log, schemas, data_dir / "views", settings.max_subscriber_backlog)
+        self._letters = LetterWriter(log, letters_topic)
+        backlog = settings.max_subscriber_backlog
+        self._shared = Shared(log, schemas, self._letters, data_dir / "views", backlog)
         self._push_state = data_dir / "push"
         shutil.rmtree(self._push_state, ignore_errors=True)
         # No pull query outlasts its timeout, so none is cut off.
@@ -82,10 +86,15 @@ class Queries:
         return f"query_{next(self._ids)}"
 
     def pull(self, pull: Pull) -> Cursor:
+        cursor = self._pull(pull, passed_over := PassedOver())
+        cursor.passed_over = passed_over
+        return cursor
+
+    def _pull(self, pull: Pull, passed_over: PassedOver) -> Cursor:
         source, timeout = pull.selection.source, self._settings.pull_timeout_seconds
         selector = selector_for(pull.selection, self.functions)
         if source.kind != "TABLE":
-            batches = selected(self.contents(source), selector, timeout)
+            batches = selected(self.contents(source, passed_over), selector, timeout)
             cursor: Cursor = StreamScan(self.pull_id(), pull.columns, batches, pull.limit)
             cursor.on_close(lambda _: batches.close())
             return cursor
@@ -93,7 +102,7 @@ class Queries:
             wanted = Wanted(key_range=key_range(pull.selection))
         else:
             wanted = Wanted(self._keys(pull), pull.window_start)
-        changes = self._read(source, wanted)
+        changes = self._read(source, wanted, passed_over)
         first = next(changes)
         if pull.keys is not None and not isinstance(first, Wait):
             rows = selector.rows(first)
@@ -128,12 +137,13 @@ class Queries:
         cache.wait_for(goal)
         return cache.current(changes)
 
-    def contents(self, source: Source) -> Iterator[list[Change]]:
+    def contents(self, source: Source, passed_over: PassedOver) -> Iterator[list[Change]]:
         """A table's current rows, or all that a stream holds."""
         if source.kind == "TABLE":
-            return _blocking(self._read(source, Wanted()))
+            return _blocking(self._read(source, Wanted(), passed_over))
         source_topic(self._log, source.topic)
-        return stream_history(self._log, SourceReader(source, self._schemas))
+        reader = ReportingReader(source, self._schemas, self._letters, passed_over)
+        return stream_history(self._log, reader)
 
     def push(self, push: Push, reset: str | None, statement: str = "", user: str = "") -> Cursor:
         names = tuple(source.name for source in push.sources)
@@ -182,12 +192,16 @@ class Queries:
         self._waiting.close()
         self._waiting_here.close()
         self._shared.close()
+        self._letters.close()
 
-    def _read(self, table: Source, wanted: Wanted) -> Generator[list[Change] | Wait, None, None]:
+    def _read(
+        self, table: Source, wanted: Wanted, passed_over: PassedOver
+    ) -> Generator[list[Change] | Wait, None, None]:
         goal, since = None, time.monotonic()
         while True:
             try:
-                for batch in self.owners.read(table, wanted, goal):
+                for batch in self.owners.read(table, wanted, goal, passed_over):
+                    passed_over.refuse_everything()
                     wanted = wanted.following(batch)
                     yield batch
                 return
@@ -196,7 +210,7 @@ class Queries:
             yield from self._waiting.until(table, goal, since)
 
     def _probe(self, table: Source, goal: Goal) -> None:
-        deque(self.owners.read(table, Wanted(keys=()), goal), maxlen=0)
+        deque(self.owners.read(table, Wanted(keys=()), goal, PassedOver()), maxlen=0)
 
     def _own_cache(self, table: Source) -> Generator[Wait, None, TableCache]:
         goal, since = None, time.monotonic()
@@ -274,12 +288,17 @@ class Queries:
         topics = {source_topic(self._log, source.topic) for source in push.sources}
         follower = Follower(self._log, starting_offsets(self._log, push.sources, reset), topics)
         folder, limit = self._push_state / query_id, self._settings.max_push_state_bytes
+        letters = PushLetters(self._letters, push.sources)
         try:
-            pipeline = Pipeline(push.physical, environment, self._log, follower, folder, limit)
+            pipeline = Pipeline(
+                push.physical, environment, self._log, follower, folder, limit, letters
+            )
         except BaseException:
             follower.close()
             raise
-        return ReadingPush(query_id, push.columns, push.limit, follower, pipeline, pipeline.close)
+        cursor = ReadingPush(query_id, push.columns, push.limit, follower, pipeline, pipeline.close)
+        cursor.passed_over = letters.passed_over
+        return cursor
 
 
 def _blocking(batches: Generator[list[Change] | Wait, None, None]) -> Iterator[list[Change]]:

@@ -9,16 +9,19 @@ from threading import Lock
 
 from tailrace.formats import Registry
 from tailrace.log import Log
+from tailrace.query.passed_over import LetterWriter, PassedOver, ReportingReader
 from tailrace.query.push.shared_reader import SharedReader, Subscription
 from tailrace.query.table_cache.cache import TableCache
 from tailrace.schema import Source
-from tailrace.sources.reader import SourceReader
 
 
 class Shared:
-    def __init__(self, log: Log, registry: Registry, directory: Path, max_backlog: int) -> None:
+    def __init__(
+        self, log: Log, registry: Registry, letters: LetterWriter, directory: Path, max_backlog: int
+    ) -> None:
         self._log = log
         self._registry = registry
+        self._letters = letters
         self._directory = directory
         self._max_backlog = max_backlog
         self._caches: dict[str, TableCache] = {}
@@ -33,7 +36,9 @@ class Shared:
                 self._caches.pop(source.name).close()
             if source.name not in self._caches:
                 path = self._path(source.name)
-                self._caches[source.name] = TableCache(source, self._log, self._registry, path)
+                self._caches[source.name] = TableCache(
+                    source, self._log, self._registry, self._letters, path
+                )
             self._last_used[source.name] = time.monotonic()
             return self._caches[source.name]
 
@@ -48,7 +53,7 @@ class Shared:
         with self._lock:
             shared = self._readers.get(source)
             while shared is None or (subscription := shared.subscribe()) is None:
-                decoder = SourceReader(source, self._registry)
+                decoder = ReportingReader(source, self._registry, self._letters, PassedOver())
                 shared = self._readers[source] = SharedReader(self._log, decoder, self._max_backlog)
             return shared, subscription
 

@@ -111,13 +111,6 @@ class SourceReader:
         changes = map(Change, keys, rows, deleted, partitions, offsets, batch.timestamps())
         return list(changes), rejects
 
-    def accepted(self, batch: Batch) -> list[Change]:
-        """The changes of the records that are not rejected."""
-        changes, rejects = self.changes(batch)
-        return (
-            [c for index, c in enumerate(changes) if index not in rejects] if rejects else changes
-        )
-
     def _with_both_bounds(self, keys: list[Any]) -> list[Row]:
         window = self.source.window
         if window and window.size_ms:

@@ -59,6 +59,8 @@ class Stream:
     columns: tuple[Column, ...]
     rows: Callable[[], Iterable[Sequence[Row]]]
     """Its current rows, in batches."""
+    warning: Callable[[], str | None] = lambda: None
+    """Once they have been read: which records were passed over."""
 
 
 class Streams(Protocol):

@@ -44,3 +44,5 @@ class Request:
     """Another node, or the command log, has accepted it, so a busy node does not refuse it."""
     data: Iterable[bytes] = ()
     """An INSERT's data, which continues any in the statement's own text."""
+    warnings: list[str] = field(default_factory=list)
+    """The statement adds what its reader should know, such as records that it passed over."""

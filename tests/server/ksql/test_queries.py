@@ -140,3 +140,16 @@ def test_a_bad_request_is_a_generic_error(node, path, body, message):
         40000,
     )
     assert message in error["message"]
+
+
+def test_records_that_were_passed_over_are_named_beside_the_rows(node, client, people):
+    damaged = {"topic": people, "values": ["{"], "keys": ["3"]}
+    assert client.post("/api/v1/produce", json=damaged).is_success
+    for path in ("/query", "/query-stream"):
+        text = f"SELECT * FROM {people} WHERE id = 1;"
+        response = client.post(path, json={"ksql": text, "sql": text})
+        assert "Ash" in response.text
+        assert response.headers["tailrace-warning"].startswith("1 record was passed over")
+    with http(node) as other:
+        lines = other.post("/api/v1/sql", json={"sql": f"SELECT * FROM {people}"}).text
+    assert "1 record was passed over" in lines.splitlines()[-1]

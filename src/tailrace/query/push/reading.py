@@ -17,7 +17,7 @@ from tailrace.runtime.processor import Environment
 from tailrace.runtime.state import MemoryDisk
 from tailrace.runtime.tasks.disk import Rocks, RocksDisk
 from tailrace.runtime.tasks.pace import Timer
-from tailrace.schema import Column, Row
+from tailrace.schema import Column, DeadLetter, Row
 
 _ROCKS_BYTES = 16 << 20
 _MAX_WAITING_BATCHES = 4
@@ -94,7 +94,9 @@ class Pipeline:
         follower: Follower,
         folder: Path,
         max_state_bytes: int,
+        set_aside: Callable[[Sequence[DeadLetter]], None],
     ) -> None:
+        self._set_aside = set_aside
         self._plan = plan
         self._follower = follower
         self._folder = folder
@@ -119,6 +121,7 @@ class Pipeline:
             follower.check_topics_soon()
         ends = follower.known_ends()
         output = self._query.feed(batch, follower.positions, ends, self._look_up, watch)
+        self._set_aside(output.dead_letters)
         follower.pause_only(self._query.crowded)
         if self._query.state_bytes > self._max_state_bytes:
             raise LimitExceeded(

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from tailrace.errors import LimitExceeded
 from tailrace.log import Log, Offsets, partitions_of
 from tailrace.log.follower import POLL_SECONDS, Follower, FollowerThread
-from tailrace.sources.reader import Change, SourceReader
+from tailrace.query.passed_over import ReportingReader
+from tailrace.sources.reader import Change
 from tailrace.sources.starts import source_topic
 
 # When no subscriber has read for this long, none of them is worth waiting for.
@@ -75,7 +76,7 @@ class Subscription:
 class SharedReader:
     """Reads from the end of a topic until its last subscriber leaves."""
 
-    def __init__(self, log: Log, decoder: SourceReader, max_backlog: int) -> None:
+    def __init__(self, log: Log, decoder: ReportingReader, max_backlog: int) -> None:
         topic = source_topic(log, decoder.source.topic)
         self._decoder = decoder
         self._max_backlog = max_backlog

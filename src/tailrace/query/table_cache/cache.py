@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from copy import copy
 from itertools import chain, islice
 from pathlib import Path
 from threading import Condition, local
@@ -12,6 +13,7 @@ from tailrace.errors import BadRecord, Unavailable
 from tailrace.formats import Registry, features
 from tailrace.log import Batch, Log, Offsets, Partition, partition_for, partitions_of
 from tailrace.log.follower import BATCH_RECORDS, Follower, FollowerThread, reached
+from tailrace.query.passed_over import LetterWriter, PassedOver, ReportingReader
 from tailrace.query.table_cache.key_range import EVERY_KEY, KeyRange, written_ranges
 from tailrace.query.table_cache.store import EVERYTHING, Progress, Span, TableStore, deletion_notes
 from tailrace.runtime import values
@@ -48,7 +50,9 @@ class TableCache:
     An entry lists the key's last record in each partition that has one, the current one first.
     """
 
-    def __init__(self, source: Source, log: Log, registry: Registry, path: Path) -> None:
+    def __init__(
+        self, source: Source, log: Log, registry: Registry, letters: LetterWriter, path: Path
+    ) -> None:
         self.source = source
         self.error: Exception | None = None
         """Why it has stopped following its topic."""
@@ -63,11 +67,17 @@ class TableCache:
         self._progressed = Condition()
         self._topic = topic = source_topic(log, source.topic)
         self._store = TableStore(path, msgspec.json.encode((source, topic.identity)))
+        self._record_reader = ReportingReader(source, registry, letters, copy(self.passed_over))
         offsets = {Partition(topic.name, n): at for n, at in self._store.progress.offsets.items()}
         self._reader = Follower(log, offsets, [topic])
         self.positions: Offsets = self._reader.positions
         self._follower = FollowerThread(f"cache {source.name}", self._follow, self._end)
         self._follower.start()
+
+    @property
+    def passed_over(self) -> PassedOver:
+        """Of all the records that it has read. It is replaced, never changed."""
+        return self._store.progress.passed_over
 
     def wait_for(self, goal: Goal) -> None:
         """Waits for as long as it takes, unless the cache fails or is closed."""
@@ -203,7 +213,7 @@ class TableCache:
                 swept = time.monotonic()
 
     def _store_batch(self, batch: Batch) -> None:
-        changes, before = self._decoder.accepted(batch), self._store.progress
+        changes, before = self._record_reader.accepted(batch), self._store.progress
         keys = [self._entry_key(change.key) for change in changes]
         stored = zip(keys, self._store.get_many(keys), strict=True)
         entries: dict[bytes, list[Last]] = {k: values.decode(v) if v else [] for k, v in stored}
@@ -215,6 +225,7 @@ class TableCache:
             {partition.number: offset for partition, offset in positions.items()},
             max([before.stream_time, *clocks_of([c.written for c in changes], 0, wall_clock_ms())]),
             before.has_moved_keys or any(len(lasts) > 1 for lasts in entries.values()),
+            copy(self._record_reader.passed_over),
         )
         deleted = [key for key, change in zip(keys, changes, strict=True) if change.deleted]
         encoded = [(key, values.encode(lasts)) for key, lasts in entries.items()]

@@ -6,6 +6,7 @@ moment still give the same rows.
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from hashlib import sha256
 from itertools import chain
 from threading import Condition
@@ -18,6 +19,7 @@ from tailrace.cluster.rpc.network import Network
 from tailrace.cluster.stored import digest, pack, unpack
 from tailrace.errors import NotFound, TailraceError
 from tailrace.plan.lookup import Bounds
+from tailrace.query.passed_over import PassedOver
 from tailrace.query.table_cache.cache import Behind, Goal, TableCache
 from tailrace.query.table_cache.key_range import EVERY_KEY, KeyRange
 from tailrace.runtime import values
@@ -89,11 +91,16 @@ class Owners:
         owner = owner_among({network.node, *serving}, table.name)
         return None if owner == network.node or network.failed_lately(owner) else owner
 
-    def read(self, table: Source, wanted: Wanted, goal: Goal | None) -> Iterator[list[Change]]:
-        """Raises `Behind` if the cache is loading, which after a failover may be midway."""
+    def read(
+        self, table: Source, wanted: Wanted, goal: Goal | None, passed_over: PassedOver
+    ) -> Iterator[list[Change]]:
+        """Raises `Behind` if the cache is loading, which after a failover may be midway.
+
+        `passed_over` is filled in before the first batch.
+        """
         if owner := self.other_owner(table):
             try:
-                for batch in self._ask(owner, table, wanted, goal):
+                for batch in self._ask(owner, table, wanted, goal, passed_over):
                     # Every cache has the same order, so no key is repeated or left out.
                     wanted = wanted.following(batch)
                     yield batch
@@ -102,10 +109,17 @@ class Owners:
                 logger.warning(
                     "%s is read here, and not from %s: %s", table.name, owner, error.message
                 )
-        yield from _rows_of(self._cache(table, goal), wanted)
+        cache = self._cache(table, goal)
+        passed_over.become(cache.passed_over)
+        yield from _rows_of(cache, wanted)
 
     def _ask(
-        self, owner: NodeName, table: Source, wanted: Wanted, goal: Goal | None
+        self,
+        owner: NodeName,
+        table: Source,
+        wanted: Wanted,
+        goal: Goal | None,
+        passed_over: PassedOver,
     ) -> Iterator[list[Change]]:
         assert self._network
         read = _Read(table.name, _definition(table), values.encode(wanted), goal)
@@ -115,7 +129,9 @@ class Owners:
         unreached = None
         for piece in pieces:
             answer = values.decode(piece) if piece else ()
-            if isinstance(answer, dict):
+            if isinstance(answer, dict) and "count" in answer:
+                passed_over.become(PassedOver(**answer))
+            elif isinstance(answer, dict):
                 unreached = msgspec.convert(answer, Goal)
             else:
                 yield [Change(tuple(key), tuple(row), *rest) for key, row, *rest in answer]
@@ -134,6 +150,8 @@ class Owners:
         except Behind as behind:
             yield values.encode(behind.goal)
         else:
+            if cache.passed_over.count:
+                yield values.encode(asdict(cache.passed_over))
             yield from map(values.encode, _rows_of(cache, _wanted(read.wanted)))
 
     def _table(self, read: _Read) -> Source | None:

@@ -11,6 +11,7 @@ import msgspec
 from rocksdict import Options, Rdict, RdictIter, WriteBatch
 
 from tailrace.errors import Unavailable, UnknownVersion
+from tailrace.query.passed_over import PassedOver
 
 VERSION = 2
 _WRITE_BUFFER_BYTES = 16 * 1024 * 1024
@@ -32,6 +33,7 @@ class Progress(msgspec.Struct):
     stream_time: int = 0
     has_moved_keys: bool = False
     """Whether any key has been seen in two partitions."""
+    passed_over: PassedOver = msgspec.field(default_factory=PassedOver)
     version: int = VERSION
 
 

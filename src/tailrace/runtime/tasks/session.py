@@ -15,7 +15,7 @@ from tailrace.runtime.exchange.ends import WATCH_SECONDS, Ends
 from tailrace.runtime.queries import INTERNAL_RECORD_BYTES, Query, settings_for
 from tailrace.runtime.tasks.assignment import Assignment
 from tailrace.runtime.tasks.layout import Layout
-from tailrace.runtime.tasks.originals import Originals
+from tailrace.runtime.tasks.letters import Originals
 from tailrace.runtime.tasks.pace import Pace, Timer
 from tailrace.runtime.tasks.report import Report
 from tailrace.runtime.tasks.resources import Resources

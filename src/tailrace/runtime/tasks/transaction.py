@@ -9,21 +9,15 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from random import randrange
 
-import msgspec
-
 from tailrace.formats import join_window
 from tailrace.log import Consumer, Offsets, Producer, partition_for
 from tailrace.runtime.outbox import Written
-from tailrace.runtime.queries import INTERNAL_RECORD_BYTES
 from tailrace.runtime.tasks.assignment import Task
 from tailrace.runtime.tasks.changelog import Changelog, Draft
 from tailrace.runtime.tasks.layout import Layout
-from tailrace.runtime.tasks.originals import Originals, lacks_original
+from tailrace.runtime.tasks.letters import Originals, encode_letter, lacks_original
 from tailrace.schema import DeadLetter
 
-# A key and a value of this size still fit an internal record once they are base64.
-_LETTER_BYTES = INTERNAL_RECORD_BYTES // 4
-_REASON_CHARACTERS = 10_000
 _INCOMPLETE_LETTERS = 10_000
 _IDLE_SECONDS = 20
 
@@ -128,7 +122,7 @@ class Transaction:
 
     def write_dead_letters(self, letters: Sequence[DeadLetter]) -> None:
         if letters:
-            encoded = [msgspec.json.encode(_shortened(letter)) for letter in letters]
+            encoded = list(map(encode_letter, letters))
             self._writer().send(self._layout.dead_letters, encoded, partition=0)
             self.counts["dead_letters"] += len(letters)
 
@@ -188,12 +182,3 @@ def _select(written: Written, rows: list[int]) -> Written:
 
 def _longest(column: Sequence[bytes | None]) -> int:
     return max(map(len, filter(None, column)), default=0)
-
-
-def _shortened(letter: DeadLetter) -> DeadLetter:
-    key, raw, reason = letter.key, letter.raw, letter.reason[:_REASON_CHARACTERS]
-    if _longest([key, raw]) > _LETTER_BYTES:
-        key, raw = key and key[:_LETTER_BYTES], raw and raw[:_LETTER_BYTES]
-        reason += f" (only its first {_LETTER_BYTES} bytes are kept here)"
-    reason = reason.encode(errors="backslashreplace").decode()
-    return msgspec.structs.replace(letter, key=key, raw=raw, reason=reason)

@@ -30,6 +30,7 @@ from tailrace.server.clickhouse.responses import (
     error_response,
 )
 from tailrace.server.clickhouse.sessions import Sessions
+from tailrace.server.http.asgi import warning_header
 from tailrace.server.users import user_of
 from tailrace.warehouse.execute.running import too_many_queries
 from tailrace.warehouse.names import quote
@@ -121,6 +122,8 @@ class ClickHouseApp:
             result = stack.enter_context(self._columnar.execute(call.sql, session, request))
             if zone := _session_timezone(call, session):
                 response.headers["X-ClickHouse-Timezone"] = zone
+            for name, value in warning_header(" ".join(call.request.warnings)):
+                response.headers[name.decode()] = value.decode()
             asked = _wants_compression(call, session)
             accepted = headers_of(scope).get("accept-encoding", "") if asked else ""
             waits = call.flag("wait_end_of_query") or call.flag("http_wait_end_of_query")

@@ -59,6 +59,11 @@ async def read_body(receive: Receive) -> bytes:
             return b"".join(chunks)
 
 
+def warning_header(text: str | None) -> list[Header]:
+    """A header breaks no client, as a further item in the body could."""
+    return [(b"tailrace-warning", text.encode("unicode_escape").strip())] if text else []
+
+
 async def respond(
     send: Send, status: int, body: bytes, media_type: bytes = JSON, headers: Iterable[Header] = ()
 ) -> None:

@@ -1,7 +1,7 @@
 """Feeds a cursor's rows to a client from the event loop, with no thread for each client."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
@@ -11,7 +11,7 @@ from starlette.types import Receive, Send
 from tailrace.errors import LimitExceeded
 from tailrace.query.cursor import Cursor
 from tailrace.schema import Row
-from tailrace.server.http.asgi import ClientLeft
+from tailrace.server.http.asgi import ClientLeft, Header
 
 T = TypeVar("T")
 
@@ -133,16 +133,17 @@ async def _disconnection(receive: Receive) -> None:
 class Body:
     """A response that is sent in pieces. Until the first one, its status may still change."""
 
-    def __init__(self, send: Send, media_type: bytes) -> None:
+    def __init__(self, send: Send, media_type: bytes, headers: Iterable[Header] = ()) -> None:
         self._send = send
-        self._media_type = media_type
+        self._headers = [(b"content-type", media_type), *headers]
         self.started = False
 
     async def write(self, chunk: bytes, *, more: bool = True) -> None:
         if not self.started:
             self.started = True
-            headers = [(b"content-type", self._media_type)]
-            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+            await self._send(
+                {"type": "http.response.start", "status": 200, "headers": self._headers}
+            )
         await self._send({"type": "http.response.body", "body": chunk, "more_body": more})
 
     async def fail(self, chunk: bytes) -> None:

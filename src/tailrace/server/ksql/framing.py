@@ -108,7 +108,8 @@ class Streamed(Delimited):
 
     def tail(self) -> bytes:
         if message := self._cursor.final_message or (self._cursor.endless and "Query Completed"):
-            return self._before + encode({"finalMessage": message}) + b"]"
+            warning = {"warning": text} if (text := self._cursor.warning) else {}
+            return self._before + encode({"finalMessage": message, **warning}) + b"]"
         return b"]"
 
     def failure(self, error: object) -> bytes:

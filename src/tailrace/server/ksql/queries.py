@@ -8,7 +8,7 @@ from tailrace.engine.core import Engine
 from tailrace.query.cursor import Cursor
 from tailrace.query.push.printing import Print
 from tailrace.schema import Row
-from tailrace.server.http.asgi import JSON, header, read_body, respond
+from tailrace.server.http.asgi import JSON, header, read_body, respond, warning_header
 from tailrace.server.http.errors import ksql_error, ksql_error_response
 from tailrace.server.http.streaming import (
     QUERY_THREADS,
@@ -38,7 +38,8 @@ class Queries:
             cursor = self._engine.lookup(text, session) if session.after_command is None else None
             if cursor is not None and not by_frames:
                 framing = _framing(scope, accept, cursor)
-                return await respond(send, 200, _whole(cursor, framing), framing.media_type)
+                body, headers = _whole(cursor, framing), warning_header(cursor.warning)
+                return await respond(send, 200, body, framing.media_type, headers)
             if cursor is None:
                 cursor = await in_thread(partial(self._engine.query, text, session), QUERY_THREADS)
         except Exception as error:
@@ -50,7 +51,7 @@ class Queries:
     async def _stream(
         self, cursor: Cursor, framing: Delimited, row_by_row: bool, receive: Receive, send: Send
     ) -> None:
-        body = Body(send, framing.media_type)
+        body = Body(send, framing.media_type, warning_header(cursor.warning))
 
         async def deliver(rows: list[Row]) -> None:
             chunks = framing.rows(rows)

@@ -56,6 +56,8 @@ class Script:
             session.properties, session.variables, session.database, session.clickhouse_settings
         )
         message = result.message or (result.cursor.final_message if result.cursor else None)
+        if result.cursor and (warning := result.cursor.warning):
+            message = f"{message}. {warning}" if message else warning
         return _line(End(message, state))
 
     def _run(self, engine: Engine, sql: str) -> Generator[Result, None, None]:

@@ -186,6 +186,7 @@ def _stream_rows(context: Context, stream: Stream) -> Iterator[Row]:
             message = f"reading {stream.name} took more than {seconds:g} s"
             raise failure("TIMEOUT_EXCEEDED", message, hint=_LOAD_IT)
         yield from batch
+    context.run.request.warnings.extend(filter(None, [stream.warning()]))
 
 
 def _limit(context: Context, setting: str) -> float:

@@ -1,17 +1,31 @@
-"""Fetches the messages behind dead letters that were made in a later stage, such as late ones."""
+"""Prepares dead letters for their topic, and fetches the messages of those from later stages."""
 
 import time
 from collections.abc import Sequence
 
+import msgspec
 from msgspec.structs import replace
 
 from tailrace.log import Consumer, Log, OffsetOutOfRange, Partition, Record
+from tailrace.runtime.queries import INTERNAL_RECORD_BYTES
 from tailrace.schema import DeadLetter
 
 # It runs inside a transaction, so a letter goes without its bytes sooner than wait longer.
 _SECONDS = 3.0
 _POLL_RECORDS = 4096
 _OPTIONS = {"fetch.wait.max.ms": "10", "queued.max.messages.kbytes": "4096"}
+# A key and a value of this size still fit an internal record once they are base64.
+_LETTER_BYTES = INTERNAL_RECORD_BYTES // 4
+_REASON_CHARACTERS = 10_000
+
+
+def encode_letter(letter: DeadLetter) -> bytes:
+    key, raw, reason = letter.key, letter.raw, letter.reason[:_REASON_CHARACTERS]
+    if max(len(key or b""), len(raw or b"")) > _LETTER_BYTES:
+        key, raw = key and key[:_LETTER_BYTES], raw and raw[:_LETTER_BYTES]
+        reason += f" (only its first {_LETTER_BYTES} bytes are kept here)"
+    reason = reason.encode(errors="backslashreplace").decode()
+    return msgspec.json.encode(replace(letter, key=key, raw=raw, reason=reason))
 
 
 def lacks_original(letter: DeadLetter) -> bool:
