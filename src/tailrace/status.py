@@ -3,13 +3,25 @@
 Each worker or node reports its own part, and `combine` adds parts up.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 State = Literal["STANDBY", "STOPPED", "PAUSED", "RUNNING", "RESTORING", "STARTING", "ERROR"]
 """Of several parts, the one whose state comes last here speaks for the whole."""
+
+MAX_FAILED_EXPRESSIONS = 20
+
+
+class FailedExpression(Struct, frozen=True):
+    """An expression that has failed, and so given NULL. The reason and the time are the latest."""
+
+    expression: str
+    count: int
+    reason: str
+    time_ms: int
 
 
 class Status(Struct, kw_only=True):
@@ -25,6 +37,9 @@ class Status(Struct, kw_only=True):
     records_out: int = 0
     dead_letters: int = 0
     late_records: int = 0
+    expression_failures: int = 0
+    failed_expressions: tuple[FailedExpression, ...] = ()
+    """A sample of those failures."""
     lag_messages: int = 0
     lag_seconds: float = 0.0
     commits: int = 0
@@ -57,6 +72,8 @@ def combine(parts: Sequence[Status]) -> Status:
         records_out=sum(part.records_out for part in parts),
         dead_letters=sum(part.dead_letters for part in parts),
         late_records=sum(part.late_records for part in parts),
+        expression_failures=sum(part.expression_failures for part in parts),
+        failed_expressions=sample(each for part in parts for each in part.failed_expressions),
         lag_messages=sum(part.lag_messages for part in parts),
         lag_seconds=max(part.lag_seconds for part in parts),
         commits=sum(part.commits for part in parts),
@@ -66,3 +83,14 @@ def combine(parts: Sequence[Status]) -> Status:
         watermark_ms=slowest.watermark_ms if slowest else None,
         watermark_held_by=slowest.watermark_held_by if slowest else "",
     )
+
+
+def sample(failures: Iterable[FailedExpression]) -> tuple[FailedExpression, ...]:
+    """One for each of the expressions that failed last, with its counts added up."""
+    latest: dict[str, FailedExpression] = {}
+    for each in sorted(failures, key=lambda each: each.time_ms):
+        earlier = latest.pop(each.expression, None)
+        latest[each.expression] = replace(
+            each, count=each.count + (earlier.count if earlier else 0)
+        )
+    return tuple(latest.values())[-MAX_FAILED_EXPRESSIONS:]

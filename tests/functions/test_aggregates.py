@@ -1,14 +1,15 @@
 import random
 import statistics
 from decimal import Decimal as D
-from math import nan
+from math import inf, nan
 
 import msgspec
 import pytest
 
 from tailrace.errors import Rejected
 from tailrace.functions import load_registry
-from tests.support.expressions import Columns, same
+from tailrace.runtime.values import decode, encode
+from tests.support.expressions import Columns, same, sql_type
 
 NUMBERS = [3, None, 1, 3, 5]
 ON_NUMBERS = {
@@ -20,7 +21,7 @@ ON_NUMBERS = {
     "SUM(v)": 12,
     "SUM(v * 1.50)": D("18.00"),
     "SUM(v * 1E0)": 12.0,
-    "SUM(2147483647)": 2147483643,
+    "SUM(2147483647)": 5 * 2147483647,
     "SUM_LIST(ARRAY[v, 1])": 17,
     "MIN(v)": 1,
     "MAX(v * 1.0)": D("5.0"),
@@ -28,11 +29,13 @@ ON_NUMBERS = {
     "MAX(SQRT(v - 2))": nan,
     "MAX(TO_BYTES(CHR(v * 50), 'utf8'))": b"2",
     "AVG(v)": 3.0,
-    "STDDEV_SAMP(v)": pytest.approx(8 / 3),
+    "STDDEV_SAMP(v)": pytest.approx(statistics.stdev([3, 1, 3, 5])),
     "STDDEV_SAMPLE(v)": pytest.approx(statistics.stdev([3, 1, 3, 5])),
     "CORRELATION(v, -2 * v)": -1.0,
     "COLLECT_LIST(v)": NUMBERS,
     "COLLECT_SET(v)": [3, None, 1, 5],
+    "COLLECT_SET(v * 1.0)": [D("3.0"), None, D("1.0"), D("5.0")],
+    "COLLECT_SET(ARRAY[v * 1E0])": [[3.0], [None], [1.0], [5.0]],
     "HISTOGRAM(CAST(v AS STRING))": {"3": 2, "null": 1, "1": 1, "5": 1},
     "ATTR(v)": None,
     "ATTR('same')": "same",
@@ -57,15 +60,7 @@ def matches(actual, expected):
 
 
 def restored(state):
-    """The state after a trip through MessagePack, with decimals as an extension type."""
-
-    def packed(value):
-        if isinstance(value, list):
-            return [packed(item) for item in value]
-        return msgspec.msgpack.Ext(1, str(value).encode()) if isinstance(value, D) else value
-
-    data = msgspec.msgpack.encode(packed(state))
-    return msgspec.msgpack.decode(data, ext_hook=lambda _, text: D(bytes(text).decode()))
+    return decode(encode(state))
 
 
 def test_every_aggregate_has_an_example():
@@ -96,13 +91,14 @@ def test_adding_a_row_leaves_earlier_results_as_they_were(sql):
     ("sql", "empty"),
     [
         ("COUNT(v)", 0),
-        ("SUM(v)", 0),
-        ("SUM(v * 0.5)", D("0.0")),
-        ("SUM_LIST(ARRAY[v])", 0),
-        ("AVG(v)", 0.0),
-        ("STDDEV_SAMP(v)", 0.0),
-        ("STDDEV_SAMPLE(v)", 0.0),
-        ("CORRELATION(v, v * v)", nan),
+        ("SUM(v)", None),
+        ("SUM(v * 0.5)", None),
+        ("SUM(v * 1E0)", None),
+        ("SUM_LIST(ARRAY[v])", None),
+        ("AVG(v)", None),
+        ("STDDEV_SAMP(v)", None),
+        ("STDDEV_SAMPLE(v)", None),
+        ("CORRELATION(v, v * v)", None),
         ("COLLECT_LIST(v)", []),
         ("HISTOGRAM(CAST(v AS STRING))", {}),
         ("ATTR(v)", None),
@@ -148,9 +144,9 @@ def test_sessions_merge_by_arrival_and_not_by_time():
     assert fold.result(fold.merge(earlier_session, later_session)) == [1, 2]
 
 
-def test_collections_are_capped():
+def test_collections_are_capped_only_by_a_property():
     assert aggregate("COLLECT_LIST(v)").over(*range(1100)) == list(range(1100))
-    assert len(aggregate("HISTOGRAM(CAST(v AS STRING))").over(*range(1100))) == 1000
+    assert len(aggregate("HISTOGRAM(CAST(v AS STRING))").over(*range(1100))) == 1100
     capped = Columns("v INT", properties={"ksql.functions.collect_set.limit": "2"})
     assert capped.aggregate("COLLECT_SET(v)").over(1, 1, 2, 3) == [1, 2]
 
@@ -171,3 +167,42 @@ def test_count_distinct_is_exact_at_first_and_then_close_in_bounded_space():
     both = fold.merge(fold.merge(fold.state([-1]), low), high)
     assert fold.result(both) == pytest.approx(60_000, rel=0.02)
     assert len(msgspec.msgpack.encode(both)) < 17_000
+
+
+@pytest.mark.parametrize("on_table", [False, True])
+@pytest.mark.parametrize(
+    ("sql", "declared", "values", "type", "expected"),
+    [
+        ("SUM(v)", "INT", [2_000_000_000] * 2, "BIGINT", 4_000_000_000),
+        ("SUM_LIST(ARRAY[v, v])", "INT", [2_000_000_000], "BIGINT", 4_000_000_000),
+        ("SUM(v)", "BIGINT", [2**63 - 1] * 3, "BIGINT", None),
+        ("SUM(v)", "BIGINT", [2**63 - 1] * 3 + [-(2**63)] * 3, "BIGINT", -3),
+        ("SUM(v)", "DECIMAL(4, 1)", [D("999.9")] * 2, "DECIMAL(23, 1)", D("1999.8")),
+        ("SUM(v)", "DOUBLE", [1e17, 1.5, -1e17], "DOUBLE", 1.5),
+        ("SUM(v)", "DOUBLE", [1e308, 1e308], "DOUBLE", None),
+        ("AVG(v)", "DOUBLE", [1e308, 1e308], "DOUBLE", 1e308),
+        ("SUM(v)", "INT", [None], "BIGINT", None),
+        ("SUM(v)", "INT", [None, 1, -1], "BIGINT", 0),
+        ("AVG(v)", "INT", [None], "DOUBLE", None),
+        ("STDDEV_SAMP(v)", "INT", [1, 3, 5], "DOUBLE", 2.0),
+        ("STDDEV_SAMP(v)", "INT", [1], "DOUBLE", None),
+        ("CORRELATION(v, 1)", "INT", [1, 2], "DOUBLE", None),
+    ],
+)
+def test_totals_are_right_or_null(sql, declared, values, type, expected, on_table):
+    fold = aggregate(sql, f"v {declared}", on_table=on_table)
+    assert fold.type == sql_type(type)
+    assert same(fold.result(restored(fold.state(values))), expected)
+
+
+@pytest.mark.parametrize("sql", ["SUM(v)", "AVG(v)", "STDDEV_SAMP(v)", "CORRELATION(v, v)"])
+@pytest.mark.parametrize("deleted", [1e17, 1e308, inf, -inf, nan])
+def test_a_deleted_double_leaves_no_trace(sql, deleted):
+    fold = aggregate(sql, "v DOUBLE", on_table=True)
+    state = fold.undo(restored(fold.state([deleted, 1.5, 0.1])), deleted)
+    assert fold.result(state) == fold.over(1.5, 0.1)
+
+
+def test_a_large_set_keeps_the_order_of_arrival():
+    values = list(range(40_000, 0, -1))
+    assert aggregate("COLLECT_SET(v)").over(*values, *values) == values

@@ -54,7 +54,7 @@ class Fold:
     def __init__(self, call, columns, on_table):
         self.type = call.type
         writer = ExpressionWriter(columns.registry)
-        code = writer.aggregate(call)
+        code = writer.aggregate(call, undoes=on_table)
         names = [f"row[{index}]" for index in range(len(columns.fields))]
 
         def define(parameters, *lines):

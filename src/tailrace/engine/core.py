@@ -31,6 +31,7 @@ from tailrace.errors import Rejected, TailraceError
 from tailrace.formats import open_registry
 from tailrace.functions import load_registry
 from tailrace.log import open_log
+from tailrace.monitoring.expression_failures import FAILURE_COLUMNS, failure_rows
 from tailrace.monitoring.query_log import QUERY_LOG_COLUMNS, QueryLog, Shape
 from tailrace.monitoring.statuses import Statuses, query_lags
 from tailrace.plan.catalog import Catalog
@@ -95,10 +96,14 @@ class Engine:
             config, log, warehouse, schemas, bridge, cluster.coordination
         )
         stack.callback(ingestion.close)
+        statuses = Statuses(peers, supervisor, ingestion)
         system_tables = {
             **cluster.system_tables,
             **ingestion.system_tables,
             "query_log": LiveTable(QUERY_LOG_COLUMNS, query_log.rows),
+            "expression_failures": LiveTable(
+                FAILURE_COLUMNS, lambda: failure_rows(statuses.of_queries())
+            ),
         }
         shards = partial(read_shards, config, peers)
         executor = Executor(warehouse, ingestion, bridge, system_tables, shards)
@@ -109,7 +114,6 @@ class Engine:
         router = cluster.router(executor, commands, applier) if applier else None
         self.columnar = Columnar(executor, router, query_log)
         serve_shard(peers, warehouse, self.columnar.execute, cluster.require_current)
-        statuses = Statuses(peers, supervisor, ingestion)
         self.services = Services(
             config,
             log,

@@ -14,6 +14,8 @@ class Setup:
 
     types: tuple[SqlType | None, ...]
     limit: int | None = None
+    undoes: bool = True
+    """False promises that `undo` is never called, which lets some keep a smaller state."""
 
 
 class Aggregator(ABC):
@@ -34,9 +36,11 @@ class Aggregator(ABC):
     inline_undo: str | None = None
     """Statements on `{state}` and a `{value}` that is not None, with `{temporary}` to spare.
 
-    They do what the methods do. An aggregator that has them ignores NULL, and its state is
-    its result.
+    They do what the methods do, and `{call}` stands for a call of the method. An aggregator that
+    has them ignores NULL, and its first state is a constant.
     """
+    inline_result: str = "{state}"
+    """Likewise an expression for `result`. It is used only if there is an `inline_add`."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup

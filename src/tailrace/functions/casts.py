@@ -4,6 +4,7 @@ from base64 import b64decode
 from collections.abc import Callable
 from decimal import Decimal
 from functools import partial
+from sys import float_info
 from typing import Any
 
 from tailrace.doubles import double_text
@@ -46,6 +47,12 @@ def parse_boolean(text: str) -> bool | None:
     return None
 
 
+def _to_boolean(text: str) -> bool:
+    if (value := parse_boolean(text)) is None:
+        raise ValueError(f"{text!r} is not a BOOLEAN")
+    return value
+
+
 def from_base64(text: str) -> bytes:
     """Takes the URL-safe alphabet, line breaks and missing padding."""
     digits = "".join(text.split()).rstrip("=")
@@ -57,13 +64,13 @@ _PRIMITIVE: dict[tuple[SqlType, SqlType], Conversion] = {
     (INTEGER, BIGINT): unchanged,
     (INTEGER, DOUBLE): float,
     (INTEGER, STRING): str,
-    (BIGINT, INTEGER): partial(numbers.wrap, bits=32),
+    (BIGINT, INTEGER): partial(numbers.fit_integer, bits=32),
     (BIGINT, DOUBLE): float,
     (BIGINT, STRING): str,
-    (DOUBLE, INTEGER): partial(numbers.saturate, bits=32),
-    (DOUBLE, BIGINT): partial(numbers.saturate, bits=64),
+    (DOUBLE, INTEGER): partial(numbers.truncate, bits=32),
+    (DOUBLE, BIGINT): partial(numbers.truncate, bits=64),
     (DOUBLE, STRING): double_text,
-    (STRING, BOOLEAN): lambda text: bool(parse_boolean(text)),
+    (STRING, BOOLEAN): _to_boolean,
     (STRING, INTEGER): partial(numbers.parse_integer, bits=32),
     (STRING, BIGINT): partial(numbers.parse_integer, bits=64),
     (STRING, DOUBLE): numbers.parse_double,
@@ -94,8 +101,8 @@ def conversion(source: SqlType, target: SqlType, exact: bool = False) -> Convers
         case _, DecimalType() as decimal:
             read = unchanged if isinstance(source, DecimalType) else _AS_DECIMAL.get(source)
             return read and (lambda value: numbers.fit_decimal(read(value), decimal, exact))
-        case DecimalType(), _:
-            return _from_decimal(target)
+        case DecimalType() as decimal, _:
+            return _from_decimal(decimal, target)
         case ArrayType(old), ArrayType(new):
             item = conversion(old, new, exact)
             return item and for_items(item)
@@ -114,9 +121,16 @@ def for_items(item: Conversion) -> Conversion:
 
 
 def for_entries(key: Conversion, value: Conversion) -> Conversion:
-    return lambda entries: {
-        None if k is None else key(k): None if v is None else value(v) for k, v in entries.items()
-    }
+    def convert(entries: dict[Any, Any]) -> dict[Any, Any]:
+        converted = {
+            None if k is None else key(k): None if v is None else value(v)
+            for k, v in entries.items()
+        }
+        if len(converted) < len(entries):
+            raise ValueError("two keys of the map become the same")
+        return converted
+
+    return convert
 
 
 def for_fields(fields: dict[str, Conversion]) -> Conversion:
@@ -126,12 +140,14 @@ def for_fields(fields: dict[str, Conversion]) -> Conversion:
     }
 
 
-def _from_decimal(target: SqlType) -> Conversion | None:
+def _from_decimal(source: DecimalType, target: SqlType) -> Conversion | None:
     if bits := BITS.get(target):
-        return lambda value: numbers.wrap(int(value), bits)
+        return partial(numbers.truncate, bits=bits)
     if target == STRING:
         return "{:f}".format
-    return float if target == DOUBLE else None
+    if target != DOUBLE:
+        return None
+    return float if source.precision <= float_info.max_10_exp else numbers.fit_double
 
 
 def _between_structs(source: StructType, target: StructType, exact: bool) -> Conversion | None:

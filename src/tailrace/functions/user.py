@@ -21,9 +21,10 @@ import msgspec
 from tailrace.errors import ConfigError
 from tailrace.functions.aggregator import Aggregator, Setup
 from tailrace.functions.casts import Conversion, for_entries, for_fields, for_items, unchanged
+from tailrace.functions.failures import note_failure
 from tailrace.functions.family import arities, summary
 from tailrace.functions.java import iso_times, zones
-from tailrace.functions.java.numbers import fit_decimal, wrap
+from tailrace.functions.java.numbers import fit_decimal, fit_integer
 from tailrace.functions.signatures import Function, Kind, Variant
 from tailrace.functions.values import MAX_ITEMS, check_size
 from tailrace.functions.widening import is_scalar
@@ -82,12 +83,7 @@ def _scalar(
 
 
 def _integer(type: SqlType, bits: int) -> TypeMapping:
-    def fit(value: int) -> int:
-        if wrap(value, bits) != value:
-            raise ValueError(f"{value} does not fit {type}")
-        return int(value)
-
-    return _scalar(type, int, fit)
+    return _scalar(type, int, lambda value: fit_integer(int(value), bits))
 
 
 def _millis_of_day(value: time) -> int:
@@ -285,6 +281,7 @@ class UserAggregator(Aggregator):
         gives = _Signature(self._result, skip=1).annotation() if self._result else state_type
         self.output = type_mapping(gives)
         self._methods = methods
+        self._name = name.upper()
         self._failures = _FailureLog(name)
         self._decode = msgspec.msgpack.Decoder(state_type).decode
         self._initial = self._encode(methods.initial())
@@ -296,6 +293,10 @@ class UserAggregator(Aggregator):
         self._decode(encoded)  # A state of the wrong type must not be stored.
         return encoded
 
+    def _failed(self, error: BaseException) -> None:
+        self._failures.note()
+        note_failure(self._name, error)
+
     def initial(self) -> bytes:
         return self._initial
 
@@ -303,21 +304,21 @@ class UserAggregator(Aggregator):
         try:
             if (arguments := self.signature.arguments(values)) is not None:
                 return self._encode(method(self._decode(state), *arguments))
-        except _FAILURES:
-            self._failures.note()
+        except _FAILURES as error:
+            self._failed(error)
         return state
 
     def merge(self, earlier: bytes, later: bytes) -> bytes:
         try:
             return self._encode(self._methods.merge(self._decode(earlier), self._decode(later)))
-        except _FAILURES:
-            self._failures.note()
+        except _FAILURES as error:
+            self._failed(error)
             return earlier
 
     def result(self, state: bytes) -> Any:
         try:
             value = self._decode(state)
             return _to_sql(self.output, self._result(value) if self._result else value)
-        except _FAILURES:
-            self._failures.note()
+        except _FAILURES as error:
+            self._failed(error)
             return None

@@ -1,8 +1,12 @@
 """How values are ordered, told apart and limited in size and in the work that they cost."""
 
+import math
 import threading
 from collections.abc import Callable, Hashable
+from hashlib import blake2b
 from typing import Any
+
+import msgspec
 
 from tailrace.functions.casts import unchanged
 from tailrace.schema import BYTES, DOUBLE, SqlType
@@ -13,6 +17,7 @@ MAX_LENGTH = 16 * 1024 * 1024
 """Likewise for a STRING or BYTES."""
 
 _SIGNED = bytes(byte ^ 0x80 for byte in range(256))
+_encode = msgspec.msgpack.Encoder().encode
 
 MAX_SPENT = 5_000_000
 """Items visited, generated or returned."""
@@ -43,6 +48,19 @@ def hashable(value: Any) -> Hashable:
         return frozenset((key, hashable(each)) for key, each in value.items())
     same: Hashable = value if value == value else "NaN"
     return same
+
+
+def digest(value: Any, size: int) -> bytes:
+    """Like `hashable`, as so many bytes that are the same in every process."""
+    return blake2b(_encode(_canonical(value)), digest_size=size).digest()
+
+
+def _canonical(value: Any) -> Any:
+    if isinstance(value, dict):
+        return [[key, _canonical(value[key])] for key in sorted(value, key=str)]
+    if isinstance(value, float):
+        return value + 0.0 if value == value else math.nan  # Adding drops the sign of a zero.
+    return list(map(_canonical, value)) if isinstance(value, list) else value
 
 
 class _Budget(threading.local):

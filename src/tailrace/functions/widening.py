@@ -17,6 +17,7 @@ from tailrace.schema import (
     SqlType,
     StructType,
 )
+from tailrace.sql.limits import MAX_DECIMAL_PRECISION
 
 TIMES = (DATE, TIME, TIMESTAMP)
 _RANKS: dict[SqlType | None, int] = {INTEGER: 0, BIGINT: 1, DOUBLE: 3}
@@ -41,6 +42,11 @@ def as_decimal(type: SqlType) -> DecimalType:
     if isinstance(type, DecimalType):
         return type
     return DecimalType(10 if type == INTEGER else 19, 0)
+
+
+def with_digits(type: DecimalType, more: int) -> DecimalType:
+    """With more digits before the point, as far as a decimal can have them."""
+    return DecimalType(min(type.precision + more, MAX_DECIMAL_PRECISION), type.scale)
 
 
 def number_type(value: int | Decimal) -> SqlType:

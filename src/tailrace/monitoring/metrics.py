@@ -37,6 +37,11 @@ _QUERY = (
     Series("records_in_total", "Records read.", lambda s: s.records_in),
     Series("records_out_total", "Records written.", lambda s: s.records_out),
     Series("dead_letters_total", "Records set aside.", lambda s: s.dead_letters),
+    Series(
+        "expression_failures_total",
+        "Expressions that failed, and so gave NULL.",
+        lambda s: s.expression_failures,
+    ),
     Series("failures_total", "Failures that made it start again.", lambda s: s.failures),
     Series("lag_messages", "Messages not yet read.", lambda s: s.lag_messages),
     Series("lag_seconds", "While it lags, the age of the last record.", lambda s: s.lag_seconds),

@@ -47,6 +47,9 @@ class Statuses:
         parts = [self._supervisor.status(id), *(o.queries.get(id) for o in self._others.get())]
         return across_nodes([part for part in parts if part])
 
+    def of_queries(self) -> dict[str, Status]:
+        return {id: self.of_query(id) for id in self._supervisor.statuses()}
+
     def _answer(self, _: bytes) -> Iterator[bytes]:
         yield pack(self.own())
 

@@ -22,7 +22,7 @@ def substitute(tokens: Iterable[Token], variables: Mapping[str, str]) -> Iterato
     for token in tokens:
         if token.kind == "variable":
             yield from _tokens_of(values.required(token), token)
-        elif variables and token.kind in ("string", "quoted"):
+        elif token.kind in ("string", "quoted") and "${" in token.value:
             yield token._replace(value=values.within(token))
         else:
             yield token

@@ -33,8 +33,8 @@ COLUMNS = Columns(
         ("COALESCE(b, 0)", "BIGINT"),
         ("GREATEST(n, 1.125)", "DECIMAL(6, 3)"),
         ("GREATEST(i, n, d)", "DOUBLE"),
-        ("ROUND(n)", "DECIMAL(3, 0)"),
-        ("ROUND(n, 1)", "DECIMAL(5, 2)"),
+        ("ROUND(n)", "DECIMAL(4, 0)"),
+        ("ROUND(n, 1)", "DECIMAL(6, 2)"),
         ("ROUND(d)", "BIGINT"),
         ("TRANSFORM(items, x => TRANSFORM(items, y => x * y * d))", "ARRAY<ARRAY<DOUBLE>>"),
         ("REDUCE(m, b, (total, k, v) => v)", "BIGINT"),
@@ -50,7 +50,7 @@ def test_types_are_inferred(sql, type):
         ("i + NULL", "+ cannot be applied to INTEGER and NULL, in I + NULL"),
         ("NULL / n", "/ cannot be applied to NULL and DECIMAL(5, 2), in NULL / N"),
         ("NULL * NULL", "* cannot be applied to NULL and NULL, in NULL * NULL"),
-        ("ABS(s + NULL)", "+ cannot be applied to STRING and NULL, in S + NULL"),
+        ("ABS(d + NULL)", "+ cannot be applied to DOUBLE and NULL, in D + NULL"),
     ],
 )
 def test_a_null_literal_in_arithmetic_is_refused_naming_the_expression_and_types(sql, message):

@@ -1,8 +1,7 @@
 import random
 import re
 from decimal import Decimal as D
-from fractions import Fraction
-from math import inf, nan, trunc
+from math import inf, nan
 
 import pytest
 
@@ -31,9 +30,9 @@ ROW = {
 COLUMNS = Columns(", ".join(ROW))
 
 EXAMPLES = {
-    "b + 1": -(2**63),
-    "-(b + 1)": -(2**63),
-    "i * 1000000000 + b * 0": 1589934592,
+    "b + 1": None,
+    "-(-b - 1)": None,
+    "i * 1000000000 + b * 0": None,
     "d / 0": inf,
     "(d - d) / 0": nan,
     "d % 0": nan,
@@ -53,11 +52,24 @@ EXAMPLES = {
     "no_int = no_int": False,
     "no_int <> 1": False,
     "no_int IS NOT DISTINCT FROM NULL": True,
-    "no_int + 1 IS NULL": None,
+    "no_int + 1 IS NULL": True,
+    "b + 1 IS NULL": True,
+    "b + 1 > 0": None,
+    "no_int + 1 > 0": False,
     "CAST(s AS INT) IS NULL": True,
     "UCASE(CAST(CAST(s AS INT) AS STRING)) IS NULL": True,
     "yes OR no_flag": True,
-    "no_flag OR yes": None,
+    "no_flag OR yes": True,
+    "no_flag OR NOT yes": None,
+    "no_flag AND yes": None,
+    "no_flag AND NOT yes": False,
+    "no_text LIKE 'p%' OR d > 2": True,
+    "1 / (i + 7) > 0 OR yes": True,
+    "NOT (1 / (i + 7) > 0 AND NOT yes)": True,
+    "CAST('perhaps' AS BOOLEAN)": None,
+    "CAST(SQRT(-d) AS BIGINT)": None,
+    "CAST(n * b AS BIGINT)": None,
+    "CAST(MAP(1.1 := 1, 1.2 := 2) AS MAP<INT, INT>)": None,
     "NOT no_flag": None,
     "no_int IN (1, NULL, no_int)": False,
     "i IN (-7.0, 2)": True,
@@ -71,7 +83,8 @@ EXAMPLES = {
     "no_text NOT LIKE '%a%'": None,
     "CASE i WHEN 1 THEN 'one' WHEN -7 THEN 'seven' END": "seven",
     "CASE WHEN yes THEN 1 ELSE 1 / 0 END": 1,
-    "CASE WHEN no_flag THEN 1 ELSE 2 END": None,
+    "CASE WHEN no_flag THEN 1 ELSE 2 END": 2,
+    "CASE WHEN b + 1 > 0 THEN 1 ELSE 2 END": None,
     "items[-1]": 3,
     "items[0]": None,
     "items[i + 8]": 1,
@@ -79,12 +92,12 @@ EXAMPLES = {
     "m[no_text]": None,
     "no_point->x IS NULL": True,
     "ARRAY[1 / (i + 7), i]": [None, -7],
-    "STRUCT(a := no_int + 1, b := s + no_text)": {"A": None, "B": "a%b\ncnull"},
+    "STRUCT(a := no_int + 1, b := s + no_text)": {"A": None, "B": None},
     "MAP(no_text := i)": {"null": -7},
     "TRANSFORM(items, x => IFNULL(x + i, 0))": [-6, 0, -4],
     "TRANSFORM(ARRAY[1], x => ARRAY[REDUCE(ARRAY[2], i, (t, y) => ABS(t / x) + y)])": [[9]],
-    "CAST(b AS INT)": -1,
-    "CAST(d * 1E30 AS INT)": 2**31 - 1,
+    "CAST(b AS INT)": None,
+    "CAST(d * 1E30 AS INT)": None,
     "CAST(n AS INT)": -1,
     "CAST(n AS DECIMAL(2, 1))": D("-1.3"),
     "CAST(d * 4 AS DECIMAL(2, 1))": None,
@@ -106,7 +119,7 @@ EXAMPLES = {
 }
 
 
-def test_expressions_give_the_results_of_ksqldb():
+def test_expressions_give_their_results():
     results = {sql: COLUMNS.compile(sql)(*ROW.values()) for sql in EXAMPLES}
     assert {sql: got for sql, got in results.items() if not same(got, EXAMPLES[sql])} == {}
 
@@ -118,33 +131,6 @@ def test_a_filter_keeps_a_row_only_if_its_expression_is_true(row):
         if str(COLUMNS.bind(sql).type) == "BOOLEAN":
             keeps = compile_predicate(COLUMNS.bind(f"({sql}) AND true"), COLUMNS.registry)
             assert keeps(row) is (value is True), sql
-
-
-def java_step(operator, left, right):
-    """One operation on (value, bits) pairs, with None for a failure."""
-    (a, a_bits), (b, b_bits) = left, right
-    bits = max(a_bits, b_bits)
-    if a is None or b is None or (operator in "/%" and b == 0):
-        return None, bits
-    whole = trunc(Fraction(a, b or 1))
-    exact = {"+": a + b, "-": a - b, "*": a * b, "/": whole, "%": a - whole * b}[operator]
-    return int.from_bytes((exact % 2**bits).to_bytes(bits // 8), signed=True), bits
-
-
-def test_integer_arithmetic_wraps_and_divides_as_java_does():
-    chance, columns = random.Random(3), Columns("i INT, b BIGINT")
-    for _ in range(300):
-        i = chance.choice([-(2**31), 2**31 - 1, -1, 0, chance.randint(-9999, 9999)])
-        b = chance.choice([-(2**63), 2**63 - 1, -1, chance.randint(-(10**12), 10**12)])
-        operands = {"i": (i, 32), "b": (b, 64), "7": (7, 32), "-1": (-1, 32), "65537": (65537, 32)}
-        sql = chance.choice(list(operands))
-        expected = operands[sql]
-        for operators in (chance.choice(["*/%", "+-"]), "+-"):
-            for _ in range(chance.randint(1, 7)):
-                operator, name = chance.choice(operators), chance.choice(list(operands))
-                sql += f" {operator} {name}"
-                expected = java_step(operator, expected, operands[name])
-        assert columns.compile(sql)(i, b) == expected[0], (sql, i, b)
 
 
 def test_like_agrees_with_a_regular_expression():
@@ -221,4 +207,6 @@ def test_text_from_the_user_never_becomes_source():
     ],
 )
 def test_common_expressions_call_no_helper_on_ascii_text(sql):
-    assert re.findall(r"(?<!isascii\(\) else )_xk\d+\(", source_of(sql)[0]) == []
+    # A call after `else` is for other text, or an overflow.
+    statement = re.search("out = .*", source_of(sql)[0])[0]
+    assert re.findall(r"(?<! else )_xk\d+\(", statement) == []

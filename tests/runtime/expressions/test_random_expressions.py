@@ -7,6 +7,7 @@ from math import inf, nan
 import pytest
 
 from tailrace.errors import Rejected
+from tailrace.functions.failures import take_failures
 from tailrace.functions.signatures import LambdaOf
 from tailrace.schema import ArrayType, DecimalType, MapType, StructType
 from tests.support.expressions import Columns
@@ -72,7 +73,9 @@ def fits(value, sql_type):
         case StructType(fields):
             names = [field.name for field in fields]
             return list(value) == names and all(fits(value[f.name], f.type) for f in fields)
-        case DecimalType(_, scale):
+        case DecimalType(precision, scale):
+            if value and value.adjusted() >= precision - scale:
+                return False
             return value.as_tuple().exponent == -scale and (value or not value.is_signed())
     if sql_type.name in KINDS:
         return type(value) is KINDS[sql_type.name]
@@ -96,6 +99,8 @@ def test_accepted_expressions_give_values_of_their_type(attempts):
         function = COLUMNS.compile(sql)
         for row in rows:
             assert fits(function(*row), sql_type), (sql, row)
+        # NULL is a value, and must not be counted as a failure.
+        assert [each for each in take_failures()[1] if "NoneType" in each.reason] == [], sql
         if len(sql) < 120:
             accepted.append(sql)
     assert len(accepted) > attempts // 20

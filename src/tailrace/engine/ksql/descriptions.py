@@ -155,7 +155,8 @@ def _source_entity(services: Services, source: Source, extended: bool) -> Entity
         )
         errors = (
             f"failed-messages: {sum(s.dead_letters for s in statuses)}  "
-            f"late-messages: {sum(s.late_records for s in statuses)}"
+            f"late-messages: {sum(s.late_records for s in statuses)}  "
+            f"failed-expressions: {sum(s.expression_failures for s in statuses)}"
         )
     return {
         "name": source.name,

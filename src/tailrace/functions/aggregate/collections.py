@@ -2,18 +2,29 @@
 
 import sys
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from tailrace.errors import Rejected
 from tailrace.functions.aggregator import Aggregator, Setup
 from tailrace.functions.family import Family
 from tailrace.functions.signatures import ANY, SCALAR, ArrayOf, Derived, T
-from tailrace.functions.values import hashable, sort_key
-from tailrace.schema import BIGINT, INTEGER, STRING, ArrayType, Field, MapType, SqlType, StructType
+from tailrace.functions.values import digest, hashable, sort_key
+from tailrace.functions.widening import is_scalar
+from tailrace.schema import (
+    BIGINT,
+    DOUBLE,
+    INTEGER,
+    STRING,
+    ArrayType,
+    Field,
+    MapType,
+    SqlType,
+    StructType,
+)
 
 family = Family("AGGREGATE", "AGGREGATE")
 
-_HISTOGRAM_SIZE = 1000
 Values = list[Any]
 
 
@@ -60,20 +71,41 @@ class CollectList(_Collection):
 
 
 @family.aggregate("COLLECT_SET", [T], ArrayOf(T))
-class CollectSet(_Collection):
-    """The distinct values, up to `ksql.functions.collect_set.limit` if that is set."""
+class CollectSet(Aggregator):
+    """The distinct values, up to `ksql.functions.collect_set.limit` if that is set.
+
+    The state is a dict with the values as its keys. Those that cannot be keys, as NaN and
+    collections cannot, are kept under their digests.
+    """
 
     limit_property = "ksql.functions.collect_set.limit"
 
-    def add(self, state: Values, value: Any) -> Values:
-        if len(state) < self._limit and _position(state, value) is None:
-            state.append(value)
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._limit = sys.maxsize if setup.limit is None else setup.limit
+        self._as_keys = is_scalar(setup.types[0]) and setup.types[0] != DOUBLE
+
+    def initial(self) -> dict[Any, Any]:
+        return {}
+
+    def add(self, state: dict[Any, Any], value: Any) -> dict[Any, Any]:
+        if len(state) < self._limit:
+            if self._as_keys:
+                state[value] = None
+            else:
+                state.setdefault(digest(value, 16), value)
         return state
+
+    def merge(self, earlier: dict[Any, Any], later: dict[Any, Any]) -> dict[Any, Any]:
+        return reduce(self.add, self.result(later), earlier)
+
+    def result(self, state: dict[Any, Any]) -> Values:
+        return list(state if self._as_keys else state.values())
 
 
 @family.aggregate("HISTOGRAM", [STRING], MapType(STRING, BIGINT))
 class Histogram(Aggregator):
-    """How often each of the first 1,000 distinct values occurs. NULL counts as 'null'."""
+    """How often each value occurs. NULL counts as 'null'."""
 
     def initial(self) -> dict[str, int]:
         return {}
@@ -91,8 +123,7 @@ class Histogram(Aggregator):
 
     def merge(self, earlier: dict[str, int], later: dict[str, int]) -> dict[str, int]:
         for value, count in later.items():
-            if value in earlier or len(earlier) < _HISTOGRAM_SIZE:
-                earlier[value] = earlier.get(value, 0) + count
+            earlier[value] = earlier.get(value, 0) + count
         return earlier
 
     def result(self, state: dict[str, int]) -> dict[str, int]:

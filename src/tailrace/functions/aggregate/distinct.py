@@ -1,14 +1,12 @@
 """Counts distinct values in bounded space: by their hashes at first, and then by HyperLogLog."""
 
 import math
-from hashlib import blake2b
 from typing import Any
-
-import msgspec
 
 from tailrace.functions.aggregator import Aggregator
 from tailrace.functions.family import Family
 from tailrace.functions.signatures import ANY
+from tailrace.functions.values import digest
 from tailrace.schema import BIGINT
 
 family = Family("AGGREGATE", "AGGREGATE")
@@ -18,7 +16,6 @@ _INDEX_BITS = 14
 _REGISTERS = 1 << _INDEX_BITS
 _MAX_RANK = 48
 _BIAS = 0.7213 / (1 + 1.079 / _REGISTERS)
-_encode = msgspec.msgpack.Encoder().encode
 
 Sketch = list[Any]
 """The registers, how many are zero, and the sum of 2 ** (_MAX_RANK - register) over them."""
@@ -36,8 +33,7 @@ class CountDistinct(Aggregator):
     def add(self, state: State, value: Any) -> State:
         if value is None:
             return state
-        digest = blake2b(_encode(_in_order(value)), digest_size=8).digest()
-        return _with_hash(state, int.from_bytes(digest))
+        return _with_hash(state, int.from_bytes(digest(value, 8)))
 
     def merge(self, earlier: State, later: State) -> State:
         if isinstance(later, dict):
@@ -58,13 +54,6 @@ class CountDistinct(Aggregator):
         if zeros and estimate <= 2.5 * _REGISTERS:
             estimate = _REGISTERS * math.log(_REGISTERS / zeros)
         return max(EXACT_UP_TO + 1, round(estimate))
-
-
-def _in_order(value: Any) -> Any:
-    """Equal maps must hash alike, in whatever order their entries came."""
-    if isinstance(value, dict):
-        return [[key, _in_order(value[key])] for key in sorted(value, key=str)]
-    return list(map(_in_order, value)) if isinstance(value, list) else value
 
 
 def _with_hash(state: State, hashed: int) -> State:

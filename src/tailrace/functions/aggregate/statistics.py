@@ -1,113 +1,105 @@
-"""Means, spreads and correlation. NULLs are left out."""
+"""Spreads and correlation, from sums that are kept exactly as decimals. NULLs are left out."""
 
 import math
+from abc import abstractmethod
+from decimal import Context, Decimal
 from typing import Any
 
 from tailrace.functions.aggregator import Aggregator
 from tailrace.functions.family import Family
+from tailrace.functions.java.numbers import EXACT
 from tailrace.schema import DOUBLE
 
 family = Family("AGGREGATE", "AGGREGATE")
 
 State = list[Any]
+"""How many rows there are, how many have a value that is not finite, and sums over the others."""
+
+_ROUNDED = Context(prec=34)
 
 
-class _Sums(Aggregator):
-    """A state of the count and then sums, so states merge by adding."""
+class _Moments(Aggregator):
+    _sums: int
 
-    def merge(self, earlier: State, later: State) -> State:
-        return [a + b for a, b in zip(earlier, later, strict=True)]
-
-
-@family.aggregate("AVG", [DOUBLE], DOUBLE)
-class Average(_Sums):
-    """The mean, or 0 if there are no values."""
+    @abstractmethod
+    def _terms(self, *values: Decimal) -> list[Decimal]:
+        """What one row adds to each sum."""
 
     def initial(self) -> State:
-        return [0, 0.0]
+        return [0, 0, *[Decimal()] * self._sums]
 
-    def add(self, state: State, value: float | None) -> State:
-        return state if value is None else [state[0] + 1, state[1] + value]
-
-    def undo(self, state: State, value: float | None) -> State:
-        if value is None:
+    def _with_row(self, state: State, sign: int, *values: Any) -> State:
+        if None in values:
             return state
-        # Starting afresh drops the rounding errors that are all that is left of the sum.
-        return [state[0] - 1, state[1] - value] if state[0] > 1 else self.initial()
+        if state[0] + sign <= 0:
+            return self.initial()
+        if not all(map(math.isfinite, values)):
+            return [state[0] + sign, state[1] + sign, *state[2:]]
+        step = EXACT.add if sign > 0 else EXACT.subtract
+        terms = self._terms(*map(Decimal, values))
+        return [state[0] + sign, state[1], *map(step, state[2:], terms)]
 
-    def result(self, state: State) -> Any:
-        return state[1] / state[0] if state[0] else 0.0
+    def merge(self, earlier: State, later: State) -> State:
+        sums = map(EXACT.add, earlier[2:], later[2:])
+        return [earlier[0] + later[0], earlier[1] + later[1], *sums]
+
+
+def _spread(count: int, products: Decimal, x: Decimal, y: Decimal) -> Decimal:
+    """The population covariance, times the square of the count."""
+    return EXACT.subtract(EXACT.multiply(count, products), EXACT.multiply(x, y))
 
 
 @family.aggregate("STDDEV_SAMP", [DOUBLE], DOUBLE)
-class Variance(Aggregator):
-    """The sample variance, which is what ksqlDB gives under this name. See STDDEV_SAMPLE.
+@family.aggregate("STDDEV_SAMPLE", [DOUBLE], DOUBLE)
+class StandardDeviation(_Moments):
+    """The sample standard deviation, or NULL for fewer than two values."""
 
-    The state is the count, the sum, and the sum of squared distances from the mean.
-    """
+    _sums = 2
 
-    def initial(self) -> State:
-        return [0, 0.0, 0.0]
+    def _terms(self, *values: Decimal) -> list[Decimal]:
+        (x,) = values
+        return [x, EXACT.multiply(x, x)]
 
     def add(self, state: State, value: float | None) -> State:
-        if value is None:
-            return state
-        count, total, squares = state[0] + 1, state[1] + value, state[2]
-        return [count, total, squares + _share(value, count, total)]
+        return self._with_row(state, 1, value)
 
     def undo(self, state: State, value: float | None) -> State:
-        if value is None:
-            return state
-        count, total, squares = state
-        if count <= 1:
-            return self.initial()
-        return [count - 1, total - value, max(squares - _share(value, count, total), 0.0)]
+        return self._with_row(state, -1, value)
 
-    def merge(self, earlier: State, later: State) -> State:
-        (m, total_m, squares_m), (n, total_n, squares_n) = earlier, later
-        apart = total_m / m - total_n / n if m and n else 0.0
-        between = apart * apart * m * n / max(1, m + n)
-        return [m + n, total_m + total_n, squares_m + squares_n + between]
-
-    def result(self, state: State) -> Any:
-        return state[2] / (state[0] - 1) if state[0] > 1 else 0.0
-
-
-def _share(value: float, count: int, total: float) -> float:
-    """What one value adds to the squared distances. The count and the total include it."""
-    distance = value * count - total
-    return distance * distance / (count * (count - 1)) if count > 1 else 0.0
-
-
-@family.aggregate("STDDEV_SAMPLE", [DOUBLE], DOUBLE)
-class StandardDeviation(Variance):
-    """The sample standard deviation, or 0 for fewer than two values."""
-
-    def result(self, state: State) -> float:
-        return math.sqrt(super().result(state))
+    def result(self, state: State) -> float | None:
+        count, not_finite, x, xx = state
+        if count < 2:
+            return None
+        if not_finite:
+            return math.nan
+        spread = max(_spread(count, xx, x, x), Decimal())
+        return float(_ROUNDED.sqrt(_ROUNDED.divide(spread, count * (count - 1))))
 
 
 @family.aggregate("CORRELATION", [DOUBLE, DOUBLE], DOUBLE)
-class Correlation(_Sums):
-    """Pearson's correlation of the pairs that have no NULL, or NaN if it is undefined."""
+class Correlation(_Moments):
+    """Pearson's correlation of the pairs that have no NULL. It is NULL unless both sides vary."""
 
-    def initial(self) -> State:
-        return [0, 0.0, 0.0, 0.0, 0.0, 0.0]
+    _sums = 5
+
+    def _terms(self, *values: Decimal) -> list[Decimal]:
+        x, y = values
+        return [x, y, EXACT.multiply(x, x), EXACT.multiply(y, y), EXACT.multiply(x, y)]
 
     def add(self, state: State, x: float | None, y: float | None) -> State:
-        if x is None or y is None:
-            return state
-        return self.merge(state, [1, x, y, x * x, y * y, x * y])
+        return self._with_row(state, 1, x, y)
 
     def undo(self, state: State, x: float | None, y: float | None) -> State:
-        if x is None or y is None:
-            return state
-        taken = [-1, -x, -y, -x * x, -y * y, -x * y]
-        return self.merge(state, taken) if state[0] > 1 else self.initial()
+        return self._with_row(state, -1, x, y)
 
-    def result(self, state: State) -> float:
-        count, x, y, xx, yy, xy = state
-        spread = (count * xx - x * x) * (count * yy - y * y)
-        if count < 2 or not spread > 0:
+    def result(self, state: State) -> float | None:
+        count, not_finite, x, y, xx, yy, xy = state
+        if count < 2:
+            return None
+        if not_finite:
             return math.nan
-        return float(count * xy - x * y) / math.sqrt(spread)
+        of_x, of_y = _spread(count, xx, x, x), _spread(count, yy, y, y)
+        if of_x <= 0 or of_y <= 0:
+            return None
+        scale = _ROUNDED.sqrt(_ROUNDED.multiply(of_x, of_y))
+        return float(_ROUNDED.divide(_spread(count, xy, x, y), scale))

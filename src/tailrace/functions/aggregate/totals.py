@@ -1,18 +1,26 @@
 """Counts, sums and extremes."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from decimal import Decimal
+from functools import reduce
 from typing import Any
 
+from tailrace.functions import double_sums
 from tailrace.functions.aggregator import Aggregator, Setup
-from tailrace.functions.casts import BITS
+from tailrace.functions.failures import note_failure
 from tailrace.functions.family import Family
-from tailrace.functions.java.numbers import EXACT, at_scale, wrap, wrap_source
-from tailrace.functions.signatures import ANY, DECIMAL, SCALAR, ArrayOf
+from tailrace.functions.java.numbers import EXACT, fit_decimal, fit_integer
+from tailrace.functions.signatures import ANY, DECIMAL, SCALAR, ArrayOf, Derived
 from tailrace.functions.values import sort_key
-from tailrace.schema import BIGINT, BYTES, DOUBLE, INTEGER, ArrayType, DecimalType
+from tailrace.functions.widening import with_digits
+from tailrace.schema import BIGINT, BYTES, DOUBLE, INTEGER, DecimalType
 
 family = Family("AGGREGATE", "AGGREGATE")
+
+_LIMIT = 2**63
+_SUM_TYPE = Derived("DECIMAL", lambda types: with_digits(types[0], len(str(_LIMIT))))
+"""Wide enough for as many rows as COUNT can count."""
 
 
 @family.aggregate("COUNT", [ANY], BIGINT)
@@ -35,67 +43,141 @@ class Count(Aggregator):
         return earlier + later
 
 
-@family.aggregate("SUM", [DOUBLE], DOUBLE)
+class _ExactSum(Aggregator):
+    """The state is None while there are no values, and then their total.
+
+    Where rows can be taken back it is [count, total], to tell when the last one has gone.
+    """
+
+    @abstractmethod
+    def _plus(self, a: Any, b: Any) -> Any: ...
+
+    @abstractmethod
+    def _fitted(self, total: Any) -> Any:
+        """Raises if the result's type cannot hold it."""
+
+    def initial(self) -> None:
+        return None
+
+    def add(self, state: Any, value: Any) -> Any:
+        if value is None:
+            return state
+        return self.merge(state, [1, value] if self.setup.undoes else value)
+
+    def undo(self, state: Any, value: Any) -> Any:
+        if value is None or state is None:
+            return state
+        negated = EXACT.minus(value) if isinstance(value, Decimal) else -value
+        return self.merge(state, [-1, negated]) if state[0] > 1 else None
+
+    def merge(self, earlier: Any, later: Any) -> Any:
+        if earlier is None or later is None:
+            return later if earlier is None else earlier
+        if self.setup.undoes:
+            return [earlier[0] + later[0], self._plus(earlier[1], later[1])]
+        return self._plus(earlier, later)
+
+    def result(self, state: Any) -> Any:
+        if state is None:
+            return None
+        try:
+            return self._fitted(state[1] if self.setup.undoes else state)
+        except ValueError as error:
+            note_failure("SUM", error)
+            return None
+
+
+class _IntegerSum(_ExactSum):
+    """A total past 64 bits is kept as a decimal, which can be stored, as it may yet come back."""
+
+    def _plus(self, a: int | Decimal, b: int | Decimal) -> int | Decimal:
+        total = int(a) + int(b)
+        return total if -_LIMIT <= total < _LIMIT else Decimal(total)
+
+    def _fitted(self, total: int | Decimal) -> int:
+        return fit_integer(int(total), 64)
+
+
 @family.aggregate("SUM", [BIGINT], BIGINT)
-@family.aggregate("SUM", [INTEGER], INTEGER)
-class Sum(Aggregator):
-    """The total of the values, or 0 if there are none. Integers wrap around on overflow."""
+@family.aggregate("SUM", [INTEGER], BIGINT)
+class Sum(_IntegerSum):
+    """The total of the values that are not NULL. It is NULL if there are none, and while it is
+    too large for its type. A total of decimals has 19 more digits than they do."""
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        type = setup.types[0]
-        self._bits = BITS.get(type.item if isinstance(type, ArrayType) else type)
-        if not isinstance(type, ArrayType):
-            self.inline_add, self.inline_undo = self._inline("+"), self._inline("-")
-
-    def _inline(self, sign: str) -> str:
-        total = f"{{state}} {sign} {{value}}"
-        total = wrap_source(total, "{temporary}", self._bits) if self._bits else total
-        return f"{{state}} = {total}"
-
-    def initial(self) -> float:
-        return 0 if self._bits else 0.0
-
-    def add(self, state: Any, value: Any) -> Any:
-        return state if value is None else self.merge(state, value)
-
-    def undo(self, state: Any, value: Any) -> Any:
-        return state if value is None else self.merge(state, -value)
-
-    def merge(self, earlier: Any, later: Any) -> Any:
-        return wrap(earlier + later, self._bits) if self._bits else earlier + later
+        if not setup.undoes:
+            fits = f"{-_LIMIT} <= ({{temporary}} := ({{state}} or 0) + {{value}}) < {_LIMIT}"
+            self.inline_add = f"{{state}} = {{temporary}} if {fits} else {{call}}"
+            self.inline_result = "{state} if type({state}) is int else {call}"
 
 
-@family.aggregate("SUM", [DECIMAL], DECIMAL)
-class DecimalSum(Aggregator):
-    """A total of decimals keeps their type, so CAST them to one that is wide enough for it."""
-
-    def initial(self) -> Decimal:
-        type = self.setup.types[0]
+@family.aggregate("SUM", [DECIMAL], _SUM_TYPE)
+class DecimalSum(_ExactSum):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        type = _SUM_TYPE.derive(setup.types)
         assert isinstance(type, DecimalType)
-        return at_scale(Decimal(), type.scale)
+        self._type = type
 
-    def add(self, state: Decimal, value: Decimal | None) -> Decimal:
-        return state if value is None else EXACT.add(state, value)
+    def _plus(self, a: Decimal, b: Decimal) -> Decimal:
+        return EXACT.add(a, b)
 
-    def undo(self, state: Decimal, value: Decimal | None) -> Decimal:
-        return state if value is None else EXACT.subtract(state, value)
+    def _fitted(self, total: Decimal) -> Decimal:
+        return fit_decimal(total, self._type)
 
-    def merge(self, earlier: Decimal, later: Decimal) -> Decimal:
-        return EXACT.add(earlier, later)
+
+@family.aggregate("SUM", [DOUBLE], DOUBLE)
+class DoubleSum(Aggregator):
+    """A total of doubles is rounded only once, so the order of the rows does not matter."""
+
+    def initial(self) -> double_sums.State:
+        return double_sums.empty()
+
+    def add(self, state: double_sums.State, value: float | None) -> double_sums.State:
+        return state if value is None else double_sums.add(state, value, 1)
+
+    def undo(self, state: double_sums.State, value: float | None) -> double_sums.State:
+        return state if value is None else double_sums.add(state, value, -1)
+
+    def merge(self, earlier: double_sums.State, later: double_sums.State) -> double_sums.State:
+        return double_sums.merge(earlier, later)
+
+    def result(self, state: double_sums.State) -> float | None:
+        try:
+            return double_sums.total(state) if state[0] else None
+        except OverflowError:
+            note_failure("SUM", ValueError("the total does not fit DOUBLE"))
+            return None
+
+
+@family.aggregate("AVG", [DOUBLE], DOUBLE)
+class Average(DoubleSum):
+    """The mean of the values that are not NULL, or NULL if there are none."""
+
+    def result(self, state: double_sums.State) -> float | None:
+        return double_sums.total(state, divisor=state[0]) if state[0] else None
+
+
+@family.aggregate("SUM_LIST", [ArrayOf(BIGINT)], BIGINT)
+@family.aggregate("SUM_LIST", [ArrayOf(INTEGER)], BIGINT)
+class SumList(_IntegerSum):
+    """The SUM of the items of all the arrays."""
+
+    def add(self, state: Any, values: Any) -> Any:
+        return reduce(super().add, values or (), state)
+
+    def undo(self, state: Any, values: Any) -> Any:
+        return reduce(super().undo, values or (), state)
 
 
 @family.aggregate("SUM_LIST", [ArrayOf(DOUBLE)], DOUBLE)
-@family.aggregate("SUM_LIST", [ArrayOf(BIGINT)], BIGINT)
-@family.aggregate("SUM_LIST", [ArrayOf(INTEGER)], INTEGER)
-class SumList(Sum):
-    """The total of the items of all the arrays."""
-
+class DoubleSumList(DoubleSum):
     def add(self, state: Any, values: Any) -> Any:
-        return self.merge(state, sum(filter(None, values or ())))
+        return reduce(super().add, values or (), state)
 
     def undo(self, state: Any, values: Any) -> Any:
-        return self.merge(state, -sum(filter(None, values or ())))
+        return reduce(super().undo, values or (), state)
 
 
 class _Extreme(Aggregator):

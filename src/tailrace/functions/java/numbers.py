@@ -1,4 +1,4 @@
-"""Java's arithmetic and its spelling of numbers, where Python's differ."""
+"""Java's number types, division and spelling of numbers. What does not fit a type raises."""
 
 import math
 import re
@@ -13,27 +13,31 @@ EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN, rounding=ROUND_HALF
 BLANKS = "".join(map(chr, range(33)))
 """What `String.trim` removes."""
 
+_INTEGER_NAMES = {32: "INTEGER", 64: "BIGINT"}
 _WHOLE = re.compile(r"[+-]?\d+")
 _NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]+)(?:[eE][+-]?[0-9]{1,9})?")
 
 
-def wrap(value: int, bits: int) -> int:
-    """Two's complement overflow."""
+def fit_integer(value: int, bits: int) -> int:
+    """The value, which must be in the range of an INTEGER (32 bits) or a BIGINT (64)."""
     half = 1 << (bits - 1)
-    return (value + half) % (2 * half) - half
+    if -half <= value < half:
+        return value
+    raise ValueError(f"{value} does not fit {_INTEGER_NAMES[bits]}")
 
 
-def wrap_source(source: str, name: str, bits: int) -> str:
-    """Python source for `wrap`, using `name` as a temporary. Values that fit cost one test."""
+def truncate(value: float | Decimal, bits: int) -> int:
+    """The number cut towards zero, as by `fit_integer`."""
     half = 1 << (bits - 1)
-    wrapped = f"({name} + {half}) % {2 * half} - {half}"
-    return f"({name} if {-half} <= ({name} := {source}) < {half} else {wrapped})"
+    if -half - 1 < value < half:
+        return int(value)
+    raise ValueError(f"{value} does not fit {_INTEGER_NAMES[bits]}")
 
 
-def saturate(value: float, bits: int) -> int:
-    """A double as an integer: truncated, held within the range, and 0 for NaN."""
-    half = 1 << (bits - 1)
-    return 0 if math.isnan(value) else int(max(-half, min(half - 1, value)))
+def fit_double(value: Decimal) -> float:
+    if math.isinf(rounded := float(value)):
+        raise ValueError(f"{value:.6E} does not fit DOUBLE")
+    return rounded
 
 
 def quotient(a: int, b: int) -> int:
@@ -94,9 +98,9 @@ def fit_decimal(value: Decimal, type: DecimalType, exact: bool = False) -> Decim
 
 def parse_integer(text: str, bits: int) -> int:
     text = text.strip(BLANKS)
-    if _WHOLE.fullmatch(text) and wrap(value := int(text), bits) == value:
-        return value
-    raise ValueError(f"{text!r} is not a whole number of {bits} bits")
+    if not _WHOLE.fullmatch(text):
+        raise ValueError(f"{text!r} is not a whole number")
+    return fit_integer(int(text), bits)
 
 
 def parse_decimal(text: str) -> Decimal:

@@ -93,11 +93,11 @@ def array_min(array: Array, *, types: Sequence[Any]) -> Any:
 
 
 @family.function([_SCALARS, STRING], _SCALARS)
-def array_sort(array: Array, direction: str = "ASC", *, types: Sequence[Any]) -> Array | None:
+def array_sort(array: Array, direction: str = "ASC", *, types: Sequence[Any]) -> Array:
     """The items in `ASC` or `DESC` order, with NULLs last."""
     descending = _DESCENDING.get(direction.upper())
     if descending is None:
-        return None
+        raise ValueError(f"{direction!r} is neither ASC nor DESC")
     return sorted(_present(array), key=_order(types), reverse=descending) + [None] * array.count(
         None
     )
@@ -107,7 +107,8 @@ def array_sort(array: Array, direction: str = "ASC", *, types: Sequence[Any]) ->
 def array_join(
     array: Array | None, delimiter: str | None = ",", *, types: Sequence[Any]
 ) -> str | None:
-    """The items as text, with a comma or another delimiter between each two."""
+    """The items as text, with a comma or another delimiter between each two. A NULL item
+    is written as `null`."""
     if array is None:
         return None
     check_size(len(array) * len(delimiter or ""), MAX_LENGTH)

@@ -39,18 +39,12 @@ def transform_map(map: Map, new_key: Function, new_value: Function) -> Map:
     return result
 
 
-def _holds(verdict: bool | None) -> bool:
-    if verdict is None:
-        raise ValueError("the condition is NULL")
-    return verdict
-
-
 @family.function([ArrayOf(T), LambdaOf((T,), BOOLEAN)], ArrayOf(T))
 def filter_(array: list[Any], condition: Function) -> list[Any]:
     """The items of an array, or entries of a map, for which the lambda is true."""
     with budget:
         budget.spend(len(array))
-        return [item for item in array if _holds(condition(item))]
+        return [item for item in array if condition(item)]
 
 
 @family.function([MapOf(K, V), LambdaOf((K, V), BOOLEAN)], MapOf(K, V), name="FILTER")

@@ -99,8 +99,10 @@ def random_() -> float:
 @family.function([DOUBLE, DOUBLE, DOUBLE, DOUBLE, STRING], DOUBLE, takes_nulls=True)
 def geo_distance(
     lat1: float, lon1: float, lat2: float, lon2: float, unit: str | None = None
-) -> float:
+) -> float | None:
     """The great-circle distance between two points given in degrees, in `KM` or in `MILES`."""
+    if None in (lat1, lon1, lat2, lon2):
+        return None
     if max(abs(lat1), abs(lat2)) > 90 or max(abs(lon1), abs(lon2)) > 180:
         raise ValueError("a latitude is within 90 degrees of 0, and a longitude within 180")
     radius = _EARTH_RADII.get((unit or "km").lower())

@@ -1,20 +1,26 @@
 """Signs and rounding, which keep a number's type where they can."""
 
 import math
-from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_DOWN, ROUND_FLOOR, ROUND_HALF_DOWN, ROUND_HALF_UP, Decimal
 
-from tailrace.functions.casts import BITS
 from tailrace.functions.family import Family
-from tailrace.functions.java.numbers import at_scale, saturate, wrap
+from tailrace.functions.java.numbers import at_scale, fit_double, fit_integer, truncate
 from tailrace.functions.signatures import DECIMAL, Derived
-from tailrace.schema import BIGINT, DOUBLE, INTEGER, DecimalType, SqlType
+from tailrace.functions.widening import with_digits
+from tailrace.schema import BIGINT, DOUBLE, INTEGER, DecimalType
 
 family = Family("MATHEMATICAL")
 
-_WHOLE_DECIMAL = Derived(
-    "DECIMAL", lambda types: DecimalType(max(1, types[0].precision - types[0].scale), 0)
-)
+
+def _whole_type(type: DecimalType, carry: bool) -> DecimalType:
+    return DecimalType(max(1, type.precision - type.scale + carry), 0)
+
+
+# Rounding away from zero can carry into a new digit, as from 999.9 to 1000.
+_TRUNCATED = Derived("DECIMAL", lambda types: _whole_type(types[0], carry=False))
+_ROUNDED = Derived("DECIMAL", lambda types: _whole_type(types[0], carry=types[0].scale > 0))
+_TO_WHOLE = Derived("DECIMAL", lambda types: with_digits(types[0], min(1, types[0].scale)))
+_TO_PLACES = Derived("DECIMAL", lambda types: with_digits(types[0], 1))
 
 
 def _scale(value: Decimal) -> int:
@@ -33,11 +39,15 @@ def _half_to_the_greater(value: Decimal) -> str:
     return ROUND_HALF_UP if value > 0 else ROUND_HALF_DOWN
 
 
-@family.function([BIGINT], BIGINT, name="ABS", inline="-{0} if -(2**63) < {0} < 0 else {0}")
-@family.function([INTEGER], INTEGER, name="ABS", inline="-{0} if -(2**31) < {0} < 0 else {0}")
-def abs_integer(value: int, *, types: Sequence[SqlType]) -> int:
+@family.function([INTEGER], INTEGER, name="ABS")
+def abs_integer(value: int) -> int:
     """The number without its sign."""
-    return wrap(abs(value), BITS[types[0]])
+    return value if value >= 0 else fit_integer(-value, 32)
+
+
+@family.function([BIGINT], BIGINT, name="ABS")
+def abs_bigint(value: int) -> int:
+    return value if value >= 0 else fit_integer(-value, 64)
 
 
 @family.function([DECIMAL], DECIMAL, name="ABS", inline="{0}.copy_abs()")
@@ -62,7 +72,7 @@ def ceil(value: float) -> float:
     return math.copysign(math.ceil(value), value) if math.isfinite(value) else value
 
 
-@family.function([DECIMAL], DECIMAL, name="CEIL")
+@family.function([DECIMAL], _TO_WHOLE, name="CEIL")
 def ceil_decimal(value: Decimal) -> Decimal:
     return at_scale(at_scale(value, 0, ROUND_CEILING), _scale(value))
 
@@ -73,7 +83,7 @@ def floor(value: float) -> float:
     return math.copysign(math.floor(value), value) if math.isfinite(value) else value
 
 
-@family.function([DECIMAL], DECIMAL, name="FLOOR")
+@family.function([DECIMAL], _TO_WHOLE, name="FLOOR")
 def floor_decimal(value: Decimal) -> Decimal:
     return at_scale(at_scale(value, 0, ROUND_FLOOR), _scale(value))
 
@@ -83,20 +93,22 @@ def round_(value: float) -> int:
     """The nearest number that is whole, or that has so many decimal places. A half goes up, so
     -1.5 gives -1. Negative places round to tens, hundreds and so on."""
     below = floor(value)
-    return saturate(below + (value - below >= 0.5), 64)
+    return truncate(below + (value - below >= 0.5), 64)
 
 
 @family.function([DOUBLE, INTEGER], DOUBLE, name="ROUND")
 def round_double_to(value: float, places: int) -> float:
-    return float(round_decimal_to(Decimal(repr(value)), places))
+    if not math.isfinite(value):
+        return value
+    return fit_double(round_decimal_to(Decimal(repr(value)), places))
 
 
-@family.function([DECIMAL], _WHOLE_DECIMAL, name="ROUND")
+@family.function([DECIMAL], _ROUNDED, name="ROUND")
 def round_decimal(value: Decimal) -> Decimal:
     return at_scale(value, 0, _half_to_the_greater(value))
 
 
-@family.function([DECIMAL, INTEGER], DECIMAL, name="ROUND")
+@family.function([DECIMAL, INTEGER], _TO_PLACES, name="ROUND")
 def round_decimal_to(value: Decimal, places: int) -> Decimal:
     return _to_places(value, places, _half_to_the_greater(value))
 
@@ -104,15 +116,17 @@ def round_decimal_to(value: Decimal, places: int) -> Decimal:
 @family.function([DOUBLE], BIGINT)
 def trunc(value: float) -> int:
     """The number cut towards zero, to a whole number or to so many decimal places."""
-    return saturate(value, 64)
+    return truncate(value, 64)
 
 
 @family.function([DOUBLE, INTEGER], DOUBLE, name="TRUNC")
 def trunc_double_to(value: float, places: int) -> float:
+    if not math.isfinite(value):
+        return value
     return float(trunc_decimal_to(Decimal(repr(value)), places))
 
 
-@family.function([DECIMAL], _WHOLE_DECIMAL, name="TRUNC")
+@family.function([DECIMAL], _TRUNCATED, name="TRUNC")
 def trunc_decimal(value: Decimal) -> Decimal:
     return at_scale(value, 0, ROUND_DOWN)
 

@@ -5,7 +5,7 @@ import time as clock
 from tailrace.functions.family import Family
 from tailrace.functions.java import zones
 from tailrace.functions.java.iso_times import DAY_MS, day_at
-from tailrace.functions.java.numbers import wrap
+from tailrace.functions.java.numbers import fit_integer
 from tailrace.functions.signatures import UNIT, Checked
 from tailrace.schema import BIGINT, DATE, INTEGER, TIME, TIMESTAMP
 
@@ -65,7 +65,7 @@ def convert_tz(timestamp: int, from_zone: str, to_zone: str) -> int:
 @family.function([UNIT, INTEGER, TIMESTAMP], TIMESTAMP)
 def timestampadd(unit: str, count: int, timestamp: int) -> int:
     """The timestamp, later by some MILLISECONDS, SECONDS, MINUTES, HOURS or DAYS."""
-    return wrap(timestamp + count * UNIT_MILLIS[unit], 64)
+    return fit_integer(timestamp + count * UNIT_MILLIS[unit], 64)
 
 
 @family.function([UNIT, INTEGER, TIMESTAMP], TIMESTAMP)

@@ -16,6 +16,7 @@ from tailrace.cluster.membership.members import Members
 from tailrace.config import Config
 from tailrace.errors import ConfigError
 from tailrace.log import Log, Topic, partitions_of
+from tailrace.migrations.v1.result_types import with_old_types
 from tailrace.migrations.v1.topics import has_old_topics, move_state, remove_old_folders
 from tailrace.plan.catalog import Catalog
 from tailrace.plan.changes import Change, PutQuery, decode_change
@@ -46,7 +47,8 @@ def read_change(data: bytes, catalog: Catalog) -> Change:
     fields: dict[str, Any] = msgspec.json.decode(data)
     for edit in fields["edits"]:
         if edit["type"] == "put_query":
-            plan = msgspec.convert(edit["query"]["plan"], Plan)
+            plan = msgspec.convert(with_old_types(edit["query"]["plan"]), Plan)
+            edit["query"]["plan"] = plan
             edit["query"]["physical"] = plan_physical(plan, catalog.retimed())
     return decode_change(msgspec.json.encode(fields | {"version": 2}))
 

@@ -13,6 +13,7 @@ from msgspec import Raw
 from msgspec.msgpack import Decoder
 
 from tailrace.errors import UnknownVersion
+from tailrace.migrations.v1.aggregates import group_converter
 from tailrace.plan.logical import nodes
 from tailrace.plan.physical import stages
 from tailrace.plan.physical.stages import LEFT, PhysicalPlan, Stage
@@ -69,14 +70,14 @@ class Converter:
                 return 0
             case stages.StreamTableJoin():
                 return 1
-            case stages.Aggregate() if window := self._window(operator):
+            case stages.Aggregate() if window := self._aggregate(operator).window:
                 return 3 if window.kind == "SESSION" else 2
         return len(operator.stores) if isinstance(operator, stages.Stateful) else 0
 
-    def _window(self, operator: stages.Aggregate) -> nodes.Window | None:
+    def _aggregate(self, operator: stages.Aggregate) -> nodes.Aggregate:
         step = self._plan.steps[operator.step]
         assert isinstance(step, nodes.Aggregate)
-        return step.window
+        return step
 
     def entries(self, partition: int, scan: Scan) -> Iterator[Entry]:
         """What becomes of one old partition. Call it for each in turn, and then `last_entries`."""
@@ -106,7 +107,10 @@ class Converter:
                 yield from copied(0)
             case stages.Aggregate():
                 count = self._old_store_count(operator)
-                yield from copied(*range(max(count - 1, 1)))
+                step = self._aggregate(operator)
+                convert = group_converter(step.calls, nodes.is_table(step.input))
+                yield from ((store, slot, convert(group)) for store, slot, group in copied(0))
+                yield from copied(*range(1, count - 1))
                 for _, stream_time in scan(old + count - 1) if count > 1 else ():
                     yield self._watermark(decode(stream_time))
             case stages.StreamStreamJoin(stores):

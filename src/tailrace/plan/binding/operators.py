@@ -56,6 +56,8 @@ def signed(operator: str, operand: Expression) -> Expression:
 def arithmetic(
     operands: Sequence[Expression], operators: tuple[ir.ArithmeticOperator, ...]
 ) -> Expression:
+    if any(operand.type == STRING for operand in operands):
+        operands = [each if each.type else convert(each, STRING) for each in operands]
     left = operands[0].type
     types: list[SqlType] = []
     for operator, operand in zip(operators, operands[1:], strict=True):

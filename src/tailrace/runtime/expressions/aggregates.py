@@ -35,9 +35,10 @@ class AggregateWriter:
         return f"{self._names.bind(self.aggregator.merge)}({earlier}, {later})"
 
     def result(self, state: str) -> str:
+        call = f"{self._names.bind(self.aggregator.result)}({state})"
         if self.aggregator.inline_add:
-            return state
-        return f"{self._names.bind(self.aggregator.result)}({state})"
+            return f"({self.aggregator.inline_result.format(state=state, call=call)})"
+        return call
 
     def _update(
         self, method: object, inline: str | None, state: str, columns: Sequence[str]
@@ -45,9 +46,11 @@ class AggregateWriter:
         evaluated = [self._evaluate(argument, columns) for argument in self._arguments]
         lines = [line for steps, _ in evaluated for line in steps]
         values = [value for _, value in evaluated]
+        call = f"{self._names.bind(method)}({listed([state, *values])})"
         if inline is None:
-            return [*lines, f"{state} = {self._names.bind(method)}({listed([state, *values])})"]
-        update = inline.format(state=state, value=values[0], temporary=self._names.temporary())
+            return [*lines, f"{state} = {call}"]
+        temporary = self._names.temporary()
+        update = inline.format(state=state, value=values[0], temporary=temporary, call=call)
         if self._arguments[0].nullable or self._arguments[0].fails:
             return [*lines, f"if {values[0]} is not None:", f"    {update}"]
         return [*lines, update]

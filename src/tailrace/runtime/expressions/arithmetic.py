@@ -1,11 +1,12 @@
-"""Source for arithmetic. A NULL number makes it raise, as it does in ksqlDB."""
+"""Source for arithmetic. It gives NULL for a NULL operand, and raises on overflow."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
-from tailrace.functions.casts import BITS
+from tailrace.functions.casts import BITS, conversion
 from tailrace.functions.java import numbers
-from tailrace.functions.java.numbers import EXACT, wrap_source
+from tailrace.functions.java.numbers import EXACT
 from tailrace.plan.expressions import Arithmetic
 from tailrace.runtime.expressions.code import Code, Names, any_fails, listed
 from tailrace.schema import DOUBLE, STRING, DecimalType, SqlType
@@ -20,44 +21,58 @@ _ON_DECIMALS: dict[str, Callable[..., Any]] = {
 
 
 def negation(names: Names, operand: Code, type: SqlType) -> Code:
-    if bits := BITS.get(type):
-        source = wrap_source(f"-{operand}", names.temporary(), bits)
-    else:
-        source = f"(-{operand})" if type == DOUBLE else f"{names.bind(EXACT.minus)}({operand})"
-    return Code(source, nullable=False, fails=operand.fails or operand.nullable)
+    bits = BITS.get(type)
 
+    def negated(value: str) -> str:
+        if bits:
+            return _checked(names, f"-{value}", bits)
+        return f"-{value}" if type == DOUBLE else f"{names.bind(EXACT.minus)}({value})"
 
-def concatenation(names: Names, operands: Sequence[Code]) -> Code:
-    """Java's `+`, which spells a NULL out."""
-    parts = []
-    for operand in operands:
-        first, again = names.once(operand) if operand.nullable else (operand.source, "")
-        parts.append(f"('null' if {first} is None else {again})" if again else first)
-    source = f"({parts[0]} + {parts[1]})" if len(parts) == 2 else f"''.join(({listed(parts)}))"
-    return Code(source, nullable=False, fails=any_fails(operands))
+    source = names.unless_null([operand], negated)
+    return Code(source, operand.nullable, fails=operand.fails or bits is not None)
 
 
 def arithmetic(names: Names, chain: Arithmetic, operands: Sequence[Code]) -> Code:
-    if chain.type == STRING:
-        return concatenation(names, operands)
+    def computed(*values: str) -> str:
+        if chain.type == STRING:
+            return " + ".join(values) if len(values) == 2 else f"''.join(({listed(values)}))"
+        present = [
+            replace(code, source=value) for code, value in zip(operands, values, strict=True)
+        ]
+        return _steps(names, chain, present)
+
+    never_fails = chain.type == STRING or set(chain.types) == {DOUBLE}
+    return Code(
+        names.unless_null(operands, computed),
+        nullable=any(operand.nullable for operand in operands),
+        fails=any_fails(operands) or not never_fails,
+    )
+
+
+def _checked(names: Names, source: str, bits: int) -> str:
+    """Source that raises on overflow. A value that fits costs one test."""
+    name, half = names.temporary(), 1 << (bits - 1)
+    overflow = f"{names.bind(numbers.fit_integer)}({name}, {bits})"
+    return f"({name} if {-half} <= ({name} := {source}) < {half} else {overflow})"
+
+
+def _steps(names: Names, chain: Arithmetic, operands: Sequence[Code]) -> str:
     steps = list(zip(chain.operators, chain.types, strict=True))
     source, before = operands[0].source, chain.operands[0].type
     total, statements = names.temporary(), []
     for at, (operator, type) in enumerate(steps):
         if type == DOUBLE and isinstance(before, DecimalType):
-            source = f"float({source})"
+            source = f"{names.bind(conversion(before, DOUBLE))}({source})"
         source, before = _step(names, source, operator, operands[at + 1], type), type
-        # Wrapping once, after a run of +, - and *, gives what wrapping after each would.
+        # Python's integers are exact, so a run of +, - and * needs only one check, at its end.
         goes_on = steps[at + 1 : at + 2] in ([("+", type)], [("-", type)], [("*", type)])
         pauses = at % _STEPS_A_STATEMENT == _STEPS_A_STATEMENT - 1 and at + 1 < len(steps)
         if (bits := BITS.get(type)) and (pauses or not goes_on) and operator != "%":
-            source = wrap_source(source, names.temporary(), bits)
+            source = _checked(names, source, bits)
         if pauses:  # A long chain is a flat sequence of assignments, as Python limits nesting.
             statements.append(f"{total} := {source}")
             source = total
-    if statements:
-        source = f"({listed(statements)}, {source})[-1]"
-    return Code(source, nullable=False, fails=True)
+    return f"({listed(statements)}, {source})[-1]" if statements else source
 
 
 def _step(names: Names, left: str, operator: str, right: Code, type: SqlType) -> str:

@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tailrace.functions.failures import note_failure
+
 _COLUMN = re.compile(r"\b_xc(\d+)\b")
 _INPUT = re.compile(r"\b_x([cv])(\d+)\b")
 _SIMPLE = re.compile(r"\w+|\(-?[\d.]+\)")
@@ -26,6 +28,8 @@ class Code:
     known: bool = False
     """It is the constant `value`."""
     value: Any = None
+    label: str = ""
+    """What to call it if it fails."""
 
     @property
     def simple(self) -> bool:
@@ -95,7 +99,7 @@ class Names:
         self, operands: Sequence[Code], build: Callable[..., str], otherwise: str = "None"
     ) -> str:
         """Source for `build(*operands)`, or for `otherwise` if one is None. Each is run once."""
-        if NULL in operands:
+        if any(each.source == "None" for each in operands):
             return otherwise
         uses = [(each.source,) * 2 if each.known else self.once(each) for each in operands]
         tests = [
@@ -119,10 +123,15 @@ class Names:
         }
         body = [f"return {code}"]
         if guard:
-            body = ["try:", f"    return {code}", "except Exception:", "    return None"]
+            body = self.attempt("return", code.source, code.label)
         function = self.define(", ".join(inputs), body)
         call = f"{self.bind(function)}({', '.join(inputs)})"
         return Code(call, nullable=code.nullable or guard, fails=code.fails and not guard)
+
+    def attempt(self, start: str, source: str, label: str) -> list[str]:
+        """Lines that end a statement with the source, or with None once its failure is noted."""
+        noted = f"{self.bind(note_failure)}({self.bind(label)}, _xe)"
+        return ["try:", f"    {start} {source}", "except Exception as _xe:", f"    {start} {noted}"]
 
     def define(self, parameters: str, body: Sequence[str]) -> Callable[..., Any]:
         source = "\n    ".join([f"def expression({parameters}):", *body])

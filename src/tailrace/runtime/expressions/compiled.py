@@ -5,6 +5,7 @@ from typing import Any
 
 from tailrace.errors import Rejected
 from tailrace.functions import Registry
+from tailrace.functions.failures import reason_of
 from tailrace.plan.expressions import Expression, columns_used
 from tailrace.runtime.expressions.code import Names
 from tailrace.runtime.expressions.emitter import Emitter
@@ -35,13 +36,7 @@ def evaluate(expression: Expression, registry: Registry) -> Any:
     try:
         return names.define("", [f"return {code}"])()
     except Exception as error:
-        raise Rejected(f"the value cannot be computed: {_reason(error)}") from error
-
-
-def _reason(error: Exception) -> str:
-    if isinstance(error, ZeroDivisionError):
-        return "division by zero"
-    return "it operates on NULL" if isinstance(error, TypeError) else str(error)
+        raise Rejected(f"the value cannot be computed: {reason_of(error)}") from error
 
 
 def _columns(expressions: Sequence[Expression]) -> list[str]:

@@ -1,11 +1,12 @@
 """Makes one Python expression of a typed expression.
 
-A failure is an exception. As in ksqlDB, it makes NULL of the nearest CAST, function argument
-or constructor item around it, and otherwise of the whole expression. Catching it there costs a
-call, which is saved where the place is `lenient`: a NULL there has the same effect as a failure.
+A failure is an exception. It makes NULL of the nearest CAST, function argument, constructor item
+or operand of AND, OR and IS around it, and otherwise of the whole expression. Catching it there
+costs a call, which is saved where the place is `lenient`: a NULL there has the same effect.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from string import Formatter
 
 from tailrace.functions import Registry, Variant
@@ -15,8 +16,8 @@ from tailrace.plan.expressions import Expression
 from tailrace.runtime.expressions import predicates
 from tailrace.runtime.expressions.arithmetic import arithmetic, negation
 from tailrace.runtime.expressions.code import Code, Names, any_fails, column, listed, variable
+from tailrace.runtime.expressions.labels import label_of
 from tailrace.runtime.expressions.loading import load_call
-from tailrace.runtime.expressions.predicates import truth
 from tailrace.schema import STRING, MapType
 
 _LEVELS_A_FUNCTION = 8
@@ -46,16 +47,25 @@ class Emitter:
             return self._names.outlined(code, self._variables)
         return code
 
+    def whole(self, node: Expression) -> Code:
+        """For a place that catches a failure."""
+        return _labelled(node, self.emit(node, lenient=True))
+
     def condition(self, node: Expression) -> Code:
         """For a place where false, NULL and a failure all mean no."""
         match node:
-            case ir.Logical("AND", operands):
+            case ir.Logical(operator, operands):
                 codes = [self.condition(operand) for operand in operands]
-                return Code(f"({' and '.join(map(str, codes))})", fails=any_fails(codes))
+                if operator == "OR":
+                    codes = [self._caught(code) for code in codes]
+                source = f" {operator.lower()} ".join(map(str, codes))
+                code = Code(f"({source})", fails=any_fails(codes))
             case ir.Compare(operator, left, right) if not operator.endswith("DISTINCT"):
                 sides = self.emit(left, lenient=True), self.emit(right, lenient=True)
-                return predicates.comparison(self._names, node, *sides)
-        return self.emit(node, lenient=True)
+                code = predicates.comparison(self._names, node, *sides)
+            case _:
+                code = self.emit(node, lenient=True)
+        return _labelled(node, code)
 
     def _folded(self, code: Code) -> Code:
         try:
@@ -65,7 +75,9 @@ class Emitter:
             return code
 
     def _guarded(self, node: Expression) -> Code:
-        code = self.emit(node, lenient=True)
+        return self._caught(self.whole(node))
+
+    def _caught(self, code: Code) -> Code:
         return self._names.outlined(code, self._variables, guard=True) if code.fails else code
 
     def _items(self, nodes: Sequence[Expression]) -> list[Code]:
@@ -89,26 +101,26 @@ class Emitter:
             case ir.Cast():
                 return self._cast(node, lenient)
             case ir.Negate(operand, type):
-                return negation(names, self.emit(operand, lenient=True), type)
+                return negation(names, self.emit(operand, lenient), type)
             case ir.Arithmetic(operands):
-                codes = [self.emit(operand, lenient=node.type != STRING) for operand in operands]
-                return arithmetic(names, node, codes)
-            case ir.Compare(_, left, right):
-                return predicates.comparison(names, node, self.emit(left), self.emit(right))
+                return arithmetic(names, node, [self.emit(each, lenient) for each in operands])
+            case ir.Compare(operator, left, right):
+                side = self._guarded if operator.endswith("DISTINCT") else self.emit
+                return predicates.comparison(names, node, side(left), side(right))
             case ir.Logical(operator, operands):
-                codes = [truth(self.emit(operand, lenient=True)) for operand in operands]
-                source = f" {operator.lower()} ".join(map(str, codes))
-                return Code(f"({source})", nullable=False, fails=any_fails(codes))
+                return predicates.logical(names, operator, self._items(operands))
             case ir.Not(ir.IsNull(operand)) | ir.IsNull(operand):
-                return predicates.is_null(names, self.emit(operand), isinstance(node, ir.Not))
+                return predicates.is_null(names, self._guarded(operand), isinstance(node, ir.Not))
             case ir.Not(operand):
-                code = truth(self.emit(operand, lenient=True))
-                return Code(f"(not {code})", nullable=False, fails=code.fails)
+                code = self.emit(operand, lenient)
+                source = names.unless_null([code], "not {}".format)
+                return Code(source, code.nullable, code.fails)
             case ir.In(operand, choices):
                 codes = [self.emit(choice) for choice in choices]
                 return predicates.membership(names, node, self.emit(operand), codes)
             case ir.Like(operand, pattern, escape):
-                return predicates.like(names, self.emit(operand, True), self.emit(pattern), escape)
+                texts = self.emit(operand, lenient), self.emit(pattern, lenient)
+                return predicates.like(names, *texts, escape)
             case ir.Case():
                 return self._case(node, lenient)
             case ir.Subscript():
@@ -146,7 +158,7 @@ class Emitter:
         return Code(source, operand.nullable, fails=operand.fails or convert not in (float, str))
 
     def _case(self, node: ir.Case, lenient: bool) -> Code:
-        tests = [truth(self.emit(condition, lenient=True)) for condition in node.conditions]
+        tests = [self.emit(condition) for condition in node.conditions]
         results = [self.emit(result, lenient) for result in (*node.results, node.default)]
         branches = list(zip(tests, results, strict=False))
         if len(branches) <= _CHAINED_BRANCHES:
@@ -193,6 +205,10 @@ class Emitter:
         else:
             source = names.unless_null(arguments, f"({form})".format)
         return Code(source, fails=not inline or any_fails(arguments))
+
+
+def _labelled(node: Expression, code: Code) -> Code:
+    return replace(code, label=label_of(node)) if code.fails else code
 
 
 def _template(variant: Variant, arguments: Sequence[Code]) -> str | None:

@@ -1,12 +1,13 @@
 """Finds the code for the calls in a stored plan."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tailrace.errors import Rejected
 from tailrace.functions import Registry
+from tailrace.functions.aggregator import Aggregator, Setup
 from tailrace.functions.resolution import Argument, LambdaArgument, Resolved, resolve
 from tailrace.functions.signatures import UNIT
-from tailrace.plan.expressions import Expression, Lambda, Unit
+from tailrace.plan.expressions import AggregateCall, Expression, Lambda, Unit
 from tailrace.schema import ArrayType, SqlType
 
 
@@ -22,6 +23,13 @@ def load_call(
             hint="restore the function, or create the query again",
         )
     return resolved
+
+
+def load_aggregator(registry: Registry, call: AggregateCall, undoes: bool) -> Aggregator:
+    resolved = load_call(registry, call.function, (*call.arguments, *call.options), call.type)
+    options = [option.value for option in call.options]
+    make: Callable[..., Aggregator] = resolved.variant.implementation
+    return make(Setup(resolved.types, call.limit, undoes), *options)
 
 
 def _argument(expression: Expression) -> Argument:

@@ -12,9 +12,17 @@ from tailrace.schema import BYTES
 _SPELLED = {"=": "==", "<>": "!=", "DISTINCT": "!=", "NOT DISTINCT": "=="}
 
 
-def truth(code: Code) -> Code:
-    """A BOOLEAN that is acted on. NULL there is a failure, and `None > 0` raises."""
-    return Code(f"({code} > 0)", nullable=False, fails=True) if code.nullable else code
+def logical(names: Names, operator: str, operands: Sequence[Code]) -> Code:
+    """Three-valued: one false operand decides an AND, and one true operand an OR."""
+    if not any(operand.nullable for operand in operands):
+        source = f" {operator.lower()} ".join(map(str, operands))
+        return Code(f"({source})", nullable=False, fails=any_fails(operands))
+    deciding = operator == "OR"
+    uses = [names.once(operand) for operand in operands]
+    decided = " or ".join(f"{first} is {deciding}" for first, _ in uses)
+    unknown = " or ".join(f"{again} is None" for _, again in uses)
+    source = f"({deciding} if {decided} else None if {unknown} else {not deciding})"
+    return Code(source, fails=any_fails(operands))
 
 
 def is_null(names: Names, operand: Code, negated: bool) -> Code:
@@ -48,17 +56,17 @@ def membership(names: Names, node: In, operand: Code, choices: Sequence[Code]) -
 
 
 def like(names: Names, operand: Code, pattern: Code, escape: str | None) -> Code:
-    """Every form raises on NULL, so that NOT LIKE does not hold for it either."""
-    if pattern.value is None:
-        source = f"{names.bind(like_matcher)}({pattern}, {names.constant(escape)})({operand})"
-        return Code(source, nullable=False, fails=True)
-    match like_pieces(pattern.value, escape):
-        case [str(start), ""]:
-            source = f"str.startswith({operand}, {names.bind(start)})"
-        case ["", str(end)]:
-            source = f"str.endswith({operand}, {names.bind(end)})"
-        case ["", str(middle), ""]:
-            source = f"({names.bind(middle)} in {operand})"
-        case _:
-            source = f"{names.bind(like_matcher(pattern.value, escape))}({operand})"
-    return Code(source, nullable=False, fails=operand.fails or operand.nullable)
+    def matches(text: str, against: str) -> str:
+        if pattern.value is None:
+            return f"{names.bind(like_matcher)}({against}, {names.constant(escape)})({text})"
+        match like_pieces(pattern.value, escape):
+            case [str(start), ""]:
+                return f"{text}.startswith({names.bind(start)})"
+            case ["", str(end)]:
+                return f"{text}.endswith({names.bind(end)})"
+            case ["", str(middle), ""]:
+                return f"{names.bind(middle)} in {text}"
+        return f"{names.bind(like_matcher(pattern.value, escape))}({text})"
+
+    source = names.unless_null([operand, pattern], matches)
+    return Code(source, operand.nullable or pattern.nullable, any_fails([operand, pattern]))

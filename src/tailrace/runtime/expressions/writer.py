@@ -5,12 +5,11 @@ from functools import partial
 from typing import Any
 
 from tailrace.functions import Registry
-from tailrace.functions.aggregator import Setup
 from tailrace.plan.expressions import AggregateCall, Expression
 from tailrace.runtime.expressions.aggregates import AggregateWriter
 from tailrace.runtime.expressions.code import Code, Names, placed
 from tailrace.runtime.expressions.emitter import Emitter
-from tailrace.runtime.expressions.loading import load_call
+from tailrace.runtime.expressions.loading import load_aggregator
 
 
 class ExpressionWriter:
@@ -30,22 +29,20 @@ class ExpressionWriter:
         return self._names.bind(value)
 
     def assign(self, target: str, expression: Expression, columns: Sequence[str]) -> list[str]:
-        return _assignment(target, self._emitter.emit(expression, lenient=True), columns)
+        return self._assignment(target, self._emitter.whole(expression), columns)
 
     def value(self, expression: Expression, columns: Sequence[str]) -> tuple[list[str], str]:
         """Lines to run first, if any, and then source for the value."""
-        return self._safe(self._emitter.emit(expression, lenient=True), columns)
+        return self._safe(self._emitter.whole(expression), columns)
 
     def condition(self, expression: Expression, columns: Sequence[str]) -> tuple[list[str], str]:
         """Like `value`, for an `if`: the source is truthy only if the expression is true."""
         return self._safe(self._emitter.condition(expression), columns)
 
-    def aggregate(self, call: AggregateCall) -> AggregateWriter:
-        arguments = (*call.arguments, *call.options)
-        resolved = load_call(self._registry, call.function, arguments, call.type)
-        options = [option.value for option in call.options]
-        aggregator = resolved.variant.implementation(Setup(resolved.types, call.limit), *options)
-        codes = [self._emitter.emit(argument, lenient=True) for argument in call.arguments]
+    def aggregate(self, call: AggregateCall, undoes: bool = True) -> AggregateWriter:
+        """`undoes` is that of `Setup`. Stored state depends on it."""
+        aggregator = load_aggregator(self._registry, call, undoes)
+        codes = [self._emitter.whole(argument) for argument in call.arguments]
         return AggregateWriter(aggregator, self._names, codes, partial(self._safe, named=True))
 
     def _safe(
@@ -54,11 +51,9 @@ class ExpressionWriter:
         if not code.fails and (code.simple or not named):
             return [], placed(code, columns)
         name = self._names.temporary()
-        return _assignment(name, code, columns), name
+        return self._assignment(name, code, columns), name
 
-
-def _assignment(target: str, code: Code, columns: Sequence[str]) -> list[str]:
-    line = f"{target} = {placed(code, columns)}"
-    if not code.fails:
-        return [line]
-    return ["try:", f"    {line}", "except Exception:", f"    {target} = None"]
+    def _assignment(self, target: str, code: Code, columns: Sequence[str]) -> list[str]:
+        if not code.fails:
+            return [f"{target} = {placed(code, columns)}"]
+        return self._names.attempt(f"{target} =", placed(code, columns), code.label)

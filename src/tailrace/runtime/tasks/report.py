@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Callable
 
+from tailrace.functions.failures import take_failures
 from tailrace.log import Offsets
 from tailrace.runtime.tasks.assignment import Assignment
 from tailrace.sources.times import wall_clock_ms
-from tailrace.status import State, Status
+from tailrace.status import State, Status, sample
 
 
 class Report:
@@ -34,6 +35,9 @@ class Report:
         status.records_out += counts["results"]
         status.dead_letters += counts["dead_letters"]
         status.late_records += counts["late"]
+        failures, expressions = take_failures()
+        status.expression_failures += failures
+        status.failed_expressions = sample([*status.failed_expressions, *expressions])
         status.commits += 1
         status.commit_seconds += seconds
         status.last_commit_ms = wall_clock_ms()

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from tailrace.errors import Fenced, TailraceError
+from tailrace.functions.failures import take_failures
 from tailrace.log import Committed, Partition
 from tailrace.runtime.queries import Query
 from tailrace.runtime.tasks.report import Report
@@ -55,6 +56,7 @@ class Runner(threading.Thread):
         longest = self._resources.config.streaming.retry_max_ms / 1000
         while not self._stopping.is_set():
             began = time.monotonic()
+            take_failures()  # Work that was not committed is done again, and counted then.
             try:
                 session = Session(
                     self._resources, self.query, self._slot, self.report, acknowledged

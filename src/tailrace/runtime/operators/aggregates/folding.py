@@ -57,7 +57,7 @@ class Folding:
         self._writer = ExpressionWriter(functions, {"Group": self.shape})
         self._columns = names("c", width(step.input) - len(step.key))
         self._carried = [f"group.{field}" for field in fields[: len(step.carried)]]
-        calls = map(self._writer.aggregate, step.calls)
+        calls = [self._writer.aggregate(call, nodes.is_table(step.input)) for call in step.calls]
         self._calls = list(zip(fields[len(step.carried) :], calls, strict=True))
 
     def fold(self, store: Store, timing: Timing) -> Fold:
