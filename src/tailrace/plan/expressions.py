@@ -242,7 +242,8 @@ def walk(expression: Expression) -> Iterator[Expression]:
     pending = [expression]
     while pending:
         yield (node := pending.pop())
-        pending.extend(children(node))
+        if not isinstance(node, Constant):
+            pending.extend(children(node))
 
 
 def columns_used(*expressions: Expression) -> set[int]:
@@ -253,6 +254,8 @@ def replace_columns(expression: Expression, by: Callable[[ColumnAt], Expression]
     """The same expression over another row."""
     if isinstance(expression, ColumnAt):
         return by(expression)
+    if isinstance(expression, Constant):
+        return expression
     changes: dict[str, object] = {}
     for name in expression.__struct_fields__:
         part: Any = getattr(expression, name)

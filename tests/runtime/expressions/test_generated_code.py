@@ -154,11 +154,12 @@ def test_like_does_not_backtrack():
         (" / ".join(["i"] + ["1"] * 2000), 3),
         (" OR ".join(f"i = {n}" for n in range(2000, 0, -1)), True),
         (f"i IN ({', '.join(f'i * {n}' for n in range(2000))})", True),
+        (f"i IN (i + 1, -1, {', '.join(map(str, range(20_000, 2, -1)))}, NULL)", True),
         (f"CASE {' '.join(f'WHEN i = {n} THEN {n} - 3' for n in range(2000))} END", 0),
         (f"LEN({' || '.join(['CAST(i AS STRING)'] * 2000)})", 2000),
         (f"COALESCE({'NULL, ' * 2000} i)", 3),
     ],
-    ids=["sum", "quotient", "or", "in", "case", "concat", "coalesce"],
+    ids=["sum", "quotient", "or", "in", "in literals", "case", "concat", "coalesce"],
 )
 def test_long_expressions_compile(sql, expected):
     assert same(Columns("i INT").compile(sql)(3), expected)

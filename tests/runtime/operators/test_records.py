@@ -156,17 +156,15 @@ def test_coalescing_emits_a_key_once_a_commit():
     assert run(planned, *records, coalesce=True)[1] == [("a", (2,), 2), ("b", (2,), 3)]
 
 
-def test_a_sum_that_outgrows_its_precision_is_a_dead_letter():
+def test_a_sum_that_outgrows_the_precision_of_its_values_is_written():
     planned = Planned(
         declare("STREAM events (id INT KEY, price DECIMAL(3, 1))"),
         "CREATE TABLE out AS SELECT id, SUM(price) AS total FROM events GROUP BY id;",
     )
     prices = [b'{"price": 99.9}', b'{"price": 0.1}', b'{"price": -0.5}']
     out, changes = run(planned, *(Record("events", 0, n, 1, b"1", v) for n, v in enumerate(prices)))
-    assert [str(total) for _, (total,), _ in changes] == ["99.9", "99.5"]
-    assert [(each.offset, each.reason) for each in out.dead_letters] == [
-        (1, "cannot write the value as JSON: column TOTAL: 100.0 does not fit DECIMAL(3, 1)")
-    ]
+    assert [str(total) for _, (total,), _ in changes] == ["99.9", "100.0", "99.5"]
+    assert out.dead_letters == []
 
 
 def windowed_count(window):

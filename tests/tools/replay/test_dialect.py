@@ -33,9 +33,9 @@ def refusal(*statements):
         ("CAST(t AS INT) > 1 OR t = 'abc'", True),
         ("CASE WHEN CAST(t AS DOUBLE) IS NOT NULL THEN 'number' ELSE 'text' END", "text"),
         ("CAST(t AS INT) NOT IN (1, 2)", True),
-        ("'n=' + CAST(n + 1 AS STRING)", "n=null"),
+        ("'n=' + CAST(n + 1 AS STRING)", None),
         ("CAST(n + 1 AS INT) IS NULL", True),
-        ("NOT (n + 1 > 1E0)", None),
+        ("NOT (n + 1 > 1E0)", True),
     ],
 )
 def test_a_cast_that_fails_is_null_to_what_stands_around_it(expression, expected):

@@ -133,6 +133,10 @@ class Binder:
     def _all(self, nodes: tuple[tree.Expression, ...]) -> list[Expression]:
         return [self.bind(node) for node in nodes]
 
+    def _item(self, node: tree.Expression) -> Expression:
+        """A list can have 100,000 literals, and no scope need be asked about those."""
+        return literal(node.value) if isinstance(node, tree.Constant) else self.bind(node)
+
     def _from_parts(self, node: tree.Expression) -> Expression:
         match node:
             case tree.Constant(value):
@@ -167,7 +171,7 @@ class Binder:
                     "AND", tuple(self._compare(o, operand, bound, b) for o, b in bounds)
                 )
             case tree.In(operand, items):
-                choices = [_beside(operand, self.bind(item)) for item in items]
+                choices = [_beside(operand, self._item(item)) for item in items]
                 return operators.is_in(self.bind(operand), choices)
             case tree.Like(operand, pattern, escape):
                 return operators.like(self.bind(operand), self.bind(pattern), escape)

@@ -17,9 +17,11 @@ from tailrace.plan.expressions import (
     constant,
 )
 from tailrace.schema import (
+    BIGINT,
     BOOLEAN,
     BYTES,
     DOUBLE,
+    INTEGER,
     STRING,
     ArrayType,
     DecimalType,
@@ -63,6 +65,8 @@ def convert(expression: Expression, type: SqlType, exact: bool = False) -> Expre
     match expression, type:
         case _ if expression.type == type:
             return expression
+        case Constant(stored, of), _ if of == INTEGER and type == BIGINT:
+            return Constant(stored, type)
         case Constant() as value, _:
             return _converted_constant(value, type, exact)
         case MakeArray(items), ArrayType(item):
@@ -112,6 +116,11 @@ def _common(type: SqlType | None, expressions: Iterable[Expression]) -> SqlType 
 
 def _admitting(type: SqlType, expression: Expression) -> SqlType:
     """`type`, widened to hold one more expression."""
+    if isinstance(expression, Constant) and expression.type in (
+        type,
+        INTEGER if type == BIGINT else None,
+    ):
+        return type  # The usual case in a long list.
     match expression, type:
         case MakeArray(items), ArrayType(item):
             return ArrayType(_common(item, items) or item)

@@ -116,8 +116,9 @@ class Emitter:
                 source = names.unless_null([code], "not {}".format)
                 return Code(source, code.nullable, code.fails)
             case ir.In(operand, choices):
-                codes = [self.emit(choice) for choice in choices]
-                return predicates.membership(names, node, self.emit(operand), codes)
+                values = [each.value for each in choices if isinstance(each, ir.Constant)]
+                codes = [self.emit(each) for each in choices if not isinstance(each, ir.Constant)]
+                return predicates.membership(names, node, self.emit(operand), values, codes)
             case ir.Like(operand, pattern, escape):
                 texts = self.emit(operand, lenient), self.emit(pattern, lenient)
                 return predicates.like(names, *texts, escape)

@@ -1,6 +1,7 @@
 """Source for comparisons, IN and LIKE."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tailrace.functions.like import like_matcher, like_pieces
 from tailrace.functions.values import signed
@@ -45,14 +46,20 @@ def comparison(names: Names, node: Compare, left: Code, right: Code) -> Code:
     return Code(source, nullable=False, fails=left.fails or right.fails)
 
 
-def membership(names: Names, node: In, operand: Code, choices: Sequence[Code]) -> Code:
-    if all(choice.known for choice in choices):
-        values = [choice.value for choice in choices if choice.value is not None]
-        among = frozenset(values) if is_scalar(node.operand.type) else values
-        source = f"({operand} in {names.bind(among)})"
+def membership(
+    names: Names, node: In, operand: Code, literals: Sequence[Any], others: Sequence[Code]
+) -> Code:
+    """The choices that are constant are looked up in a set, however many others there are."""
+    constants = [*literals, *(each.value for each in others if each.known)]
+    values = [value for value in constants if value is not None]
+    among = names.bind(frozenset(values) if is_scalar(node.operand.type) else values)
+    if varying := [each for each in others if not each.known]:
+        source = names.unless_null(
+            [operand], lambda a: f"({a} in {among} or {a} in ({listed(varying)},))", "False"
+        )
     else:
-        source = names.unless_null([operand], lambda a: f"{a} in ({listed(choices)},)", "False")
-    return Code(source, nullable=False, fails=any_fails([operand, *choices]))
+        source = f"({operand} in {among})"
+    return Code(source, nullable=False, fails=any_fails([operand, *varying]))
 
 
 def like(names: Names, operand: Code, pattern: Code, escape: str | None) -> Code:

@@ -95,9 +95,16 @@ def _between(cursor: Cursor, left: Expression, start: Position) -> Expression:
 
 def _in(cursor: Cursor, left: Expression, start: Position) -> Expression:
     cursor.expect("(")
-    items = cursor.separated(expression)
+    items = cursor.separated(_list_item)
     cursor.expect(")")
     return tree.In(left, items, position=cursor.since(start))
+
+
+def _list_item(cursor: Cursor) -> Expression:
+    """A list can have 100,000 literals, so a lone one skips the levels of precedence."""
+    if at_literal(cursor) and cursor.at(",", skip=1 + (cursor.token.kind == "symbol")):
+        return literal(cursor)
+    return expression(cursor)
 
 
 def _like(cursor: Cursor, left: Expression, start: Position) -> Expression:
