@@ -121,7 +121,8 @@ class Format(Struct, frozen=True):
     delimiter: str | None = None
     schema_id: int | None = None
     schema_full_name: str | None = None
-    nullable_representation: Literal["OPTIONAL", "WRAPPER"] | None = None
+    nullable_representation: Literal["OPTIONAL", "WRAPPER", "FLAGGED"] | None = None
+    """How Protobuf keeps NULLs. FLAGGED is OPTIONAL, with a flag for each array and map."""
 
 
 class KeyWindow(Struct, frozen=True):

@@ -49,7 +49,7 @@ SCALARS = {
     ),
     "D": (DATE, st.integers(-700_000, 2_900_000)),
     "T": (TIME, st.integers(0, 86_399_999)),
-    "TS": (TIMESTAMP, st.integers(-(2**63), 2**63 - 1)),
+    "TS": (TIMESTAMP, st.integers(-62_135_596_800_000, 253_402_300_799_999)),
 }
 TYPES = {name: column for name, (column, _) in SCALARS.items()}
 ROWS = st.tuples(*(st.none() | values for _, values in SCALARS.values()))

@@ -93,6 +93,14 @@ class RowEncoder:
             raise LimitExceeded(f"the row takes {size:,} bytes; the limit is {MAX_RECORD_BYTES:,}")
         return encoded
 
+    def check_readable(self, key: bytes | None, value: bytes | None) -> None:
+        """Refuses what every reader would make a dead letter of, such as a time out of range."""
+        try:
+            self._keys.decode(key)
+            self._values.decode(value)
+        except BadRecord as error:
+            raise Rejected(f"cannot write to {self._target.name}: {error.message}") from None
+
 
 def encode_insert(
     insert: Insert, schemas: formats.Registry, registry: functions.Registry
@@ -104,7 +112,10 @@ def encode_insert(
         timestamp = int(time.time() * 1000)
     elif timestamp < 0:
         raise Rejected(f"ROWTIME cannot be negative, as {timestamp} is")
-    return *RowEncoder(insert.target, schemas).encode(key, value), timestamp
+    encoder = RowEncoder(insert.target, schemas)
+    message = encoder.encode(key, value)
+    encoder.check_readable(*message)
+    return *message, timestamp
 
 
 class Inserter:

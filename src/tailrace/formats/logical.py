@@ -1,6 +1,7 @@
 """Messages of any format as plain JSON values, which is how replay scenarios spell them."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace as copy_with
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +17,7 @@ from tailrace.formats.protobuf import reader as proto_reader
 from tailrace.formats.protobuf import schema as proto_schema
 from tailrace.formats.registry.interface import Reference, Registry, Schema, split_frame, subject_of
 from tailrace.formats.registry.memory import MemoryRegistry
-from tailrace.formats.schemas.subjects import type_of
+from tailrace.formats.schemas.subjects import language_of, type_of
 from tailrace.formats.values import as_text
 from tailrace.schema import BOOLEAN, BYTES, ArrayType, Field, MapType, Row, SqlType, StructType
 
@@ -99,7 +100,13 @@ class Translator:
         latest = self._registry.latest(subject_of(self._side.topic, self._side.is_key))
         if latest is None or latest.schema.kind != features(self._format).kind:
             return self._declared
-        return self._codec_of(latest.id, self._side.format.schema_full_name)
+        schema_id, format = latest.id, self._side.format
+        describe = language_of(format).describe
+        if format.nullable_representation == "FLAGGED" and latest.schema == describe(self._side):
+            # The scenario gave no schema, and an outside producer's own would be plain proto3.
+            plain = copy_with(self._side, format=replace(format, nullable_representation=None))
+            schema_id = self._registry.register(f"{self._side.topic} producer", describe(plain))
+        return self._codec_of(schema_id, format.schema_full_name)
 
     def _consumer(self, data: bytes) -> Codec:
         if not features(self._format).infers:

@@ -5,26 +5,39 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date, time
 from decimal import Context, Decimal, Inexact, InvalidOperation
+from math import isinf
 from typing import Any
 
 from tailrace.doubles import double_text
 from tailrace.formats.codec import Convert, Misfit
+from tailrace.formats.times import date_of, likely_unit, time_of, timestamp_of
 from tailrace.schema import ArrayType, DecimalType, MapType, Primitive, SqlType, StructType
 
 DEFAULT_PRECISION = 64
 MAX_PRECISION = 1000
 MILLIS_PER_DAY = 86_400_000
+# The years 1 to 9999. A count outside them is in some other unit.
+_DAYS = range(-719_162, 2_932_897)
+_LONGEST_INTEGER = 19
 
 RANGES = {
     "INTEGER": range(-(2**31), 2**31),
     "BIGINT": range(-(2**63), 2**63),
-    "DATE": range(-(2**31), 2**31),
+    "DATE": _DAYS,
     "TIME": range(MILLIS_PER_DAY),
-    "TIMESTAMP": range(-(2**63), 2**63),
+    "TIMESTAMP": range(_DAYS.start * MILLIS_PER_DAY, _DAYS.stop * MILLIS_PER_DAY),
 }
 """The types that are held as integers."""
 
+TIME_UNITS = {
+    "DATE": "days since 1970",
+    "TIME": "milliseconds since midnight",
+    "TIMESTAMP": "milliseconds since 1970",
+}
+_ISO_PARSERS = {"DATE": date_of, "TIME": time_of, "TIMESTAMP": timestamp_of}
+
 _EXACT = Context(prec=10 * MAX_PRECISION, traps=[Inexact, InvalidOperation])
+_NUMBER = re.compile(r"\s*[+-]?\d+(?:\.\d*)?(?:[eE][+-]?\d+)?\s*")
 _DOUBLE = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?[dDfF]?|NaN|Infinity)")
 
 
@@ -77,6 +90,35 @@ def refuse(reason: str) -> Convert:
 
 def or_null(convert: Convert) -> Convert:
     return lambda value: None if value is None else convert(value)
+
+
+def integer_fitter(wanted: Primitive) -> Callable[[int | Decimal], int]:
+    """For a type that is held as an integer. It neither wraps nor drops a fraction."""
+    allowed = RANGES[wanted.name]
+
+    def fit(number: int | Decimal) -> int:
+        # The exponent is looked at first, since 1e999999999 would take minutes to expand.
+        short = isinstance(number, int) or not number or number.adjusted() < _LONGEST_INTEGER
+        if not short or (whole := int(number)) not in allowed:
+            raise out_of_range(number, wanted)
+        if whole != number:
+            raise misfit(number, f"{wanted}: it has a fraction")
+        return whole
+
+    return fit
+
+
+def out_of_range(number: int | Decimal, wanted: Primitive) -> Misfit:
+    if wanted.name not in TIME_UNITS:
+        return misfit(number, wanted)
+    guess = likely_unit(number) or "it is out of range"
+    return misfit(number, f"{wanted}, which counts {TIME_UNITS[wanted.name]}: {guess}")
+
+
+def double_of(number: int | Decimal) -> float:
+    if isinf(double := float(Decimal(number))):
+        raise misfit(number, "DOUBLE: it is too large")
+    return double
 
 
 def decimal_fitter(wanted: DecimalType) -> Callable[[Decimal], Decimal]:
@@ -147,16 +189,25 @@ def _parser(wanted: Primitive | DecimalType) -> Callable[[str], Any]:
     if isinstance(wanted, DecimalType):
         fit = decimal_fitter(wanted)
         return lambda text: fit(Decimal(text))
-    if allowed := RANGES.get(wanted.name):
-        return lambda text: _integer(text, allowed)
+    if wanted.name in RANGES:
+        return _integer_parser(wanted)
     parsers: dict[str, Convert] = {"BOOLEAN": _boolean, "DOUBLE": _double, "BYTES": _base64}
     return parsers.get(wanted.name, str)
 
 
-def _integer(text: str, allowed: range) -> int:
-    if "_" in text or (number := int(text)) not in allowed:
+def _integer_parser(wanted: Primitive) -> Callable[[str], int]:
+    allowed, fit, iso = RANGES[wanted.name], integer_fitter(wanted), _ISO_PARSERS.get(wanted.name)
+
+    def parse(text: str) -> int:
+        if text.isdecimal() and (number := int(text)) in allowed:
+            return number
+        if _NUMBER.fullmatch(text):
+            return fit(Decimal(text))
+        if iso and (number := iso(text)) in allowed:
+            return number
         raise ValueError(text)
-    return number
+
+    return parse
 
 
 def _boolean(text: str) -> bool:
@@ -166,7 +217,9 @@ def _boolean(text: str) -> bool:
 def _double(text: str) -> float:
     if not _DOUBLE.fullmatch(text := text.strip()):
         raise ValueError(text)
-    return float(text.rstrip("dDfF"))
+    if isinf(double := float(text.rstrip("dDfF"))) and not text.endswith("Infinity"):
+        raise ValueError(text)
+    return double
 
 
 def _base64(text: str) -> bytes:

@@ -42,7 +42,7 @@ CASES = {
         '"1969-12-31"': REFUSED, '"2200-01-01"': REFUSED, '"01/02/2024"': REFUSED,
         '"2024-01-02T10:00:00"': REFUSED, "70000": REFUSED,
     },
-    "Date32": {'"1960-01-01"': "1960-01-01"},
+    "Date32": {'"1960-01-01"': "1960-01-01", r'"2024\u002d01-02"': "2024-01-02"},
     "DateTime('UTC')": {
         "1700000000": T, '"1700000000"': T, "1700000000.75": T, '"1700000000.75"': T,
         f'"{T}"': T, '"2023-11-14T22:13:20.5Z"': T, '"2023-11-15T00:13:20+02:00"': T,
@@ -52,6 +52,7 @@ CASES = {
         "1700000000123": REFUSED, "-5": REFUSED, '"45322.39"': REFUSED, '"1960-01-01 00:00:00"': REFUSED,
         '"2200-01-01 00:00:00"': REFUSED, '"2024-01-01 25:00:00"': REFUSED,
         '"2024-02-30 10:00:00"': REFUSED, '"01/02/2024 10:00"': REFUSED, "true": REFUSED,
+        '"2023-11-14+02:00"': REFUSED, '"2023-11-14T23:13:20+01:00[Europe/Paris]"': T,
     },
     "DateTime('Asia/Tokyo')": {
         f'"{T}"': T, '"2023/11/14 22:13:20"': T, '"2023-11-14T13:13:20Z"': T,
@@ -74,6 +75,11 @@ CASES = {
         '{"a":1,"b c":"x"}': {"a": 1, "b c": "x"}, '{"A":1,"z":2}': {"a": 1, "b c": ""},
         '[1,"x"]': {"a": 1, "b c": "x"}, '{"A":300}': REFUSED,
     },
+    "Tuple(`größe` Nullable(Int8), `a/b` Nullable(Int8))": {
+        r'{"gr\u00f6\u00dfe":5}': {"größe": 5, "a/b": None}, r'{"a\/b" :5}': {"größe": None, "a/b": 5},
+    },
+    "Array(Tuple(`é` Int8))": {r'[{"\u00e9":5}]': [{"é": 5}]},
+    "Map(String, Tuple(`é` Int8))": {r'{"\u00e9":{"\u00e9":5}}': {"é": {"é": 5}}},
     "Tuple(Int8, Int8)": {"[1,2]": [1, 2], "[1,200]": REFUSED, "[1]": REFUSED},
 }  # fmt: skip
 
@@ -97,7 +103,9 @@ def test_a_json_value_is_exact_or_refused(plant, kind):
 def test_a_delimited_value_reads_as_the_same_json_string_does(plant, format):
     for kind, cases in CASES.items():
         texts = {t[1:-1]: value for t, value in cases.items() if t[0] == '"' and "\\" not in t}
-        texts |= {t: value for t, value in cases.items() if t[0] in "-0123456789[{"}
+        texts |= {
+            t: value for t, value in cases.items() if t[0] in "-0123456789[{" and "\\" not in t
+        }
         texts.pop("", None)
         fields = [f'"{t.replace(chr(34), chr(34) * 2)}"' if "," in t else t for t in texts]
         messages = [f"{f},1" for f in fields] if format == "CSV" else [f"{t}\t1" for t in texts]
@@ -115,3 +123,10 @@ def test_a_refusal_names_the_column_the_value_and_the_type(plant):
         plant.warehouse, plant.registry, columns, "JSONEachRow", [b'{"sizes":[1,300]}']
     )
     assert result == ([], "column sizes->2: 300 does not fit UInt8: the range is 0 to 255")
+
+
+@pytest.mark.parametrize("kind", ["DateTime64(3)", "DateTime", "Date32"])
+def test_a_count_in_another_unit_is_refused_with_that_unit(plant, kind):
+    message = b'{"at":1704164645000000}'
+    [result] = preview(plant.warehouse, plant.registry, [("at", kind)], "JSONEachRow", [message])
+    assert result.reason.endswith("it is likely microseconds since 1970 (2024-01-02)")

@@ -24,7 +24,7 @@ from tests.support.formats import codec, read, struct
     ("column", "text", "value"),
     [
         (INTEGER, '"-12"', -12),
-        (INTEGER, "3.9", 3),
+        (INTEGER, "2.0", 2),
         (BIGINT, "1e3", 1000),
         (DOUBLE, "2", 2.0),
         (DOUBLE, '"-Infinity"', float("-inf")),
@@ -52,7 +52,11 @@ def test_values_are_coerced(column, text, value):
         (INTEGER, '"1_0"', "V: '1_0' does not fit INTEGER"),
         (BIGINT, "1e999999999", "V: 1E+999999999 does not fit BIGINT"),
         (BOOLEAN, "1", "V: 1 does not fit BOOLEAN"),
-        (TIME, "86400000", "V: 86400000 does not fit TIME"),
+        (
+            TIME,
+            "86400000",
+            "V: 86400000 does not fit TIME, which counts milliseconds since midnight: it is out of range",
+        ),
         (DecimalType(4, 2), "1.005", "V: 1.005 does not fit DECIMAL(4, 2)"),
         (DecimalType(4, 2), "100", "V: 100 does not fit DECIMAL(4, 2)"),
         (DecimalType(4, 2), '"NaN"', "V: NaN does not fit DECIMAL(4, 2)"),

@@ -20,8 +20,10 @@ from tailrace.warehouse.staging.column_types import ColumnType
 _MAX_LEARNED_NAMES = 500
 _MAX_NAME = 200
 UNCLEAN = (msgspec.MsgspecError, TypeError, ValueError, RecursionError)
-# .NET escapes the plus sign of a time zone, and ClickHouse reads no escapes in a time.
-_ESCAPED_PLUS = rb"\u002B"
+# ClickHouse reads no escapes in a time or a number, where .NET escapes the sign of a zone.
+_ESCAPED_PLAIN = rb"\\u00(?:2[0BbDdEe]|3[0-9Aa]|[4-7])"
+# Nor does it read them in the name of a tuple's element, which it then takes for unknown.
+_ESCAPED_NAME = rb'\\.[^"\\]*+"\s*+:'
 
 
 class JsonReader(RecordReader):
@@ -41,6 +43,9 @@ class JsonReader(RecordReader):
         # Until a message has passed, numbers may still be taken for seconds or for ticks.
         self._undecided = _has_only_plain_times(self._types.values())
         self._check = self._checker(ticks=False)
+        has_tuple = any("Tuple" in kind or "Nested" in kind for _, kind in columns)
+        escapes = [_ESCAPED_PLAIN, _ESCAPED_NAME] if has_tuple else [_ESCAPED_PLAIN]
+        self._unread_escapes = [re.compile(escape).search for escape in escapes]
 
     def _checker(self, *, ticks: bool) -> Callable[[bytes], object]:
         fields = {name: self._clean_type(name, ticks) for name in self._types}
@@ -70,8 +75,9 @@ class JsonReader(RecordReader):
         self._undecided &= len(found) == len(values)
         joined = b"\n".join(filter(None, values))
         found += not_utf8(joined, values)
-        if b"\\" in joined and _ESCAPED_PLUS in joined:
-            found += (at for at, value in enumerate(values) if value and _ESCAPED_PLUS in value)
+        for search in self._unread_escapes if b"\\" in joined else ():
+            if search(joined):
+                found += (at for at, value in enumerate(values) if value and search(value))
         return set(found)
 
     def _try_ticks(self, values: list[bytes | None]) -> list[int]:

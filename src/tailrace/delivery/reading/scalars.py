@@ -13,6 +13,7 @@ from msgspec import Meta, Raw
 
 from tailrace.delivery.reading.reader import shown
 from tailrace.formats.codec import Misfit
+from tailrace.formats.times import COMPACT, EPOCH, likely_unit, parse_moment
 from tailrace.warehouse.staging.column_types import ColumnType
 
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,6})?")
@@ -36,11 +37,6 @@ _CLEAN_TIME = (
     _CLEAN_DAY + r"[T ](?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:\.[0-9]{1,9})?"
     r"(?:Z|[-+](?:0[0-9]|1[0-4]):[0-5][0-9])?"
 )
-_YEAR_FIRST = re.compile(r"([0-9]{4})([-/.])([0-9]{1,2})\2([0-9]{1,2})(?:[T ]([0-9]{1,2})(?=:))?")
-_COMPACT = re.compile(r"((?:19|20)[0-9]{6})([0-9]{6})?")
-_FRACTION = re.compile(r"(?:(?<=:[0-9]{2}:[0-9]{2})|(?<=T[0-9]{6}))[.,]([0-9]+)")
-_UTC_NAME = re.compile(r" ?(?:UTC|GMT)$| (?=[-+Z])")
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UINT32_MAX = 2**32 - 1
 # A larger count of seconds would be past the year 5000, so it must be of some smaller unit.
 _MAX_SECONDS = 10**11
@@ -199,7 +195,8 @@ def date_rule(kind: ColumnType) -> Rule:
         try:
             moment = _written(value)[0] if _is_written(value) else _day_number(value)
         except (ValueError, OverflowError):
-            raise unfit(value, kind, "write a real date as YYYY-MM-DD") from None
+            why = _unit_of(value) or "write a real date as YYYY-MM-DD"
+            raise unfit(value, kind, why) from None
         if moment.time() != time():
             raise unfit(value, kind, "it has a time of day")
         if not first <= moment.date() <= last:
@@ -223,7 +220,7 @@ def time_rule(kind: ColumnType) -> Rule:
         except ValueError:
             raise unfit(value, kind, _NOT_ISO) from None
         except OverflowError:
-            raise unfit(value, kind, "it is out of range as seconds since 1970") from None
+            raise unfit(value, kind, _unit_of(value) or "it is out of range") from None
         if not low <= moment.timestamp() <= high:
             raise unfit(value, kind, "it is out of range")
         digits = f".{fraction[:precision]}" if fraction[:precision] else ""
@@ -249,27 +246,13 @@ def _range(precision: int) -> tuple[int, int]:
 
 def _is_written(value: Any) -> bool:
     if isinstance(value, str):
-        return number_of(value) is None or bool(_COMPACT.fullmatch(value.strip()))
+        return number_of(value) is None or bool(COMPACT.fullmatch(value.strip()))
     return isinstance(value, date)
 
 
 def _written(value: str | date) -> tuple[datetime, str]:
     """A time to the second, and the digits of its fraction."""
-    text = value.strip().upper() if isinstance(value, str) else value.isoformat()
-    if compact := _COMPACT.fullmatch(text):
-        text = f"{compact[1]}T{compact[2] or '00'}"
-    elif loose := _YEAR_FIRST.match(text):
-        year, _, month, day, hour = loose.groups()
-        text = f"{year}-{month:0>2}-{day:0>2}{f'T{hour:0>2}' if hour else ''}{text[loose.end() :]}"
-    fraction = _FRACTION.search(text)
-    moment = datetime.fromisoformat(_UTC_NAME.sub(_zone_mark, _FRACTION.sub("", text)))
-    if moment.microsecond:
-        raise ValueError("a fraction of an hour or of a minute")
-    return moment, fraction[1] if fraction else ""
-
-
-def _zone_mark(found: re.Match[str]) -> str:
-    return "Z" if found[0].strip() else ""
+    return parse_moment(value if isinstance(value, str) else value.isoformat())
 
 
 def _counted(value: Any, precision: int) -> tuple[datetime, str]:
@@ -287,7 +270,11 @@ def _counted(value: Any, precision: int) -> tuple[datetime, str]:
             raise OverflowError
     whole = number.to_integral_value(ROUND_FLOOR)
     nanos = int((number - whole) * Decimal(10**9))
-    return _EPOCH + timedelta(seconds=int(whole)), f"{nanos:09}"
+    return EPOCH + timedelta(seconds=int(whole)), f"{nanos:09}"
+
+
+def _unit_of(value: Any) -> str | None:
+    return likely_unit(number) if (number := number_of(value)) else None
 
 
 def _day_number(value: Any) -> datetime:
@@ -295,7 +282,7 @@ def _day_number(value: Any) -> datetime:
     # As text, it is as likely to be a spreadsheet's serial, which counts from 1900.
     if isinstance(value, bool | str) or number is None or number.adjusted() > 6 or number % 1:
         raise ValueError
-    return _EPOCH + timedelta(days=int(number))
+    return EPOCH + timedelta(days=int(number))
 
 
 def _in_utc(moment: datetime, zone: tzinfo | None) -> datetime:

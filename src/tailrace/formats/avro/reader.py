@@ -24,8 +24,25 @@ from tailrace.formats.avro.schema import Node
 from tailrace.formats.codec import Convert, Misfit, Side, picker
 from tailrace.formats.registry.interface import FRAME_SIZE
 from tailrace.formats.schema_rules import Reader, Walk, Wanted, clash, coercion, then, unchanged
-from tailrace.formats.values import MILLIS_PER_DAY, Temporal, decimal_from_bytes, spelling_of
-from tailrace.schema import STRING, ArrayType, DecimalType, Field, MapType, SqlType, StructType
+from tailrace.formats.values import (
+    MILLIS_PER_DAY,
+    RANGES,
+    TIME_UNITS,
+    Temporal,
+    decimal_from_bytes,
+    out_of_range,
+    spelling_of,
+)
+from tailrace.schema import (
+    STRING,
+    ArrayType,
+    DecimalType,
+    Field,
+    MapType,
+    Primitive,
+    SqlType,
+    StructType,
+)
 
 _DAMAGE = (IndexError, struct.error, UnicodeDecodeError, Misfit)
 _HALF = tuple(None if byte & 129 else byte >> 1 for byte in range(256))
@@ -197,10 +214,18 @@ class _Compiler:
             convert = wanted and _conversion(node, wanted)
         except Misfit as misfit:
             return self._refusal(misfit)
+        checks = self._range_check(wanted, into)
         # Only decoding shows that a declared column's text is UTF-8.
-        builds = wanted is not None and bool(used or convert or node.kind == "string")
+        builds = wanted is not None and bool(used or convert or checks or node.kind == "string")
         lines = self._primitive(node, into if builds else None, at)
-        return [*lines, f"{into} = {self._bind(convert)}({into})"] if convert else lines
+        lines += [f"{into} = {self._bind(convert)}({into})"] if convert else []
+        return lines + checks
+
+    def _range_check(self, wanted: SqlType | None, name: str) -> Lines:
+        if not isinstance(wanted, Primitive) or wanted.name not in TIME_UNITS:
+            return []
+        allowed, refusal = RANGES[wanted.name], self._bind(partial(out_of_range, wanted=wanted))
+        return [f"if not {allowed.start} <= {name} < {allowed.stop}: raise {refusal}({name})"]
 
     def _primitive(self, node: Node, into: str | None, at: int) -> Lines:
         match node.kind:
@@ -333,6 +358,8 @@ def _conversion(node: Node, wanted: SqlType) -> Convert | None:
         return convert and partial(Temporal, convert)
     if ticks := node.ticks_per_milli(wanted):
         return lambda count: count // ticks
+    if isinstance(wanted, Primitive) and wanted.name in TIME_UNITS and node.is_fine_time:
+        raise clash(f"an Avro {node.logical}", wanted)
     return coercion(node.scalar, wanted)
 
 

@@ -100,6 +100,10 @@ class Node:
         members = self.children[0].members if self.kind == "array" else []
         return [member.name for member in members] == ["key", "value"]
 
+    @property
+    def is_fine_time(self) -> bool:
+        return self.kind == "long" and self.logical in _FINE_TIMES
+
     def ticks_per_milli(self, column: sql.SqlType) -> int | None:
         """For a time finer than milliseconds, against a column of that kind of time."""
         kind, ticks = _FINE_TIMES.get(self.logical, (None, None))

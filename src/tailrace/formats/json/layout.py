@@ -15,8 +15,24 @@ from msgspec.structs import astuple
 
 from tailrace.formats.codec import Convert, across, picker
 from tailrace.formats.json.lenient import is_union
-from tailrace.formats.values import RANGES, decimal_fitter, or_null, spelling_of, types_within
-from tailrace.schema import ArrayType, DecimalType, Field, MapType, Row, SqlType, StructType
+from tailrace.formats.values import (
+    RANGES,
+    TIME_UNITS,
+    decimal_fitter,
+    or_null,
+    spelling_of,
+    text_parser,
+    types_within,
+)
+from tailrace.schema import (
+    ArrayType,
+    DecimalType,
+    MapType,
+    Primitive,
+    Row,
+    SqlType,
+    StructType,
+)
 
 ReadMany = Callable[[Iterator[bytes]], Iterator[Row]]
 
@@ -34,6 +50,8 @@ class Layout:
         self._names = {field.name for field in self._fields}
         self._spellings = [field.name for field in self._fields]
         self._ignored: set[str] = set()
+        self._is_text = False
+        """Whether a date or a time has come as text."""
         match wanted:
             case ArrayType(inner) | MapType(_, inner):
                 self._inner = [Layout(inner)]
@@ -49,6 +67,9 @@ class Layout:
                 return sum(map(self._inner[0].learn, value.values())) > 0
             case StructType(), dict():
                 return self._learn_fields(value) | self._learn_ignored(value)
+            case Primitive(name), str() if name in TIME_UNITS and not self._is_text:
+                self._is_text = True
+                return True
         return False
 
     def _learn_fields(self, value: dict[str, Any]) -> bool:
@@ -84,8 +105,7 @@ class Layout:
         """Reads messages that are objects, into rows of the given columns."""
         struct, finishers = self._compile_struct()
         decode = msgspec.json.Decoder(struct).decode
-        # A decimal is only known to fit once it is finished, whether the query wants it or not.
-        checked = [i for i, field in enumerate(self._fields) if _holds_decimal(field)]
+        checked = [i for i, inner in enumerate(self._inner) if inner._may_not_finish()]
         needed = [*columns, *(index for index in checked if index not in columns)]
         if len(needed) > 1 and not any(finishers[index] for index in needed):
             whole = needed == list(range(len(struct.__struct_fields__)))
@@ -96,6 +116,11 @@ class Layout:
             return lambda messages: across(getters, map(decode, messages))
         pick = picker(range(len(columns)))
         return lambda messages: map(pick, across(getters, map(decode, messages)))
+
+    def _may_not_finish(self) -> bool:
+        """Such a value is only known to fit once it is finished, so even an unwanted one is."""
+        own = self._is_text or isinstance(self._type, DecimalType)
+        return own or any(inner._may_not_finish() for inner in self._inner)
 
     def _compile(self) -> tuple[Any, Convert | None]:
         """The type for msgspec to decode, and what then turns its result into the SQL value."""
@@ -112,6 +137,9 @@ class Layout:
                 struct, finishers = self._compile_struct()
                 getters = [(f.name, _getter(i, finishers[i])) for i, f in enumerate(fields)]
                 return struct, lambda value: {name: get(value) for name, get in getters}
+        if self._is_text:
+            parse = text_parser(self._type)
+            return str | int, lambda value: parse(str(value))
         if allowed := RANGES.get(self._type.name):
             return Annotated[int, msgspec.Meta(ge=allowed[0], le=allowed[-1])], None
         return _PLAIN[self._type.name], None
@@ -172,7 +200,3 @@ def _finish_values(finish: Convert, pairs: dict[str, Any]) -> dict[str, Any]:
 def _getter(index: int, finish: Convert | None) -> Convert:
     get = attrgetter(_slot(index))
     return get if finish is None else lambda struct: finish(get(struct))
-
-
-def _holds_decimal(field: Field) -> bool:
-    return any(isinstance(inner, DecimalType) for inner in types_within(field.type))

@@ -7,7 +7,16 @@ from typing import Any
 
 from tailrace.formats.codec import Convert, Misfit, each
 from tailrace.formats.json.text import dumps
-from tailrace.formats.values import RANGES, as_text, decimal_fitter, misfit, or_null, text_parser
+from tailrace.formats.values import (
+    RANGES,
+    as_text,
+    decimal_fitter,
+    double_of,
+    integer_fitter,
+    misfit,
+    or_null,
+    text_parser,
+)
 from tailrace.schema import (
     BOOLEAN,
     BYTES,
@@ -25,8 +34,6 @@ from tailrace.schema import (
 
 UNION_FIELD = "connect_union_field_"
 """A JSON Schema union is a STRUCT with one field a branch, named by this and a number."""
-
-_LONGEST_INTEGER = 19
 
 
 def fitter(wanted: SqlType) -> Convert:
@@ -82,18 +89,7 @@ def _number(wanted: Primitive | DecimalType) -> Convert:
     if isinstance(wanted, DecimalType):
         fit = decimal_fitter(wanted)
         return lambda number: fit(Decimal(number))
-    if wanted == DOUBLE:
-        return lambda number: float(Decimal(number))
-    allowed = RANGES[wanted.name]
-
-    def whole(number: int | Decimal) -> int:
-        # The exponent is looked at first, since 1e999999999 would take minutes to expand.
-        short = isinstance(number, int) or number.adjusted() < _LONGEST_INTEGER
-        if short and int(number) in allowed:
-            return int(number)
-        raise misfit(number, wanted)
-
-    return whole
+    return double_of if wanted == DOUBLE else integer_fitter(wanted)
 
 
 def _string(value: Any) -> str:

@@ -12,7 +12,8 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from tailrace import schema as sql
 from tailrace.formats.codec import Convert, Misfit
 from tailrace.formats.protobuf.parser import parse_file
-from tailrace.formats.values import decimal_from_bytes, decimal_to_bytes
+from tailrace.formats.times import likely_unit
+from tailrace.formats.values import RANGES, decimal_from_bytes, decimal_to_bytes
 
 DECIMAL = "confluent.type.Decimal"
 WRAPPERS_FILE = "google/protobuf/wrappers.proto"
@@ -72,8 +73,9 @@ def decimal(declared: sql.DecimalType) -> Known:
 
 def _read_timestamp(message: Any) -> int:
     millis: int = message.seconds * 1000 + message.nanos // 1_000_000
-    if not -(2**63) <= millis < 2**63:
-        raise Misfit(f"{message.seconds} seconds is out of range for a TIMESTAMP")
+    if millis not in RANGES["TIMESTAMP"]:
+        guess = likely_unit(message.seconds) or "it is past the years 1 to 9999"
+        raise Misfit(f"{message.seconds} seconds is out of range for a TIMESTAMP: {guess}")
     return millis
 
 
@@ -98,7 +100,7 @@ def _write_date(days: int) -> dict[str, int]:
 
 def _read_time(message: Any) -> int:
     seconds: int = message.hours * 3600 + message.minutes * 60 + message.seconds
-    if not 0 <= seconds < 86_400:
+    if not (0 <= seconds < 86_400 and 0 <= message.nanos < 10**9):
         raise Misfit(f"{message.hours}:{message.minutes}:{message.seconds} is not a time of day")
     return seconds * 1000 + int(message.nanos) // 1_000_000
 

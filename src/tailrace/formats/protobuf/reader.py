@@ -17,14 +17,25 @@ from tailrace.formats.protobuf.schema import (
     Indexes,
     ProtoFile,
     is_entry,
+    is_null_flag,
     is_wrapper,
+    null_flag,
     oneofs,
     scalar_type,
 )
 from tailrace.formats.registry.interface import FRAME_SIZE
 from tailrace.formats.schema_rules import Reader, Wanted, clash, coercion, then, unchanged
-from tailrace.formats.values import RANGES, Symbol, decimal_from_bytes, misfit, refuse, spelling_of
-from tailrace.schema import STRING, ArrayType, Field, MapType, Row, SqlType, StructType
+from tailrace.formats.values import (
+    RANGES,
+    TIME_UNITS,
+    Symbol,
+    decimal_from_bytes,
+    integer_fitter,
+    misfit,
+    refuse,
+    spelling_of,
+)
+from tailrace.schema import STRING, ArrayType, Field, MapType, Primitive, Row, SqlType, StructType
 
 _FIRST_START = FRAME_SIZE + 1
 
@@ -114,7 +125,7 @@ def as_written(message: Any, wanted: Wanted | None = None) -> dict[str, Any]:
     """A parsed message's fields, in its own types. An unset one that has no default is left out."""
     record: dict[str, Any] = {}
     for field in message.DESCRIPTOR.fields:
-        if wanted and not wanted(field.name):
+        if (wanted and not wanted(field.name)) or is_null_flag(field):
             continue
         value, nested = getattr(message, field.name), field.message_type
         try:
@@ -122,6 +133,8 @@ def as_written(message: Any, wanted: Wanted | None = None) -> dict[str, Any]:
                 item = nested.fields[1]
                 record[field.name] = {key: _written(item, value[key]) for key in _keys(value)}
             elif field.is_repeated:
+                if not value and (flag := null_flag(field)) and getattr(message, flag):
+                    continue
                 record[field.name] = [_written(field, item) for item in value]
             elif not field.has_presence or field.has_default_value or message.HasField(field.name):
                 record[field.name] = _written(field, value)
@@ -205,6 +218,8 @@ def _getter(file: ProtoFile, field: Any, wanted: SqlType) -> Convert | None:
     get = then(attrgetter(name), convert) or unchanged
     if field.has_presence and not field.has_default_value:
         return lambda message: get(message) if message.HasField(name) else None
+    if flag := null_flag(field):
+        return lambda message: None if getattr(message, flag) else get(message)
     return convert and get
 
 
@@ -233,7 +248,10 @@ def _repeated(file: ProtoFile, field: Any, wanted: SqlType) -> Convert:
 def _single(file: ProtoFile, field: Any, wanted: SqlType) -> Convert | None:
     message = field.message_type
     if message is None:
-        return then(_scalar(field), coercion(scalar_type(field), wanted))
+        convert = then(_scalar(field), coercion(scalar_type(field), wanted))
+        if isinstance(wanted, Primitive) and wanted.name in TIME_UNITS:
+            return then(convert, integer_fitter(wanted))
+        return convert
     if isinstance(wanted, StructType):
         return _struct(file, message, wanted)
     if is_wrapper(message):

@@ -46,6 +46,9 @@ _PRIMITIVES: dict[sql.SqlType, tuple[str, str]] = {
     sql.STRING: ("string", "StringValue"),
     sql.BYTES: ("bytes", "BytesValue"),
 }
+# Protobuf cannot tell a NULL array or map from an empty one, so our schemas put a flag beside it.
+_FLAG_SUFFIX = "__is_null"
+_FLAG_NUMBERS = 100_000
 _TIMES = {time.type: (name, time.file) for name, time in known.TIMES.items()}
 
 
@@ -145,7 +148,20 @@ def is_wrapper(message: Any) -> bool:
 def is_entry(message: Any) -> bool:
     """A real map's entry, or the look-alike that ksqlDB and Kafka Connect write."""
     names = [field.name for field in message.fields] if message else []
-    return names == ["key", "value"] and message.name.endswith("Entry")
+    return [name for name in names if name != f"value{_FLAG_SUFFIX}"] == [
+        "key",
+        "value",
+    ] and message.name.endswith("Entry")
+
+
+def null_flag(field: Any) -> str | None:
+    """The name of the field that is true when this repeated one is NULL."""
+    flag = field.containing_type.fields_by_number.get(field.number + _FLAG_NUMBERS)
+    return flag.name if field.is_repeated and flag and is_null_flag(flag) else None
+
+
+def is_null_flag(field: Any) -> bool:
+    return bool(field.number > _FLAG_NUMBERS and field.name.endswith(_FLAG_SUFFIX))
 
 
 def oneofs(message: Any) -> dict[str, Any]:
@@ -220,11 +236,10 @@ def _struct(file: ProtoFile, message: Any, walk: Walk) -> sql.StructType:
 
     groups = oneofs(message)
     grouped = {member.name for oneof in groups.values() for member in oneof.fields}
+    plain = [f for f in message.fields if f.name not in grouped and not is_null_flag(f)]
     with walk.into(message.full_name):
         choices = [sql.Field(name, sql.StructType(fields(o.fields))) for name, o in groups.items()]
-        return sql.StructType(
-            (*choices, *fields(f for f in message.fields if f.name not in grouped))
-        )
+        return sql.StructType((*choices, *fields(plain)))
 
 
 def _field_type(file: ProtoFile, field: Any, walk: Walk) -> sql.SqlType:
@@ -263,6 +278,11 @@ class _Printer:
     def message(self, name: str, fields: Sequence[sql.Field]) -> list[str]:
         nested: list[str] = []
         lines = [self._field(field, number, nested) for number, field in enumerate(fields, 1)]
+        lines += [
+            f"bool {field.name}{_FLAG_SUFFIX} = {number};"
+            for number, field in enumerate(fields, _FLAG_NUMBERS + 1)
+            if self._nullable == "FLAGGED" and isinstance(field.type, sql.ArrayType | sql.MapType)
+        ]
         return [f"message {name} {{", *(f"  {line}" for line in lines + nested), "}"]
 
     def _field(self, field: sql.Field, number: int, nested: list[str]) -> str:
@@ -270,7 +290,8 @@ class _Printer:
         if isinstance(field.type, sql.ArrayType | sql.MapType):
             label = "repeated "
         else:
-            label = "optional " if self._nullable == "OPTIONAL" and item in _PRIMITIVES else ""
+            optional = self._nullable in ("OPTIONAL", "FLAGGED") and item in _PRIMITIVES
+            label = "optional " if optional else ""
         return f"{label}{self._type(item, nested)} {field.name} = {number}{_options(item)};"
 
     def _type(self, item: sql.SqlType, nested: list[str]) -> str:

@@ -12,6 +12,7 @@ from tailrace.formats.protobuf.schema import (
     ProtoFile,
     is_entry,
     is_wrapper,
+    null_flag,
     oneofs,
     scalar_type,
 )
@@ -95,9 +96,12 @@ def _plan(
 
 def _arguments(file: ProtoFile, message: Any, fields: Sequence[Field]) -> Arguments:
     names, converters = _plan(file, message, fields)
+    flags = [(f.name, flag) for f in message.fields if f.name in names and (flag := null_flag(f))]
 
     def arguments(row: Row) -> dict[str, Any]:
         given = dict(zip(names, row, strict=False))
+        for name, flag in flags:
+            given[flag] = given[name] is None
         for name, convert, is_oneof in converters:
             value = given.pop(name)
             try:

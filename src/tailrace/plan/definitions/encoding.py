@@ -73,6 +73,28 @@ def named_after(source_name: str, key_format: Format) -> Format:
     return replace(key_format, schema_full_name=f"{_AVRO_NAMESPACE}.{prefix}{record}")
 
 
+def keeping_nulls(source: Source, context: Context) -> Source:
+    """Has Protobuf keep NULLs wherever we choose the schema. A replacement keeps the old one's."""
+    old = context.catalog.sources.get(source.name)
+    peers = (
+        [old] if old else [s for s in context.catalog.sources.values() if s.topic == source.topic]
+    )
+
+    def chosen(of: Format, others: list[Format]) -> Format:
+        if not of.name.startswith("PROTOBUF") or of.nullable_representation:
+            return of
+        # With no registry, nothing says whether another producer's absent field is NULL or zero.
+        ours = not old and of.schema_id is None and (source.derived or of.name == "PROTOBUF")
+        flagged = ours or any(other.nullable_representation == "FLAGGED" for other in others)
+        return replace(of, nullable_representation="FLAGGED") if flagged else of
+
+    return replace(
+        source,
+        key_format=chosen(source.key_format, [peer.key_format for peer in peers]),
+        value_format=chosen(source.value_format, [peer.value_format for peer in peers]),
+    )
+
+
 def key_layout(window: KeyWindow | None) -> tuple[int | None] | None:
     """Equal for windows whose keys are written and read alike."""
     return (window.size_ms,) if window else None

@@ -11,6 +11,7 @@ from tailrace.plan.definitions.commands import change, command_id
 from tailrace.plan.definitions.encoding import (
     checked_schemas,
     format_of,
+    keeping_nulls,
     named_after,
     timestamp_column,
 )
@@ -142,7 +143,7 @@ def _sink(
         derived=True,
         statement=to_sql(statement),
     )
-    return sink, new_topics
+    return keeping_nulls(sink, context), new_topics
 
 
 def _topic_name(

@@ -12,6 +12,7 @@ from tailrace.plan.definitions.commands import change, command_id
 from tailrace.plan.definitions.encoding import (
     checked_schemas,
     format_of,
+    keeping_nulls,
     named_after,
     timestamp_column,
 )
@@ -56,6 +57,7 @@ def create(statement: st.CreateSource, context: Context) -> Outcome:
         read_only=statement.read_only,
         statement=to_sql(statement),
     )
+    source = keeping_nulls(source, context)
     if old := context.catalog.sources.get(source.name):
         if old.derived:
             raise Rejected(f"{old.name} was made by a query", hint="replace it with AS SELECT")
