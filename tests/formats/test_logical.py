@@ -6,6 +6,7 @@ from tailrace.formats import open_codec
 from tailrace.formats.logical import Translator, dumps, loads, register_topic_schemas
 from tailrace.schema import BIGINT, BOOLEAN, BYTES, DOUBLE, STRING, DecimalType, Format
 from tests.support.formats import side
+from tests.support.replays import run
 
 
 @pytest.mark.parametrize("name", ["JSON_SR", "AVRO", "PROTOBUF", "PROTOBUF_NOSR"])
@@ -49,3 +50,14 @@ def test_a_registered_schema_decides_what_is_written(registry):
 def test_formats_with_no_schema_are_spelled_as_they_are(registry, name, column, logical, data):
     translator = Translator(side(Format(name, wrapped=False), K=column), registry)
     assert (translator.to_bytes(logical), translator.from_bytes(data)) == (data, logical)
+
+
+def test_results_do_not_inherit_the_headers_that_describe_their_inputs_bytes():
+    kept = {"KEY": "trace", "VALUE": "AQ=="}
+    headers = [{"KEY": "__value_schema_id", "VALUE": "AAAAAAk="}, kept]
+    statements = [
+        "CREATE STREAM s (n INT) WITH (KAFKA_TOPIC='s', VALUE_FORMAT='JSON');",
+        "CREATE STREAM o WITH (VALUE_FORMAT='AVRO') AS SELECT * FROM s;",
+    ]
+    [output] = run(statements, [{"topic": "s", "value": {"n": 1}, "headers": headers}])["outputs"]
+    assert (output["value"], output["headers"]) == ({"N": 1}, [kept])

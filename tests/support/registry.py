@@ -5,6 +5,7 @@ from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 from urllib.parse import parse_qs, unquote, urlsplit
+from uuid import NAMESPACE_URL, uuid5
 
 import msgspec
 
@@ -20,6 +21,13 @@ class RegistryServer:
         self.schemas = MemoryRegistry()
         self.failing_with = None
         """An HTTP status to give to every request."""
+        self.failing_next = []
+        """HTTP statuses to give to the next requests, one each."""
+        self.contexts = {}
+        """Other contexts' schemas, by a name such as `.eu`."""
+        self.guids = {}
+        self.referenced = set()
+        """The subjects that cannot be deleted."""
         self.objections = []
         """Why any change of an existing subject is incompatible."""
         self.requests = 0
@@ -42,6 +50,8 @@ class RegistryServer:
         self.requests += 1
         if self.failing_with:
             return _problem(self.failing_with, "failing on purpose")
+        if self.failing_next:
+            return _problem(self.failing_next.pop(0), "failing on purpose")
         if self._authorization and authorization != self._authorization:
             return _problem(401, "Unauthorized")
         url = urlsplit(target)
@@ -49,12 +59,19 @@ class RegistryServer:
         schema = _schema(json.loads(body)) if body else None
         match method, [unquote(step) for step in url.path.strip("/").split("/")]:
             case "GET", ["schemas", "ids", number]:
-                found = self.schemas.by_id(int(number))
+                [subject] = parse_qs(url.query).get("subject", [""])
+                schemas, _, qualified = self._place(subject)
+                if found := schemas.by_id(int(number)):
+                    return 200, _fields(found, serialized) | {"subject": qualified}
+                return _problem(40403, "no schema")
+            case "GET", ["schemas", "guids", guid]:
+                found = self.guids.get(guid)
                 return (200, _fields(found, serialized)) if found else _problem(40403, "no schema")
             case "GET", ["subjects", subject, "versions", "latest"]:
                 return _version(subject, self.schemas.latest(subject), serialized)
             case "GET", ["subjects", subject, "versions", number]:
-                return _version(subject, self.schemas.version(subject, int(number)), serialized)
+                schemas, name, qualified = self._place(subject, search=False)
+                return _version(qualified, schemas.version(name, int(number)), serialized)
             case "POST", ["subjects", subject]:
                 return _version(subject, self.schemas.find(subject, schema), serialized)
             case "POST", ["subjects", subject, "versions"]:
@@ -63,6 +80,8 @@ class RegistryServer:
                 if not self.schemas.latest(subject):
                     return _problem(40401, "no subject")
                 return 200, {"is_compatible": not self.objections, "messages": self.objections}
+            case "DELETE", ["subjects", subject] if subject in self.referenced:
+                return _problem(42206, "One or more references exist to the schema")
             case "DELETE", ["subjects", subject] if self.schemas.latest(subject):
                 self.schemas.delete_subject(subject)
                 return 200, [1]
@@ -70,11 +89,20 @@ class RegistryServer:
                 return _problem(40401, "no subject")
         return _problem(404, "no such route")
 
+    def _place(self, subject, search=True):
+        """A subject's context, and its plain and qualified names."""
+        for context, schemas in self.contexts.items():
+            name = subject.removeprefix(f":{context}:")
+            if name != subject or (search and schemas.latest(name)):
+                return schemas, name, f":{context}:{name}"
+        return self.schemas, subject, subject
+
     def _register(self, subject, schema):
         is_change = self.schemas.latest(subject) and not self.schemas.find(subject, schema)
         if is_change and self.objections:
             return _problem(409, "; ".join(self.objections))
-        return 200, {"id": self.schemas.register(subject, schema)}
+        self.guids[_guid(schema)] = schema
+        return 200, {"id": self.schemas.register(subject, schema), "guid": _guid(schema)}
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -93,6 +121,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         """Stays quiet."""
+
+
+def _guid(schema):
+    return str(uuid5(NAMESPACE_URL, schema.text))
 
 
 def _problem(code, message):

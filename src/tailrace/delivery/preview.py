@@ -50,6 +50,7 @@ def preview(
     format: str,
     messages: Sequence[bytes | None],
     settings: Mapping[str, SettingValue] | None = None,
+    topic: str = "",
 ) -> list[Previewed]:
     """One result a message. `columns` are names with ClickHouse types."""
     if len(messages) > MAX_MESSAGES:
@@ -63,7 +64,7 @@ def preview(
         structure = ", ".join(f"{quote(name)} {kind}" for name, kind in declared)
         connection.execute(f"CREATE TEMPORARY TABLE {_TABLE} ({structure}) ENGINE = Memory")
         block = Block(reader, (), tombstones=False)
-        block.add(Batch.of([Record("", 0, at, 0, None, m) for at, m in enumerate(messages)]))
+        block.add(Batch.of([Record(topic, 0, at, 0, None, m) for at, m in enumerate(messages)]))
         names, failures = [name for name, _ in declared], block.reading.failures
         return [
             Previewed([], failures[at])

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import msgspec
 
@@ -83,8 +84,8 @@ class Definitions:
             return msgspec.json.encode(StreamingCommand(outcome.command_id, change, starts))
 
         number = commands.submit(check)
-        if deleted := outcomes[-1].deleted:
-            self._delete_topic(deleted)
+        if (deleted := outcomes[-1].deleted) and (left := self._delete_topic(deleted)):
+            return replace(outcomes[-1], message=f"{outcomes[-1].message} {left}"), number
         return outcomes[-1], number
 
     def _refuse_breakage(self, change: changes.Change) -> None:
@@ -113,12 +114,19 @@ class Definitions:
             if isinstance(edit, changes.PutQuery) and edit.query.id not in self.catalog.queries
         }
 
-    def _delete_topic(self, source: Source) -> None:
+    def _delete_topic(self, source: Source) -> str:
+        """Says which subjects are left. The source is gone by now, so that is no failure."""
+        left = []
         if self._log.topic(source.topic):
             self._log.delete_topic(source.topic)
         for is_key, format in ((True, source.key_format), (False, source.value_format)):
             if formats.features(format.name).infers:
-                self._schemas.delete_subject(formats.subject_of(source.topic, is_key))
+                subject = formats.subject_of(source.topic, is_key)
+                try:
+                    self._schemas.delete_subject(subject)
+                except TailraceError as error:
+                    left.append(f"The subject {subject} was not deleted: {error.message}.")
+        return " ".join(left)
 
     def apply(self, command: StreamingCommand) -> None:
         before = self.catalog

@@ -9,7 +9,8 @@ from tailrace.formats.codec import Codec, Failures, Side
 from tailrace.formats.kafka import join_window, join_windows, split_window
 from tailrace.formats.opening import open_codec, open_registry
 from tailrace.formats.properties import check_columns, features, make_format
-from tailrace.formats.registry.interface import Registry, Schema, split_frame, subject_of
+from tailrace.formats.registry.frames import split_frame
+from tailrace.formats.registry.interface import Registry, Schema, subject_of
 from tailrace.formats.registry.memory import MemoryRegistry
 from tailrace.formats.schemas.subjects import check_schema, infer_fields, register_schema
 

@@ -43,14 +43,16 @@ class Side:
     format: Format
     fields: tuple[Field, ...]
     is_key: bool = False
+    derived: bool = False
+    """Whether a query made the topic, so that its schemas are ours to choose."""
 
     @classmethod
     def key_of(cls, source: Source) -> "Side":
-        return cls(source.topic, source.key_format, source.key_fields, is_key=True)
+        return cls(source.topic, source.key_format, source.key_fields, True, source.derived)
 
     @classmethod
     def value_of(cls, source: Source) -> "Side":
-        return cls(source.topic, source.value_format, source.value_fields)
+        return cls(source.topic, source.value_format, source.value_fields, False, source.derived)
 
     @property
     def noun(self) -> str:

@@ -1,6 +1,7 @@
 """Messages of any format as plain JSON values, which is how replay scenarios spell them."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace as copy_with
 from functools import cached_property
 from typing import Any
@@ -15,13 +16,32 @@ from tailrace.formats.opening import open_codec
 from tailrace.formats.properties import features
 from tailrace.formats.protobuf import reader as proto_reader
 from tailrace.formats.protobuf import schema as proto_schema
-from tailrace.formats.registry.interface import Reference, Registry, Schema, split_frame, subject_of
+from tailrace.formats.registry.frames import frame_size, split_frame
+from tailrace.formats.registry.interface import Reference, Registry, Schema, SchemaId, subject_of
 from tailrace.formats.registry.memory import MemoryRegistry
 from tailrace.formats.schemas.subjects import language_of, type_of
 from tailrace.formats.values import as_text
-from tailrace.schema import BOOLEAN, BYTES, ArrayType, Field, MapType, Row, SqlType, StructType
+from tailrace.schema import (
+    BOOLEAN,
+    BYTES,
+    ArrayType,
+    Field,
+    Format,
+    MapType,
+    Row,
+    SqlType,
+    StructType,
+)
 
-__all__ = ["Translator", "dumps", "loads", "register_topic_schemas", "to_logical"]
+__all__ = [
+    "Translator",
+    "by_own_schema",
+    "dumps",
+    "loads",
+    "message_name",
+    "register_topic_schemas",
+    "to_logical",
+]
 
 
 def to_logical(value: Any) -> Any:
@@ -34,6 +54,38 @@ def to_logical(value: Any) -> Any:
         case dict():
             return {key: to_logical(item) for key, item in value.items()}
     return with_finite_numbers(value)
+
+
+def message_name(schema: Schema, data: bytes, registry: Registry) -> str | None:
+    """Which of a Protobuf schema's messages a framed record holds, if it says."""
+    if schema.kind != "PROTOBUF":
+        return None
+    with suppress(Misfit, KeyError):
+        indexes, _ = proto_reader.split_indexes(data, frame_size(data))
+        return str(proto_schema.parse(schema, registry).messages[indexes].full_name)
+    return None
+
+
+def by_own_schema(topic: str, data: bytes, registry: Registry, *, is_key: bool) -> Any:
+    """A framed message with every field of the schema that it names."""
+    schema_id, _ = split_frame(data)
+    if (schema := registry.by_id(schema_id, subject_of(topic, is_key))) is None:
+        raise BadRecord(f"there is no schema {schema_id}")
+    name = "JSON_SR" if schema.kind == "JSON" else schema.kind
+    format = Format(name, schema_full_name=message_name(schema, data, registry))
+    side = _whole_side(Side(topic, format, (), is_key), type_of(schema, format, registry))
+    row = open_codec(side, registry).decode(data)
+    if row is None or side.bare:
+        return row and to_logical(row[0])
+    return to_logical(dict(zip((field.name for field in side.fields), row, strict=True)))
+
+
+def _whole_side(side: Side, whole: SqlType) -> Side:
+    """The side with a column for each field of a message's type, or one for all of it."""
+    if isinstance(whole, StructType) and not side.bare:
+        return copy_with(side, format=replace(side.format, wrapped=True), fields=whole.fields)
+    bare = replace(side.format, wrapped=False)
+    return copy_with(side, format=bare, fields=(Field("VALUE", whole),))
 
 
 def register_topic_schemas(registry: MemoryRegistry, topics: Iterable[Mapping[str, Any]]) -> None:
@@ -58,7 +110,7 @@ class Translator:
         self._side = side
         self._registry = registry
         self._format = side.format.name
-        self._readers: dict[tuple[int, str | None], Codec] = {}
+        self._readers: dict[tuple[SchemaId, str | None], Codec] = {}
 
     def to_bytes(self, logical: Any) -> bytes | None:
         """Raises `BadRecord` for a value that the topic's schema cannot hold."""
@@ -112,10 +164,8 @@ class Translator:
         if not features(self._format).infers:
             return self._declared
         schema_id, _ = split_frame(data)
-        name = None
-        if self._format == "PROTOBUF":
-            file = proto_schema.parse(self._schema(schema_id), self._registry)
-            name = file.messages[proto_reader.split_indexes(data)[0]].full_name
+        assert isinstance(schema_id, int), "we write no GUIDs"
+        name = message_name(self._schema(schema_id), data, self._registry)
         if (schema_id, name) not in self._readers:
             self._readers[schema_id, name] = self._codec_of(schema_id, name)
         return self._readers[schema_id, name]
@@ -124,11 +174,7 @@ class Translator:
         """A codec for every field of a schema, under the schema's own names."""
         format = replace(self._side.format, schema_id=schema_id, schema_full_name=full_name)
         whole = type_of(self._schema(schema_id), format, self._registry)
-        wrapped = isinstance(whole, StructType) and not self._side.bare
-        fields = (
-            whole.fields if isinstance(whole, StructType) and wrapped else (Field("VALUE", whole),)
-        )
-        side = Side(self._side.topic, replace(format, wrapped=wrapped), fields, self._side.is_key)
+        side = _whole_side(copy_with(self._side, format=format), whole)
         return open_codec(side, self._registry)
 
     def _schema(self, schema_id: int) -> Schema:

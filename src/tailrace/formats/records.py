@@ -21,10 +21,12 @@ Decode = Callable[[bytes], list[Any]]
 """Gives the records of one message, or raises `BadRecord`. One thread uses it."""
 
 
-def registered_records(kind: SchemaKind, registry: Registry, wanted: Wanted) -> Decode:
+def registered_records(
+    kind: SchemaKind, registry: Registry, subject: str, wanted: Wanted
+) -> Decode:
     """For messages that hold one record, after the id of its schema."""
     make = avro.record_reader if kind == "AVRO" else protobuf.record_reader
-    read = FramedReader(registry, kind, partial(make, wanted=wanted)).read
+    read = FramedReader(registry, kind, subject, partial(make, wanted=wanted)).read
     return _refusing(kind, lambda data: [read(data)])
 
 

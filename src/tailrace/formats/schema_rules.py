@@ -8,7 +8,19 @@ from tailrace.errors import LimitExceeded, Rejected
 from tailrace.formats.codec import Convert, Misfit
 from tailrace.formats.registry.interface import MAX_SCHEMA_BYTES, Registry, Schema
 from tailrace.formats.values import RANGES, as_text, decimal_fitter, spelling_of
-from tailrace.schema import STRING, DecimalType, Field, Primitive, Row, SqlType
+from tailrace.schema import (
+    BIGINT,
+    BYTES,
+    DOUBLE,
+    INTEGER,
+    STRING,
+    DecimalType,
+    Field,
+    Primitive,
+    Row,
+    SqlType,
+    StructType,
+)
 
 MAX_DEPTH = 64
 MAX_TYPES = 20_000
@@ -87,6 +99,35 @@ def coercion(found: SqlType, wanted: SqlType) -> Convert | None:
             if wanted == STRING and have != "BYTES":
                 return as_text
     raise clash(found, wanted)
+
+
+def promotion(found: SqlType, wanted: SqlType) -> Convert | None:
+    """As `coercion`, for reading what an earlier version of a schema held in a narrower type."""
+    if found in (INTEGER, BIGINT) and wanted == DOUBLE:
+        return float
+    if (found, wanted) == (STRING, BYTES):
+        return str.encode
+    return _text if (found, wanted) == (BYTES, STRING) else coercion(found, wanted)
+
+
+def _text(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        raise Misfit("the text is not UTF-8") from None
+
+
+def one_type(branches: Sequence[SqlType]) -> SqlType:
+    """What holds any branch of a union: all the fields of its records, or else text."""
+    if len(set(branches)) == 1:
+        return branches[0]
+    structs = [branch for branch in branches if isinstance(branch, StructType)]
+    if not structs or len(structs) < len(branches):
+        return BIGINT if set(branches) == {INTEGER, BIGINT} else STRING
+    types: dict[str, list[SqlType]] = {}
+    for field in (field for struct in structs for field in struct.fields):
+        types.setdefault(field.name, []).append(field.type)
+    return StructType(tuple(Field(name, one_type(each)) for name, each in types.items()))
 
 
 def clash(found: object, wanted: object) -> Misfit:

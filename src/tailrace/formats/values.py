@@ -36,6 +36,8 @@ TIME_UNITS = {
 }
 _ISO_PARSERS = {"DATE": date_of, "TIME": time_of, "TIMESTAMP": timestamp_of}
 
+# Kafka Connect gives the precision 64 and the scale 127 to Oracle's NUMBER, which has 38 digits.
+_ANY_SCALE = DecimalType(76, 38)
 _EXACT = Context(prec=10 * MAX_PRECISION, traps=[Inexact, InvalidOperation])
 _NUMBER = re.compile(r"\s*[+-]?\d+(?:\.\d*)?(?:[eE][+-]?\d+)?\s*")
 _DOUBLE = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?[dDfF]?|NaN|Infinity)")
@@ -145,7 +147,8 @@ def decimal_from_bytes(unscaled: bytes, scale: int) -> Decimal:
 
 
 def decimal_to_bytes(value: Decimal, scale: int, size: int | None = None) -> bytes:
-    unscaled = int(_EXACT.scaleb(value, scale))
+    if (unscaled := int(exact := _EXACT.scaleb(value, scale))) != exact:
+        raise misfit(value, f"the scale {scale}")
     needed = max(unscaled, ~unscaled).bit_length() // 8 + 1
     if size is not None and needed > size:
         raise misfit(value, f"{size} bytes")
@@ -154,9 +157,10 @@ def decimal_to_bytes(value: Decimal, scale: int, size: int | None = None) -> byt
 
 def declared_decimal(precision: Any, scale: Any) -> DecimalType:
     """The type that a schema's decimal parameters give; either may be missing."""
-    wanted = DecimalType(int(precision or DEFAULT_PRECISION), int(scale or 0))
-    if not (0 <= wanted.scale <= wanted.precision <= MAX_PRECISION and wanted.precision):
-        raise ValueError(f"{wanted} is not a valid type")
+    digits, places = int(precision or DEFAULT_PRECISION), int(scale or 0)
+    wanted = _ANY_SCALE if places > digits else DecimalType(digits - min(places, 0), max(places, 0))
+    if digits < 1 or wanted.precision > MAX_PRECISION:
+        raise ValueError(f"{DecimalType(digits, places)} is not a valid type")
     return wanted
 
 

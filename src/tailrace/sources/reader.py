@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tailrace.errors import BadRecord
-from tailrace.formats import Failures, Registry, Side, open_codec, split_window
+from tailrace.formats import Failures, Registry, Side, features, open_codec, split_window
+from tailrace.formats.registry.frames import KEY_HEADER, VALUE_HEADER, with_frames
 from tailrace.log import Batch, Headers
 from tailrace.schema import BIGINT, PSEUDOCOLUMNS, WINDOW_BOUNDS, Column, Row, Source
 from tailrace.sources.times import BadTime, time_place, time_reader
@@ -79,7 +80,7 @@ class SourceReader:
 
     def read(self, batch: Batch) -> Decoded:
         keys, bad_keys = self._keys(batch)
-        values, rejects = self._value_codec.decode_batch(batch.values())
+        values, rejects = self._value_codec.decode_batch(self._messages(batch, is_key=False))
         rejects |= bad_keys
         if self.source.kind == "TABLE" and None in keys:
             keyless = BadRecord("a table's record needs a key")
@@ -120,10 +121,17 @@ class SourceReader:
 
     def _keys(self, batch: Batch) -> tuple[list[Any], Failures]:
         if self.source.window:
-            return one_by_one(self._windowed_key, batch.keys())
+            return one_by_one(self._windowed_key, self._messages(batch, is_key=True))
         if not self.source.key_fields:
             return [None] * len(batch), {}
-        return self.key_codec.decode_batch(batch.keys())
+        return self.key_codec.decode_batch(self._messages(batch, is_key=True))
+
+    def _messages(self, batch: Batch, *, is_key: bool) -> list[bytes | None]:
+        messages = batch.keys() if is_key else batch.values()
+        format = self.source.key_format if is_key else self.source.value_format
+        if not features(format.name).infers:
+            return messages
+        return with_frames(messages, batch.headers(), KEY_HEADER if is_key else VALUE_HEADER)
 
     def _windowed_key(self, data: bytes | None) -> Row | None:
         window = self.source.window

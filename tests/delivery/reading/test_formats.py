@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from tailrace.formats import Schema
 from tailrace.formats.protobuf.schema import load
-from tailrace.formats.registry.interface import frame
+from tailrace.formats.registry.frames import frame
 from tests.support.waiting import eventually_equal
 
 COLUMNS = "id UInt8, name String"

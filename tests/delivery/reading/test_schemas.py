@@ -11,7 +11,7 @@ from google.protobuf.message_factory import GetMessageClass
 from tailrace.delivery.reading.opening import Encoding, Readers
 from tailrace.formats import MemoryRegistry, Schema, Side, open_codec
 from tailrace.formats.protobuf.schema import load
-from tailrace.formats.registry.interface import frame
+from tailrace.formats.registry.frames import frame
 from tailrace.log import Batch, Record
 from tailrace.schema import BIGINT, INTEGER, STRING, ArrayType, Field, Format, MapType
 

@@ -8,7 +8,8 @@ import pytest
 
 from tailrace.errors import BadRecord, LimitExceeded, Rejected
 from tailrace.formats import Schema, Side, check_schema, infer_fields, open_codec, register_schema
-from tailrace.formats.registry.interface import Reference, frame
+from tailrace.formats.registry.frames import frame
+from tailrace.formats.registry.interface import Reference
 from tailrace.schema import (
     BIGINT,
     BYTES,

@@ -12,7 +12,7 @@ from tailrace.errors import BadRecord
 from tailrace.formats import MemoryRegistry, Schema
 from tailrace.formats.avro import container
 from tailrace.formats.records import container_records, registered_records
-from tailrace.formats.registry.interface import frame
+from tailrace.formats.registry.frames import frame
 
 
 def record(*types, name="Row"):
@@ -36,7 +36,7 @@ def read_file(data):
 def read_registered(schema, payload):
     registry = MemoryRegistry()
     head = frame(registry.register("s", Schema("AVRO", json.dumps(schema))))
-    return registered_records("AVRO", registry, lambda name: True)(head + payload)
+    return registered_records("AVRO", registry, "t-value", lambda name: True)(head + payload)
 
 
 @pytest.mark.parametrize("codec", ["null", "deflate", "bzip2", "xz"])

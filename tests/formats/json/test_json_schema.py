@@ -75,3 +75,24 @@ def test_nulls_are_written_as_the_registered_schema_allows(registry):
 
 def test_a_message_with_no_frame_is_refused():
     assert "does not start with a zero byte" in read(codec("JSON_SR", V=INTEGER), b'     {"V":1}')
+
+
+@pytest.mark.parametrize(
+    ("reference", "target"),
+    [
+        ("#count", {"$anchor": "count"}),
+        ("#count", {"$id": "#count"}),
+        ("count.json", {"$id": "https://example.com/shop/count.json"}),
+        ("https://example.com/shop/count.json", {"$id": "count.json"}),
+        ("urn:shop:count", {"$id": "urn:shop:count"}),
+        ("https://example.com/shop/order.json#/$defs/default", {}),
+    ],
+)
+def test_a_ref_may_name_an_id_or_an_anchor(registry, reference, target):
+    spec = {
+        "$id": "https://example.com/shop/order.json",
+        "properties": {"id": {"$ref": reference}},
+        "$defs": {"default": target | {"type": "integer"}},
+    }
+    registry.register("orders-value", Schema("JSON", json.dumps(spec)))
+    assert infer_fields("orders", Format("JSON_SR"), registry, is_key=False) == fields(ID=BIGINT)

@@ -4,7 +4,8 @@ import pytest
 
 from tailrace.errors import BadRecord, LimitExceeded, Rejected
 from tailrace.formats import Schema, Side, infer_fields, open_codec, register_schema
-from tailrace.formats.registry.interface import Reference, frame
+from tailrace.formats.registry.frames import frame
+from tailrace.formats.registry.interface import Reference
 from tailrace.schema import (
     BIGINT,
     BOOLEAN,
@@ -139,7 +140,10 @@ def test_a_full_name_picks_a_message_and_records_say_which_they_hold(registry):
         ("message M { Missing a = 1; }", "Missing"),
         ("message M { int32 a = 1; int32 b = 1; }", "duplicate"),
         ("message M { int32 a = 99999999999; }", "out of range"),
-        ('import "other.proto";', "other.proto, which is not among its references"),
+        (
+            'import "other.proto"; message A { Other b = 1; }',
+            "other.proto, which is not among its references",
+        ),
         ("message M { M next = 1; }", "M contains itself"),
         ("/* open", "needs a message"),
         ("option a = {", "needs ;, but has the end"),

@@ -9,12 +9,15 @@ from tailrace.config.language import LanguageSettings
 from tailrace.config.node import NodeSettings
 from tailrace.errors import ConfigError, Rejected, Unavailable, UnknownVersion
 from tailrace.formats import Schema, check_schema, infer_fields, open_registry, register_schema
+from tailrace.formats.registry.frames import frame
 from tailrace.formats.registry.http import HttpRegistry
 from tailrace.formats.schemas.topic_registry import TopicRegistry
 from tailrace.log import open_log
 from tailrace.schema import BIGINT, DOUBLE, INTEGER, STRING, Format
+from tests.support.engine import open_client
 from tests.support.formats import codec, fields, read, side
 from tests.support.registry import RegistryServer
+from tests.support.topics import read as read_all
 from tests.support.topics import write
 
 INT, LONG = Schema("AVRO", '"int"'), Schema("AVRO", '"long"')
@@ -112,7 +115,7 @@ def test_an_outage_is_never_a_bad_record(registry_server, status):
     registry_server.failing_with = None
     before = registry_server.requests
     assert read(subject, data) == (1,)
-    assert registry_server.requests == before + 1
+    assert registry_server.requests == before + 2  # The schema, and the subject's latest.
 
 
 def test_the_next_url_is_tried(registry_server):
@@ -148,3 +151,37 @@ def test_certificates_are_verified(tmp_path, monkeypatch):
 def test_a_url_with_no_scheme_is_refused():
     with pytest.raises(ConfigError, match="must look like"):
         HttpRegistry("registry:8081")
+
+
+def test_a_busy_registry_is_asked_again(registry_server):
+    registry_server.failing_next = [429, 503]
+    assert HttpRegistry(registry_server.url).register("s", INT) == 1
+
+
+def test_a_message_is_read_where_its_subject_is_forbidden(registry_server):
+    data = codec("PROTOBUF", registry_server.schemas, ID=INTEGER).encode((1,))
+    registry_server.failing_next = [403]
+    assert read(codec("PROTOBUF", HttpRegistry(registry_server.url), ID=INTEGER), data) == (1,)
+
+
+def test_statements_against_someone_elses_subjects(registry_server, tmp_path):
+    schemas = registry_server.schemas
+    theirs = '{"type": "record", "name": "K", "fields": [{"name": "id", "type": "int"}]}'
+    key_id = schemas.register("t-key", Schema("AVRO", theirs))
+    with open_client(tmp_path, {"ksql.schema.registry.url": registry_server.url}) as client:
+        options = "WITH (KAFKA_TOPIC='t', FORMAT='AVRO', PARTITIONS=1)"
+        client.sql(f"CREATE TABLE t (moment TIMESTAMP) {options};")
+        client.sql("INSERT INTO t (rowkey) VALUES (STRUCT(id := 1));")
+        assert [record.key for record in read_all(client.engine.log, "t")] == [
+            frame(key_id) + b"\2"
+        ]
+
+        client.sql(f"CREATE TABLE other (name STRING PRIMARY KEY, moment TIMESTAMP) {options};")
+        with pytest.raises(Rejected, match="t-key cannot be written"):
+            client.sql("INSERT INTO other (name) VALUES ('a');")
+        assert schemas.latest("t-key").version == 1
+
+        client.sql("DROP TABLE other;")
+        registry_server.referenced.add("t-key")
+        assert "t-key was not deleted" in client.sql("DROP TABLE t DELETE TOPIC;")
+        assert (client.engine.log.topic("t"), schemas.latest("t-value")) == (None, None)

@@ -30,6 +30,24 @@ def test_a_bad_row_fails_alone_and_keeps_its_number(node, unique):
     ]
 
 
+def test_times_are_read_as_the_java_client_sends_them(node, unique):
+    stream = create_stream(node, unique(), "moment TIMESTAMP, d DATE, t TIME")
+    rows = [
+        {"target": stream},
+        {"moment": "2024-01-02T03:04:05Z", "d": "2024-01-02", "t": "03:04:05"},
+        {"moment": 1704164645000000},
+    ]
+    with http(node, "2") as client:
+        body = "\n".join(map(json.dumps, rows))
+        first, second = json_lines(client.post("/inserts-stream", content=body).text)
+    assert first["status"] == "ok"
+    assert "likely microseconds" in second["message"]
+    texts = "CAST(moment AS STRING), CAST(d AS STRING), CAST(t AS STRING)"
+    assert node.sql(f"SELECT {texts} FROM {stream};") == [
+        ("2024-01-02T03:04:05.000", "2024-01-02", "03:04:05")
+    ]
+
+
 def test_each_row_is_acknowledged_while_the_request_is_still_open(node, unique):
     stream, address = create_stream(node, unique()), urlsplit(node.url)
     with socket.create_connection((address.hostname, address.port), timeout=60) as client:

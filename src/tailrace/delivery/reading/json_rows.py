@@ -14,7 +14,7 @@ from tailrace.delivery.reading.records import Columns, RecordReader
 from tailrace.delivery.reading.rules import object_type
 from tailrace.delivery.reading.scalars import Checked, WrittenNumber, clean_ticks
 from tailrace.errors import BadRecord
-from tailrace.formats.registry.interface import FRAME_SIZE
+from tailrace.formats.registry.frames import frame_size
 from tailrace.warehouse.staging.column_types import ColumnType
 
 _MAX_LEARNED_NAMES = 500
@@ -90,9 +90,9 @@ class JsonReader(RecordReader):
         return found
 
     def _records(self, value: bytes) -> Iterator[Any]:
-        # A schema registry's JSON serializer puts a zero byte and a schema id first.
-        if value[:1] == b"\0" and value[FRAME_SIZE : FRAME_SIZE + 1] in (b"{", b"["):
-            value = value[FRAME_SIZE:]
+        # A schema registry's JSON serializer puts a frame first.
+        if (size := frame_size(value)) and value[size : size + 1] in (b"{", b"["):
+            value = value[size:]
         for _, document in documents(text_of(value), self._delimiter):
             yield from document if isinstance(document, list) else [document]
 

@@ -10,9 +10,14 @@ from tailrace.delivery.reading.delimited import Csv, DelimitedReader, Tsv
 from tailrace.delivery.reading.json_rows import JsonArrayReader, JsonReader
 from tailrace.delivery.reading.one_column import BlobReader, JsonTextReader, LineReader
 from tailrace.delivery.reading.reader import Reader
-from tailrace.delivery.reading.records import Columns, ProtobufReader, SchemaReader
+from tailrace.delivery.reading.records import (
+    Columns,
+    ProtobufReader,
+    RegisteredReader,
+    SchemaReader,
+)
 from tailrace.errors import Rejected, did_you_mean
-from tailrace.formats import Registry
+from tailrace.formats import Registry, subject_of
 from tailrace.formats.protobuf.schema import message_in_folder
 from tailrace.formats.records import container_records, protobuf_records, registered_records
 from tailrace.formats.registry.http import HttpRegistry
@@ -85,9 +90,7 @@ class Readers:
             return SchemaReader(columns, settings, container_records)
         if name.endswith("Confluent"):
             registry = HttpRegistry(str(url)) if url else self.registry
-            is_avro = name == "AvroConfluent"
-            decoder = partial(registered_records, "AVRO" if is_avro else "PROTOBUF", registry)
-            return (SchemaReader if is_avro else ProtobufReader)(columns, settings, decoder)
+            return RegisteredReader(partial(_registered, name, columns, settings, registry))
         if not encoding.schema or not self.schema_folder:
             raise Rejected(
                 f"the format {name} needs kafka_schema = 'file.proto:Message'",
@@ -96,6 +99,18 @@ class Readers:
         message = message_in_folder(self.schema_folder, encoding.schema)
         decoder = partial(protobuf_records, message, single=name == "ProtobufSingle")
         return ProtobufReader(columns, settings, decoder)
+
+
+def _registered(
+    name: str, columns: Columns, settings: Mapping[str, object], registry: Registry, topic: str
+) -> SchemaReader:
+    subject = subject_of(topic, is_key=False)
+    if name == "AvroConfluent":
+        return SchemaReader(
+            columns, settings, partial(registered_records, "AVRO", registry, subject)
+        )
+    decoder = partial(registered_records, "PROTOBUF", registry, subject)
+    return ProtobufReader(columns, settings, decoder)
 
 
 def _known(format: str) -> str:

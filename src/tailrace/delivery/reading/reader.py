@@ -68,7 +68,9 @@ class ValueReader(Reader):
     """A row in which every column is missing."""
 
     def read(self, batch: Batch) -> Reading:
-        values = batch.values()
+        return self.read_values(batch.values())
+
+    def read_values(self, values: list[bytes | None]) -> Reading:
         reading = Reading(list(self._trim(values)), size=size_of(values))
         for index in self._suspects(reading.payloads):
             if (value := values[index]) is None:

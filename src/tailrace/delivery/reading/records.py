@@ -2,19 +2,25 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import groupby
 from typing import Any
 
-from tailrace.delivery.reading.reader import ValueReader, enabled, shown
+from tailrace.delivery.reading.reader import Payload, Reader, Reading, ValueReader, enabled, shown
 from tailrace.delivery.reading.rules import encode_json, fit_inside, rule_for
 from tailrace.errors import BadRecord
+from tailrace.formats.avro.resolution import Resolved
 from tailrace.formats.codec import Misfit
 from tailrace.formats.records import Decode
+from tailrace.formats.registry.frames import VALUE_HEADER, with_frames
 from tailrace.formats.schema_rules import Wanted
+from tailrace.log import Batch
 from tailrace.warehouse.staging.column_types import parse_type
 
 Columns = Sequence[tuple[str, str]]
 """The name and the ClickHouse type of each column that a message can fill."""
+
+_CACHED_TOPICS = 256
 
 EXACT_PARSING = {
     "date_time_input_format": "best_effort",
@@ -84,6 +90,8 @@ class RecordReader(ValueReader):
 
     def _by_column(self, record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
         """Names match in any letter case, and a column `a.b` reads the field b of the object a."""
+        if isinstance(record, Resolved):
+            yield from self._implied(record, prefix)
         for field, value in record.items():
             name = f"{prefix}{field}"
             if name in self._types:
@@ -96,6 +104,15 @@ class RecordReader(ValueReader):
                 yield from self._by_column(_as_object(name, value), f"{name}.")
             else:
                 self._note_field(name, None)
+
+    def _implied(self, record: Resolved, prefix: str) -> Iterator[tuple[str, Any]]:
+        """An alias or a default is no field of the message, so it needs no column."""
+        known = {
+            field: value
+            for field, value in record.implied.items()
+            if (name := f"{prefix}{field}".casefold()) in self._folded or name in self._parents
+        }
+        return self._by_column(known, prefix)
 
 
 class SchemaReader(RecordReader):
@@ -138,6 +155,30 @@ class ProtobufReader(SchemaReader):
                 yield name, value
             elif isinstance(value, dict):
                 yield from self._underscored(value, f"{name}_")
+
+
+class RegisteredReader(Reader):
+    """Reads messages that name a schema, with a reader for each topic, as ids are per subject."""
+
+    format = RecordReader.format
+    packs_in_pieces = True
+
+    def __init__(self, open_reader: Callable[[str], SchemaReader]) -> None:
+        self._reader_for = lru_cache(_CACHED_TOPICS)(open_reader)
+        self._any = open_reader("")
+        self.settings = self._any.settings
+
+    def read(self, batch: Batch) -> Reading:
+        values = with_frames(batch.values(), batch.headers(), VALUE_HEADER)
+        reading, start = Reading(), 0
+        for topic, run in groupby(batch.topics()):
+            end = start + len(list(run))
+            reading.extend(self._reader_for(topic).read_values(values[start:end]))
+            start = end
+        return reading
+
+    def pack(self, payloads: Sequence[Payload]) -> bytes:
+        return self._any.pack(payloads)
 
 
 def _prefixes(names: Iterable[str], separator: str) -> set[str]:

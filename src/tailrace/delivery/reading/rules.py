@@ -24,6 +24,7 @@ from tailrace.delivery.reading.scalars import (
     time_rule,
     unfit,
 )
+from tailrace.formats.avro.resolution import Resolved
 from tailrace.formats.codec import Misfit
 from tailrace.formats.values import Temporal
 from tailrace.warehouse.staging.column_types import ColumnType
@@ -141,6 +142,8 @@ def _map_rule(kind: ColumnType) -> Rule:
     key, item = map(rule_for, kind.arguments)
 
     def fit(value: Any) -> dict[str, Any]:
+        if isinstance(value, list) and all(map(_is_entry, value)):
+            value = {entry["key"]: entry.get("value") for entry in value}
         if not isinstance(value, dict):
             raise unfit(value, kind, "it is not an object")
         return {
@@ -152,12 +155,19 @@ def _map_rule(kind: ColumnType) -> Rule:
     return Rule(GenericAlias(dict, (names, item.clean_or_null)), NEVER, fit)
 
 
+def _is_entry(item: Any) -> bool:
+    """Streams, like ksqlDB and Kafka Connect, write a map as an array of these."""
+    has_key = isinstance(item, dict) and isinstance(item.get("key"), str | int)
+    return has_key and item.keys() <= {"key", "value"}
+
+
 def _tuple_rule(kind: ColumnType) -> Rule:
     rules = [rule_for(element) for element in kind.arguments]
     labels = [element.label for element in kind.arguments if element.label]
 
     def fit(value: Any) -> list[Any] | dict[str, Any]:
         if labels and isinstance(value, dict):
+            value = value.implied | value if isinstance(value, Resolved) else value
             folded = {str(name).casefold(): element for name, element in value.items()}
             value = [value.get(label, folded.get(label.casefold())) for label in labels]
         if not isinstance(value, list) or len(value) != len(rules):

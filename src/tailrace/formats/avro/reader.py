@@ -20,10 +20,20 @@ from tailrace.formats.avro.numbers import (
     read_length,
     read_number,
 )
-from tailrace.formats.avro.schema import Node
+from tailrace.formats.avro.resolution import Resolved
+from tailrace.formats.avro.schema import Member, Node
 from tailrace.formats.codec import Convert, Misfit, Side, picker
-from tailrace.formats.registry.interface import FRAME_SIZE
-from tailrace.formats.schema_rules import Reader, Walk, Wanted, clash, coercion, then, unchanged
+from tailrace.formats.registry.frames import FRAME_SIZE
+from tailrace.formats.schema_rules import (
+    Reader,
+    Walk,
+    Wanted,
+    clash,
+    coercion,
+    promotion,
+    then,
+    unchanged,
+)
 from tailrace.formats.values import (
     MILLIS_PER_DAY,
     RANGES,
@@ -126,6 +136,7 @@ class _Compiler:
             **SCOPE,
             "HALF": _HALF,
             "Misfit": Misfit,
+            "Resolved": Resolved,
             "DAMAGE": _DAMAGE,
             "blame": _blame,
             "block": read_block_count,
@@ -295,29 +306,42 @@ class _Compiler:
 
     def _as_written(self, node: Node, wanted: Wanted) -> tuple[Lines, str]:
         """The lines that read a record's fields, and the expression of the dict of them."""
-        steps, pairs = [], []
-        for index, member in enumerate(node.members):
-            kind = _AS_WRITTEN if wanted(member.name) else None
-            steps.append((member.name, self._value(member.node, kind, f"v{index}")))
-            pairs += [f"{self._bind(member.name)}: v{index}"] if kind else []
-        return self._guarded(steps), f"{{{', '.join(pairs)}}}"
+        steps, pairs, implied = [], list[str](), list[str]()
+        taken = {member.name for member in node.members}
+        for index, member in enumerate([*node.members, *node.absent]):
+            names = [member.name, *(alias for alias in member.aliases if alias not in taken)]
+            names = list(filter(wanted, dict.fromkeys(names)))
+            kind = _AS_WRITTEN if names else None
+            steps.append(
+                (member.name, self._placed(member, self._value(member.node, kind, f"v{index}")))
+            )
+            for name in names:
+                (pairs if name in taken else implied).append(f"{self._bind(name)}: v{index}")
+        record = f"{{{', '.join(pairs)}}}"
+        resolved = f"Resolved({record}, {{{', '.join(implied)}}})"
+        return self._guarded(steps), resolved if implied else record
 
     def _members(self, node: Node, fields: Sequence[Field], unused: Collection[int] = ()) -> Lines:
         """Reads a record into `v0`, `v1`... for the wanted fields."""
-        names = [member.name for member in node.members]
-        sources = [spelling_of(field.name, names) for field in fields]
+        sources = [_source(node, field.name) for field in fields]
         steps: list[tuple[str | None, Lines]] = []
-        for member in node.members:
-            takers = [index for index, source in enumerate(sources) if source == member.name]
+        for member in (*node.members, *node.absent):
+            takers = [index for index, source in enumerate(sources) if source is member]
             lines = ["start = p"] if len(takers) > 1 else []
             for index in takers:
                 lines += ["p = start"] if index != takers[0] else []
                 used = index not in unused
                 lines += self._value(member.node, fields[index].type, f"v{index}", used=used)
             name = fields[takers[0]].name if takers else member.name
-            steps.append((name, lines or self._value(member.node, None, "_")))
+            steps.append((name, self._placed(member, lines or self._value(member.node, None, "_"))))
         absent = [f"v{index} = None" for index, source in enumerate(sources) if source is None]
         return absent + self._guarded(steps)
+
+    def _placed(self, member: Member, lines: Lines) -> Lines:
+        """Has the lines read an absent member from its default, not from the message."""
+        if member.constant is None:
+            return lines
+        return [f"saved = b, p; b, p = {self._bind(member.constant)}, 0", *lines, "b, p = saved"]
 
     def _guarded(self, steps: Sequence[tuple[str | None, Lines]]) -> Lines:
         """Names the field in any error. A `try` costs nothing until it catches."""
@@ -348,10 +372,22 @@ class _Compiler:
         return [f"items = {start}; v = None", "while True:", *indented(loop + indented(item))]
 
 
+def _source(record: Node, column: str) -> Member | None:
+    """The member that a column reads: by its name, by an alias, or for its default."""
+    for members in (
+        {member.name: member for member in record.members},
+        {alias: member for member in record.members for alias in member.aliases},
+        {member.name: member for member in record.absent},
+    ):
+        if (name := spelling_of(column, members)) is not None:
+            return members[name]
+    return None
+
+
 def _conversion(node: Node, wanted: SqlType) -> Convert | None:
     assert node.scalar
     if isinstance(node.scalar, DecimalType):
-        number = partial(decimal_from_bytes, scale=node.scalar.scale)
+        number = partial(decimal_from_bytes, scale=node.scale)
         return number if wanted is _AS_WRITTEN else then(number, coercion(node.scalar, wanted))
     if wanted is _AS_WRITTEN:
         convert = _TEMPORALS.get((node.kind, node.logical))
@@ -360,7 +396,7 @@ def _conversion(node: Node, wanted: SqlType) -> Convert | None:
         return lambda count: count // ticks
     if isinstance(wanted, Primitive) and wanted.name in TIME_UNITS and node.is_fine_time:
         raise clash(f"an Avro {node.logical}", wanted)
-    return coercion(node.scalar, wanted)
+    return promotion(node.scalar, wanted)
 
 
 def _constant(node: Node, walk: Walk) -> Any:

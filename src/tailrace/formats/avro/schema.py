@@ -1,7 +1,9 @@
 """Avro schemas: their tree, their SQL types, the one for some columns, and their evolution."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from tailrace import schema as sql
@@ -9,7 +11,7 @@ from tailrace.errors import Rejected
 from tailrace.formats.codec import Side
 from tailrace.formats.json.text import dumps, loads
 from tailrace.formats.registry.interface import Registry, Schema
-from tailrace.formats.schema_rules import Walk, with_references
+from tailrace.formats.schema_rules import Walk, one_type, with_references
 from tailrace.formats.values import declared_decimal
 
 NO_DEFAULT: Any = object()
@@ -66,6 +68,8 @@ class Member:
     node: "Node"
     default: Any = NO_DEFAULT
     aliases: tuple[str, ...] = ()
+    constant: bytes | None = None
+    """The default as it would be written, for a member that only a later schema has."""
 
 
 @dataclass(eq=False)
@@ -76,10 +80,15 @@ class Node:
     scalar: sql.SqlType | None = None
     logical: str = ""
     size: int = 0
+    scale: int = 0
+    aliases: tuple[str, ...] = ()
+    """Its earlier labels."""
     symbols: tuple[str, ...] = ()
     children: list["Node"] = field(default_factory=list)
     """The branches of a union, or the one type in an array or a map."""
     members: list[Member] = field(default_factory=list)
+    absent: list[Member] = field(default_factory=list)
+    """The members that a later schema adds, with a default."""
     marked_as_entry: bool = False
     takes_no_bytes: bool = False
 
@@ -126,6 +135,10 @@ def message_type(root: Node, full_name: str | None = None) -> sql.SqlType:
     return _sql_type(root, Walk())
 
 
+def record_type(root: Node, full_name: str | None = None) -> sql.SqlType:
+    return _sql_type(root, Walk(), merged=True)
+
+
 class _Parser:
     def __init__(self) -> None:
         self._named: dict[str, Node] = {}
@@ -159,6 +172,7 @@ class _Parser:
     def _define(self, node: Node, spec: dict[str, Any], namespace: str) -> Node:
         name, namespace = spec["name"], spec.get("namespace", namespace)
         node.name = name if "." in name or not namespace else f"{namespace}.{name}"
+        node.aliases = tuple(alias.rpartition(".")[2] for alias in spec.get("aliases", ()))
         self._named[node.name] = node
         return node
 
@@ -181,34 +195,39 @@ def _scalar(spec: dict[str, Any]) -> Node:
         node.size = max(0, int(spec["size"]))
         node.takes_no_bytes = node.size == 0
     if logical == "decimal" and node.scalar == sql.BYTES:
-        node.scalar = declared_decimal(spec.get("precision"), spec.get("scale"))
+        # Avro says to ignore an invalid logical type, which leaves the bytes.
+        with suppress(ValueError):
+            node.scalar = declared_decimal(spec.get("precision"), spec.get("scale"))
+            node.scale = int(spec.get("scale") or 0)
     return node
 
 
-def _sql_type(node: Node, walk: Walk) -> sql.SqlType:
+def _sql_type(node: Node, walk: Walk, merged: bool = False) -> sql.SqlType:
+    """A union is a STRUCT with a field for each branch, unless the branches are `merged`."""
+    inner = partial(_sql_type, walk=walk, merged=merged)
+
+    def struct(members: list[tuple[str, Node]]) -> sql.StructType:
+        return sql.StructType(tuple(sql.Field(name, inner(n)) for name, n in members if n.branches))
+
     if node.scalar:
         return node.scalar
     if node.kind == "union" and len(node.branches) == 1:
-        return _sql_type(node.branches[0], walk)
+        return inner(node.branches[0])
     with walk.into(node.name):
         match node.kind:
             case "record":
-                return _struct([(member.name, member.node) for member in node.members], walk)
+                return struct([(member.name, member.node) for member in node.members])
+            case "union" if merged:
+                return one_type(list(map(inner, node.branches)))
             case "union":
-                return _struct([(branch.label, branch) for branch in node.branches], walk)
+                return struct([(branch.label, branch) for branch in node.branches])
             case "map":
-                return sql.MapType(sql.STRING, _sql_type(node.children[0], walk))
+                return sql.MapType(sql.STRING, inner(node.children[0]))
             case "array" if node.holds_entries and node.children[0].marked_as_entry:
-                return sql.MapType(*(_sql_type(m.node, walk) for m in node.children[0].members))
+                return sql.MapType(*(inner(m.node) for m in node.children[0].members))
             case "array":
-                return sql.ArrayType(_sql_type(node.children[0], walk))
+                return sql.ArrayType(inner(node.children[0]))
     return sql.STRING  # Only ever NULL, which any type can hold.
-
-
-def _struct(members: list[tuple[str, Node]], walk: Walk) -> sql.StructType:
-    return sql.StructType(
-        tuple(sql.Field(name, _sql_type(node, walk)) for name, node in members if node.branches)
-    )
 
 
 def describe(side: Side) -> Schema:

@@ -187,7 +187,7 @@ def _conversion(node: Node, given: SqlType) -> Convert | None:
     if ticks := node.ticks_per_milli(given):
         return lambda time: time * ticks
     if isinstance(node.scalar, DecimalType):
-        unscaled = partial(decimal_to_bytes, scale=node.scalar.scale, size=node.size or None)
+        unscaled = partial(decimal_to_bytes, scale=node.scale, size=node.size or None)
         return then(coercion(given, node.scalar), unscaled)
     return coercion(given, node.scalar)
 
@@ -239,7 +239,9 @@ def _record(node: Node, fields: Sequence[Field]) -> Writer:
 
 def _member(member: Member, given: SqlType | None) -> Convert:
     with inside(member.name):
-        default = None if member.default is NO_DEFAULT else _default(member.node, member.default)
+        default = (
+            None if member.default is NO_DEFAULT else default_bytes(member.node, member.default)
+        )
         if given is not None:
             return _value(member.node, given, default)
         constant = _null(member.node) if default is None else default
@@ -248,7 +250,7 @@ def _member(member: Member, given: SqlType | None) -> Convert:
         return lambda _: constant
 
 
-def _default(node: Node, value: Any) -> bytes | None:
+def default_bytes(node: Node, value: Any) -> bytes | None:
     """None for a default that does not fit its type, which registries let through."""
     try:
         return _literal(node, value)

@@ -10,7 +10,7 @@ from tailrace.formats.codec import Codec, Failures, Side, each
 from tailrace.formats.json.layout import Layout, ReadMany, has_layout, is_plain_name, struct_of
 from tailrace.formats.json.lenient import fitter, row_fitter
 from tailrace.formats.json.text import dumps, parse, with_finite_numbers
-from tailrace.formats.registry.interface import FRAME_SIZE
+from tailrace.formats.registry.frames import frame_size
 from tailrace.formats.values import types_within
 from tailrace.schema import DOUBLE, Row
 
@@ -41,8 +41,8 @@ class JsonCodec(Codec):
         return super().encode_batch(rows)
 
     def _read(self, data: bytes) -> Row | None:
-        # No JSON starts with a zero byte, so this is what a JSON_SR serializer wrote.
-        value = parse(data[FRAME_SIZE:] if data.startswith(b"\0") else data)
+        # No JSON starts with a frame's first byte, so that is what a JSON_SR serializer wrote.
+        value = parse(data[frame_size(data) :])
         if value is None:
             return None
         row: Row = each(self._names, [self._fit], [value]) if self._bare else self._fit(value)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urldefrag, urljoin
 
 from tailrace import schema as sql
 from tailrace.errors import Rejected
@@ -11,7 +11,7 @@ from tailrace.formats.codec import Side
 from tailrace.formats.json.lenient import UNION_FIELD
 from tailrace.formats.json.text import dumps, loads
 from tailrace.formats.registry.interface import Registry, Schema
-from tailrace.formats.schema_rules import Walk, with_references
+from tailrace.formats.schema_rules import Walk, one_type, with_references
 from tailrace.formats.values import declared_decimal
 
 _CONNECT = "org.apache.kafka.connect.data."
@@ -28,6 +28,8 @@ _PRIMITIVES: dict[sql.SqlType, dict[str, Any]] = {
     sql.TIMESTAMP: {"type": "integer", "connect.type": "int64", "title": f"{_CONNECT}Timestamp"},
 }
 _TIMES = {spec["title"]: column for column, spec in _PRIMITIVES.items() if "title" in spec}
+_BY_NAME = ("properties", "definitions", "$defs")
+_INSTANCES = ("const", "default", "enum", "examples")
 _CONSTANTS = {bool: "boolean", int: "integer", str: "string", type(None): "null"}
 
 
@@ -49,7 +51,7 @@ class Shape:
 def parse(schema: Schema, registry: Registry) -> Shape:
     try:
         documents = {name: loads(part.text) for name, part in with_references(schema, registry)}
-        return _Parser(documents).shape(documents[""], "") or Shape(sql.STRING, nullable=True)
+        return _Parser(documents).shape(documents[""]) or Shape(sql.STRING, nullable=True)
     except LookupError as error:
         raise Rejected(f"the JSON schema is invalid: it lacks {error}") from None
     except (ValueError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
@@ -57,6 +59,20 @@ def parse(schema: Schema, registry: Registry) -> Shape:
 
 
 def message_type(root: Shape, full_name: str | None = None) -> sql.SqlType:
+    return root.type
+
+
+def record_type(root: Shape, full_name: str | None = None) -> sql.SqlType:
+    parts = {name: record_type(part) for name, part in root.parts.items()}
+    match root.type:
+        case sql.StructType() if root.is_union:
+            return one_type(list(parts.values()))
+        case sql.StructType():
+            return sql.StructType(tuple(map(sql.Field, parts, parts.values())))
+        case sql.ArrayType():
+            return sql.ArrayType(parts[""])
+        case sql.MapType(key, _):
+            return sql.MapType(key, parts[""])
     return root.type
 
 
@@ -72,46 +88,80 @@ def conflicts(new: Shape, old: Shape) -> list[str]:
 
 class _Parser:
     def __init__(self, documents: dict[str, Any]) -> None:
-        self._documents = documents
         self._walk = Walk()
+        self._targets: dict[str, Any] = {}
+        """What a `$ref` can name: a document, an `$id`, or either with an anchor."""
+        self._bases: dict[int, str] = {}
+        """By an object's identity, the URI that its `$ref` is relative to."""
+        for name, document in documents.items():
+            self._targets[name] = document
+            self._index(document, name)
 
-    def shape(self, spec: Any, document: str) -> Shape | None:
+    def _index(self, spec: Any, base: str) -> None:
+        if isinstance(spec, dict):
+            anchors = [spec.get("$anchor"), spec.get("$dynamicAnchor")]
+            # Draft 4 says `id`, and until 2019 an anchor was the fragment of one.
+            if isinstance(own := spec.get("$id", spec.get("id")), str):
+                base, anchor = _joined(base, own)
+                self._targets.setdefault(base, spec)
+                anchors.append(anchor)
+            self._targets |= {f"{base}#{a}": spec for a in anchors if a and isinstance(a, str)}
+            self._bases[id(spec)] = base
+            for key in _BY_NAME:
+                if isinstance(members := spec.get(key), dict):
+                    self._index(list(members.values()), base)
+            spec = [inner for key, inner in spec.items() if key not in (*_INSTANCES, *_BY_NAME)]
+        for inner in spec if isinstance(spec, list) else ():
+            self._index(inner, base)
+
+    def _target(self, reference: str, base: str) -> tuple[str, Any]:
+        """What a `$ref` names, with a name for it."""
+        document, fragment = _joined(base, reference)
+        if document not in self._targets:
+            # A registry's reference is named by the text of the `$ref`, whatever its base.
+            document = reference.partition("#")[0]
+        name = f"{document}#{fragment}"
+        if fragment and not fragment.startswith("/"):
+            return name, self._targets[name]
+        return name, _resolve(self._targets[document], fragment)
+
+    def shape(self, spec: Any) -> Shape | None:
         """None for a schema that only allows null."""
         if isinstance(spec, bool):
             spec = {}
         if reference := spec.get("$ref"):
-            name, _, pointer = reference.partition("#")
-            document = name or document
-            with self._walk.into(f"{document}#{pointer}"):
-                return self.shape(_resolve(self._documents[document], pointer), document)
+            name, target = self._target(reference, self._bases.get(id(spec), ""))
+            with self._walk.into(name):
+                return self.shape(target)
         with self._walk.into():
-            shape = self._composed(spec, document)
+            shape = self._composed(spec)
         return replace(shape, default=spec["default"]) if shape and "default" in spec else shape
 
-    def _composed(self, spec: dict[str, Any], document: str) -> Shape | None:
+    def _composed(self, spec: dict[str, Any]) -> Shape | None:
         if options := _options(spec):
-            return _union([self.shape(option, document) for option in options])
+            return _union([self.shape(option) for option in options])
         if "allOf" in spec:
             own = {key: value for key, value in spec.items() if key != "allOf"}
             parts = [*spec["allOf"], *([own] if "properties" in own else [])]
-            shapes = [shape for part in parts if (shape := self.shape(part, document))]
+            shapes = [shape for part in parts if (shape := self.shape(part))]
             merged = {name: part for shape in shapes for name, part in shape.parts.items() if name}
             return _struct(merged) if merged else shapes[0]
         match _kind(spec):
             case "null":
                 return None
             case "object":
-                return self._object(spec, document)
+                return self._object(spec)
             case "array":
-                return self._array(spec, document)
+                return self._array(spec)
             case kind:
                 return Shape(_scalar(kind, spec), nullable=kind is None)
 
-    def _inner(self, spec: Any, document: str) -> Shape:
-        return self.shape(spec, document) or Shape(sql.STRING, nullable=True)
+    def _inner(self, spec: Any) -> Shape:
+        return self.shape(spec) or Shape(sql.STRING, nullable=True)
 
-    def _array(self, spec: dict[str, Any], document: str) -> Shape:
-        item = self._inner(spec.get("items", {}), document)
+    def _array(self, spec: dict[str, Any]) -> Shape:
+        items = spec.get("items", {})
+        item = self._inner({"anyOf": items} if isinstance(items, list) else items)
         if spec.get("connect.type") == "map":
             value = item.parts["value"]
             return Shape(
@@ -119,17 +169,23 @@ class _Parser:
             )
         return Shape(sql.ArrayType(item.type), {"": item})
 
-    def _object(self, spec: dict[str, Any], document: str) -> Shape:
+    def _object(self, spec: dict[str, Any]) -> Shape:
         properties = spec.get("properties")
         if properties is None:
-            value = self._inner(spec.get("additionalProperties", {}), document)
+            value = self._inner(spec.get("additionalProperties", {}))
             return Shape(sql.MapType(sql.STRING, value.type), {"": value})
         required = spec.get("required", ())
         parts = {}
         for name in sorted(properties, key=lambda name: _position(properties[name])):
-            if shape := self.shape(properties[name], document):
+            if shape := self.shape(properties[name]):
                 parts[name] = replace(shape, required=name in required)
         return _struct(parts)
+
+
+def _joined(base: str, reference: str) -> tuple[str, str]:
+    """A document and a fragment. `urljoin` alone would drop a base such as urn:shop:order."""
+    document, fragment = urldefrag(reference)
+    return urljoin(base, document) if document else base, fragment
 
 
 def _resolve(document: Any, pointer: str) -> Any:

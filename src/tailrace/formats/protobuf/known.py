@@ -22,23 +22,17 @@ META_FILE = "confluent/meta.proto"
 
 _EPOCH = date(1970, 1, 1).toordinal()
 _GOOGLE_FILE = re.compile(
-    r"google/protobuf/(any|api|descriptor|duration|empty|field_mask|source_context|struct"
-    r"|timestamp|type|wrappers)\.proto"
+    r"google/(protobuf/(?:any|api|descriptor|duration|empty|field_mask|source_context|struct"
+    r"|timestamp|type|wrappers)|type/(?:calendar_period|color|date|datetime|dayofweek|decimal|expr"
+    r"|fraction|interval|latlng|localized_text|money|month|phone_number|postal_address|quaternion"
+    r"|timeofday))\.proto"
 )
 _FILES = {
     META_FILE: "package confluent;",
     DECIMAL_FILE: """package confluent.type;
         message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }""",
-    "google/type/date.proto": """package google.type;
-        message Date { int32 year = 1; int32 month = 2; int32 day = 3; }""",
-    "google/type/timeofday.proto": """package google.type;
-        message TimeOfDay {
-            int32 hours = 1; int32 minutes = 2; int32 seconds = 3; int32 nanos = 4;
-        }""",
-    "google/type/latlng.proto": """package google.type;
-        message LatLng { double latitude = 1; double longitude = 2; }""",
-    "google/type/money.proto": """package google.type;
-        message Money { string currency_code = 1; int64 units = 2; int32 nanos = 3; }""",
+    # Confluent's clients for other languages than Java have it under this name.
+    "confluent/types/decimal.proto": f'import public "{DECIMAL_FILE}";',
 }
 
 
@@ -54,7 +48,7 @@ def built_in(name: str) -> Any:
     if name in _FILES:
         return parse_file(name, f'syntax = "proto3"; {_FILES[name]}')[0]
     if found := _GOOGLE_FILE.fullmatch(name):
-        module = import_module(f"google.protobuf.{found[1]}_pb2")
+        module = import_module(f"google.{found[1].replace('/', '.')}_pb2")
         return FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
     return None
 

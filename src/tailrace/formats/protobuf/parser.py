@@ -9,7 +9,7 @@ from codecs import escape_decode
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
+from google.protobuf.descriptor_pb2 import EDITION_2023, FieldDescriptorProto, FileDescriptorProto
 
 from tailrace.errors import Rejected
 from tailrace.formats.schema_rules import Walk
@@ -31,6 +31,12 @@ _SCALARS = {
     if name not in ("TYPE_GROUP", "TYPE_MESSAGE", "TYPE_ENUM")
 }
 _LABELS = {name.removeprefix("LABEL_").lower(): n for name, n in FieldDescriptorProto.Label.items()}
+# These editions differ only in features that do not touch the bytes of a message.
+_EDITIONS = ("2023", "2024")
+_FEATURES = (
+    *("field_presence", "enum_type", "repeated_field_encoding", "utf8_validation"),
+    *("message_encoding", "json_format"),
+)
 _NESTING = {"{": 1, "[": 1, "}": -1, "]": -1}
 
 
@@ -73,7 +79,7 @@ class _Parser:
 
     def file(self) -> Any:
         while self._next.kind != "end":
-            if not self._definition(self._file.message_type, self._file.enum_type, ""):
+            if not self._definition(self._file, self._file.message_type, ""):
                 self._heading()
         prefix = f"{self._file.package}." if self._file.package else ""
         self.parameters = {prefix + name: found for name, found in self.parameters.items()}
@@ -86,32 +92,48 @@ class _Parser:
         elif self._accept("package"):
             self._file.package = self._take("word").text
         elif self._accept("import"):
-            _ = self._accept("public") or self._accept("weak")
+            if self._accept("public"):
+                self._file.public_dependency.append(len(self._file.dependency))
+            _ = self._accept("weak") or self._accept("option")
             self._file.dependency.append(self._take("text").value)
-        elif self._next.text == "edition":
-            raise self._error("proto2 or proto3 syntax, since editions are not supported")
+        elif self._accept("edition"):
+            self._expect("=")
+            if self._next.value not in _EDITIONS:
+                raise self._error(f"the edition {' or '.join(_EDITIONS)}")
+            self._take("text")
+            self._file.syntax, self._file.edition = "editions", EDITION_2023
         else:
             raise self._error("a message, an enum or an import")
         self._expect(";")
 
-    def _definition(self, messages: Any, enums: Any, scope: str) -> bool:
+    def _definition(self, owner: Any, messages: Any, scope: str) -> bool:
         """Reads whatever may stand both in a file and in a message, if that is next."""
+        if self._file.edition:
+            _ = self._accept("export") or self._accept("local")
         if self._accept("message"):
             self._message(messages.add(name=self._take("word").text), scope)
         elif self._accept("enum"):
-            self._enum(enums.add(name=self._take("word").text))
+            self._enum(owner.enum_type.add(name=self._take("word").text))
         elif self._next.text in ("service", "extend"):
             self._until("{")
             self._until("}")
         else:
-            return self._ignored()
+            return self._setting(owner)
         return True
 
-    def _ignored(self) -> bool:
+    def _setting(self, owner: Any) -> bool:
         if self._next.text not in ("option", "reserved", "extensions", ";"):
             return False
-        self._until(";")
+        self._features(owner, self._until(";"))
         return True
+
+    def _features(self, owner: Any, tokens: list[_Token]) -> None:
+        """Takes both `features.name = VALUE` and `features = { name: VALUE }`."""
+        if not self._file.edition or not any(t.text.startswith("features") for t in tokens):
+            return
+        for name, mark, value in zip(tokens, tokens[1:], tokens[2:], strict=False):
+            if (feature := name.text.removeprefix("features.")) in _FEATURES and mark.text in "=:":
+                setattr(owner.options.features, feature, value.text)
 
     def _message(self, message: Any, outer: str) -> None:
         scope = f"{outer}{message.name}."
@@ -121,8 +143,8 @@ class _Parser:
             while not self._accept("}"):
                 if self._accept("oneof"):
                     self._oneof(message, scope)
-                elif not self._definition(message.nested_type, message.enum_type, scope):
-                    self._field(message.field.add(), scope, entries)
+                elif not self._definition(message, message.nested_type, scope):
+                    self._field(message, message.field.add(), scope, entries)
         # These come last, since a message's index counts only what the text declares.
         for entry in entries:
             message.nested_type.add(**entry)
@@ -136,16 +158,14 @@ class _Parser:
         message.oneof_decl.add(name=self._take("word").text)
         self._expect("{")
         while not self._accept("}"):
-            if not self._ignored():
-                self._field(message.field.add(oneof_index=index), scope, [])
+            if not self._setting(message.oneof_decl[index]):
+                self._field(message, message.field.add(oneof_index=index), scope, [])
 
-    def _field(self, field: Any, scope: str, entries: list[Any]) -> None:
+    def _field(self, message: Any, field: Any, scope: str, entries: list[Any]) -> None:
         label = self._take("word").text if self._next.text in _LABELS else ""
         field.label = _LABELS[label or "optional"]
         if label == "optional" and self._file.syntax == "proto3":
             field.proto3_optional = True
-        if self._next.text == "group":
-            raise self._error("a type, since groups are not supported")
         kind = self._take("word").text
         pair = self._map_types() if kind == "map" and self._accept("<") else None
         # The pool would otherwise derive JSON names, and refuse A_B beside AB.
@@ -159,7 +179,12 @@ class _Parser:
         field.number = self._number()
         if self._accept("["):
             self._field_options(field, scope, self._until("]"))
-        self._expect(";")
+        if kind == "group" and self._next.text == "{":
+            field.type, field.type_name = FieldDescriptorProto.TYPE_GROUP, field.name
+            field.name = field.json_name = field.name.lower()
+            self._message(message.nested_type.add(name=field.type_name), scope)
+        else:
+            self._expect(";")
 
     def _map_types(self) -> list[dict[str, Any]]:
         pair = []
@@ -170,6 +195,7 @@ class _Parser:
         return pair
 
     def _field_options(self, field: Any, scope: str, tokens: list[_Token]) -> None:
+        self._features(field, tokens)
         parameter: dict[str, str] = {}
         for name, mark, value in zip(tokens, tokens[1:], tokens[2:], strict=False):
             match name.text, mark.text:
@@ -186,7 +212,7 @@ class _Parser:
     def _enum(self, enum: Any) -> None:
         self._expect("{")
         while not self._accept("}"):
-            if not self._ignored():
+            if not self._setting(enum):
                 name = self._take("word").text
                 self._expect("=")
                 enum.value.add(name=name, number=self._number())

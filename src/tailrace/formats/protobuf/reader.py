@@ -23,8 +23,16 @@ from tailrace.formats.protobuf.schema import (
     oneofs,
     scalar_type,
 )
-from tailrace.formats.registry.interface import FRAME_SIZE
-from tailrace.formats.schema_rules import Reader, Wanted, clash, coercion, then, unchanged
+from tailrace.formats.registry.frames import FRAME_SIZE
+from tailrace.formats.schema_rules import (
+    Reader,
+    Wanted,
+    clash,
+    coercion,
+    promotion,
+    then,
+    unchanged,
+)
 from tailrace.formats.values import (
     RANGES,
     TIME_UNITS,
@@ -106,11 +114,11 @@ def length_delimited(data: bytes) -> Iterator[bytes]:
         at += length
 
 
-def split_indexes(data: bytes) -> tuple[Indexes, int]:
+def split_indexes(data: bytes, start: int = FRAME_SIZE) -> tuple[Indexes, int]:
     """Which message a framed record holds, and where it starts."""
     numbers: list[int] = []
     number = shift = 0
-    for at, byte in enumerate(data[FRAME_SIZE : FRAME_SIZE + 256], FRAME_SIZE + 1):
+    for at, byte in enumerate(data[start : start + 256], start + 1):
         number |= (byte & 127) << shift
         shift += 7
         if byte < 128:
@@ -248,7 +256,7 @@ def _repeated(file: ProtoFile, field: Any, wanted: SqlType) -> Convert:
 def _single(file: ProtoFile, field: Any, wanted: SqlType) -> Convert | None:
     message = field.message_type
     if message is None:
-        convert = then(_scalar(field), coercion(scalar_type(field), wanted))
+        convert = then(_scalar(field), promotion(scalar_type(field), wanted))
         if isinstance(wanted, Primitive) and wanted.name in TIME_UNITS:
             return then(convert, integer_fitter(wanted))
         return convert

@@ -3,7 +3,7 @@
 import re
 from base64 import b64decode
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -56,6 +56,8 @@ _TIMES = {time.type: (name, time.file) for name, time in known.TIMES.items()}
 class ProtoFile:
     messages: dict[Indexes, Any]
     parameters: Parameters
+    groups_oneofs: bool = True
+    """Whether a oneof's type is one STRUCT, not a column for each member."""
 
     def find(self, full_name: str | None) -> tuple[Indexes, Any]:
         """The message with a name, or else the file's first."""
@@ -86,7 +88,7 @@ def parse(schema: Schema, registry: Registry) -> ProtoFile:
 
 def load(parts: list[tuple[str, Schema]]) -> ProtoFile:
     """The last of the files, given after those that it imports."""
-    pool, added = DescriptorPool(), set[str]()
+    pool, added = DescriptorPool(), dict[str, bool]()
     parameters: Parameters = {}
     try:
         for name, part in parts:
@@ -94,7 +96,9 @@ def load(parts: list[tuple[str, Schema]]) -> ProtoFile:
             parameters |= found
             _add(pool, file, added)
     except (TypeError, ValueError) as error:
-        raise Rejected(f"the Protobuf schema is invalid: {error}") from None
+        missing = [name for name, found in added.items() if not found]
+        cause = f"it imports {missing[0]}, which is not among its references" if missing else error
+        raise Rejected(f"the Protobuf schema is invalid: {cause}") from None
     top = pool.FindFileByName(file.name).message_types_by_name
     return ProtoFile(dict(_indexed([top[m.name] for m in file.message_type], ())), parameters)
 
@@ -135,6 +139,10 @@ def _read_with_imports(
 
 def message_type(file: ProtoFile, full_name: str | None = None) -> sql.SqlType:
     return _struct(file, file.find(full_name)[1], Walk())
+
+
+def record_type(file: ProtoFile, full_name: str | None = None) -> sql.SqlType:
+    return message_type(replace(file, groups_oneofs=False), full_name)
 
 
 def scalar_type(field: Any) -> sql.SqlType:
@@ -209,19 +217,22 @@ def _file(name: str, text: str) -> tuple[Any, Parameters]:
     except (ValueError, DecodeError):
         return parse_file(name, text)
     file.name = name
+    file.ClearField("extension")
     return file, {}
 
 
-def _add(pool: Any, file: Any, added: set[str]) -> None:
+def _add(pool: Any, file: Any, added: dict[str, bool]) -> None:
+    """`added` says of each file in the pool whether it was found."""
     if file.name in added:
         return
     for name in file.dependency:
         if name not in added:
-            if (imported := known.built_in(name)) is None:
-                raise ValueError(f"it imports {name}, which is not among its references")
-            _add(pool, imported, added)
+            # A file that only defines options, as buf/validate does, is not needed for reading.
+            imported = known.built_in(name)
+            _add(pool, imported or FileDescriptorProto(name=name), added)
+            added[name] = imported is not None
     pool.AddSerializedFile(file.SerializeToString())
-    added.add(file.name)
+    added[file.name] = True
 
 
 def _indexed(messages: Any, outer: Indexes) -> Iterator[tuple[Indexes, Any]]:
@@ -234,7 +245,7 @@ def _struct(file: ProtoFile, message: Any, walk: Walk) -> sql.StructType:
     def fields(members: Any) -> tuple[sql.Field, ...]:
         return tuple(sql.Field(member.name, _field_type(file, member, walk)) for member in members)
 
-    groups = oneofs(message)
+    groups = oneofs(message) if file.groups_oneofs else {}
     grouped = {member.name for oneof in groups.values() for member in oneof.fields}
     plain = [f for f in message.fields if f.name not in grouped and not is_null_flag(f)]
     with walk.into(message.full_name):

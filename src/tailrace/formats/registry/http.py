@@ -1,14 +1,25 @@
 """A client of Confluent's Schema Registry, or of anything with the same REST API."""
 
+import re
+import time
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx
 import msgspec
+from msgspec.structs import replace
 
 from tailrace.errors import ConfigError, Rejected, Unavailable
-from tailrace.formats.registry.interface import Reference, Registered, Schema, SchemaKind
+from tailrace.formats.registry.interface import (
+    Forbidden,
+    Reference,
+    Registered,
+    Schema,
+    SchemaId,
+    SchemaKind,
+)
 
 T = TypeVar("T")
 
@@ -17,6 +28,14 @@ _CACHED_SCHEMAS = 1000
 _MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
 _ABSENT = {40401, 40402, 40403, 40404, 40406}
 """The registry's codes for a subject, version or schema that is unknown or deleted."""
+_BUSY = {408, 429, 502, 503, 504}
+_RETRY_SECONDS = (0.1, 0.4, 1.5)
+_LONGEST_WAIT_SECONDS = 5
+_CONTEXT = re.compile(r":\.[^:]+:")
+
+
+class _Busy(Unavailable):
+    retry_after = 0
 
 
 class _Stored(msgspec.Struct, rename="camel"):
@@ -25,9 +44,17 @@ class _Stored(msgspec.Struct, rename="camel"):
     references: tuple[Reference, ...] | None = None
     id: int = 0
     version: int = 0
+    subject: str | None = None
 
     def registered(self) -> Registered:
-        schema = Schema(self.schema_type, self.schema, self.references or ())
+        references = self.references or ()
+        if context := _CONTEXT.match(self.subject or ""):
+            # A reference that names no context is in that of the schema which makes it.
+            references = tuple(
+                r if r.subject.startswith(":.") else replace(r, subject=context[0] + r.subject)
+                for r in references
+            )
+        schema = Schema(self.schema_type, self.schema, references)
         return Registered(self.id, self.version, schema)
 
 
@@ -52,9 +79,9 @@ class HttpRegistry:
         self._clients = [_client(url.strip(), user_info) for url in urls.split(",")]
         self._known_schema = lru_cache(_CACHED_SCHEMAS)(self._fetch_schema)
 
-    def by_id(self, schema_id: int) -> Schema | None:
+    def by_id(self, schema_id: SchemaId, subject: str | None = None) -> Schema | None:
         try:
-            return self._known_schema(schema_id)
+            return self._known_schema(schema_id, subject)
         except LookupError:
             return None
 
@@ -92,11 +119,18 @@ class HttpRegistry:
     def _find(self, subject: str, schema: Schema) -> _Id | None:
         return self._call("POST", _path(subject), _Id, schema)
 
-    def _fetch_schema(self, schema_id: int) -> Schema:
+    def _fetch_schema(self, schema_id: SchemaId, subject: str | None) -> Schema:
         """Raises for an unknown id, which keeps it out of the cache: it may be registered later."""
-        found = (
-            self._call("GET", f"schemas/ids/{schema_id}", _Stored) if schema_id < 2**31 else None
-        )
+        found = None
+        if not isinstance(schema_id, int):
+            found = self._call("GET", f"schemas/guids/{schema_id}", _Stored)
+        elif schema_id < 2**31:
+            path = f"schemas/ids/{schema_id}"
+            if subject:
+                with suppress(Forbidden):
+                    found = self._call("GET", f"{path}?subject={quote(subject, safe='')}", _Stored)
+            # A producer may name its subjects after its records, not after the topic.
+            found = found or self._call("GET", path, _Stored)
         if found is None:
             raise LookupError(schema_id)
         return found.registered().schema
@@ -104,13 +138,25 @@ class HttpRegistry:
     def _call(self, method: str, path: str, into: type[T], body: Schema | None = None) -> T | None:
         """None if the registry itself says that the thing is not there."""
         content = _request_body(body) if body else None
-        failures = []
-        for client in self._clients:
-            try:
-                return _answer(client.request(method, path, content=content), into)
-            except (httpx.HTTPError, msgspec.DecodeError, Unavailable) as error:
-                failures.append(f"{client.base_url}: {error or type(error).__name__}")
-        raise Unavailable(f"Schema Registry cannot be used: {'; '.join(failures)}")
+        waits = iter(_RETRY_SECONDS)
+        while True:
+            failures: dict[httpx.URL, Exception] = {}
+            for client in self._clients:
+                try:
+                    return _answer(client.request(method, path, content=content), into)
+                except (httpx.HTTPError, msgspec.DecodeError, Unavailable) as error:
+                    failures[client.base_url] = error
+            asked = [error.retry_after for error in failures.values() if isinstance(error, _Busy)]
+            if not asked or (wait := next(waits, None)) is None:
+                raise _unusable(failures)
+            time.sleep(min(max(wait, *asked), _LONGEST_WAIT_SECONDS))
+
+
+def _unusable(failures: dict[httpx.URL, Exception]) -> Unavailable:
+    causes = (f"{url}: {str(error) or type(error).__name__}" for url, error in failures.items())
+    forbidden = any(isinstance(error, Forbidden) for error in failures.values())
+    kind = Forbidden if forbidden else Unavailable
+    return kind(f"Schema Registry cannot be used: {'; '.join(causes)}")
 
 
 def _client(text: str, user_info: str) -> httpx.Client:
@@ -149,6 +195,11 @@ def _answer(response: httpx.Response, into: type[T]) -> T | None:
     if problem.error_code in _ABSENT:
         return None
     if response.status_code in (409, 422):
-        raise Rejected(f"Schema Registry refused the schema: {problem.message}")
-    # A wrong password or a proxy's 404 is no fault of the record, so it is retried.
-    raise Unavailable(f"status {response.status_code} {problem.message[:200]}".rstrip())
+        raise Rejected(f"Schema Registry refused: {problem.message}")
+    message = f"status {response.status_code} {problem.message[:200]}".rstrip()
+    if response.status_code in _BUSY:
+        busy, seconds = _Busy(message), response.headers.get("Retry-After", "")[:9]
+        busy.retry_after = int(seconds) if seconds.isdecimal() else 0
+        raise busy
+    # A wrong password or a proxy's 404 is no fault of the record, so its reader tries again.
+    raise Forbidden(message) if response.status_code == 403 else Unavailable(message)

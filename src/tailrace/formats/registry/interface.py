@@ -1,15 +1,16 @@
-"""What the formats ask of a schema registry, and how a message names its schema."""
+"""What the formats ask of a schema registry."""
 
 from typing import Literal, NamedTuple, Protocol
+from uuid import UUID
 
 from msgspec import Struct
 
-from tailrace.errors import BadRecord
+from tailrace.errors import Unavailable
 
 SchemaKind = Literal["AVRO", "JSON", "PROTOBUF"]
+SchemaId = int | UUID
 
 MAX_SCHEMA_BYTES = 900_000
-FRAME_SIZE = 5
 
 
 class Reference(Struct, frozen=True):
@@ -26,6 +27,10 @@ class Schema(Struct, frozen=True):
     references: tuple[Reference, ...] = ()
 
 
+class Forbidden(Unavailable):
+    """The registry knows the user, who may not do this to the subject."""
+
+
 class Registered(NamedTuple):
     id: int
     version: int
@@ -35,7 +40,9 @@ class Registered(NamedTuple):
 class Registry(Protocol):
     """Safe to share between threads. A registry that cannot answer raises `Unavailable`."""
 
-    def by_id(self, schema_id: int) -> Schema | None: ...
+    def by_id(self, schema_id: SchemaId, subject: str | None = None) -> Schema | None:
+        """Each context of a registry has ids of its own. The subject tells which is meant."""
+
     def latest(self, subject: str) -> Registered | None: ...
     def version(self, subject: str, version: int) -> Registered | None: ...
 
@@ -53,15 +60,3 @@ class Registry(Protocol):
 
 def subject_of(topic: str, is_key: bool) -> str:
     return f"{topic}-{'key' if is_key else 'value'}"
-
-
-def frame(schema_id: int) -> bytes:
-    """What stands before the payload of a message that was written with a registered schema."""
-    return b"\0" + schema_id.to_bytes(4, "big")
-
-
-def split_frame(data: bytes) -> tuple[int, bytes]:
-    """A message's schema id and its payload."""
-    if len(data) < FRAME_SIZE or data[0]:
-        raise BadRecord("it does not start with a zero byte and a schema id")
-    return int.from_bytes(data[1:FRAME_SIZE], "big"), data[FRAME_SIZE:]

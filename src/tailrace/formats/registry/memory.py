@@ -2,7 +2,7 @@
 
 from threading import RLock
 
-from tailrace.formats.registry.interface import Registered, Schema
+from tailrace.formats.registry.interface import Registered, Schema, SchemaId
 
 
 class MemoryRegistry:
@@ -13,8 +13,8 @@ class MemoryRegistry:
         self._subjects: dict[str, list[Registered]] = {}
         self._deleted: set[tuple[str, int]] = set()
 
-    def by_id(self, schema_id: int) -> Schema | None:
-        return self._schemas.get(schema_id)
+    def by_id(self, schema_id: SchemaId, subject: str | None = None) -> Schema | None:
+        return self._schemas.get(schema_id) if isinstance(schema_id, int) else None
 
     def latest(self, subject: str) -> Registered | None:
         live = self._live(subject)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from tailrace.errors import Rejected
 from tailrace.formats.codec import Misfit, Side
 from tailrace.formats.properties import features
-from tailrace.formats.registry.interface import Registry, Schema, subject_of
+from tailrace.formats.registry.interface import Forbidden, Registered, Registry, Schema, subject_of
 from tailrace.formats.schema_rules import Writer
 from tailrace.formats.schemas.languages import LANGUAGES, Language
 from tailrace.schema import ArrayType, Field, Format, MapType, SqlType, StructType
@@ -46,6 +46,9 @@ def check_schema(side: Side, registry: Registry) -> None:
     """Refuses a sink whose schema could not be registered or written. It changes nothing."""
     if not _has_schema(side):
         return
+    if theirs := _registered_key(side, registry):
+        _writer(side, theirs.schema, registry)
+        return
     schema = _schema_to_write(side, registry)
     if side.format.schema_id is not None:
         _check_same_columns(side, type_of(schema, side.format, registry))
@@ -67,14 +70,28 @@ def open_writer(side: Side, registry: Registry) -> tuple[int, Schema, Writer]:
     schema = _schema_to_write(side, registry)
     if side.format.schema_id is not None:
         return side.format.schema_id, schema, _writer(side, schema, registry)
+    if theirs := _registered_key(side, registry):
+        return theirs.id, theirs.schema, _writer(side, theirs.schema, registry)
     try:
         return registry.register(_subject(side), schema), schema, _writer(side, schema, registry)
-    except Rejected:
+    except (Rejected, Forbidden):
         # The topic is someone else's, as with INSERT into an inferred source: use their schema.
         if (latest := registry.latest(_subject(side))) and latest.schema.kind == schema.kind:
             with suppress(Rejected):
                 return latest.id, latest.schema, _writer(side, latest.schema, registry)
         raise
+
+
+def _registered_key(side: Side, registry: Registry) -> Registered | None:
+    """A key's bytes hold its schema's id, so a declared source's keys keep the topic's schema."""
+    if not side.is_key or side.derived or side.format.schema_id is not None:
+        return None
+    latest = registry.latest(_subject(side))
+    if latest and latest.schema.kind != features(side.format.name).kind:
+        raise Rejected(
+            f"{_subject(side)} is {latest.schema.kind}, but the key format is {side.format.name}"
+        )
+    return latest
 
 
 def _has_schema(side: Side) -> bool:
@@ -96,7 +113,10 @@ def _chosen_schema(side: Side, registry: Registry) -> Schema:
         latest = registry.latest(_subject(side))
         what, schema = f"subject {_subject(side)}", latest.schema if latest else None
     else:
-        what, schema = f"schema {side.format.schema_id}", registry.by_id(side.format.schema_id)
+        what, schema = (
+            f"schema {side.format.schema_id}",
+            registry.by_id(side.format.schema_id, _subject(side)),
+        )
     if schema is None:
         raise Rejected(
             f"the registry has no {what}", hint=f"register it, or declare the {side.noun} columns"

@@ -11,7 +11,7 @@ from threading import RLock
 import msgspec
 
 from tailrace.errors import LimitExceeded, Rejected
-from tailrace.formats.registry.interface import MAX_SCHEMA_BYTES, Registered, Schema
+from tailrace.formats.registry.interface import MAX_SCHEMA_BYTES, Registered, Schema, SchemaId
 from tailrace.formats.registry.memory import MemoryRegistry
 from tailrace.formats.schemas.languages import LANGUAGES
 from tailrace.log import Follower, Log, Partition
@@ -39,7 +39,7 @@ class TopicRegistry:
         self._applied = MemoryRegistry()
         self._next_offset = 0
 
-    def by_id(self, schema_id: int) -> Schema | None:
+    def by_id(self, schema_id: SchemaId, subject: str | None = None) -> Schema | None:
         return self._applied.by_id(schema_id) or self._current().by_id(schema_id)
 
     def latest(self, subject: str) -> Registered | None:

@@ -4,6 +4,7 @@ import re
 
 from msgspec.structs import replace
 
+from tailrace import formats
 from tailrace.errors import Rejected
 from tailrace.plan.changes import PutQuery, PutSource, Query
 from tailrace.plan.context import Context
@@ -70,6 +71,7 @@ def insert_select(statement: st.InsertSelect, context: Context) -> Outcome:
         raise Rejected(f"{target.name} has header columns, which a query cannot write")
     if context.topics.topic(target.topic) is None:
         raise Rejected(f"{target.name} writes the topic {target.topic}, which no longer exists")
+    formats.check_schema(formats.Side.key_of(target), context.schemas)
     options = Options(statement.properties, OF_INSERTS)
     query_id = _insert_id(options, context)
     result = fitted(result_of(statement.query, "STREAM", context), target)

@@ -4,15 +4,15 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 
 from tailrace.errors import BadRecord, Rejected
-from tailrace.formats import Registry, Side, infer_fields, make_format, open_codec, split_frame
-from tailrace.formats.logical import dumps, to_logical
+from tailrace.formats import Registry
+from tailrace.formats.logical import by_own_schema, dumps
+from tailrace.formats.registry.frames import KEY_HEADER, VALUE_HEADER, with_frame
 from tailrace.log import Batch, Record
 from tailrace.query.push.reading import ReadingPush
 from tailrace.schema import STRING, Column, Row
 
 COLUMNS = (Column("MESSAGE", STRING),)
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_FORMAT_OF_SCHEMA = {"AVRO": "AVRO", "JSON": "JSON_SR", "PROTOBUF": "PROTOBUF"}
 
 
 class Print(ReadingPush):
@@ -30,8 +30,12 @@ class Printer:
         return [(self._line(record),) for record in shown]
 
     def _line(self, record: Record) -> str:
-        key = self._text(record.topic, record.key, is_key=True)
-        value = self._text(record.topic, record.value, is_key=False)
+        key = self._text(
+            record.topic, with_frame(record.key, record.headers, KEY_HEADER), is_key=True
+        )
+        value = self._text(
+            record.topic, with_frame(record.value, record.headers, VALUE_HEADER), is_key=False
+        )
         return (
             f"rowtime: {_time(record.timestamp)}, key: {key}, value: {value}, "
             f"partition: {record.partition}"
@@ -47,20 +51,9 @@ class Printer:
         if number and is_key:
             return number
         try:
-            return self._by_schema(topic, data)
+            return dumps(by_own_schema(topic, data, self._registry, is_key=is_key)).decode()
         except (BadRecord, Rejected):
             return number or "0x" + data.hex()
-
-    def _by_schema(self, topic: str, data: bytes) -> str:
-        schema_id, _ = split_frame(data)
-        if (schema := self._registry.by_id(schema_id)) is None:
-            raise BadRecord(f"there is no schema {schema_id}")
-        name = _FORMAT_OF_SCHEMA[schema.kind]
-        format = make_format(name, is_key=False, column_count=1, schema_id=schema_id)
-        fields = infer_fields(topic, format, self._registry, is_key=False)
-        row = open_codec(Side(topic, format, fields, False), self._registry).decode(data) or ()
-        values = {f.name: to_logical(value) for f, value in zip(fields, row, strict=False)}
-        return dumps(values).decode()
 
 
 def _readable(data: bytes) -> str | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from tailrace.formats import Failures, Side, join_windows, open_codec
 from tailrace.formats import Registry as Schemas
+from tailrace.formats.headers import inherited
 from tailrace.plan.logical import nodes
 from tailrace.plan.logical.shapes import key_window, width
 from tailrace.runtime.operators.base import Record
@@ -42,7 +43,7 @@ class TopicWriter:
         key_bytes, bad_keys = self._keys(keys)
         values, bad_values = self._value_codec.encode_batch(rows)
         times = writable_times(times, self._wall_clock())
-        written = Written(key_bytes, values, times, headers_of(causes))
+        written = Written(key_bytes, values, times, inherited(headers_of(causes)))
         if bad := bad_values | bad_keys | bad:
             for index in sorted(bad):
                 self._provenance.refuse(causes[index], own_times[index], bad[index].message)

@@ -87,6 +87,7 @@ class Importer:
             spec.format,
             [message.value for message in messages],
             spec.format_settings,
+            spec.topic,
         )
         outcomes = [
             Outcome([_row(spec, message, row) for row in result.rows], result.reason)

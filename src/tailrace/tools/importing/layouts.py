@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tailrace.delivery.reading.json_rows import documents
 from tailrace.errors import BadRecord
 from tailrace.formats import Registry
-from tailrace.formats.registry.interface import FRAME_SIZE
+from tailrace.formats.registry.frames import frame_size
 from tailrace.tools.importing.column_types import TEXT, gather, spelled, type_of
 from tailrace.tools.importing.registered import container_fields, registered_fields
 
@@ -45,7 +45,7 @@ def recognise(topic: str, values: Values, registry: Registry, format: str) -> La
         if kind and format in ("", _FORMAT_OF_SCHEMA[kind]):
             if fields:
                 return Layout(_FORMAT_OF_SCHEMA[kind], fields, "registry")
-            values = [value[FRAME_SIZE:] for value in values]
+            values = [value[frame_size(value) :] for value in values]
     if not values:
         return None
     for name, attempt in _ATTEMPTS.items():

@@ -7,7 +7,8 @@ from tailrace.errors import BadRecord, Rejected
 from tailrace.formats import MemoryRegistry, Registry, Schema, split_frame, subject_of
 from tailrace.formats.avro.container import read_header
 from tailrace.formats.codec import Misfit
-from tailrace.formats.protobuf.reader import split_indexes
+from tailrace.formats.logical import message_name
+from tailrace.formats.registry.interface import SchemaId
 from tailrace.formats.schemas.languages import LANGUAGES
 from tailrace.schema import StructType
 from tailrace.warehouse.values import clickhouse_type
@@ -19,7 +20,7 @@ def registered_fields(
     topic: str, values: Sequence[bytes], registry: Registry
 ) -> tuple[str | None, dict[str, str]]:
     """The kind of schema, and the fields of all its versions in use. The newest type wins."""
-    examples: dict[int, bytes | None] = {}
+    examples: dict[SchemaId, bytes | None] = {}
     framed = 0
     for value in values:
         with suppress(BadRecord):
@@ -27,11 +28,14 @@ def registered_fields(
             framed += 1
     if framed * 2 < len(values):
         return None, {}
-    if latest := registry.latest(subject_of(topic, is_key=False)):
+    subject = subject_of(topic, is_key=False)
+    if latest := registry.latest(subject):
         examples.setdefault(latest.id, None)
     kind, fields = None, dict[str, str]()
-    for schema_id in sorted(examples, reverse=True)[:_MAX_SCHEMAS]:
-        if (schema := registry.by_id(schema_id)) and kind in (None, schema.kind):
+    # A GUID says nothing of its age, so those keep the order in which they were first seen.
+    by_age = sorted(examples, key=lambda known: known if isinstance(known, int) else 0)
+    for schema_id in by_age[::-1][:_MAX_SCHEMAS]:
+        if (schema := registry.by_id(schema_id, subject)) and kind in (None, schema.kind):
             kind = schema.kind
             known = set(map(str.casefold, fields))
             found = _fields(schema, registry, examples[schema_id])
@@ -48,13 +52,10 @@ def container_fields(value: bytes) -> dict[str, str]:
 
 
 def _fields(schema: Schema, registry: Registry, example: bytes | None) -> dict[str, str]:
-    language, name = LANGUAGES[schema.kind], None
+    language = LANGUAGES[schema.kind]
     try:
-        parsed = language.parse(schema, registry)
-        if schema.kind == "PROTOBUF" and example:
-            with suppress(Misfit, KeyError):
-                name = parsed.messages[split_indexes(example)[0]].full_name
-        whole = language.message_type(parsed, name)
+        name = message_name(schema, example, registry) if example else None
+        whole = language.record_type(language.parse(schema, registry), name)
     except Rejected:
         if schema.kind == "JSON":
             return {}  # The messages themselves will tell.

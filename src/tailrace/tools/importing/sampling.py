@@ -13,7 +13,7 @@ import msgspec
 from tailrace.config import Config
 from tailrace.delivery.definition import connections
 from tailrace.errors import NotFound, Rejected, Unavailable, did_you_mean
-from tailrace.formats.registry.interface import FRAME_SIZE
+from tailrace.formats.registry.frames import VALUE_HEADER, frame_size, with_frames
 from tailrace.log import Follower, Log, OffsetOutOfRange, Offsets, open_brokers, partitions_of
 from tailrace.log.names import is_legal
 from tailrace.sources.starts import source_topic
@@ -119,7 +119,8 @@ def surveyed(log: Log, topic: str, sample: Sample, *, by_schema: bool) -> tuple[
         for batch in follower.read_to(ends):
             if time.monotonic() > deadline or size > _MAX_BYTES:
                 break
-            for index, value in enumerate(batch.values()):
+            values = with_frames(batch.values(), batch.headers(), VALUE_HEADER)
+            for index, value in enumerate(values):
                 if value and is_new(value):
                     found.append(Message.of(batch.record(index)))
                     size += len(value)
@@ -134,8 +135,8 @@ def _new_schemas() -> Callable[[bytes], bool]:
 
     def is_new(value: bytes) -> bool:
         known = len(seen)
-        if value[:1] == b"\0":
-            seen.add(value[:FRAME_SIZE])
+        if size := frame_size(value):
+            seen.add(value[:size])
         return len(seen) > known
 
     return is_new
@@ -145,7 +146,7 @@ def _new_shapes() -> Callable[[bytes], bool]:
     seen: Shape = {}
 
     def is_new(value: bytes) -> bool:
-        found = _documents(value[FRAME_SIZE:] if value[:1] == b"\0" else value)
+        found = _documents(value[frame_size(value) :])
         rows = (row for each in found for row in (each if type(each) is list else [each]))
         return sum(_learn(seen, row, 0) for row in rows if type(row) is dict) > 0
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from msgspec import Meta, Struct
 
+from tailrace.formats.registry.frames import VALUE_HEADER, with_frame
 from tailrace.log import Record
 
 MAX_COLUMNS = 1000
@@ -84,7 +85,8 @@ class Message(Struct, kw_only=True):
 
     @classmethod
     def of(cls, record: Record) -> Self:
-        _, partition, offset, timestamp, key, value, _ = record
+        _, partition, offset, timestamp, key, value, headers = record
+        value = with_frame(value, headers, VALUE_HEADER)
         return cls(partition=partition, offset=offset, timestamp=timestamp, key=key, value=value)
 
 
