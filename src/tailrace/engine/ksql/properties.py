@@ -1,6 +1,8 @@
 """SET, UNSET, DEFINE and UNDEFINE: what a session remembers."""
 
 from tailrace.config import Config
+from tailrace.config.declared import owner
+from tailrace.engine.ksql.tuning import TUNING
 from tailrace.engine.results import Answer
 from tailrace.engine.session import Session
 from tailrace.errors import LimitExceeded, Position, Rejected, did_you_mean
@@ -8,16 +10,6 @@ from tailrace.sources.starts import RESET_PROPERTIES, offset_reset
 from tailrace.sql.statements import Define, SetProperty
 
 _MAX_ENTRIES = 1000
-# Scripts written for ksqlDB set these to tune its JVM runtime, and must still run.
-_TUNING_PREFIXES = ("ksql.", "consumer.", "producer.")
-_TUNING = (
-    "cache.max.bytes.buffering",
-    "commit.interval.ms",
-    "max.task.idle.ms",
-    "num.stream.threads",
-    "processing.guarantee",
-    "statestore.cache.max.bytes",
-)
 
 
 def effective_properties(config: Config, session: Session) -> dict[str, object]:
@@ -27,15 +19,23 @@ def effective_properties(config: Config, session: Session) -> dict[str, object]:
 
 
 def check_property(name: str, config: Config, position: Position | None = None) -> None:
-    known = [*RESET_PROPERTIES, *config.language.session_defaults(), *_TUNING]
-    if name not in known and not name.startswith(_TUNING_PREFIXES):
-        hint = did_you_mean(name, known)
-        raise Rejected(f"there is no property '{name}'", hint=hint, position=position)
+    effective = [*RESET_PROPERTIES, *config.language.session_defaults()]
+    if name in effective or name in TUNING:
+        return
+    if owner(name):
+        raise Rejected(
+            f"'{name}' cannot be set for a session",
+            hint="change it in the node's configuration",
+            position=position,
+        )
+    hint = did_you_mean(name, [*effective, *TUNING])
+    raise Rejected(f"there is no property '{name}'", hint=hint, position=position)
 
 
 def set_property(statement: SetProperty, config: Config, session: Session) -> Answer:
     name, value = statement.name, statement.value
-    check_property(name, config, statement.position)
+    if value is not None or name not in session.properties:
+        check_property(name, config, statement.position)
     if value is None:
         session.properties.pop(name, None)
         return Answer(message=f"Unset '{name}'.")
