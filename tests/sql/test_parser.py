@@ -163,3 +163,8 @@ def test_an_error_in_a_script_has_the_scripts_position():
 def test_the_manual_lists_the_reserved_words():
     page = (Path(__file__).parents[2] / "docs" / "sql.md").read_text()
     assert set(re.findall(r"`(\w+)`", page.split("names only in backticks:")[1])) == RESERVED
+
+
+@pytest.mark.parametrize("variables", [{}, {"other": "1"}, {"x": "1"}])
+def test_an_escaped_reference_reads_the_same_whatever_is_defined(variables):
+    assert parse("SELECT '$${x}' FROM s", variables) == parse("SELECT ${v} FROM s", {"v": "'${x}'"})

@@ -55,7 +55,7 @@ class Token(NamedTuple):
 def tokenize(text: str, origin: Position = START) -> Iterator[Token]:
     """The tokens of `text`, which starts at `origin`. The last is of the kind `end`."""
     offset, line, line_start = 0, origin.line, 1 - origin.column
-    after_last = origin
+    position = Position(origin.line, origin.column, 0)
     while offset < len(text):
         found = _TOKEN.match(text, offset)
         if found is None:
@@ -63,13 +63,12 @@ def tokenize(text: str, origin: Position = START) -> Iterator[Token]:
         raw = found.group()
         if found.lastgroup != "skipped":
             position = Position(line, offset - line_start + 1, len(raw))
-            after_last = Position(line, position.column + len(raw))
             yield _token(found, position)
         if "\n" in raw:
             line += raw.count("\n")
             line_start = offset + raw.rindex("\n") + 1
         offset = found.end()
-    yield Token("end", "", "", after_last)
+    yield Token("end", "", "", Position(position.line, position.column + position.length))
 
 
 def _token(found: re.Match[str], position: Position) -> Token:

@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
-from tailrace.sql.tree import Expression, Logical, Node
+from tailrace.sql.tree import Constant, Expression, Logical, Node
 
 N = TypeVar("N", bound=Node)
 
 
 def children(node: Node) -> Iterator[Node]:
     """The nodes directly below one, in the order of the text."""
+    if isinstance(node, Constant):  # The quick way, for long lists.
+        return
     for each in fields(node):
         yield from _nodes_in(getattr(node, each.name))
 
@@ -27,6 +29,8 @@ def walk(node: Node) -> Iterator[Node]:
 def rewrite(node: N, replacement: Callable[[Node], Node | None]) -> N:
     """A copy in which `replacement` stands for each node that it answers, outermost first."""
     result: Any = replacement(node)
+    if result is None and isinstance(node, Constant):
+        return node
     if result is None:
         changes = {
             each.name: _rewritten(getattr(node, each.name), replacement) for each in fields(node)

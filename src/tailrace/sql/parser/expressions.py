@@ -102,7 +102,7 @@ def _in(cursor: Cursor, left: Expression, start: Position) -> Expression:
 
 def _list_item(cursor: Cursor) -> Expression:
     """A list can have 100,000 literals, so a lone one skips the levels of precedence."""
-    if at_literal(cursor) and cursor.at(",", skip=1 + (cursor.token.kind == "symbol")):
+    if at_literal(cursor) and cursor.peek(1 + (cursor.token.kind == "symbol")).text == ",":
         return literal(cursor)
     return expression(cursor)
 

@@ -28,9 +28,9 @@ def literal(cursor: Cursor) -> Constant:
     if not at_literal(cursor):
         raise cursor.unexpected("a string in single quotes, a number, TRUE or FALSE")
     start = cursor.token.position
-    sign = "-" if cursor.accept("-") else ""
+    sign = cursor.advance().value if cursor.token.kind == "symbol" else ""
     token = cursor.advance()
-    at = cursor.since(start)
+    at = cursor.since(start) if sign else start
     match token.kind:
         case "word":
             return Constant(_WORDS[token.value], position=at)
