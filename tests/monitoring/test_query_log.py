@@ -2,9 +2,10 @@ from contextlib import closing
 
 import pytest
 
-from tailrace.errors import NotFound
+from tailrace.errors import NotFound, Rejected
 from tailrace.monitoring import query_log
 from tailrace.monitoring.query_log import QueryLog
+from tailrace.sql.anonymize import UNPARSED
 
 
 def logged(folder, text, namespace="a", anonymize=True):
@@ -60,3 +61,10 @@ def test_a_statement_that_takes_no_time_still_has_a_start_and_an_end(tmp_path):
         start, end = log.entries()
     assert (start.event, end.event, end.query) == ("start", "end", "SELECT ?")
     assert start.query_id == end.query_id == logged(tmp_path, "SELECT 1").query_id
+
+
+def test_text_that_does_not_parse_leaves_nothing(client):
+    with pytest.raises(Rejected):
+        client.sql("CREATE STREAM passwords AS SELECT 'hunter2")
+    rows = client.sql("SELECT query FROM system.query_log WHERE error = 'Rejected'")
+    assert rows == [(UNPARSED,)]

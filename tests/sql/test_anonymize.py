@@ -1,7 +1,8 @@
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as s
 
-from tailrace.sql.anonymize import UNPARSED, anonymize
+from tailrace.sql import anonymize as anonymizing
+from tailrace.sql.parser import parse
 from tailrace.sql.printer import to_sql
 from tests.support.trees import Trees
 
@@ -16,17 +17,19 @@ seeded = settings(
 )
 
 
+def anonymize(text, variables=None):
+    return anonymizing.anonymize(parse(text, variables))
+
+
 def leaks(text):
     return [mark for mark in ("QZX", "77", "TRUE", "FALSE", "'") if mark in text.upper()]
 
 
 @seeded
-@given(SECRETS.statements, s.integers(0, 200))
-def test_no_name_or_literal_survives_even_in_text_that_is_cut_short(statement, cut):
+@given(SECRETS.statements)
+def test_no_name_or_literal_survives(statement):
     text = to_sql(statement)
-    assert anonymize(text) != UNPARSED
     assert leaks(anonymize(f"/* qzx */ {text} -- qzx")) == []
-    assert leaks(anonymize(text[:cut])) == []
 
 
 def test_keywords_and_types_stay_and_a_name_keeps_its_placeholder():
@@ -47,7 +50,3 @@ def test_statements_of_one_shape_give_the_same_text():
     first = anonymize("SELECT name FROM users WHERE id = 1;")
     assert anonymize("select `x`\nfrom ${t} where k = -2.5", {"t": "other"}) == first
     assert anonymize("SELECT name FROM users WHERE id > 1;") != first
-
-
-def test_text_that_does_not_parse_leaves_nothing():
-    assert anonymize("SELECT password FROM users WHERE pin = 'hunter2") == UNPARSED

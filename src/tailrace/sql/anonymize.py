@@ -4,11 +4,8 @@ Statements that differ only in names, literals, comments and spacing give the sa
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
 
-from tailrace.errors import TailraceError
 from tailrace.sql.expression_printer import Role, Value
-from tailrace.sql.parser import parse
 from tailrace.sql.printer import Printer
 from tailrace.sql.properties import OF_INSERTS, OF_SOURCES
 from tailrace.sql.statements import Statement
@@ -17,14 +14,7 @@ UNPARSED = "[unparsed statement]"
 """Where text does not parse, a name cannot be told from a keyword, so nothing of it is kept."""
 
 
-def anonymize(text: str, variables: Mapping[str, str] | None = None) -> str:
-    try:
-        return anonymize_statement(parse(text, variables))
-    except TailraceError:
-        return UNPARSED
-
-
-def anonymize_statement(statement: Statement) -> str:
+def anonymize(statement: Statement) -> str:
     return _Anonymizer().statement(statement)
 
 

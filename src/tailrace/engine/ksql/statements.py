@@ -19,7 +19,7 @@ from tailrace.query.lookups import Lookups
 from tailrace.runtime.queries import settings_for
 from tailrace.sources.starts import offset_reset
 from tailrace.sql import statements as st
-from tailrace.sql.anonymize import anonymize
+from tailrace.sql.anonymize import UNPARSED, anonymize
 from tailrace.sql.parser import parse
 from tailrace.sql.script import Piece
 from tailrace.sql.tree import Select
@@ -39,11 +39,16 @@ class Streaming:
 
     def run(self, piece: Piece, script: str, session: Session, query: bool | None = None) -> Result:
         """`query` says whether the statement must be one, must not be one, or may be either."""
-        shape = self._query_log.shape("ksql", anonymize(piece.text, session.variables))
-        finish = self._query_log.start(piece.text, shape)
         try:
             with _pointing_into(script):
                 statement = parse(piece.text, session.variables, piece.origin)
+        except TailraceError as error:
+            self._query_log.start(piece.text, self._query_log.shape("ksql", UNPARSED))(error)
+            raise
+        shape = self._query_log.shape("ksql", anonymize(statement))
+        finish = self._query_log.start(piece.text, shape)
+        try:
+            with _pointing_into(script):
                 _check_endpoint(statement, query)
                 self._await_command(session.after_command)
                 if not isinstance(statement, _QUERIES):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from decimal import Decimal
 from typing import Any, Protocol
 
 from tailrace.errors import LimitExceeded, NotFound, Rejected, TailraceError
@@ -13,7 +14,16 @@ from tailrace.plan.binding.calls import bind_call, size_limit
 from tailrace.plan.binding.coercion import assignable, convert, literal
 from tailrace.plan.binding.operators import NULL_HINT, Mistyped, named, require
 from tailrace.plan.expressions import Expression
-from tailrace.schema import BIGINT, BOOLEAN, STRING, TIMESTAMP, ArrayType, SqlType, StructType
+from tailrace.schema import (
+    BIGINT,
+    BOOLEAN,
+    INTEGER,
+    STRING,
+    TIMESTAMP,
+    ArrayType,
+    SqlType,
+    StructType,
+)
 from tailrace.sql import tree, walking
 from tailrace.sql.printer import to_sql
 from tailrace.sql.types import resolve
@@ -69,7 +79,9 @@ class Binder:
 
     def assigned(self, node: tree.Expression, type: SqlType) -> Expression:
         """A value for a column of the type. It may be widened, but is never rounded."""
-        bound = self._assigned_parts(node, type) or self.bind(node)
+        bound = self._assigned_parts(node, type) or self._item(node)
+        if bound.type == type or (bound.type, type) == (INTEGER, BIGINT):
+            return convert(bound, type, exact=True)
         with _errors_at(node):
             if not assignable(bound.type, type):
                 raise Mistyped(f"the column is {type}, and this is {named(bound.type)}")
@@ -135,7 +147,9 @@ class Binder:
 
     def _item(self, node: tree.Expression) -> Expression:
         """A list can have 100,000 literals, and no scope need be asked about those."""
-        return literal(node.value) if isinstance(node, tree.Constant) else self.bind(node)
+        if isinstance(node, tree.Constant) and not isinstance(node.value, Decimal):
+            return literal(node.value)
+        return self.bind(node)  # A decimal can be refused, and that needs its position.
 
     def _from_parts(self, node: tree.Expression) -> Expression:
         match node:

@@ -41,6 +41,8 @@ def literal(value: bool | int | float | Decimal | str | None) -> Constant:
             return constant(None, None)
         case bool():
             return constant(value, BOOLEAN)
+        case int():
+            return Constant(value, number_type(value))
         case str():
             return constant(value, STRING)
         case float():

@@ -6,7 +6,7 @@ from typing import Any
 from tailrace.errors import Rejected
 from tailrace.functions import Registry
 from tailrace.functions.failures import reason_of
-from tailrace.plan.expressions import Expression, columns_used
+from tailrace.plan.expressions import Constant, Expression, columns_used
 from tailrace.runtime.expressions.code import Names
 from tailrace.runtime.expressions.emitter import Emitter
 from tailrace.runtime.expressions.writer import ExpressionWriter
@@ -29,6 +29,8 @@ def compile_predicate(expression: Expression, registry: Registry) -> Callable[[R
 
 def evaluate(expression: Expression, registry: Registry) -> Any:
     """The value of an expression that reads no column. Here a failure is an error, not NULL."""
+    if isinstance(expression, Constant):
+        return expression.value
     names = Names({})
     code = Emitter(registry, names, guard_items=False).emit(expression, lenient=True)
     if code.known:
