@@ -51,6 +51,14 @@ class LimitExceeded(Rejected):
     """It is past a stated limit of size, nesting, time or rate."""
 
 
+class Refused(Rejected):
+    """The brokers will not take a record, however often it is sent."""
+
+
+class TooLargeForTopic(Refused, LimitExceeded):
+    """A record, or its batch, is past the topic's limit."""
+
+
 class Denied(Rejected):
     """The user's role or the SQL guard forbids it."""
 

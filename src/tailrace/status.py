@@ -12,6 +12,8 @@ from msgspec.structs import replace
 State = Literal["STANDBY", "STOPPED", "PAUSED", "RUNNING", "RESTORING", "STARTING", "ERROR"]
 """Of several parts, the one whose state comes last here speaks for the whole."""
 
+NOT_READING: tuple[State, ...] = ("PAUSED", "ERROR")
+"""In these states, a node gives the lag of a whole query and not of its own part."""
 MAX_FAILED_EXPRESSIONS = 20
 
 

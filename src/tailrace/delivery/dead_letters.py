@@ -57,21 +57,31 @@ TABLE = Table(
 )
 
 
+def stored_time(timestamp: int) -> int:
+    return min(max(timestamp, 0), _LAST_TIME_MS)
+
+
 class Letter(NamedTuple):
     source: str
     record: Record
     reason: str | None
-    """None once a replay has landed it, which takes it out of the table."""
+    """None takes it out of the table, as when a replay has landed it."""
     attempts: int = 1
     id: int | None = None
+    failed_ms: int | None = None
+    """When the message first failed, by default now."""
+
+    def removal(self) -> "Letter":
+        """What takes a stored letter out of the table."""
+        return self._replace(reason=None, attempts=self.attempts + 1)
 
     def row(self) -> Row:
         record = self.record
         headers: Headers = record.headers if self.reason is not None else ()
         return (
-            time.time_ns() // 1_000_000,
+            self.failed_ms or time.time_ns() // 1_000_000,
             *(self.source, record.topic, record.partition, record.offset),
-            min(max(record.timestamp, 0), _LAST_TIME_MS),
+            stored_time(record.timestamp),
             *((record.key, record.value) if self.reason is not None else (None, None)),
             [name for name, _ in headers],
             [value for _, value in headers],

@@ -21,7 +21,7 @@ from tailrace.delivery.definition.builder import SpecBuilder
 from tailrace.delivery.definition.spec import FeedName, FeedSpec
 from tailrace.delivery.preview import peek
 from tailrace.delivery.reading.streams import Sources
-from tailrace.delivery.replay import Replayed, replay
+from tailrace.delivery.replay import Replayed, discard, replay
 from tailrace.delivery.status import KAFKA_LOG, KAFKA_TABLES, MAX_EVENTS, Event, FeedStatus
 from tailrace.errors import Rejected, TailraceError, Unavailable, did_you_mean
 from tailrace.formats import Registry
@@ -105,9 +105,20 @@ class Ingestion:
             context, supervisor = feed.working_context(), feed.supervisor
             assert supervisor is not None
             try:
-                return replay(context, supervisor.halted)
+                return replay(context, supervisor.halted, self._log)
             except Halted:
                 raise Unavailable(f"{table} changed during the replay; run it again") from None
+
+    def discard(self, name: TableName) -> None:
+        """The name may also be that of a query, a stream or a table, which have no database."""
+        feed = next(feed for feed in self._feeds.values() if feed.name.kind == "internal")
+        with feed.replaying:
+            context, supervisor = feed.working_context(), feed.supervisor
+            assert supervisor is not None
+            try:
+                discard(context, supervisor.halted, [str(name), name.name, name.name.upper()])
+            except Halted:
+                raise Unavailable("the node is stopping; run it again") from None
 
     def validate_table(self, table: KafkaTable) -> None:
         spec = self._specs.check_table(table)
@@ -143,6 +154,8 @@ class Ingestion:
     def control(self, control: Control) -> None:
         if control.action == "replay":
             self.replay(*control.table)
+        elif control.action == "discard":
+            self.discard(control.table)
         elif control.action == "reset":
             assert control.position is not None
             self._reset(self._feed(control.table), control.position)

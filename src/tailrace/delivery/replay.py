@@ -1,25 +1,23 @@
-"""Feeds dead letters through their own feed again. Each leaves the table as its rows land."""
+"""Feeds dead letters through their own feed again, or discards them."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from itertools import accumulate
 from typing import NamedTuple
 
-from tailrace.delivery import dead_letters
+from tailrace.delivery import newer_rows
+from tailrace.delivery.committing.coordination import Positions
 from tailrace.delivery.committing.replicated_feed import ReplicatedFeed, ReplicatedReplay
 from tailrace.delivery.consuming.block import Block
+from tailrace.delivery.consuming.offsets import all_partitions, look_up, source_log
+from tailrace.delivery.consuming.stored_letters import pages
 from tailrace.delivery.consuming.writer import FeedContext, Writer
-from tailrace.delivery.dead_letters import Letter
-from tailrace.errors import Rejected
-from tailrace.log import Batch, Record
-from tailrace.warehouse.names import literal
-from tailrace.warehouse.store import Connection
-
-_PAGE_LETTERS = 16_384
-_PAGE_BYTES = 32 << 20
-_ORDER = "topic, partition, offset, id"
+from tailrace.delivery.dead_letters import VISIBLE, Letter
+from tailrace.delivery.definition.settings import Subscription
+from tailrace.errors import NotFound, Rejected, did_you_mean
+from tailrace.log import Batch, Log, Partition
+from tailrace.warehouse.staging.stage import Stage
 
 
 class Replayed(NamedTuple):
@@ -28,7 +26,7 @@ class Replayed(NamedTuple):
     """These stay, with their new reasons."""
 
 
-def replay(context: FeedContext, halted: threading.Event) -> Replayed:
+def replay(context: FeedContext, halted: threading.Event, own_log: Log) -> Replayed:
     name = context.spec.feed.name
     if context.spec.graph.mirrored_key:
         raise Rejected(
@@ -37,8 +35,10 @@ def replay(context: FeedContext, halted: threading.Event) -> Replayed:
         )
     if not context.spec.has_targets:
         raise Rejected(f"{name} has no view, so its dead letters have nowhere to go")
+    positions = context.committer.stored()
     if isinstance(context.committer, ReplicatedFeed):
-        context = replace(context, committer=ReplicatedReplay(context.committer, context.spec))
+        context.committer.require_replayable(context.spec)
+        context = replace(context, committer=ReplicatedReplay(context.committer, name=str(name)))
     page: list[Letter] = []
 
     def outcomes(block: Block, span: range) -> list[Letter]:
@@ -47,13 +47,19 @@ def replay(context: FeedContext, halted: threading.Event) -> Replayed:
             page[at]._replace(reason=reasons.get(at), attempts=page[at].attempts + 1) for at in span
         ]
 
+    def conflict(stage: Stage, span: range) -> str | None:
+        return newer.conflict(stage.copies, min(page[at].failed_ms or 0 for at in span))
+
+    unique = [table for table in context.spec.graph.stored if table.unique]
     new_block, tried, failed = context.blocks(context.spec.open_reader()), 0, 0
     with (
-        context.warehouse.store.connect() as connection,
-        closing(Writer(context, halted, None, outcomes)) as writer,
+        context.warehouse.store.connect(newer_rows.SETTINGS) as connection,
+        closing(Writer(context, halted, None, outcomes, conflict if unique else None)) as writer,
     ):
         context.committer.settle()
-        for page in _pages(connection, str(name)):
+        newer = newer_rows.NewerRows(connection, unique)
+        for letters in pages(connection, str(name)):
+            page = _not_to_be_read_again(letters, positions, context.spec.subscription, own_log)
             block = new_block()
             block.add(Batch.of([letter.record for letter in page]))
             writer.land(block)
@@ -62,46 +68,33 @@ def replay(context: FeedContext, halted: threading.Event) -> Replayed:
     return Replayed(tried - failed, failed)
 
 
-def _pages(connection: Connection, source: str) -> Iterator[list[Letter]]:
-    """The letters that were there at the start, in the order of their offsets."""
-    [[now]] = connection.rows("SELECT toUnixTimestamp64Milli(now64())")
-    letters = (
-        f"FROM {dead_letters.STORED.sql} FINAL WHERE source = {literal(source)} "
-        f"AND toUnixTimestamp64Milli(time) <= {now}"
-    )
-    rest = f"{letters} ORDER BY {_ORDER}"
-    while sizes := connection.rows(f"SELECT length(ifNull(raw, '')) {rest} LIMIT {_PAGE_LETTERS}"):
-        fitting = sum(total <= _PAGE_BYTES for total in accumulate(int(size) for (size,) in sizes))
-        found = connection.rows(
-            f"SELECT {_ORDER}, attempts, toUnixTimestamp64Milli(timestamp), hex(key), hex(raw), "
-            "header_names, arrayMap(value -> hex(value), header_values) "
-            f"{rest} LIMIT {max(1, fitting)}"
-        )
-        yield [_letter(source, *row) for row in found]
-        topic, *numbers = found[-1][:4]
-        last = ", ".join([literal(topic), *(str(int(number)) for number in numbers)])
-        rest = f"{letters} AND ({_ORDER}) > ({last}) ORDER BY {_ORDER}"
+def _not_to_be_read_again(
+    letters: list[Letter], positions: Positions, subscription: Subscription, own_log: Log
+) -> list[Letter]:
+    """After a reset or a new import, the feed itself lands the messages that lie ahead of it."""
+    places = [(Partition(*letter.record[:2]), letter.record.offset) for letter in letters]
+    ahead = {p for p, offset in places if p in positions and offset >= positions[p].offset}
+    if not ahead:
+        return letters
+    with source_log(subscription, own_log) as log:
+        existing = ahead.intersection(all_partitions(look_up(log, subscription)))
+        starts, ends = log.starts(existing), log.ends(existing)
+    unread = {p: range(max(starts[p], positions[p].offset), ends[p]) for p in existing}
+    pairs = zip(letters, places, strict=True)
+    return [letter for letter, (p, offset) in pairs if offset not in unread.get(p, ())]
 
 
-def _letter(
-    source: str,
-    topic: str,
-    partition: int,
-    offset: int,
-    id: int,
-    attempts: int,
-    timestamp: int,
-    key: str | None,
-    raw: str | None,
-    names: list[str],
-    values: list[str | None],
-) -> Letter:
-    headers = list(zip(names, map(_bytes, values), strict=True))
-    record = Record(
-        topic, partition, int(offset), int(timestamp), _bytes(key), _bytes(raw), headers
-    )
-    return Letter(source, record, "", attempts, int(id))
-
-
-def _bytes(digits: str | None) -> bytes | None:
-    return None if digits is None else bytes.fromhex(digits)
+def discard(context: FeedContext, halted: threading.Event, names: Sequence[str]) -> None:
+    """Removes the letters of the first name that has any, through the feed that stores letters."""
+    with context.warehouse.store.connect() as connection:
+        known = [name for (name,) in connection.rows(f"SELECT DISTINCT source FROM {VISIBLE.sql}")]
+        if (source := next((name for name in names if name in known), None)) is None:
+            raise NotFound(f"{names[0]} has no dead letters", hint=did_you_mean(names[0], known))
+        if isinstance(context.committer, ReplicatedFeed):
+            context = replace(context, committer=ReplicatedReplay(context.committer, name=source))
+        new_block = context.blocks(context.spec.open_reader())
+        removals: list[Letter] = []
+        with closing(Writer(context, halted, None, lambda *_: removals)) as writer:
+            for page in pages(connection, source):
+                removals[:] = [letter.removal() for letter in page]
+                writer.land(new_block())

@@ -31,6 +31,7 @@ from tailrace.errors import Rejected, TailraceError
 from tailrace.formats import open_registry
 from tailrace.functions import load_registry
 from tailrace.log import open_log
+from tailrace.log.retention import Retention
 from tailrace.monitoring.expression_failures import FAILURE_COLUMNS, failure_rows
 from tailrace.monitoring.query_log import QUERY_LOG_COLUMNS, QueryLog, Shape
 from tailrace.monitoring.statuses import Statuses, query_lags
@@ -82,11 +83,18 @@ class Engine:
         )
         stack.callback(queries.close)
         self._lookups: Lookups[Shape] = Lookups(queries)
+        marks = node.internal("retention") if node.bootstrap_servers else None
+        retention = Retention(log, marks, config.streaming.replication_factor or None)
+        self.retention = stack.enter_context(closing(retention))
         writer_id = node.internal(f"inserts-{node.shard}-{node.replica}")
-        writer = stack.enter_context(closing(Writer(log, writer_id, self._lookups.forget)))
+        writer = stack.enter_context(
+            closing(Writer(log, retention, writer_id, self._lookups.forget))
+        )
         query_log = stack.enter_context(closing(_open_query_log(config)))
         self.warehouse = warehouse = stack.enter_context(Warehouse.open(config))
-        definitions = Definitions(config, log, schemas, functions, supervisor, warehouse.views_over)
+        definitions = Definitions(
+            config, log, retention, schemas, functions, supervisor, warehouse.views_over
+        )
 
         topic = create_command_topic(log, node.internal("commands"))
         migrations.upgrade_queries(config, log, topic, peers.members)

@@ -10,7 +10,8 @@ from tailrace import formats, functions, migrations
 from tailrace.cluster.commands.log import CommandLog
 from tailrace.config import Config
 from tailrace.errors import Rejected, TailraceError
-from tailrace.log import Log
+from tailrace.log import Log, partitions_of
+from tailrace.log.retention import Retention
 from tailrace.plan import changes
 from tailrace.plan.catalog import Catalog
 from tailrace.plan.context import Context
@@ -18,7 +19,7 @@ from tailrace.plan.definitions import plan_definition
 from tailrace.plan.outcome import Outcome
 from tailrace.runtime.queries import Query
 from tailrace.runtime.supervisor import Supervisor
-from tailrace.schema import Source
+from tailrace.schema import Source, quoted
 from tailrace.sources.starts import Start, offset_reset, starts_of
 from tailrace.sql.statements import Definition
 
@@ -40,6 +41,7 @@ class Definitions:
         self,
         config: Config,
         log: Log,
+        retention: Retention,
         schemas: formats.Registry,
         functions: functions.Registry,
         supervisor: Supervisor,
@@ -50,6 +52,7 @@ class Definitions:
         self._readers = readers
         self._config = config
         self._log = log
+        self._retention = retention
         self._schemas = schemas
         self._functions = functions
         self._supervisor = supervisor
@@ -95,12 +98,44 @@ class Definitions:
                     f"cannot drop {edit.name}, since {', '.join(views)} reads it",
                     hint=f"run DROP VIEW {views[0]} first",
                 )
+            if isinstance(edit, changes.PutQuery) and edit.query.id not in self.catalog.queries:
+                self._refuse_earlier_records(edit.query)
+
+    def _refuse_earlier_records(self, query: changes.Query) -> None:
+        """They would be part of the result, which would then not equal its SELECT."""
+        sink = query.sink
+        if query.inserts or not (topic := self._log.topic(sink.topic)):
+            return
+        partitions = partitions_of(topic)
+        if self._log.starts(partitions) == self._log.ends(partitions, uncommitted=True):
+            return
+        name = quoted(sink.name)
+        delete = f"DROP {sink.kind} {name} DELETE TOPIC;"
+        if sink.name not in self.catalog.sources:
+            on = f"KAFKA_TOPIC='{sink.topic}', KEY_FORMAT='KAFKA', VALUE_FORMAT='KAFKA'"
+            delete = f"CREATE STREAM {name} (v BYTES) WITH ({on}); DROP STREAM {name} DELETE TOPIC;"
+        adding = "to add to them, declare the stream and use INSERT INTO; " * (
+            sink.kind == "STREAM"
+        )
+        raise Rejected(
+            f"the topic {sink.topic} already holds records, which would stay in {sink.name}",
+            hint=f"name a new KAFKA_TOPIC; {adding}or delete them first: {delete}",
+        )
+
+    def keep_rows(self, table: Source) -> str | None:
+        """Keeps retention from taking a declared table's rows, or else warns that it will."""
+        try:
+            deleted = None if table.window else self._retention.keep_for_table(table.topic)
+        except TailraceError as error:
+            deleted = f"old records, perhaps ({error.message})"
+        return deleted and (
+            f"The topic {table.topic} deletes {deleted}, so {table.name} will lose rows that are "
+            "not written again. Set the topic's cleanup.policy to compact."
+        )
 
     def _provide(self, outcome: Outcome) -> None:
         for topic in outcome.topics:
-            self._log.create_topic(
-                topic.name, topic.partitions, replicas=topic.replicas, config=topic.config
-            )
+            self._retention.create_topic(*topic)
         for schema in outcome.schemas:
             formats.register_schema(schema.side, self._schemas, if_absent=schema.if_absent)
 

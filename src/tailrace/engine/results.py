@@ -41,7 +41,7 @@ class Answer:
     rows: Iterable[Sequence[object]] = ()
 
     def result(self, statement: str) -> Result:
-        entity = {"@type": self.type, "statementText": statement, **self.fields, "warnings": []}
+        entity = {"@type": self.type, "statementText": statement, "warnings": [], **self.fields}
         cursor = None
         if self.headings:
             rows = [tuple("" if cell is None else str(cell) for cell in row) for row in self.rows]

@@ -2,13 +2,24 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from threading import Lock
 from typing import Any
 
 from tailrace import formats, functions
-from tailrace.errors import BadRecord, Denied, LimitExceeded, Rejected, TailraceError
+from tailrace.errors import (
+    BadRecord,
+    Denied,
+    Fenced,
+    LimitExceeded,
+    Rejected,
+    TailraceError,
+    TooLargeForTopic,
+)
 from tailrace.formats.logical import dumps
 from tailrace.log import MAX_RECORD_BYTES, Log, Producer
+from tailrace.log.limits import Limits
+from tailrace.log.retention import Retention
 from tailrace.plan.inserts import Insert
 from tailrace.runtime.expressions import evaluate
 from tailrace.schema import Format, Row, Source
@@ -21,8 +32,12 @@ _RECORD_OVERHEAD = 128
 class Writer:
     """Each call is one transaction, so that a failed one can be repeated with nothing doubled."""
 
-    def __init__(self, log: Log, transactional_id: str, written: Callable[[str], None]) -> None:
+    def __init__(
+        self, log: Log, retention: Retention, transactional_id: str, written: Callable[[str], None]
+    ) -> None:
         self._log = log
+        self._retention = retention
+        self._options: dict[str, str] = {}
         self._transactional_id = transactional_id
         self._written = written
         self._producer: Producer | None = None
@@ -34,7 +49,7 @@ class Writer:
         if topic.startswith(INTERNAL_PREFIXES):
             raise Denied(f"'{topic}' is an internal topic")
         if self._log.topic(topic) is None:
-            self._log.create_topic(topic, 1)
+            self._retention.create_topic(topic, 1, None, {})
         self.write(topic, values, keys)
 
     def write(
@@ -44,16 +59,36 @@ class Writer:
         keys: Sequence[bytes | None] | None,
         timestamps: Sequence[int] | None = None,
     ) -> None:
+        write = partial(self._write, topic, values, keys, timestamps)
         with self._lock:
-            producer = self._producer = self._producer or self._log.producer(self._transactional_id)
+            # After either error it is certain that nothing was committed.
             try:
-                producer.begin()
-                producer.send(topic, values, keys, timestamps=timestamps)
-                producer.commit()
-            except BaseException:
-                self._discard(producer)
-                raise
+                write()
+            except Fenced:
+                # Brokers forget a transactional id that has been idle for a week.
+                write()
+            except TooLargeForTopic:
+                self._options = Limits.of(self._log.settings(topic)).producer_options
+                write()
         self._written(topic)
+
+    def _write(
+        self,
+        topic: str,
+        values: Sequence[bytes | None],
+        keys: Sequence[bytes | None] | None,
+        timestamps: Sequence[int] | None,
+    ) -> None:
+        if self._producer is None:
+            self._producer = self._log.producer(self._transactional_id, options=self._options)
+        producer = self._producer
+        try:
+            producer.begin()
+            producer.send(topic, values, keys, timestamps=timestamps)
+            producer.commit()
+        except BaseException:
+            self._discard(producer)
+            raise
 
     def close(self) -> None:
         with self._lock:

@@ -145,7 +145,13 @@ class Log(Protocol):
         """Returns the topic once it can be used. One that exists is left as it is."""
 
     def retention_ms(self, name: str) -> int | None:
-        """The topic's own `retention.ms`. None if it has none, is missing or may not be read."""
+        """The topic's own retention. None if it has none, is missing or may not be read."""
+
+    def settings(self, name: str) -> dict[str, str]:
+        """The topic's, with the brokers' defaults. Empty if it is missing or may not be read."""
+
+    def configure(self, name: str, settings: Mapping[str, str]) -> None:
+        """Changes these settings of a topic, and leaves the others."""
 
     def add_partitions(self, name: str, total: int) -> None: ...
     def delete_topic(self, name: str) -> None: ...

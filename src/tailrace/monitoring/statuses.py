@@ -14,7 +14,7 @@ from tailrace.delivery.status import FeedStatus
 from tailrace.errors import TailraceError
 from tailrace.monitoring.recent import Recent
 from tailrace.runtime.supervisor import Supervisor
-from tailrace.status import Status, combine
+from tailrace.status import NOT_READING, Status, combine
 
 _ROUTE = "statuses"
 
@@ -71,10 +71,13 @@ def across_nodes(parts: Sequence[Status]) -> Status:
     lag = combine(active or sorted(parts, key=lambda part: part.lag_messages)[-1:])
     # A node that is still starting does not hide that others are at work.
     working = [part for part in parts if part.state in ("RUNNING", "RESTORING", "ERROR")]
+    # A node where a query has stopped already counts what the others have left.
+    queries = [part for part in active if not isinstance(part, FeedStatus)]
+    whole = [part.lag_messages for part in queries if part.state in NOT_READING]
     return replace(
         combine(parts),
         state=combine(working or parts).state,
-        lag_messages=lag.lag_messages,
+        lag_messages=max(whole) if whole else lag.lag_messages,
         lag_seconds=combine(active or parts).lag_seconds,
     )
 

@@ -17,6 +17,9 @@ from tailrace.sources.starts import Start
 
 INTERNAL_RECORD_BYTES = 8 << 20
 """The largest record in an internal topic, which is the most that hosted Kafka commonly allows."""
+WHOLE_BYTES = INTERNAL_RECORD_BYTES - 1024
+"""What fits such a record, with Kafka's framing. More goes in pieces of `PIECE_BYTES`."""
+PIECE_BYTES = 1 << 20
 
 _OVERRIDES = {
     "commit.interval.ms": "commit_interval_ms",

@@ -16,13 +16,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tailrace.config import Config
-from tailrace.errors import NotFound, Unavailable
-from tailrace.log import Log
+from tailrace.errors import NotFound, TailraceError, Unavailable
+from tailrace.log import Log, OffsetOutOfRange
 from tailrace.runtime.queries import Query, group_of
+from tailrace.runtime.tasks.backlog import Backlog
 from tailrace.runtime.tasks.layout import state_folder
 from tailrace.runtime.workers.handle import WorkerHandle
 from tailrace.runtime.workers.messages import Run
-from tailrace.status import Status, combine
+from tailrace.status import NOT_READING, Status, combine
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +43,8 @@ class Supervisor:
         count = config.streaming.workers or _cores()
         self._workers = [WorkerHandle(config) for _ in range(count)]
         self._queries: dict[str, tuple[Query, list[WorkerHandle]]] = {}
+        self._backlogs: dict[str, Backlog] = {}
+        """Of the queries that have failed or are paused, whose workers cannot tell."""
         self._lock = threading.RLock()
         self._closing = threading.Event()
         self._watcher = threading.Thread(target=self._watch_lag, name="query-lag", daemon=True)
@@ -55,6 +58,8 @@ class Supervisor:
             known = self._queries.get(query.id)
             workers = known[1] if known else self._first_workers(query)
             self._place(query, workers)
+            if not self._watcher.ident:
+                self._watcher.start()
         if known:
             _wait(workers, query.id, lambda status: True)
 
@@ -67,8 +72,6 @@ class Supervisor:
         freest = min(self._workers, key=_load)
         if _load(freest) < _CROWDED or self._spread_mark(query).exists():
             return self._spread(query, [freest])
-        if not self._watcher.ident:
-            self._watcher.start()
         return [freest]
 
     def _spread(self, query: Query, workers: list[WorkerHandle]) -> list[WorkerHandle]:
@@ -89,8 +92,27 @@ class Supervisor:
                 for query, workers in list(self._queries.values()):
                     status = workers[0].status(query.id)
                     behind = status.state == "RUNNING" and status.lag_messages > _BEHIND_MESSAGES
-                    if behind and len(more := self._spread(query, workers)) > len(workers):
+                    is_alone = len(workers) < len(self._workers)
+                    if (
+                        behind
+                        and is_alone
+                        and len(more := self._spread(query, workers)) > len(workers)
+                    ):
                         self._place(query, more)
+            self._measure_backlogs()
+
+    def _measure_backlogs(self) -> None:
+        known, queries = self._backlogs, dict(self._queries)
+        self._backlogs = {
+            id: known.get(id) or Backlog(self._log, group_of(self._config.node, id), queries[id][0])
+            for id, status in self.statuses().items()
+            if status.state in NOT_READING and id in queries
+        }
+        for backlog in self._backlogs.values():
+            # While the brokers are away, the last measure stands.
+            with suppress(TailraceError, OffsetOutOfRange):
+                if not self._closing.is_set():
+                    backlog.measure()
 
     def pause(self, query_id: str) -> None:
         """Returns once this node has committed and stopped reading, or after a few seconds."""
@@ -143,6 +165,9 @@ class Supervisor:
         status = combine([worker.status(query_id) for worker in workers])
         if query.paused and status.state != "RUNNING":
             status.state = "PAUSED"
+        backlog = self._backlogs.get(query_id)
+        if status.state in NOT_READING and backlog and (lag := backlog.lag):
+            status.lag_messages, status.lag_seconds = lag.messages, lag.seconds
         return status
 
     def statuses(self) -> dict[str, Status]:
@@ -156,6 +181,8 @@ class Supervisor:
             worker.begin_closing()
         for worker in self._workers:
             worker.close()
+        if self._watcher.ident:
+            self._watcher.join(1)
 
 
 def _load(worker: WorkerHandle) -> int:

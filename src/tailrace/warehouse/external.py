@@ -13,11 +13,11 @@ from tailrace.warehouse.store import Connection, SettingValue
 
 @dataclass(frozen=True)
 class Control:
-    """SYSTEM START|STOP|RESTART CONSUME, RESET CONSUME OFFSET, or REPLAY DEAD LETTERS."""
+    """SYSTEM START|STOP|RESTART CONSUME, RESET CONSUME OFFSET, or REPLAY|DISCARD DEAD LETTERS."""
 
-    action: Literal["start", "stop", "restart", "reset", "replay"]
+    action: Literal["start", "stop", "restart", "reset", "replay", "discard"]
     table: TableName
-    """Any kind of table or view. Only for `replay` may it not exist."""
+    """Any kind of table or view. Only for `replay` and `discard` may it not exist."""
     position: Literal["earliest", "latest"] | int | None = None
     """Where a reset goes. A number is milliseconds since the epoch."""
 

@@ -5,18 +5,19 @@ from contextlib import closing
 
 import pytest
 
-from tailrace.errors import LimitExceeded, UnknownVersion
+from tailrace.errors import UnknownVersion
 from tailrace.log import Topic
 from tailrace.log.embedded.log import EmbeddedLog
 from tailrace.runtime.state import MemoryDisk
 from tailrace.runtime.tasks import changelog as module
+from tailrace.runtime.tasks import large_entries, restore
 from tailrace.runtime.tasks.budget import Budget
 from tailrace.runtime.tasks.changelog import Changelog
 from tailrace.runtime.tasks.disk import Checkpoint, Rocks, RocksDisk
 from tailrace.runtime.tasks.restore import Restore
 from tests.support.topics import read, write
 
-KEYS = [bytes([1, number]) for number in range(40)]
+KEYS = [bytes([1, number]) * (20 if number % 10 == 9 else 1) for number in range(40)]
 HASTY = {"cleanup.policy": "compact", "segment.ms": "0", "delete.retention.ms": "0"}
 
 
@@ -36,9 +37,9 @@ class Owner:
             shutil.rmtree(self.folder)
         disk = RocksDisk(Rocks(8 << 20), self.folder)
         self.changelog = Changelog(self.topic, 0, disk, Budget(journal_bytes))
-        with closing(Restore(self.log, [self.changelog])) as restore:
-            while not restore.done:
-                restore.step()
+        with closing(Restore(self.log, [self.changelog])) as restoring:
+            while not restoring.done:
+                restoring.step()
 
     def send(self, keys, values):
         draft = self.changelog.draft(keys, values)
@@ -64,11 +65,18 @@ def owner(tmp_path):
 def test_the_state_survives_spills_crashes_and_compaction(owner, monkeypatch, seed):
     monkeypatch.setattr(module, "_SPILL_KEYS", 1)
     monkeypatch.setattr(module, "_RECORD_BYTES", 40)
+    for each in (module, large_entries):
+        monkeypatch.setattr(each, "WHOLE_BYTES", 30)
+        monkeypatch.setattr(each, "PIECE_BYTES", 16)
+    monkeypatch.setattr(restore, "_RECORDS", 3)
     monkeypatch.setattr(module, "_SCANNING_SECONDS", seed % 2 * 0.01)
     chance, model = random.Random(seed), MemoryDisk()
     for turn in range(250):
         keys = chance.sample(KEYS, chance.randrange(7))
-        values = [chance.choice([None, b"%d" % turn, b"%d" % turn]) for _ in keys]
+        values = [
+            chance.choice([None, b"%d" % turn, b"%d" % turn * chance.randrange(1, 40)])
+            for _ in keys
+        ]
         fate = chance.choices(["commit", "abort", "die", "move"], [30, 1, 1, 1])[0]
         if fate == "commit":
             owner.commit(keys, values)
@@ -88,6 +96,13 @@ def test_the_state_survives_spills_crashes_and_compaction(owner, monkeypatch, se
             assert owner.changelog.last(*bounds) == model.last(*bounds)
         if chance.random() < 0.1:
             assert owner.changelog.scan(b"\x01", b"\x02", 99) == model.scan(b"\x01", b"\x02", 99)
+    assert max(len(r.key) + len(r.value or b"") for r in read(owner.log, "changelog")) < 70
+    owner.commit(KEYS, [None] * len(KEYS))
+    monkeypatch.setattr(module, "SPILL_SECONDS", 0)
+    monkeypatch.setattr(module, "_SCANNED_SPILL_SECONDS", 0)
+    while owner.changelog.wants_commit:
+        owner.commit([], [])
+    assert not any({r.key: r.value for r in read(owner.log, "changelog")}.values())
 
 
 def test_a_busy_key_is_written_once_and_the_journal_is_compacted_away(owner, monkeypatch):
@@ -143,8 +158,3 @@ def test_memory_that_others_leave_may_be_used():
     assert budget.allowance("idle", 10) == 50
     budget.release("idle")
     assert budget.allowance("busy", 95) == 100
-
-
-def test_an_entry_that_no_record_can_hold_is_refused_by_name(owner):
-    with pytest.raises(LimitExceeded, match="the state of one key is past the limit of 8 MiB"):
-        owner.changelog.draft(KEYS[:2], [b"small", bytes(8 << 20)])

@@ -69,7 +69,7 @@ def test_pause_resume_replace_and_drop(streams):
     supervisor.pause(query)
     streams.wait_for(query, state="PAUSED")
     send(streams, -1)
-    eventually(lambda: supervisor.status(query).lag_messages)
+    streams.wait_for(query, lag_messages=1)
     expect(streams, "counts", 1)
     supervisor.resume(query)
     expect(streams, "counts", 1, 2)

@@ -218,7 +218,7 @@ def _is_transient(tree: Tree) -> bool:
 
 def _is_once_for_all(tree: Tree) -> bool:
     """Offsets and dead letters are shared, and a node that came later must not move them again."""
-    return tree["type"] == "Control" and tree["action"] in ("reset", "replay")
+    return tree["type"] == "Control" and tree["action"] in ("reset", "replay", "discard")
 
 
 def _needs_zookeeper(context: Context, tree: Tree) -> str | None:

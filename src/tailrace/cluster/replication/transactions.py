@@ -7,6 +7,7 @@ Claims are made in one order, tables by topic and then offsets, so no two wait f
 """
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 
@@ -18,6 +19,8 @@ CLAIM_SECONDS = 8.0
 
 _TIMEOUT_MS = 10_000
 _LONGEST_TIMEOUT_MS = 900_000
+# Brokers forget an idle transactional id, so it is taken again after a pause.
+_IDLE_SECONDS = 600
 _MIN_BYTES_PER_MS = 4096
 # Parts are compressed already.
 _OPTIONS = {"compression.type": "none", "linger.ms": "1"}
@@ -60,6 +63,7 @@ class FencedProducer:
         self._check_allowed = check_allowed
         self._lock = threading.RLock()
         self._producer: Producer | None = None
+        self._last_used = time.monotonic()
 
     def fence(self) -> None:
         """Fences the id's last holder, and ends any transaction that it left open."""
@@ -79,6 +83,9 @@ class FencedProducer:
                 with closing(self._open(timeout)) as producer:
                     yield from self._write(producer)
             else:
+                if time.monotonic() - self._last_used > _IDLE_SECONDS:
+                    self.close()
+                self._last_used = time.monotonic()
                 self._producer = self._producer or self._open(_TIMEOUT_MS)
                 yield from self._write(self._producer)
 

@@ -86,10 +86,29 @@ class ReplicatedFeed:
 
     def settle(self) -> None:
         """Waits for earlier blocks to be visible, if the feed's views read their own targets."""
-        for id in self._tables if self._reads_targets else ():
+        if self._reads_targets:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        for id in self._tables:
             replica = self.replicas.of(id)
             # A change to the table is waiting for this call, and the commit will yield to it.
             replica.catch_up(CLAIM_SECONDS, or_until_changing=True)
+
+    def require_replayable(self, spec: FeedSpec) -> None:
+        election, memberships = self.election, self.replicas.memberships
+        # A view that reads its targets must not run beside the leader's blocks.
+        if election and election.stands and not election.leads:
+            raise Rejected("replay dead letters on the replica that leads, where is_leader is 1")
+        if (
+            spec.feed.id not in memberships
+            and len(memberships.members(self.replicas.dead_letters_id)) > 1
+        ):
+            raise Rejected(
+                f"{spec.feed.name} fills a table of this node alone, "
+                "so its dead letters cannot be told from those of other replicas",
+                hint="produce the messages again, or give the view a HaMergeTree as its target",
+            )
 
     def unfit(self, *, strictly: bool) -> str:
         """Why this node should not lead, or empty. Only `strictly` is lag alone a reason."""
@@ -210,11 +229,10 @@ class ReplicatedReplay:
     letters: a replay whose letters are out of date then holds an old position, and cannot commit.
     """
 
-    def __init__(self, feed: ReplicatedFeed, spec: FeedSpec) -> None:
+    def __init__(self, feed: ReplicatedFeed, name: str) -> None:
         self._feed = feed
         self._positions = feed.positions
-        self._name = str(spec.feed.name)
-        self._refuse_what_is_unsafe(spec)
+        self._name = name
         letters = feed.replicas.of(feed.replicas.dead_letters_id)
         self._reader = Reader(digest(letters.partition.topic, self._name))
         self._positions.catch_up(CLAIM_SECONDS)
@@ -225,7 +243,7 @@ class ReplicatedReplay:
         return self._feed.stored()
 
     def settle(self) -> None:
-        self._feed.settle()
+        self._feed.catch_up()
 
     def commit(self, commit: Commit) -> None:
         token = {_REPLAYS: (uuid4().hex, 0)}
@@ -241,19 +259,3 @@ class ReplicatedReplay:
         self._token = token
         for replica, offset in written.items():
             replica.reach(offset, CLAIM_SECONDS)
-
-    def _refuse_what_is_unsafe(self, spec: FeedSpec) -> None:
-        election, replicas = self._feed.election, self._feed.replicas
-        # A view that reads its targets must not run beside the leader's blocks.
-        if election and election.stands and not election.leads:
-            raise Rejected("replay dead letters on the replica that leads, where is_leader is 1")
-        memberships = replicas.memberships
-        if (
-            spec.feed.id not in memberships
-            and len(memberships.members(replicas.dead_letters_id)) > 1
-        ):
-            raise Rejected(
-                f"{self._name} fills a table of this node alone, "
-                "so its dead letters cannot be told from those of other replicas",
-                hint="produce the messages again, or give the view a HaMergeTree as its target",
-            )

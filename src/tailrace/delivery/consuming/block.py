@@ -106,7 +106,8 @@ class Block:
         self, span: range, start: dict[Partition, Position]
     ) -> dict[Partition, Position]:
         """Where the partitions stand after a span, given where they stood before it."""
-        if span.stop == len(self):
+        # A replay has no positions to move.
+        if span.stop == len(self) or not start:
             return self.after
         reached = dict(start)
         for record in map(self.record, span):

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from tailrace.delivery import dead_letters
 from tailrace.delivery.committing.coordination import Commit, Committer
 from tailrace.delivery.consuming.block import Block
-from tailrace.delivery.consuming.ddl_lock import DdlLock
+from tailrace.delivery.consuming.ddl_lock import DdlLock, Halted
 from tailrace.delivery.consuming.search import FailureSearch
+from tailrace.delivery.consuming.stored_letters import EarlierLetters
 from tailrace.delivery.dead_letters import Letter
 from tailrace.delivery.definition.spec import FeedSpec
 from tailrace.delivery.reading.reader import Reader
@@ -21,6 +22,8 @@ from tailrace.warehouse.staging.stage import Stage, TooLarge
 from tailrace.warehouse.warehouse import Warehouse
 
 Letters = Callable[[Block, range], list[Letter]]
+Check = Callable[[Stage, range], str | None]
+"""Says why a span that is staged must not land. No other block is written meanwhile."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,10 @@ class Writer:
         halted: threading.Event,
         consumer: int | None,
         letters: Letters | None = None,
+        check: Check | None = None,
     ) -> None:
+        self._check = check
+        self._earlier = EarlierLetters(context.warehouse.store, str(context.spec.feed.name))
         self._context = context
         self._halted = halted
         self._consumer = consumer
@@ -62,7 +68,10 @@ class Writer:
         if block is not self._block:
             self._block, self._spans = block, [range(len(block))]
         while True:
-            with context.ddl_lock.shared(self._halted, alone=context.spec.graph.reads_its_targets):
+            alone, lock = context.spec.graph.reads_its_targets, context.ddl_lock
+            with lock.exclusive() if self._check else lock.shared(self._halted, alone=alone):
+                if self._check and self._halted.is_set():
+                    raise Halted
                 context.committer.settle()
                 if self._spans:
                     self._spans[-1:] = reversed(self._land_or_divide(block, self._spans[-1]))
@@ -92,6 +101,11 @@ class Writer:
             return _halves(span)
         except BadRecord as error:
             return self._divide(block, span, error)
+        if rows.count and self._check and (reason := self._check(self._open_stage(), span)):
+            if len(span) > 1:
+                return _halves(span)
+            block.reading.refuse(span[0], reason)
+            return [span]
         after = block.positions_at(span, block.before)
         self._context.committer.commit(Commit(parts, block.before, after, self._consumer))
         block.before = after
@@ -130,8 +144,12 @@ class Writer:
         return self._stage
 
     def _new_letters(self, block: Block, span: range) -> list[Letter]:
-        source = str(self._context.spec.feed.name)
-        return [Letter(source, block.record(at), reason) for at, reason in block.failures(span)]
+        spec = self._context.spec
+        source = str(spec.feed.name)
+        letters = [Letter(source, block.record(at), reason) for at, reason in block.failures(span)]
+        # Where each replica reads for itself, earlier letters may be another's.
+        earlier = [] if spec.member == spec.feed.id else self._earlier.of(block, span)
+        return letters + [letter.removal() for letter in earlier]
 
 
 def _halves(span: range) -> list[range]:

@@ -171,7 +171,14 @@ class Streaming:
             "commandStatus": status,
             "commandSequenceNumber": -1 if number is None else number,
         }
-        return Answer("currentStatus", fields, outcome.message)
+        warning = None
+        if isinstance(statement, st.CreateSource) and statement.kind == "TABLE":
+            table = self._services.catalog.sources.get(statement.name)
+            warning = self._services.definitions.keep_rows(table) if table else None
+        if not warning:
+            return Answer("currentStatus", fields, outcome.message)
+        warned = {**fields, "warnings": [{"message": warning}]}
+        return Answer("currentStatus", warned, f"{outcome.message}. {warning}")
 
     def _insert(self, statement: st.InsertValues, session: Session) -> Answer:
         session.require_admin("insert")

@@ -70,11 +70,21 @@ class EmbeddedLog:
         return topic
 
     def retention_ms(self, name: str) -> int | None:
+        text = self.settings(name).get("retention.ms")
+        return None if text is None else int(text)
+
+    def settings(self, name: str) -> dict[str, str]:
         query = "SELECT config FROM topics WHERE name = ?"
         with self._database.reading() as connection:
             row = is_legal(name) and connection.execute(query, (name,)).fetchone()
-        text = json.loads(row[0]).get("retention.ms") if row else None
-        return None if text is None else int(text)
+        return dict(json.loads(row[0])) if row else {}
+
+    def configure(self, name: str, settings: Mapping[str, str]) -> None:
+        cleaner.policy_of(settings)
+        change = "UPDATE topics SET config = json_patch(config, ?) WHERE name = ?"
+        with self._database.writing() as connection:
+            if not connection.execute(change, (json.dumps(dict(settings)), name)).rowcount:
+                raise no_topic(name)
 
     def add_partitions(self, name: str, total: int) -> None:
         check_topic(name, total)

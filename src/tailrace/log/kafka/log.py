@@ -24,6 +24,7 @@ from tailrace.log.kafka.consumer import KafkaConsumer
 from tailrace.log.kafka.errors import code_of, kind_of, translate
 from tailrace.log.kafka.producer import KafkaProducer
 from tailrace.log.names import check_topic, is_legal, no_partition, no_topic
+from tailrace.log.retention import wanted_retention
 
 T = TypeVar("T")
 
@@ -155,15 +156,31 @@ class KafkaLog:
         raise Unavailable(f"topic {name} was created, but its partitions have no leaders yet")
 
     def retention_ms(self, name: str) -> int | None:
+        entry = self._config_entries(name).get("retention.ms")
+        own = _admin_types.ConfigSource.DYNAMIC_TOPIC_CONFIG
+        is_own = entry and entry.source in (own, own.value)
+        return wanted_retention(int(entry.value)) if entry and is_own else None
+
+    def settings(self, name: str) -> dict[str, str]:
+        entries = self._config_entries(name).items()
+        return {key: entry.value for key, entry in entries if entry.value is not None}
+
+    def _config_entries(self, name: str) -> dict[str, Any]:
         if not is_legal(name):
-            return None
+            return {}
         resource = _admin_types.ConfigResource("topic", name)
         hidden = [*_MISSING, KafkaError.TOPIC_AUTHORIZATION_FAILED]
         doing = f"read the settings of topic {name}"
-        found = self._call(doing, "describe_configs", [resource], hidden)
-        entry = found[resource].get("retention.ms") if found else None
-        own = _admin_types.ConfigSource.DYNAMIC_TOPIC_CONFIG
-        return int(entry.value) if entry and entry.source in (own, own.value) else None
+        return dict(self._call(doing, "describe_configs", [resource], hidden).get(resource, {}))
+
+    def configure(self, name: str, settings: Mapping[str, str]) -> None:
+        operation = _admin_types.AlterConfigOpType.SET
+        entries = [
+            _admin_types.ConfigEntry(key, value, incremental_operation=operation)
+            for key, value in settings.items()
+        ]
+        resource = _admin_types.ConfigResource("topic", name, incremental_configs=entries)
+        self._call(f"change the settings of topic {name}", "incremental_alter_configs", [resource])
 
     def add_partitions(self, name: str, total: int) -> None:
         check_topic(name, total)

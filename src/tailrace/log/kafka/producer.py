@@ -9,7 +9,7 @@ from typing import Any
 import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException
 
-from tailrace.errors import NotFound, TailraceError, Unavailable
+from tailrace.errors import NotFound, Refused, TailraceError, Unavailable
 from tailrace.log.batch import Headers, Partition
 from tailrace.log.interface import MAX_RECORD_BYTES, Consumer, Offsets
 from tailrace.log.kafka import native
@@ -43,6 +43,8 @@ _GRACE_SECONDS = 1.0
 class KafkaProducer:
     def __init__(self, options: Mapping[str, str], transactional_id: str | None) -> None:
         self._transactional = transactional_id is not None
+        # Whoever sends records one to a batch wants to hear of the very one that fails.
+        self._reports_each = options.get("batch.num.messages") == "1"
         if transactional_id is None:
             timeout, identity = {"message.timeout.ms": int(REQUEST_SECONDS * 1000)}, {}
         else:
@@ -87,7 +89,7 @@ class KafkaProducer:
             timestamps = [timestamp or 1 for timestamp in timestamps]
         lists = None if headers is None else [list(each) or None for each in headers]
         # A transaction fails by itself if any record does, so only the last needs a report.
-        each = None if self._transactional else self._reports.check
+        each = None if self._transactional and not self._reports_each else self._reports.check
         last = self._reports.track if isinstance(partition, int) else self._reports.check
         places = _ANY_PARTITION if partition is None else partition
 
@@ -166,7 +168,9 @@ class KafkaProducer:
         with translating("write to Kafka"):
             # This wait is bounded, since librdkafka times out every queued record.
             while self._client.flush(0.1):
-                pass
+                # What is queued behind a failure of a transaction would only wait for that.
+                if self._transactional and self._reports.has_failure:
+                    break
         if failure := self._reports.take_failure():
             self._known_topics.clear()
             raise failure
@@ -244,7 +248,8 @@ class _Reports:
         self._failure: TailraceError | None = None
 
     def check(self, error: KafkaError | None, message: Any) -> None:
-        if error is not None and self._failure is None:
+        # Records that only share a refused one's fate may be reported before it.
+        if error is not None and (self._failure is None or issubclass(kind_of(error), Refused)):
             self._failure = translate(error, f"write to topic {message.topic()}")
 
     def track(self, error: KafkaError | None, message: Any) -> None:
@@ -252,6 +257,10 @@ class _Reports:
         # A retry that the broker knew to be a repeat is acknowledged without an offset.
         if error is None and (offset := message.offset()) is not None and offset >= 0:
             self.written[Partition(message.topic(), message.partition())] = offset + 1
+
+    @property
+    def has_failure(self) -> bool:
+        return self._failure is not None
 
     def take_failure(self) -> TailraceError | None:
         failure, self._failure = self._failure, None

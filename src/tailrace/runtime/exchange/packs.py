@@ -1,10 +1,13 @@
 """The records of internal topics. Each packs many rows, from one task for one partition."""
 
 from collections.abc import Iterator
+from secrets import token_bytes
 from struct import Struct
 from typing import Any, NamedTuple
 
 from tailrace.errors import UnknownVersion
+from tailrace.runtime.queries import PIECE_BYTES, WHOLE_BYTES
+from tailrace.runtime.state import Store
 from tailrace.runtime.values import decoder_of, encode
 
 PACK_VERSION = 2
@@ -12,6 +15,9 @@ MAX_ROWS = 1024
 MAX_BYTES = 512 * 1024
 
 _LABEL = Struct(">BHIqqqq?")
+# The format's version with its top bit set, the pack's name, the piece's number and their count.
+_PIECE = Struct(">B16sII")
+_PIECE_MARK = 0x80 | PACK_VERSION
 _NO_ROWS = encode(((), ()))
 # A tuple is one allocation, and a list is two.
 _decode = decoder_of(tuple[list[tuple[Any, ...]], list[int]])
@@ -63,3 +69,30 @@ def has_rows(data: bytes) -> bool:
 def read_rows(data: bytes) -> tuple[list[Any], list[int]]:
     rows, clocks = _decode(memoryview(data)[_LABEL.size :])
     return rows, clocks
+
+
+def as_records(data: bytes) -> list[bytes]:
+    """The pack, in pieces if it has a row that is too large for one record."""
+    if len(data) <= WHOLE_BYTES:
+        return [data]
+    name, starts = token_bytes(16), range(0, len(data), PIECE_BYTES)
+    return [
+        _PIECE.pack(_PIECE_MARK, name, number, len(starts)) + data[start : start + PIECE_BYTES]
+        for number, start in enumerate(starts)
+    ]
+
+
+def from_records(records: list[bytes], store: Store) -> Iterator[bytes]:
+    """The whole packs. Pieces wait in `store`, since a commit may come between them."""
+    for data in records:
+        if data[0] != _PIECE_MARK:
+            yield data
+            continue
+        _, name, number, count = _PIECE.unpack_from(data)
+        keys = [b"pack" + name + each.to_bytes(4) for each in range(count)]
+        store.put(keys[number], data[_PIECE.size :])
+        if number == count - 1:
+            whole = b"".join(map(store.get, keys))
+            for key in keys:
+                store.delete(key)
+            yield whole

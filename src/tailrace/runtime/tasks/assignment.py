@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 
 from tailrace.log import Batch, Partition, Record
 from tailrace.plan.physical.stages import Stage
+from tailrace.runtime.exchange.packs import from_records
 from tailrace.runtime.processor import Environment, Processor
 from tailrace.runtime.state import MemoryDisk, State
 from tailrace.runtime.tasks.changelog import Changelog
@@ -33,6 +34,8 @@ class Task:
         self.processor = Processor(
             layout.plan, stage, self.input.number, self.state, environment, layout.source_partitions
         )
+        # The plan numbers its stores from 1.
+        self._pieces = self.state.open(0, raw=True)
         self._flushed: tuple[bool, int] | None = None
         """What the processor was last told of its progress. None if it has worked since."""
 
@@ -49,7 +52,7 @@ class Task:
 
     def feed_inbox(self, packs: list[bytes]) -> None:
         self._flushed = None
-        self.processor.feed_inbox(packs)
+        self.processor.feed_inbox(from_records(packs, self._pieces))
 
     def work(self) -> None:
         self._flushed = None
@@ -92,7 +95,7 @@ class Assignment:
             self._opened = opened.pop_all()
 
     def _changelog(self, stage: Stage, number: int, opened: ExitStack) -> Changelog | None:
-        if not stage.stateful:
+        if stage.id not in self._layout.changelogs:
             return None
         disk = RocksDisk(self._resources.rocks, self._layout.folder / f"{stage.id}-{number}")
         topic, journals = self._layout.changelogs[stage.id], self._resources.journals

@@ -16,11 +16,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tailrace.errors import LimitExceeded, UnknownVersion
+from tailrace.errors import UnknownVersion
 from tailrace.log import Batch, Partition, Topic
-from tailrace.runtime.queries import INTERNAL_RECORD_BYTES
+from tailrace.runtime.queries import PIECE_BYTES, WHOLE_BYTES
 from tailrace.runtime.tasks.budget import Budget
 from tailrace.runtime.tasks.disk import Checkpoint, RocksDisk
+from tailrace.runtime.tasks.large_entries import PIECE, Changes, LargeEntries
 from tailrace.runtime.tasks.layout import TOMBSTONE_SECONDS
 
 JOURNAL_VERSION = 1
@@ -30,10 +31,10 @@ _SCANNED_SPILL_SECONDS = 30.0
 
 # The keys of stores begin with 1 or more.
 _JOURNAL = b"\x00journal"
+# Starts a journal record that the next one continues.
+_CONTINUED = 0x80 | JOURNAL_VERSION
 _RECORD_BYTES = 512 << 10
 _RECORD_KEYS = 4096
-# The rest is for Kafka's own framing.
-_MAX_ENTRY_BYTES = INTERNAL_RECORD_BYTES - 1024
 _ENTRY_BYTES = 130
 _SPILL_KEYS = 2000
 _SCANNING_SECONDS = 1.0
@@ -80,6 +81,8 @@ class Draft(NamedTuple):
     """With `keys`, the records to write."""
     changed: tuple[Keys, Values]
     spilled: tuple[Keys, Values]
+    notes: Changes
+    """For the disk, about the large entries among those spilled."""
 
 
 class Changelog:
@@ -89,6 +92,7 @@ class Changelog:
         self.partition = Partition(topic.name, number)
         self._disk = disk
         self._budget = budget
+        self._large = LargeEntries(disk)
         self._checkpoint = Checkpoint(topic.identity, 0, time.time())
         self._restored: dict[bytes, tuple[int, bytes]] = {}
         self._new = _Generation(0)
@@ -146,11 +150,17 @@ class Changelog:
             self._new.add(keys, values, journal)
         spilled = self._spill(len(keys) + _SPILL_KEYS)
         done = self._old.records if self._old and not self._old.entries else []
+        singles = spilled
+        notes: Changes = []
+        if self._large.concerns(*spilled):
+            records, notes = self._large.spill(*spilled)
+            singles = _columns(records)
         return Draft(
-            [*journal, *spilled[0], *done],
-            [*journal.values(), *spilled[1], *[None] * len(done)],
+            [*journal, *singles[0], *done],
+            [*journal.values(), *singles[1], *[None] * len(done)],
             (keys, values),
             spilled,
+            notes,
         )
 
     def _is_large(self) -> bool:
@@ -182,6 +192,9 @@ class Changelog:
         if self._scanned and time.monotonic() - self._scanned > _SCANNING_SECONDS:
             self._scanned = None
         keys, values = draft.changed if self._scanned else draft.spilled
+        if draft.notes:
+            note_keys, note_values = _columns(draft.notes)
+            keys, values = keys + note_keys, values + note_values
         if keys or finished:
             self._write(keys, values)
 
@@ -203,14 +216,19 @@ class Changelog:
         offsets = batch.offsets()
         for key, value, offset in zip(batch.keys(), batch.values(), offsets, strict=True):
             assert key is not None
-            if not key.startswith(_JOURNAL):
+            if key.startswith(PIECE):
+                self._write(keys, values)
+                keys, values = _columns(self._large.restore(key, value, offset))
+            elif not key.startswith(_JOURNAL):
                 keys.append(key)
                 values.append(value)
             elif value is None:
                 self._restored.pop(key, None)
             else:
                 self._restored[key] = offset, value
-        self._move_checkpoint(self._journal_start(offsets[-1] + 1))
+        unfinished = self._large.unfinished
+        reached = offsets[-1] + 1 if unfinished is None else unfinished
+        self._move_checkpoint(min(reached, self._journal_start(reached)))
         self._write(keys, values)
 
     def _journal_start(self, otherwise: int) -> int:
@@ -220,11 +238,18 @@ class Changelog:
         """Everything before `end` has been given to `restore`."""
         self._end = self._opened_at = end
         self._new = _Generation(self._journal_start(end))
+        self._large.load()
+        records: dict[bytes, bytes] = {}
         for key, (_, data) in self._restored.items():
+            records[key] = data
+            if data[0] == _CONTINUED:
+                continue
             if data[0] != JOURNAL_VERSION:
                 what = f"a record of {self.partition.topic}"
                 raise UnknownVersion(what, data[0], JOURNAL_VERSION)
-            self._new.add(*_decode(memoryview(data)[1:]), {key: data})
+            whole = b"".join(memoryview(each)[1:] for each in records.values())
+            self._new.add(*_decode(whole), records)
+            records = {}
         self._restored = {}
 
     @property
@@ -238,17 +263,20 @@ class Changelog:
                 self._write([], [])
 
 
+def _columns(changes: Changes) -> tuple[Keys, Values]:
+    return [key for key, _ in changes], [value for _, value in changes]
+
+
 def _pack(keys: Keys, values: Values) -> Iterator[bytes]:
     if not keys:
         return
     step = _RECORD_KEYS
     if len(keys) <= step:
         data = _encode((keys, values))
-        if len(keys) == 1 and len(data) > _MAX_ENTRY_BYTES:
-            raise LimitExceeded(
-                f"the state of one key is past the limit of {INTERNAL_RECORD_BYTES >> 20} MiB",
-                hint="create the query again, collecting fewer or smaller values for each key",
-            )
+        if len(keys) == 1 and len(data) > WHOLE_BYTES:
+            *starts, last = range(0, len(data), PIECE_BYTES)
+            yield from (bytes([_CONTINUED]) + data[at : at + PIECE_BYTES] for at in starts)
+            data = data[last:]
         if len(data) <= _RECORD_BYTES or len(keys) == 1:
             yield bytes([JOURNAL_VERSION]) + data
             return

@@ -16,7 +16,7 @@ from tailrace.runtime.queries import (
     group_of,
     safe_name,
 )
-from tailrace.sources.starts import source_topic
+from tailrace.sources.starts import Start, source_topic
 
 TOMBSTONE_SECONDS = 86_400
 
@@ -33,6 +33,22 @@ _NOTE_VERSION = "1"
 
 def state_folder(config: Config, query_id: str) -> Path:
     return config.node.data_dir / "state" / safe_name(query_id)
+
+
+def internal_name(group: str, stage: Stage, role: str) -> str:
+    return f"{group}-{stage.id}-{role}"
+
+
+def is_note_of(note: str, topic: Topic) -> bool:
+    """False for the note of an offset in an earlier topic of the same name."""
+    return not note.startswith(_NOTE_PREFIX) or note.endswith(_digest(topic.identity))
+
+
+def first_offset(start: Start | None, topic: Topic, number: int, oldest: int) -> int:
+    """Where a query that has committed nothing begins in a partition."""
+    if start and start.identity == topic.identity and number < len(start.offsets):
+        return start.offsets[number]
+    return oldest
 
 
 class Layout:
@@ -69,7 +85,8 @@ class Layout:
                 stage, "changelog", self.input_of(stage).partitions, _CHANGELOG
             )
             for stage in self.plan.stages
-            if stage.stateful
+            # The pieces of a large pack wait in the state of the stage that reads them.
+            if stage.stateful or stage.upstream
         }
         self.inputs = self.sources | {topic.name: topic for topic in self.inboxes.values()}
         # Offsets mean nothing without the internal topics that they were committed with.
@@ -96,7 +113,7 @@ class Layout:
         return self.sources[source.topic] if source else self.inboxes[stage.id]
 
     def _internal(self, stage: Stage, role: str, width: int, config: dict[str, str]) -> Topic:
-        name = f"{self.group}-{stage.id}-{role}"
+        name = internal_name(self.group, stage, role)
         replicas = self._config.streaming.replication_factor or None
         topic = self._log.create_topic(name, width, replicas=replicas, config=config)
         if topic.partitions < width:
@@ -154,10 +171,8 @@ class Layout:
                 hint="Kafka forgets a group that is away for offsets.retention.minutes; set its "
                 "offsets with kafka-consumer-groups, or drop the query and create it again",
             )
-        start = self._starts.get(partition.topic)
-        if not start or start.identity != self.inputs[partition.topic].identity:
-            return oldest
-        return start.offsets[partition.number] if partition.number < len(start.offsets) else oldest
+        name, number = partition
+        return first_offset(self._starts.get(name), self.inputs[name], number, oldest)
 
     def remember_committed(self, partitions: Iterable[Partition]) -> None:
         """Leaves a trace, by which an offset that was lost is told from one that never was."""

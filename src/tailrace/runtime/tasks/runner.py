@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
-from tailrace.errors import Fenced, TailraceError
+from tailrace.errors import Fenced, Refused, TailraceError
 from tailrace.functions.failures import take_failures
 from tailrace.log import Committed, Partition
 from tailrace.runtime.queries import Query
+from tailrace.runtime.tasks.refusals import Wariness
 from tailrace.runtime.tasks.report import Report
 from tailrace.runtime.tasks.resources import Resources
 from tailrace.runtime.tasks.session import Session
@@ -41,6 +42,7 @@ class Runner(threading.Thread):
         self._slot = slot
         self._announce = announce
         self._after = after
+        self._wary = Wariness()
         self._stopping = threading.Event()
 
     def stop(self) -> None:
@@ -59,7 +61,7 @@ class Runner(threading.Thread):
             take_failures()  # Work that was not committed is done again, and counted then.
             try:
                 session = Session(
-                    self._resources, self.query, self._slot, self.report, acknowledged
+                    self._resources, self.query, self._slot, self.report, acknowledged, self._wary
                 )
                 with closing(session):
                     session.run(self._stopping.is_set, lambda: self.query.paused)
@@ -72,6 +74,11 @@ class Runner(threading.Thread):
         self._announce()
 
     def _note(self, error: BaseException, attempts: int) -> None:
+        if isinstance(error, Refused) and not self._wary:
+            logger.warning("%s starts again, to find the record: %s", self.query.id, error)
+            self._wary.renew()
+            self.report.enter("STARTING")
+            return
         if isinstance(error, Fenced):
             if attempts <= _QUIET_FENCINGS:
                 logger.info("%s starts again: %s", self.query.id, error)

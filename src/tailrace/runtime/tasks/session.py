@@ -11,12 +11,14 @@ from functools import partial
 
 from tailrace.errors import Fenced, NotFound, TailraceError
 from tailrace.log import Batch, Committed, OffsetOutOfRange, Offsets, Partition
+from tailrace.log.limits import Limits
 from tailrace.runtime.exchange.ends import WATCH_SECONDS, Ends
 from tailrace.runtime.queries import INTERNAL_RECORD_BYTES, Query, settings_for
 from tailrace.runtime.tasks.assignment import Assignment
 from tailrace.runtime.tasks.layout import Layout
 from tailrace.runtime.tasks.letters import Originals
 from tailrace.runtime.tasks.pace import Pace, Timer
+from tailrace.runtime.tasks.refusals import Refusals, Wariness
 from tailrace.runtime.tasks.report import Report
 from tailrace.runtime.tasks.resources import Resources
 from tailrace.runtime.tasks.transaction import Transaction
@@ -36,6 +38,7 @@ class Session:
         slot: int,
         report: Report,
         acknowledged: dict[Partition, Committed],
+        wary: Wariness,
     ) -> None:
         node, log = resources.config.node, resources.log
         settings = settings_for(resources.config.streaming, query.properties)
@@ -56,15 +59,20 @@ class Session:
         self._progress: object = None
         self._assignment: Assignment | None = None
         self._held = False
+        self._wary, self._began_wary = wary, bool(wary)
         # The same names after a restart take the old ones' places at once.
         member = f"{slot}-{node.shard}-{node.replica}"
         timeout_ms = _MIN_TRANSACTION_MS + int(self._pace.longest_interval * 1000)
+        limits = Limits.of(log.settings(layout.sink.name))
         producing = {
+            **limits.producer_options,
             # A commit sends whatever lingers, so this delays nothing.
             "linger.ms": "100",
             "transaction.timeout.ms": str(timeout_ms),
             "message.max.bytes": str(max(INTERNAL_RECORD_BYTES, settings.max_record_bytes + 1000)),
         }
+        # A refusal may have been of a batch, in a topic whose settings we may not read.
+        one_by_one = {"batch.num.messages": "1"}
         consuming = {
             "session.timeout.ms": str(settings.session_timeout_ms),
             "heartbeat.interval.ms": str(min(1000, settings.session_timeout_ms // 4)),
@@ -73,16 +81,20 @@ class Session:
             self._consumer = log.consumer(layout.group, member=member, options=consuming)
             opened.enter_context(closing(self._consumer))
             opened.callback(self._release)
-            connect = partial(log.producer, f"{layout.group}-{member}", options=producing)
-            self._transaction = Transaction(
-                connect, Originals(log), layout, query.id, settings.max_record_bytes
+            writer_id = f"{layout.group}-{member}"
+            connect = partial(
+                log.producer, writer_id, options=producing | (one_by_one if wary else {})
             )
+            trials = partial(log.producer, f"{writer_id}-trial", options=producing | one_by_one)
+            refusals = Refusals(layout.sink.name, limits, settings.max_record_bytes, trials, wary)
+            self._transaction = Transaction(connect, Originals(log), layout, query.id, refusals)
             opened.enter_context(closing(self._transaction))
             self._consumer.subscribe(list(layout.inputs), self._assigned, self._revoked, self._lost)
             self._opened = opened.pop_all()
 
     def run(self, stopping: Callable[[], bool], paused: Callable[[], bool]) -> None:
-        while not stopping():
+        # A session that began wary writes slowly, so it makes way for another.
+        while not stopping() and (self._wary or not self._began_wary):
             assignment = self._assignment
             if assignment is None:
                 self._poll(self._pace.idle_wait)
@@ -276,8 +288,10 @@ class Session:
         changed = self._transaction.has_output or any(task.has_changes for task in assignment.tasks)
         if changed or (offsets and offsets_alone):
             began = time.monotonic()
-            if any(task.processor.merge and task.has_changes for task in assignment.tasks):
-                # A merge that has not heard of a new partition may have gone on without its rows.
+            has_read = any(partition.topic in self._layout.sources for partition in offsets)
+            if has_read or any(t.processor.merge and t.has_changes for t in assignment.tasks):
+                # A consumer follows a name into a new topic, at its old offsets. And a merge that
+                # has not heard of a new partition may have gone on without its rows.
                 self._layout.check_sources()
             offsets = offsets or dict(assignment.offsets)
             counts = self._transaction.commit(assignment.tasks, offsets, self._consumer)

@@ -11,11 +11,13 @@ from random import randrange
 
 from tailrace.formats import join_window
 from tailrace.log import Consumer, Offsets, Producer, partition_for
+from tailrace.runtime.exchange.packs import as_records
 from tailrace.runtime.outbox import Written
 from tailrace.runtime.tasks.assignment import Task
 from tailrace.runtime.tasks.changelog import Changelog, Draft
 from tailrace.runtime.tasks.layout import Layout
 from tailrace.runtime.tasks.letters import Originals, encode_letter, lacks_original
+from tailrace.runtime.tasks.refusals import Refusals, select
 from tailrace.schema import DeadLetter
 
 _INCOMPLETE_LETTERS = 10_000
@@ -31,14 +33,14 @@ class Transaction:
         originals: Originals,
         layout: Layout,
         query_id: str,
-        max_record_bytes: int,
+        refusals: Refusals,
     ) -> None:
         self._connect = connect
         self._originals = originals
         self._incomplete: list[DeadLetter] = []
         self._layout = layout
         self._query_id = query_id
-        self._max_record_bytes = max_record_bytes
+        self._refusals = refusals
         # Taking the id now ends whatever a killed predecessor left open.
         self._producer: Producer | None = connect()
         self._last_used = time.monotonic()
@@ -62,7 +64,7 @@ class Transaction:
             self._write_results(written)
         for pack in outputs.packs:
             inbox = self._layout.input_of(self._layout.plan.stages[pack.stage]).name
-            self._writer().send(inbox, [pack.data], partition=pack.partition)
+            self._writer().send(inbox, as_records(pack.data), partition=pack.partition)
         self.write_dead_letters([each for each in outputs.dead_letters if not lacks_original(each)])
         self._incomplete += filter(lacks_original, outputs.dead_letters)
         if len(self._incomplete) >= _INCOMPLETE_LETTERS:
@@ -79,10 +81,11 @@ class Transaction:
         return self.is_open or bool(self._incomplete)
 
     def _write_results(self, written: Written) -> None:
-        largest = _longest(written.keys) + _longest(written.values)
-        if written.headers or largest > self._max_record_bytes:
-            rows = range(len(written.values))
-            written = _select(written, [row for row in rows if self._fits(written, row)])
+        if reasons := self._refusals.among(written):
+            self.write_dead_letters(
+                [self._letter(written, *each) for each in sorted(reasons.items())]
+            )
+            written = select(written, [r for r in range(len(written.values)) if r not in reasons])
         keys, values, times, headers = written
         topic, places = self._layout.sink.name, self._places(keys)
         self._writer().send(
@@ -98,27 +101,17 @@ class Transaction:
         bounds = len(join_window(b"", 0, 0, window.kind == "SESSION"))
         return [partition_for(key[:-bounds], count) if key else randrange(count) for key in keys]
 
-    def _fits(self, written: Written, row: int) -> bool:
-        """Makes a dead letter of a result that the broker would refuse for ever."""
-        key, value = written.keys[row], written.values[row]
-        size = len(key or b"") + len(value or b"")
-        if written.headers:
-            size += sum(len(name) + len(data or b"") for name, data in written.headers[row])
-        if size <= self._max_record_bytes:
-            return True
-        letter = DeadLetter(
+    def _letter(self, written: Written, row: int, reason: str) -> DeadLetter:
+        return DeadLetter(
             source=self._query_id,
             topic=self._layout.sink.name,
             partition=-1,
             offset=-1,
             timestamp=written.timestamps[row],
-            key=key,
-            raw=value,
-            reason=f"a result of {size} bytes is past the limit of {self._max_record_bytes} "
-            "(ksql.streams.producer.max.request.size)",
+            key=written.keys[row],
+            raw=written.values[row],
+            reason=reason,
         )
-        self.write_dead_letters([letter])
-        return False
 
     def write_dead_letters(self, letters: Sequence[DeadLetter]) -> None:
         if letters:
@@ -165,20 +158,7 @@ class Transaction:
     def close(self) -> None:
         """Aborts whatever is open."""
         self._originals.close()
+        self._refusals.close()
         producer, self._producer = self._producer, None
         if producer:
             producer.close()
-
-
-def _select(written: Written, rows: list[int]) -> Written:
-    keys, values, times, headers = written
-    return Written(
-        [keys[row] for row in rows],
-        [values[row] for row in rows],
-        [times[row] for row in rows],
-        headers and [headers[row] for row in rows],
-    )
-
-
-def _longest(column: Sequence[bytes | None]) -> int:
-    return max(map(len, filter(None, column)), default=0)

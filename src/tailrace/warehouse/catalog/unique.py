@@ -229,6 +229,11 @@ def catch_up_sequence(connection: Connection, catalog: Catalog) -> None:
         connection.execute(f"SELECT max(generateSnowflakeID()) FROM numbers({count})")
 
 
+def sequence_at(time_ms: int) -> int:
+    """The least sequence number of a write at this time or later."""
+    return time_ms << _CLOCK_SHIFT
+
+
 def _now(connection: Connection) -> int:
     return int(connection.query("SELECT generateSnowflakeID()", "TSV")) >> _CLOCK_SHIFT
 

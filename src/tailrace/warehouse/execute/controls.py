@@ -41,7 +41,7 @@ def change_session(context: Context, tree: Tree) -> Result:
 def control(context: Context, tree: Tree, running: Running) -> Result:
     match tree:
         case {"type": "Control", "action": action, "position": position}:
-            if action != "replay":
+            if action not in ("replay", "discard"):
                 context.catalog.table(context.name)
             context.consumption.control(Control(action, context.name, position))
             return Result()

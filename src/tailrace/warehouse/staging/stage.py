@@ -9,7 +9,7 @@ from tailrace.errors import BadRecord, LimitExceeded, TailraceError, Unavailable
 from tailrace.warehouse.catalog.snapshot import Table
 from tailrace.warehouse.catalog.unique import write_settings
 from tailrace.warehouse.failures import ClickHouseError
-from tailrace.warehouse.names import literal
+from tailrace.warehouse.names import TableName, literal
 from tailrace.warehouse.staging.graph import Graph, input_columns
 from tailrace.warehouse.staging.landing import StagedPart, find_targets
 from tailrace.warehouse.staging.loading import Loader, Rows, insert_rows
@@ -95,6 +95,11 @@ class Stage:
         )
         self._written = {table for table, _ in found}
         return [StagedPart(self._targets[table], Path(path)) for table, path in found]
+
+    @property
+    def copies(self) -> dict[TableName, TableName]:
+        """For each stored table, the private one that holds what `write` has staged for it."""
+        return {name: copy for copy, name in self._copies.staged.items()}
 
     def attempt(self, rows: Rows) -> None:
         """Runs rows through the views and stores nothing. With no rows, it runs every view."""
