@@ -1,12 +1,16 @@
 """A NULL stays NULL in every Protobuf schema that we choose."""
 
+from types import SimpleNamespace
+
 import pytest
 from msgspec.structs import replace
 
 from tailrace.formats import MemoryRegistry, Side, infer_fields, open_codec
 from tailrace.formats.records import registered_records
+from tailrace.plan.definitions.encoding import keeping_nulls
 from tailrace.schema import BOOLEAN, INTEGER, STRING, ArrayType, Format, MapType
 from tests.support.formats import fields, read, struct
+from tests.support.plans import Planned, declare
 from tests.support.replays import written
 
 FLAGGED = Format("PROTOBUF", nullable_representation="FLAGGED")
@@ -55,3 +59,12 @@ def test_a_querys_nulls_reach_the_next_query(format, target):
     statements = [f"{statement};" for statement in script.split(";")]
     outputs = written(statements, [("s", None, value) for value in values])
     assert [value for _, value in outputs] == values * 2
+
+
+def test_a_replacement_keeps_the_schema_that_the_first_release_chose():
+    query = "STREAM o WITH (VALUE_FORMAT='PROTOBUF') AS SELECT * FROM s"
+    planned = Planned(declare("STREAM s (n INT)"), f"CREATE {query};")
+    assert planned.sink.value_format == FLAGGED
+    old = replace(planned.sink, value_format=Format("PROTOBUF"))
+    catalog = SimpleNamespace(sources={"O": old})
+    assert keeping_nulls(old, SimpleNamespace(catalog=catalog)) == old

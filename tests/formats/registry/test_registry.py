@@ -180,6 +180,9 @@ def test_statements_against_someone_elses_subjects(registry_server, tmp_path):
         with pytest.raises(Rejected, match="t-key cannot be written"):
             client.sql("INSERT INTO other (name) VALUES ('a');")
         assert schemas.latest("t-key").version == 1
+        late = "FROM_UNIXTIME(1704164645000000)"
+        with pytest.raises(Rejected, match="likely microseconds"):
+            client.sql(f"INSERT INTO t VALUES (STRUCT(id := 1), {late});")
 
         client.sql("DROP TABLE other;")
         registry_server.referenced.add("t-key")

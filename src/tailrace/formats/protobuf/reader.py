@@ -199,18 +199,29 @@ def _row(file: ProtoFile, message: Any, fields: Sequence[Field]) -> Callable[[An
     members, groups = dict(message.fields_by_name), oneofs(message)
     getters: list[Convert] = []
     plain: list[str] = []
+    unconverted: list[str] = []
     for field in fields:
         name = spelling_of(field.name, [*members, *groups]) or ""
         if name in members:
             getter = _getter(file, members[name], field.type)
             plain += [name] if getter is None else []
+            unconverted += [name] if _is_unconverted(file, members[name], field.type) else []
             getters.append(getter or attrgetter(name))
         else:
             getters.append(_oneof(file, groups[name], field.type) if name else lambda _: None)
     if len(plain) == len(fields) > 1:
         return attrgetter(*plain)
     names = [field.name for field in fields]
+    if len(unconverted) == len(fields) > 1:
+        # An unset field reads as zero or empty, so only then need its presence be asked.
+        get = attrgetter(*unconverted)
+        return lambda value: row if all(row := get(value)) else each(names, getters, repeat(value))
     return lambda value: each(names, getters, repeat(value))
+
+
+def _is_unconverted(file: ProtoFile, field: Any, wanted: SqlType) -> bool:
+    scalar = not (field.is_repeated or field.message_type)
+    return scalar and _converter(file, field, wanted) is None
 
 
 def _oneof(file: ProtoFile, oneof: Any, wanted: SqlType) -> Convert:
@@ -256,7 +267,7 @@ def _repeated(file: ProtoFile, field: Any, wanted: SqlType) -> Convert:
 def _single(file: ProtoFile, field: Any, wanted: SqlType) -> Convert | None:
     message = field.message_type
     if message is None:
-        convert = then(_scalar(field), promotion(scalar_type(field), wanted))
+        convert = then(_scalar(file, field), promotion(scalar_type(field), wanted))
         if isinstance(wanted, Primitive) and wanted.name in TIME_UNITS:
             return then(convert, integer_fitter(wanted))
         return convert
@@ -275,14 +286,14 @@ def _struct(file: ProtoFile, message: Any, wanted: StructType) -> Convert:
     return lambda value: dict(zip(names, convert(value), strict=True))
 
 
-def _scalar(field: Any) -> Convert | None:
+def _scalar(file: ProtoFile, field: Any) -> Convert | None:
     if field.enum_type:
         names = {value.number: value.name for value in reversed(list(field.enum_type.values))}
         unknown = f"UNKNOWN_ENUM_VALUE_{field.enum_type.name}_"
         return lambda number: names.get(number) or f"{unknown}{number}"
     if field.cpp_type == FieldDescriptor.CPPTYPE_UINT64:
         return partial(_checked, lambda number: number in RANGES["BIGINT"], "BIGINT")
-    if field.type == FieldDescriptor.TYPE_STRING and field.has_presence:
+    if field.type == FieldDescriptor.TYPE_STRING and field.file.name not in file.proto3:
         # proto2 hands over bytes where the text is not UTF-8.
         return partial(_checked, lambda text: isinstance(text, str), "STRING")
     return None

@@ -56,6 +56,8 @@ _TIMES = {time.type: (name, time.file) for name, time in known.TIMES.items()}
 class ProtoFile:
     messages: dict[Indexes, Any]
     parameters: Parameters
+    proto3: set[str]
+    """The files whose strings the parser itself checks for UTF-8."""
     groups_oneofs: bool = True
     """Whether a oneof's type is one STRUCT, not a column for each member."""
 
@@ -90,17 +92,21 @@ def load(parts: list[tuple[str, Schema]]) -> ProtoFile:
     """The last of the files, given after those that it imports."""
     pool, added = DescriptorPool(), dict[str, bool]()
     parameters: Parameters = {}
+    proto3 = {known.WRAPPERS_FILE}
     try:
         for name, part in parts:
             file, found = _file(name or "the schema", part.text)
             parameters |= found
+            proto3 |= {file.name} if file.syntax == "proto3" else set()
             _add(pool, file, added)
     except (TypeError, ValueError) as error:
         missing = [name for name, found in added.items() if not found]
         cause = f"it imports {missing[0]}, which is not among its references" if missing else error
         raise Rejected(f"the Protobuf schema is invalid: {cause}") from None
     top = pool.FindFileByName(file.name).message_types_by_name
-    return ProtoFile(dict(_indexed([top[m.name] for m in file.message_type], ())), parameters)
+    return ProtoFile(
+        dict(_indexed([top[m.name] for m in file.message_type], ())), parameters, proto3
+    )
 
 
 def message_in_folder(folder: Path, reference: str) -> Any:
