@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 import subprocess
 from contextlib import ExitStack, suppress
@@ -169,3 +170,23 @@ def test_the_demo_checks_out_although_the_default_port_is_taken():
     assert finished.returncode == 0, finished.stdout + finished.stderr
     assert "rows of sales equal a plain recomputation" in finished.stdout
     assert "/ui\n" in finished.stdout
+
+
+def test_a_spreadsheets_file_is_imported_by_its_header_with_advice_that_works(
+    node, unique, tmp_path
+):
+    topic, file = unique("sales"), tmp_path / "sales.csv"
+    file.write_text(
+        "Sales;;;;\nid;day;us;paid_at;price\n1;31.01.2025;1/31/2025;45688.5;1.234,5\n"
+        "2;01.02.2025;2/1/2025;45689;-3\n"
+    )
+    assert run_tailrace("produce", topic, file, "--url", node.url).returncode == 0
+    notes = run_tailrace("import", topic, "--url", node.url).stderr
+    day, us, paid, price = re.findall(r"[Rr]ead it with (.*)", notes)
+    days = ", ".join(f"toString(toDate({each}))" for each in (day, us))
+    assert node.sql(
+        f"SELECT id, {days}, toString({paid}), {price} FROM `{topic}` ORDER BY id;"
+    ) == [
+        (1, "2025-01-31", "2025-01-31", "2025-01-31 12:00:00", 1234.5),
+        (2, "2025-02-01", "2025-02-01", "2025-02-01 00:00:00", -3),
+    ]

@@ -134,3 +134,41 @@ def test_a_nul_is_kept_once_the_encoding_is_named(read):
 def test_what_cannot_be_read_is_refused_by_name(read, content, options, message):
     with pytest.raises(Rejected, match=message):
         read(content, **options)
+
+
+TABLE = "id;item;price\n1;tea;2,5\n2;jam;3\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "left_out"),
+    [
+        (f"Sales, by item\n\n{TABLE}", ["Sales, by item"]),
+        (f"Sales;;\n;;\n{TABLE};;\n;;\n", ["Sales;;"]),
+        (f"sep=;\n# Exported: 2025-11-18\n{TABLE}", ["sep=;", "# Exported: 2025-11-18"]),
+        (f"Details;;Values\n{TABLE}", ["Details;;Values"]),
+        (f"```csv\n{TABLE}```\n", ["```csv", "```"]),
+        (TABLE.replace("\n", "\n;;EUR\n", 1), [";;EUR"]),
+        (f"{TABLE}Total;;5,5\n", ["Total;;5,5"]),
+    ],
+)
+def test_what_stands_around_a_table_is_left_out_with_a_notice(read, content, left_out):
+    remarks = []
+    assert read(content, "a.csv", remarks) == ["1;tea;2,5", "2;jam;3"]
+    remarks.remove("left out the header: id;item;price")
+    assert [remark.split(": ", 1)[1] for remark in remarks] == left_out
+
+
+def test_rows_that_may_be_data_are_sent(read):
+    remarks = []
+    rows = ["Total,,1", "Shell,UK,2", "Total,3,4"]
+    assert read("\n".join(["firm,land,n", *rows]), "a.csv", remarks) == rows
+    assert remarks[1:] == ["line 4 is sent as data, but may be a row of totals: Total,3,4"]
+    assert read("a,,\n1,b,2\n2,c,3\n", "a.csv", header=False) == ["a,,", "1,b,2", "2,c,3"]
+    assert read("a,,\nx,y,z\nu,v,w\n", "a.csv", header=False) == ["a,,", "x,y,z", "u,v,w"]
+
+
+def test_a_title_over_text_is_not_offered_as_the_header(read):
+    content = "Staff\nname,city\nAsh,Oslo\n"
+    with pytest.raises(Rejected, match="the first full row is a header: name,city"):
+        read(content, "a.csv")
+    assert read(content, "a.csv", header=True) == ["Ash,Oslo"]

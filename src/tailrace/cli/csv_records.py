@@ -1,16 +1,21 @@
-"""Reads CSV as records, which may span lines, and tells whether the first one is a header."""
+"""Reads CSV as records, which may span lines, and leaves out those that are not data."""
 
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 
+from tailrace.cli.csv_tables import filled, has_header, is_totals, is_units, title_rows
 from tailrace.errors import Rejected, did_you_mean
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_LINES = 200
-_DATA = re.compile(r"\s*([-+]?[.,]?\d[\d.,:/TZ eE+-]*|true|false)\s*", re.IGNORECASE)
-"""A number, a date or a boolean, none of which is likely to be a column's name."""
+_FENCE = "```"
+
+_Record = tuple[int, list[str], str]
+"""Its line, its fields and its text."""
 
 csv.field_size_limit(16 << 20)
 
@@ -20,7 +25,7 @@ def looks_like_csv(sample: Sequence[str]) -> bool:
     rows = _sample_rows(sample)
     if len(rows) < 2 or len(rows[0]) < 2 or any(len(row) != len(rows[0]) for row in rows):
         return False
-    return bool(_has_header(rows)) or any("\n" in field for row in rows for field in row)
+    return bool(has_header(rows)) or any("\n" in field for row in rows for field in row)
 
 
 def read(
@@ -29,27 +34,37 @@ def read(
     header: bool | None,
     key_column: str | None,
     remark: Callable[[str], None],
-    named: Callable[[list[str]], None],
+    named: Callable[[list[str], str], None],
 ) -> Iterator[tuple[int, str | None, str]]:
     """Each record's line, key and text. The text is as written, less any key column.
 
-    `named` is first given the header's names for the fields of that text.
+    `named` is first given the header's names for the fields of that text, and their delimiter.
     """
     rows, delimiter = _sample_rows(sample), _delimiter(sample)
+    titles = title_rows(rows) if rows and header is not False else 0
+    rows = rows[titles:]
     if header is None and rows:
-        header = True if key_column in rows[0] and not key_column.isdigit() else _has_header(rows)
+        header = True if key_column in rows[0] and not key_column.isdigit() else has_header(rows)
         if header is None:
+            which = "the first full row" if titles else "the first row"
             raise Rejected(
-                f"cannot tell whether the first row is a header: {delimiter.join(rows[0])[:100]}",
+                f"cannot tell whether {which} is a header: {delimiter.join(rows[0])[:100]}",
                 hint="pass --header or --no-header",
             )
-        if header:
-            remark(f"left out the header: {delimiter.join(rows[0])[:100]}")
     records = _records(lines, delimiter)
-    names = next(records, (0, [], ""))[1] if header else []
+    for line, _, text in islice(records, titles):
+        remark(f"left out line {line}, which is above the header: {text[:100]}")
+    names: list[str] = []
+    if header and rows:
+        _, names, text = next(records)
+        remark(f"left out the header: {text[:100]}")
+        if len(rows) > 2 and is_units(rows[1], rows[2:]):
+            line, _, text = next(records)
+            remark(f"left out line {line}, which has units and no numbers: {text[:100]}")
+        records = _without_ending(records, remark)
     index = None if key_column is None else _index(key_column, names)
     if names:
-        named([name for place, name in enumerate(names) if place != index])
+        named([name for place, name in enumerate(names) if place != index], delimiter)
     for line, fields, text in records:
         if index is None:
             yield line, None, text
@@ -59,7 +74,27 @@ def read(
             raise Rejected(f"line {line} has no column {key_column}")
 
 
-def _records(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str], str]]:
+def _without_ending(records: Iterator[_Record], remark: Callable[[str], None]) -> Iterator[_Record]:
+    """Holds back a row of totals or the end of a code fence, until it proves not to be last."""
+    held: list[_Record] = []
+    for record in records:
+        if record[2] == _FENCE or is_totals(record[1]):
+            held.append(record)
+        else:
+            yield from held
+            held.clear()
+            yield record
+    for line, fields, text in held:
+        # With every field filled, it could be the row of someone called Total.
+        if len(filled(fields)) < len(fields) or text == _FENCE:
+            remark(f"left out line {line}, which ends the table and is not data: {text[:100]}")
+        else:
+            remark(f"line {line} is sent as data, but may be a row of totals: {text[:100]}")
+            yield line, fields, text
+
+
+def _records(lines: Iterable[str], delimiter: str) -> Iterator[_Record]:
+    """Blank lines are left out, and so are the bare delimiters of a spreadsheet's empty rows."""
     taken: list[str] = []
 
     def taking() -> Iterator[str]:
@@ -67,10 +102,10 @@ def _records(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[s
             taken.append(line)
             yield line
 
-    reader, start = csv.reader(taking(), delimiter=delimiter, strict=True), 1
+    reader, start = csv.reader(taking(), delimiter=delimiter, strict=True, skipinitialspace=True), 1
     try:
         for fields in reader:
-            if (text := "".join(taken).rstrip("\r\n")).strip(" "):
+            if (text := "".join(taken).rstrip("\r\n")).strip(f" {delimiter}"):
                 yield start, fields, text
             start = reader.line_num + 1
             taken.clear()
@@ -83,8 +118,15 @@ def _records(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[s
 
 
 def _delimiter(sample: Sequence[str]) -> str:
-    first = next((line for line in sample if line.strip()), "")
-    return max(_DELIMITERS, key=re.sub('"[^"]*("|$)', "", first).count)
+    """The one that most lines have equally often. The first line may be a title, with none."""
+    unquoted = re.sub('"[^"]*("|$)', "", "".join(sample[:_SAMPLE_LINES]))
+    lines = [line for line in unquoted.splitlines() if line.strip()]
+
+    def evenness(delimiter: str) -> tuple[int, int]:
+        counts = Counter(filter(None, (line.count(delimiter) for line in lines)))
+        return max(((often, count) for count, often in counts.items()), default=(0, 0))
+
+    return max(_DELIMITERS, key=evenness)
 
 
 def _sample_rows(sample: Sequence[str]) -> list[list[str]]:
@@ -96,17 +138,6 @@ def _sample_rows(sample: Sequence[str]) -> list[list[str]]:
     except Rejected:
         pass
     return rows
-
-
-def _has_header(rows: Sequence[Sequence[str]]) -> bool | None:
-    """None when every field is text, so that nothing sets the first row apart."""
-    if any(_DATA.fullmatch(field) for field in rows[0]):
-        return False
-    for index, name in enumerate(rows[0]):
-        below = [row[index] for row in rows[1:] if index < len(row) and row[index]]
-        if name and below and all(_DATA.fullmatch(field) for field in below):
-            return True
-    return None
 
 
 def _index(column: str, names: Sequence[str]) -> int:

@@ -39,7 +39,7 @@ def read_messages(
     file: Path | None,
     reading: Reading,
     remark: Callable[[str], None],
-    named: Callable[[list[str]], None] = lambda header: None,
+    named: Callable[[list[str], str], None] = lambda header, delimiter: None,
 ) -> Iterator[Message]:
     """`remark` is told of whatever was guessed or left out, and `named` of a CSV header."""
     if reading.key_field and reading.key_separator:

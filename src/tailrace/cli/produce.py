@@ -23,8 +23,12 @@ def produce_file(
 ) -> None:
     keyed = bool(reading.key_field or reading.key_separator)
     sent, total = 0, ""
+    header: list[str] | None = None
+    delimiter: str | None = None
 
-    def check(header: list[str]) -> None:
+    def named(names: list[str], between: str) -> None:
+        nonlocal header, delimiter
+        header, delimiter = names, between
         connection.produce(topic, [], header=header)
 
     try:
@@ -33,10 +37,12 @@ def produce_file(
                 # A file is read twice, so that a fault at its end does not leave it half sent.
                 rehearsal = _checked(read_messages(file, reading, lambda _: None))
                 total = f" of {sum(1 for _ in rehearsal):,}"
-            for batch in _Batches(_checked(read_messages(file, reading, note, check))):
+            for batch in _Batches(_checked(read_messages(file, reading, note, named))):
                 keys = [message.key for message in batch] if keyed else None
                 values = [message.value for message in batch]
-                connection.produce(topic, values, keys, key_type=key_type)
+                connection.produce(
+                    topic, values, keys, key_type=key_type, header=header, delimiter=delimiter
+                )
                 sent += len(batch)
                 status.say(f"produced {sent:,}{total}")
     except (TailraceError, KeyboardInterrupt):

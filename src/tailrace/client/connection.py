@@ -88,12 +88,15 @@ class Connection:
         *,
         key_type: KeyType = "auto",
         header: list[str] | None = None,
+        delimiter: str | None = None,
     ) -> None:
         """Writes all the messages or none. Text goes as it is, None as null, the rest as JSON."""
         if isinstance(values, str | bytes | dict):
             raise Rejected("values must be a list of messages, not one message")
         texts = None if keys is None else list(map(_text, keys))
-        request = ProduceRequest(topic, list(map(_text, values)), texts, key_type, header)
+        request = ProduceRequest(
+            topic, list(map(_text, values)), texts, key_type, header, delimiter
+        )
         self._transport.produce(request)
 
     def frames(self, sql: str) -> Frames:

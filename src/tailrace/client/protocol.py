@@ -45,6 +45,8 @@ class ProduceRequest(Struct, forbid_unknown_fields=True):
     key_type: KeyType = "auto"
     header: list[str] | None = None
     """The names of delimited values' fields, to be checked against what reads the topic."""
+    delimiter: str | None = None
+    """What separates those fields. An import finds both on the first message."""
 
 
 class Column(Struct, frozen=True):

@@ -30,7 +30,7 @@ from tailrace.engine.writing import Inserter, Writer
 from tailrace.errors import Rejected, TailraceError
 from tailrace.formats import open_registry
 from tailrace.functions import load_registry
-from tailrace.log import open_log
+from tailrace.log import Headers, open_log
 from tailrace.log.retention import Retention
 from tailrace.monitoring.expression_failures import FAILURE_COLUMNS, failure_rows
 from tailrace.monitoring.query_log import QUERY_LOG_COLUMNS, QueryLog, Shape
@@ -218,10 +218,11 @@ class Engine:
         values: Sequence[bytes | None],
         keys: Sequence[bytes | None] | None,
         session: Session,
+        headers: Sequence[Headers] | None = None,
     ) -> None:
         """Writes all the messages or none. A missing topic is made, with one partition."""
         session.require_admin("produce")
-        self.services.writer.produce(topic, values, keys)
+        self.services.writer.produce(topic, values, keys, headers)
 
     def command_statuses(self) -> dict[str, str]:
         # A command that fails its checks never reaches the log.

@@ -17,7 +17,7 @@ from tailrace.errors import (
     TooLargeForTopic,
 )
 from tailrace.formats.logical import dumps
-from tailrace.log import MAX_RECORD_BYTES, Log, Producer
+from tailrace.log import MAX_RECORD_BYTES, Headers, Log, Producer
 from tailrace.log.limits import Limits
 from tailrace.log.retention import Retention
 from tailrace.plan.inserts import Insert
@@ -44,13 +44,17 @@ class Writer:
         self._lock = Lock()
 
     def produce(
-        self, topic: str, values: Sequence[bytes | None], keys: Sequence[bytes | None] | None
+        self,
+        topic: str,
+        values: Sequence[bytes | None],
+        keys: Sequence[bytes | None] | None,
+        headers: Sequence[Headers] | None = None,
     ) -> None:
         if topic.startswith(INTERNAL_PREFIXES):
             raise Denied(f"'{topic}' is an internal topic")
         if self._log.topic(topic) is None:
             self._retention.create_topic(topic, 1, None, {})
-        self.write(topic, values, keys)
+        self.write(topic, values, keys, headers=headers)
 
     def write(
         self,
@@ -58,8 +62,9 @@ class Writer:
         values: Sequence[bytes | None],
         keys: Sequence[bytes | None] | None,
         timestamps: Sequence[int] | None = None,
+        headers: Sequence[Headers] | None = None,
     ) -> None:
-        write = partial(self._write, topic, values, keys, timestamps)
+        write = partial(self._write, topic, values, keys, timestamps, headers)
         with self._lock:
             # After either error it is certain that nothing was committed.
             try:
@@ -78,13 +83,14 @@ class Writer:
         values: Sequence[bytes | None],
         keys: Sequence[bytes | None] | None,
         timestamps: Sequence[int] | None,
+        headers: Sequence[Headers] | None,
     ) -> None:
         if self._producer is None:
             self._producer = self._log.producer(self._transactional_id, options=self._options)
         producer = self._producer
         try:
             producer.begin()
-            producer.send(topic, values, keys, timestamps=timestamps)
+            producer.send(topic, values, keys, timestamps=timestamps, headers=headers)
             producer.commit()
         except BaseException:
             self._discard(producer)

@@ -2,13 +2,34 @@
 
 from collections.abc import Sequence
 
+import msgspec
+
 from tailrace.formats.registry.frames import KEY_HEADER, VALUE_HEADER
 from tailrace.log import Headers
 
 FIELD_NAMES_HEADER = "tailrace.field.names"
-"""A JSON array that names the fields of delimited values, as their file's first row did."""
+"""Holds `FieldNames`, on the first of the delimited values that were produced together."""
 
 _NOT_INHERITED = frozenset((KEY_HEADER, VALUE_HEADER, FIELD_NAMES_HEADER))
+
+
+class FieldNames(msgspec.Struct, frozen=True):
+    """What a CSV file's header said."""
+
+    names: tuple[str, ...]
+    delimiter: str | None = None
+
+    def headers(self) -> Headers:
+        return [(FIELD_NAMES_HEADER, msgspec.json.encode(self))]
+
+    @classmethod
+    def among(cls, headers: Headers) -> "FieldNames | None":
+        if not (data := dict(headers).get(FIELD_NAMES_HEADER)):
+            return None
+        try:
+            return msgspec.json.decode(data, type=cls)
+        except ValueError:
+            return None
 
 
 def inherited(all_headers: Sequence[Headers] | None) -> list[Headers] | None:

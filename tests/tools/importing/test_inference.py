@@ -6,6 +6,7 @@ import pytest
 
 from tailrace.errors import Rejected
 from tailrace.formats import MemoryRegistry, Schema
+from tailrace.formats.headers import FieldNames
 from tailrace.tools.importing.inference import infer
 from tailrace.tools.importing.sampling import Sample
 from tailrace.tools.importing.spec import Message, TopicRequest
@@ -84,7 +85,8 @@ def test_a_broken_message_is_noted_and_shown():
     inference = inferred(['{"a": 1}'] * 50 + ['{"a":'] + ['{"a": 1}'] * 50)
     assert b'{"a":' in [sample.value for sample in inference.samples]
     assert inference.notes == [
-        "1 of 101 sampled messages are not JSONEachRow, and will be kept as dead letters"
+        "1 of 101 sampled messages are not JSONEachRow, and will be kept as dead letters. "
+        """The first is '{"a":': the message is not JSON: Expecting value at line 1, column 6"""
     ]
 
 
@@ -103,3 +105,73 @@ def test_an_empty_topic_needs_a_registered_schema():
     inference = inferred([], registry=registry)
     assert (inference.spec.format, inference.basis) == ("AvroConfluent", "registry")
     assert columns(inference) == {"userId": "N(Int32)"}
+
+
+def from_files(*files):
+    """Each file is its delimiter, its header and its rows."""
+    messages = [
+        Message(
+            value=row.encode(), names=None if at else FieldNames(tuple(names.split(mark)), mark)
+        )
+        for mark, names, *rows in files
+        for at, row in enumerate(rows)
+    ]
+    return infer(TopicRequest(topic="t"), Sample(messages, len(messages)), MemoryRegistry(), None)
+
+
+@pytest.mark.parametrize(
+    ("file", "expected"),
+    [
+        ((";", "id;who", "1;Ash, E", "2;Elm, F"), {"id": "N(Int64)", "who": "N(String)"}),
+        (
+            (",", ", a ,A,", "1,x,NaN,", "2,y,2,"),
+            {"c1": "N(Int64)", "a": "N(String)", "A_": "N(Float64)"},
+        ),
+        ((",", "day", "2025/1/31", "2025/02/01"), {"day": "N(Date32)"}),
+        ((";", "n;x", "1.200;2,5", "3;1"), {"n": "N(String)", "x": "N(String)"}),
+    ],
+)
+def test_a_files_header_names_the_columns(file, expected):
+    assert columns(from_files(file)) == expected
+
+
+def test_files_with_their_columns_in_different_orders_are_refused():
+    with pytest.raises(Rejected, match="different orders: qty, price; and price, qty"):
+        from_files((",", "qty,price", "2,999"), (",", "price,qty", "999,2"))
+
+
+@pytest.mark.parametrize(
+    ("cell", "format"), [('"say ""hi"""', "CSV"), (r"C:\data", "CSV"), (r"a\tb\\c", "TSV")]
+)
+def test_tabs_as_a_spreadsheet_saves_them_are_csv(cell, format):
+    spec = inferred([f"1\t{cell}", "2\tx"]).spec
+    assert (spec.format, spec.delimiter) == (format, "\t")
+
+
+@pytest.mark.parametrize(
+    ("cells", "note"),
+    [
+        (
+            ["01.02.2025", "31.01.2025"],
+            "'01.02.2025' is not an ISO 8601 date. Read it with parseDateTimeBestEffort(`day`)",
+        ),
+        (["1/31/2025 9:30"], "Read it with parseDateTimeBestEffortUS(`day`)"),
+        (["01/02/2025"], "if the day comes first, or else"),
+        (["31 Jan 2025"], "is not an ISO 8601 date"),
+        (["2025-01-31", "2025-02-01", "soon"], "'soon' is not a date"),
+        (["45688", "45689.5"], "45688 may be a spreadsheet's date"),
+        (["3", "1.234,5"], "'1.234,5' has a decimal comma"),
+        (["1,234", "3"], "'1,234' has a comma. If that separates thousands"),
+        (["1.234", "3"], "1.234 is read as a fraction"),
+        (["$5", "$7.50"], "'$5' is not a plain number"),
+        (["1", "2", "n/a"], "'n/a' is not a plain number"),
+    ],
+)
+def test_a_note_says_why_a_column_is_not_what_it_looks_like(cells, note):
+    [found] = from_files((";", "id;day", *(f"1;{cell}" for cell in cells))).notes
+    assert "the column day" in found
+    assert note in found
+
+
+def test_text_and_codes_need_no_note():
+    assert from_files((",", "name,zip,n", "Ash,01234,0.125", "Elm,90210,2.5")).notes == []

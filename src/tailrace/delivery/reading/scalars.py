@@ -41,7 +41,7 @@ _UINT32_MAX = 2**32 - 1
 # A larger count of seconds would be past the year 5000, so it must be of some smaller unit.
 _MAX_SECONDS = 10**11
 # 1970 to 2099 as a spreadsheet's serials. As seconds, they would all be on 1 January 1970.
-_SPREADSHEET_DAYS = range(25569, 73051)
+SPREADSHEET_DAYS = range(25569, 73051)
 _NOT_ISO = "write it as ISO 8601, such as 2024-01-31T09:30:00Z, or as seconds since 1970"
 
 
@@ -261,7 +261,7 @@ def _counted(value: Any, precision: int) -> tuple[datetime, str]:
         raise ValueError
     if number.adjusted() > 20:
         raise OverflowError
-    if isinstance(value, str) and "." in value and int(number) in _SPREADSHEET_DAYS:
+    if isinstance(value, str) and "." in value and int(number) in SPREADSHEET_DAYS:
         raise ValueError
     if abs(number) >= _MAX_SECONDS:
         number = number.scaleb(-precision)

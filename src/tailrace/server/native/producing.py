@@ -7,6 +7,7 @@ from tailrace.client.protocol import ProduceRequest
 from tailrace.engine.core import Engine
 from tailrace.engine.session import Session
 from tailrace.errors import Rejected
+from tailrace.formats.headers import FieldNames
 from tailrace.schema import STRING, Source
 from tailrace.server.http.asgi import encode
 
@@ -35,7 +36,11 @@ def produce(engine: Engine, request: ProduceRequest, session: Session) -> None:
         if kind == "auto":
             kind = _declared_key_type(engine, request.topic)
         keys = [None if key is None else _key(key, kind) for key in request.keys]
-    engine.produce(request.topic, values, keys, session)
+    headers = None
+    if request.header and values:
+        names = FieldNames(tuple(request.header), request.delimiter)
+        headers = [names.headers(), *[()] * (len(values) - 1)]
+    engine.produce(request.topic, values, keys, session, headers)
 
 
 def _key(text: str, kind: str) -> bytes:

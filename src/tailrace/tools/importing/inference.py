@@ -1,15 +1,20 @@
 """Proposes an import from a sample of the topic."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import islice
 from secrets import token_hex
 
 from msgspec import Struct
 
-from tailrace.errors import Rejected
+from tailrace.delivery.reading.json_rows import documents
+from tailrace.delivery.reading.reader import shown
+from tailrace.errors import BadRecord, Rejected
 from tailrace.formats import Registry
+from tailrace.formats.headers import FieldNames
 from tailrace.schema import BIGINT, INTEGER, Source
 from tailrace.tools.importing.column_types import TEXT, is_name
-from tailrace.tools.importing.layouts import Layout, recognise
+from tailrace.tools.importing.layouts import Layout, recognise, unused
+from tailrace.tools.importing.remarks import remark
 from tailrace.tools.importing.sampling import Sample
 from tailrace.tools.importing.spec import (
     MAX_COLUMNS,
@@ -25,6 +30,7 @@ from tailrace.warehouse.catalog.snapshot import DELETE_FLAG, INTERNAL_PREFIX
 _SHOWN_AN_END = 8
 _SHOWN_MISFITS = 4
 _SHOWN_BYTES = 1 << 20
+_MAX_REMARKS = 50
 
 
 class Inference(Struct):
@@ -47,7 +53,8 @@ def infer(
 ) -> Inference:
     """`declared` is a stream or table over the topic, which knows its key."""
     values = [message.value for message in sample.messages if message.value]
-    layout = recognise(request.topic, values, registry, request.format)
+    header = _header(request, sample.messages)
+    layout = recognise(request.topic, values, registry, request.format, header)
     if layout is None:
         raise Rejected(
             f"topic {request.topic} has no messages, and no registered schema, to infer from",
@@ -56,13 +63,14 @@ def infer(
     notes: list[str] = []
     columns = _columns(layout, notes)
     if key := _key_column(sample.messages, layout, declared):
-        key.name = _unused(key.name, (column.name for column in columns))
+        key.name = unused(key.name, (column.name for column in columns))
         columns.insert(0, key)
     if layout.misfits:
         notes.append(
             f"{len(layout.misfits):,} of {len(values):,} sampled messages are not "
-            f"{layout.format}, and will be kept as dead letters"
+            f"{layout.format}, and will be kept as dead letters. {_example(layout)}"
         )
+    notes += _remarks(layout)
     spec = ImportSpec(
         cluster=request.cluster,
         brokers=request.brokers,
@@ -73,8 +81,48 @@ def infer(
         columns=columns,
         group=new_group(),
     )
-    shown = _shown(sample.messages, layout)
-    return Inference(spec, layout.basis, len(sample.messages), sample.size, shown, notes)
+    examples = _shown(sample.messages, layout)
+    return Inference(spec, layout.basis, len(sample.messages), sample.size, examples, notes)
+
+
+def _header(request: TopicRequest, messages: Sequence[Message]) -> FieldNames | None:
+    """The header of the CSV files that the messages came from."""
+    headers = list(dict.fromkeys(message.names for message in messages if message.names))
+    if not headers:
+        return None
+    widest = max(headers, key=lambda header: len(header.names))
+    for other in headers:
+        places = {name.strip().casefold(): at for at, name in enumerate(widest.names)}
+        names = [name.strip().casefold() for name in other.names]
+        moved = any(name and places.get(name, at) != at for at, name in enumerate(names))
+        if moved and len(places) == len(widest.names) and not request.format:
+            raise Rejected(
+                f"topic {request.topic} has files with their columns in different orders: "
+                f"{', '.join(widest.names)[:200]}; and {', '.join(other.names)[:200]}",
+                hint="produce each to a topic of its own",
+            )
+    return widest
+
+
+def _example(layout: Layout) -> str:
+    value = layout.misfits[0]
+    text = value.decode(errors="replace")
+    cause = ""
+    if layout.format.startswith("JSON"):
+        try:
+            list(documents(text))
+        except (BadRecord, RecursionError) as error:
+            cause = f": {error}"
+    elif layout.format.startswith(("CSV", "TSV")):
+        cause = f": it does not have {len(layout.fields)} fields"
+    return f"The first is {shown(text)}{cause}"
+
+
+def _remarks(layout: Layout) -> list[str]:
+    delimited = layout.format.startswith(("CSV", "TSV"))
+    pairs = zip(layout.fields.items(), layout.columns, strict=False)
+    found = (remark(name, kind, values, delimited=delimited) for (name, kind), values in pairs)
+    return list(islice(filter(None, found), _MAX_REMARKS))
 
 
 def _columns(layout: Layout, notes: list[str]) -> list[ImportColumn]:
@@ -92,7 +140,7 @@ def _columns(layout: Layout, notes: list[str]) -> list[ImportColumn]:
         kind = TEXT if "." in field and kind.startswith("Array") else kind
         reserved = field == DELETE_FLAG or field.startswith(INTERNAL_PREFIX)
         if reserved:
-            columns.append(ImportColumn(_unused(field.strip("_"), layout.fields), kind, field))
+            columns.append(ImportColumn(unused(field.strip("_"), layout.fields), kind, field))
         else:
             columns.append(ImportColumn(field, kind))
     return columns
@@ -124,13 +172,6 @@ def _key_origin(keys: Sequence[bytes]) -> Origin:
         return "key"
     sizes = set(map(len, keys))
     return "int_key" if sizes == {4} else "bigint_key" if sizes == {8} else "key"
-
-
-def _unused(name: str, taken: Iterable[str]) -> str:
-    folded = set(map(str.casefold, taken))
-    while name.casefold() in folded:
-        name += "_"
-    return name
 
 
 def _shown(messages: Sequence[Message], layout: Layout) -> list[Message]:

@@ -2,17 +2,21 @@
 
 import csv
 import io
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from tailrace.delivery.reading.json_rows import documents
 from tailrace.errors import BadRecord
 from tailrace.formats import Registry
+from tailrace.formats.headers import FieldNames
 from tailrace.formats.registry.frames import frame_size
 from tailrace.tools.importing.column_types import TEXT, gather, spelled, type_of
 from tailrace.tools.importing.registered import container_fields, registered_fields
+from tailrace.tools.importing.remarks import has_decimal_commas, may_have_thousands_points
 
 _DELIMITERS = ",\t;|"
 _FORMAT_OF_SCHEMA = {
@@ -20,6 +24,9 @@ _FORMAT_OF_SCHEMA = {
     "PROTOBUF": "ProtobufConfluent",
     "JSON": "JSONEachRow",
 }
+_NOT_FINITE = {"NaN", "nan", "inf", "-inf", "Infinity", "-Infinity"}
+# A field in quotes, or a backslash that starts no escape.
+_NOT_TSV = re.compile(rb"""(?:^|\t)"(?:[^"]|"")*+"(?:\t|\r?$)|(?<!\\)(?:\\\\)*+\\[^\\0Nbfnrt']""")
 _WHOLE = ("RawBLOB", "LineAsString", "JSONAsString")
 
 Values = Sequence[bytes]
@@ -34,9 +41,13 @@ class Layout(NamedTuple):
     misfits: Values = ()
     """The messages that are not in this format."""
     records: Sequence[dict[str, Any]] = ()
+    columns: Sequence[Sequence[Any]] = ()
+    """The sampled values of each field, where the types come from those."""
 
 
-def recognise(topic: str, values: Values, registry: Registry, format: str) -> Layout | None:
+def recognise(
+    topic: str, values: Values, registry: Registry, format: str, header: FieldNames | None = None
+) -> Layout | None:
     """With a `format`, only the fields are sought. None if there is nothing to go by."""
     if format in _WHOLE:
         return Layout(format, {"message": "String"})
@@ -48,6 +59,12 @@ def recognise(topic: str, values: Values, registry: Registry, format: str) -> La
             values = [value[frame_size(value) :] for value in values]
     if not values:
         return None
+    if (
+        header
+        and (not format or format in ("CSV", "TSV"))
+        and (named := _by_header(values, header))
+    ):
+        return named._replace(format=format or named.format)
     for name, attempt in _ATTEMPTS.items():
         # CSV and TSV are told apart by the attempt itself.
         if format in ("", name) or (name == "CSV" and format.startswith(("CSV", "TSV"))):
@@ -65,8 +82,10 @@ def _json_objects(values: Values) -> Layout | None:
             records += found
         else:
             misfits.append(value)
-    fields = {name: type_of(column) for name, column in gather(records).items()}
-    return Layout("JSONEachRow", fields, misfits=misfits, records=records) if fields else None
+    columns = gather(records)
+    fields = {name: type_of(column) for name, column in columns.items()}
+    layout = Layout("JSONEachRow", fields, misfits=misfits, records=records)
+    return layout._replace(columns=list(columns.values())) if fields else None
 
 
 def _json_arrays(values: Values) -> Layout | None:
@@ -82,16 +101,58 @@ def _avro_container(values: Values) -> Layout | None:
 
 def _delimited(values: Values) -> Layout | None:
     layouts = filter(None, (_split_by(delimiter, values) for delimiter in _DELIMITERS))
-    best = min(layouts, key=lambda it: (len(it.misfits), -len(it.fields)), default=None)
+    best = min(layouts, key=_unlikeliness, default=None)
     # Prose has commas too, but not the same number in nearly every message.
     return best if best and len(best.misfits) <= max(len(values) // 10, len(values) > 4) else None
+
+
+def _unlikeliness(layout: Layout) -> tuple[int, bool, int]:
+    # Commas split 1,5;2,5 evenly too, and into more fields.
+    has_fractions = layout.delimiter != "," and any(map(has_decimal_commas, layout.columns))
+    return len(layout.misfits), not has_fractions, -len(layout.fields)
+
+
+def _by_header(values: Values, header: FieldNames) -> Layout | None:
+    """For messages that were produced from a file with this header."""
+    if header.delimiter and len(header.delimiter) == 1 and header.delimiter in _DELIMITERS:
+        name, rows = _rows(values, header.delimiter)
+        layout = _positional(name, values, rows, _cell)
+        layout = layout and layout._replace(delimiter=header.delimiter)
+    else:
+        layout = _delimited(values)
+    if layout is None or 2 * len(layout.misfits) > len(values):
+        return None
+    fields: dict[str, str] = {}
+    for name, (position, kind) in zip(
+        chain(header.names, repeat("")), layout.fields.items(), strict=False
+    ):
+        fields[unused(" ".join(name.split()) or position, fields)] = kind
+    # A delimiter at the end of each row makes a last column with no name and no values.
+    while len(fields) > 1 and not "".join(header.names[len(fields) - 1 :]).strip():
+        if any(value is not None for value in layout.columns[len(fields) - 1]):
+            break
+        fields.popitem()
+    return layout._replace(fields=fields)
+
+
+def unused(name: str, taken: Iterable[str]) -> str:
+    folded = set(map(str.casefold, taken))
+    while name.casefold() in folded:
+        name += "_"
+    return name
+
+
+def _rows(values: Values, delimiter: str) -> tuple[str, list[list[list[str]]]]:
+    """The format and each message's rows. A spreadsheet saves tabs with the quotes of CSV."""
+    is_tsv = delimiter == "\t" and not any(map(_NOT_TSV.search, values))
+    rows = [_lines(value, delimiter, None if is_tsv else '"') for value in values]
+    return "TSV" if is_tsv else "CSV", rows
 
 
 def _split_by(delimiter: str, values: Values) -> Layout | None:
     if not any(delimiter.encode() in value for value in values[:100]):
         return None
-    rows = [_lines(value, delimiter) for value in values]
-    name = "TSV" if delimiter == "\t" else "CSV"
+    name, rows = _rows(values, delimiter)
     header = next((lines[0] for lines in rows if lines), [])
     body = [[line for line in lines if line != header] for lines in rows]
     named = _positional(name, values, body, _cell, header)
@@ -128,19 +189,26 @@ def _positional(
         for value, message in zip(values, rows, strict=True)
         if any(len(row) != width for row in message) or not (message or header)
     ]
-    columns = zip(*(row for message in rows for row in message if len(row) == width), strict=True)
-    fields = {f"c{at}": type_of(map(read, column)) for at, column in enumerate(columns, 1)}
-    return Layout(format, fields, misfits=misfits)
+    cells = zip(*(row for message in rows for row in message if len(row) == width), strict=True)
+    columns = [list(map(read, column)) for column in cells]
+    # Beside decimal commas, 1.200 is more likely to be 1200 than 1.2.
+    commas = read is _cell and any(map(has_decimal_commas, columns))
+    fields = {
+        f"c{at}": TEXT if commas and may_have_thousands_points(column) else type_of(column)
+        for at, column in enumerate(columns, 1)
+    }
+    return Layout(format, fields, misfits=misfits, columns=columns)
 
 
 def _cell(text: str) -> Any:
-    return None if text in ("", "\\N") else spelled(text.strip())
+    if (text := text.strip()) in ("", "\\N"):
+        return None
+    return float(text) if text in _NOT_FINITE else spelled(text)
 
 
-def _lines(value: bytes, delimiter: str) -> list[list[str]]:
+def _lines(value: bytes, delimiter: str, quote: str | None) -> list[list[str]]:
     try:
         text = io.StringIO(value.decode("utf-8-sig"), newline="")
-        quote = None if delimiter == "\t" else '"'
         lines = csv.reader(text, delimiter=delimiter, quotechar=quote, skipinitialspace=True)
         return list(filter(None, lines))
     except (UnicodeDecodeError, csv.Error):

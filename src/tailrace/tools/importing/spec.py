@@ -6,6 +6,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from msgspec import Meta, Struct
 
+from tailrace.formats.headers import FieldNames
 from tailrace.formats.registry.frames import VALUE_HEADER, with_frame
 from tailrace.log import Record
 
@@ -82,12 +83,20 @@ class Message(Struct, kw_only=True):
     timestamp: Annotated[int, Meta(ge=-1, lt=2**47)] = 0
     key: bytes | None = None
     value: bytes | None = None
+    names: FieldNames | None = None
 
     @classmethod
     def of(cls, record: Record) -> Self:
         _, partition, offset, timestamp, key, value, headers = record
         value = with_frame(value, headers, VALUE_HEADER)
-        return cls(partition=partition, offset=offset, timestamp=timestamp, key=key, value=value)
+        return cls(
+            partition=partition,
+            offset=offset,
+            timestamp=timestamp,
+            key=key,
+            value=value,
+            names=FieldNames.among(headers),
+        )
 
 
 class Metadata(NamedTuple):
