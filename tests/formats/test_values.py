@@ -3,6 +3,7 @@
 import pytest
 
 from tailrace.formats import MemoryRegistry, Side, open_codec
+from tailrace.log import Batch
 from tailrace.schema import (
     BIGINT,
     DATE,
@@ -14,7 +15,9 @@ from tailrace.schema import (
     ArrayType,
     Format,
 )
+from tailrace.sources.reader import SourceReader
 from tests.support.formats import codec, fields, read
+from tests.support.plans import Planned, declare
 
 MILLIS = 1_704_164_645_000
 
@@ -87,3 +90,12 @@ def test_an_unused_column_is_still_checked_once_its_times_come_as_text():
     messages = [f'{{"a":1,"at":[{time}]}}'.encode() for time in times]
     rows, failures = open_codec(side, MemoryRegistry(), [0]).decode_batch(messages)
     assert (rows, list(failures)) == ([(1,), (1,), None, None], [2, 3])
+
+
+def test_microseconds_are_no_time_for_a_record():
+    declared = declare("STREAM s (n BIGINT)", extra=", timestamp='n'")
+    planned = Planned(declared, "CREATE STREAM o AS SELECT * FROM s;")
+    batch = Batch.of(planned.record("s", None, (n,), 0) for n in (MILLIS, MILLIS * 1000))
+    _, _, times, rejects = SourceReader(planned.catalog.sources["S"], planned.schemas).read(batch)
+    assert (times[0], list(rejects)) == (MILLIS, [1])
+    assert "likely microseconds" in rejects[1].message

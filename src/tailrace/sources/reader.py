@@ -12,7 +12,7 @@ from tailrace.formats import Failures, Registry, Side, features, open_codec, spl
 from tailrace.formats.registry.frames import KEY_HEADER, VALUE_HEADER, with_frames
 from tailrace.log import Batch, Headers
 from tailrace.schema import BIGINT, PSEUDOCOLUMNS, WINDOW_BOUNDS, Column, Row, Source
-from tailrace.sources.times import BadTime, time_place, time_reader
+from tailrace.sources.times import END_OF_TIME_MS, BadTime, time_place, time_reader
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -153,7 +153,8 @@ class SourceReader:
         place = self._time_place
         holders = keys if self._time_in_key else values
         given: list[Any] = [holder and holder[place] for holder in holders]
-        if None not in given and isinstance(given[0], int) and min(given) >= 0:
+        are_counts = None not in given and isinstance(given[0], int)
+        if are_counts and min(given) >= 0 and max(given) < END_OF_TIME_MS:
             return given, {}
         read, failures = one_by_one(self._read_time, given)
         if self.source.kind == "TABLE":

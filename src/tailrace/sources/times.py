@@ -6,11 +6,13 @@ from itertools import accumulate
 from typing import Any
 
 from tailrace.errors import BadRecord
+from tailrace.formats.values import RANGES, out_of_range
 from tailrace.functions.java.date_patterns import timestamp_parser
-from tailrace.schema import Source
+from tailrace.schema import TIMESTAMP, Source
 
 MAX_AHEAD_MS = 60 * 60 * 1000
 """How far past the wall clock a time is believed. Kafka 4 refuses a message that is later."""
+END_OF_TIME_MS = RANGES["TIMESTAMP"].stop
 
 
 class BadTime(BadRecord):
@@ -57,6 +59,8 @@ def time_reader(source: Source) -> Callable[[Any], int]:
             raise BadTime(f"cannot read the timestamp column {name}: {error}") from None
         if millis < 0:
             raise BadTime(f"the timestamp column {name} is before 1970: {millis}")
+        if millis >= END_OF_TIME_MS:
+            raise BadTime(f"the timestamp column {name}: {out_of_range(millis, TIMESTAMP)}")
         return millis
 
     return read
