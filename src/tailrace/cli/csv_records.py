@@ -47,6 +47,7 @@ def read(
         header = True if key_column in rows[0] and not key_column.isdigit() else has_header(rows)
         if header is None:
             which = "the first full row" if titles else "the first row"
+            which = "the only row" if len(rows) == 1 else which
             raise Rejected(
                 f"cannot tell whether {which} is a header: {delimiter.join(rows[0])[:100]}",
                 hint="pass --header or --no-header",

@@ -8,7 +8,7 @@ from threading import Condition, Thread
 from tailrace.cli.messages import Message, Reading, read_messages
 from tailrace.cli.progress import StatusLine
 from tailrace.cli.terminal import counted, note
-from tailrace.cli.text import is_standard_input
+from tailrace.cli.text import is_standard_input, name_of
 from tailrace.client.connection import Connection
 from tailrace.client.protocol import KeyType
 from tailrace.errors import LimitExceeded, TailraceError
@@ -49,6 +49,8 @@ def produce_file(
         if sent:
             note(f"Produced only the first {counted(sent, 'message')} to {topic}.")
         raise
+    if not sent:
+        note(f"There are no messages in {name_of(file)}.")
     note(f"Produced {counted(sent, 'message')} to {topic}.")
 
 
