@@ -148,6 +148,12 @@ def test_letters_that_two_stopped_replicas_replay_at_once_land_once(shard):
     flow.is_whole_on(a, b)
     all_show([a, b], letters, [(0,)])
 
+    a.sql(f"{view} WHERE NOT throwIf(n >= 0); SYSTEM START CONSUME ON CLUSTER default mended_in")
+    flow.send()
+    all_show([a, b], letters, [(10,)])
+    b.sql("SYSTEM DISCARD DEAD LETTERS mended_in")
+    all_show([a, b], letters, [(0,)])
+
 
 def test_letters_that_each_replica_has_read_for_itself_are_not_replayed(shard):
     a, b, topic = shard.nodes["1a"], shard.nodes["1b"], shard.topic()

@@ -1,5 +1,7 @@
 """The follower and its thread, on both logs."""
 
+from contextlib import closing
+
 import pytest
 
 from tailrace.errors import NotFound, Rejected, Unavailable
@@ -88,3 +90,17 @@ def test_a_thread_reads_on_after_an_outage(log, keep, topic, only, monkeypatch):
     thread.stop()
     thread.join()
     assert (seen, endings) == ([b"b"], [None])
+
+
+def test_no_record_of_a_new_topic_passes_for_one_of_the_old(log, unique, monkeypatch):
+    monkeypatch.setattr(following, "_METADATA_SECONDS", 600)
+    monkeypatch.setattr(following, "_IDENTITY_SECONDS", 0)
+    topic = log.create_topic(unique(), 1)
+    write(log, topic.name, [b"old"])
+    with closing(Follower(log, {}, [topic])) as follower:
+        assert eventually(follower.poll).values() == [b"old"]
+        log.delete_topic(topic.name)
+        log.create_topic(topic.name, 1)
+        write(log, topic.name, [b"new"] * 3)
+        with pytest.raises(NotFound):
+            eventually(follower.poll)

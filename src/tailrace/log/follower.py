@@ -13,6 +13,8 @@ from tailrace.log.interface import Consumer, Log, OffsetOutOfRange, Offsets, Top
 BATCH_RECORDS = 1024
 POLL_SECONDS = 0.25
 _METADATA_SECONDS = 5.0
+# Less than it takes to delete a topic, create it again and fill it past where it was.
+_IDENTITY_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
 # A poll does not return for a transaction's marker, so polls are short while one may be awaited.
 _SHORT_POLL_SECONDS, _SHORT_POLLS_FOR_SECONDS = 0.01, 0.2
@@ -43,7 +45,7 @@ class Follower:
         self._log = log
         self._options = options
         self._topics = {topic.name: topic for topic in topics}
-        self._topics_checked = time.monotonic()
+        self._topics_checked = self._identified = time.monotonic()
         self._paused: set[Partition] = set()
         self.positions: Offsets = self._with_new_partitions(offsets)
         """The next offset of each partition. It is replaced, never changed, so it can be kept."""
@@ -60,6 +62,9 @@ class Follower:
         while True:
             try:
                 batch = self._consumer.poll(max_records, timeout)
+                if batch and time.monotonic() - self._identified > _IDENTITY_SECONDS:
+                    # A consumer follows a name into a new topic, at its old offsets.
+                    self._same_topics()
             except OffsetOutOfRange as gap:
                 if gap.partition.topic not in self._topics:
                     raise
@@ -155,6 +160,15 @@ class Follower:
 
     def _check_topics(self) -> None:
         self._topics_checked = time.monotonic()
+        for now in self._same_topics():
+            if now.partitions != self._topics[now.name].partitions:
+                self._topics[now.name] = now
+                self.positions = self._with_new_partitions(self.positions)
+                self._assign(self._consumer)
+
+    def _same_topics(self) -> list[Topic]:
+        """The topics as they are now. Raises unless they are still the same ones."""
+        self._identified, found = time.monotonic(), []
         for name, was in self._topics.items():
             now = self._log.topic(name)
             if now is None:
@@ -165,10 +179,8 @@ class Follower:
                 raise NotFound(
                     f"the topic '{name}' was deleted and created again", hint="run the query again"
                 )
-            if now.partitions != was.partitions:
-                self._topics[name] = now
-                self.positions = self._with_new_partitions(self.positions)
-                self._assign(self._consumer)
+            found.append(now)
+        return found
 
 
 class FollowerThread:
