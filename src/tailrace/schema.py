@@ -15,6 +15,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from tailrace.days import DAY_MS, local_day, midnight
+
 Row = tuple[Any, ...]
 """One value for each column, in order. A key is a row of the key columns."""
 
@@ -99,6 +101,8 @@ class Column(Struct, frozen=True):
     role: Literal["key", "value", "headers"] = "value"
     header: str | None = None
     """With the role `headers`: the one header to read, or None for all of them."""
+    hidden: bool = False
+    """A query needed it but did not select it, so `*` leaves it out."""
 
     @property
     def field(self) -> Field:
@@ -132,6 +136,15 @@ class KeyWindow(Struct, frozen=True):
     size_ms: int | None = None
     """None for sessions, whose keys hold their own end."""
     retention_ms: int | None = None
+    zone: str | None = None
+    """Its windows are whole days by the clocks of this zone."""
+
+    def end_of(self, start: int) -> int:
+        """Of a tumbling or hopping window."""
+        assert self.size_ms is not None
+        if self.zone is None:
+            return start + self.size_ms
+        return midnight(local_day(start, self.zone) + self.size_ms // DAY_MS, self.zone)
 
 
 class TimestampColumn(Struct, frozen=True):

@@ -82,8 +82,7 @@ def test_a_push_query_knows_where_a_tombstone_shows_its_key(shop):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("SELECT COUNT(*) FROM users", "pull query has no aggregate function"),
-        ("SELECT * FROM views v JOIN users u ON v.id = u.id", "add EMIT CHANGES"),
+        ("SELECT * FROM users ORDER BY name EMIT CHANGES", "no end to sort up to"),
         ("SELECT * FROM users WHERE id IN ('1')", "the column is INTEGER"),
         ("SELECT WINDOWSTART FROM users", "only a windowed source"),
         ("INSERT INTO users VALUES (1)", "1 values were given for 2 columns"),
@@ -101,6 +100,6 @@ def test_a_statement_is_refused_with_its_cause(shop, text, words):
 
 def test_an_insert_gives_each_column_a_value_of_its_type(shop):
     shop.run(declare("STREAM s (cost DECIMAL(4, 2), k BIGINT KEY, day DATE, note STRING)"))
-    insert = shop.plan("INSERT INTO s (day, ROWTIME, k, cost) VALUES ('1970-01-03', 9, 1 + 1, 3)")
+    (insert,) = shop.plan("INSERT INTO s (day, ROWTIME, k, cost) VALUES ('1970-01-03', 9, 1 + 1, 3)")
     assert values(shop, [*insert.key, insert.timestamp]) == (2, 9)
     assert repr(values(shop, insert.value)) == repr((Decimal("3.00"), 2, None))

@@ -111,7 +111,6 @@ def test_an_error_shows_the_place_the_cause_and_a_hint():
         ("SELECT a FROM", 14, "the statement ends"),
         ("SELEC 1", 1, "did you mean SELECT?"),
         ("SELECT 9223372036854775808 FROM s", 8, "does not fit in a BIGINT"),
-        ("SELECT a FROM s ORDER BY a", 17, "ClickHouse dialect"),
         ("SELECT a FROM s; SHOW STREAMS", 18, "only one statement"),
         ("CREATE STREAM s (end INT)", 18, "END is reserved; as a name, write `END`"),
         ("CREATE TYPE t AS DECIMAL(2, 3)", 18, "scale cannot be more"),

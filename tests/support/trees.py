@@ -127,7 +127,7 @@ class Trees:
         variables = names.filter(lambda name: name.isascii() and name.isidentifier())
         return s.one_of(
             self.selects,
-            s.builds(st.InsertValues, names, some(names), some(self.expressions)),
+            s.builds(st.InsertValues, names, some(names), some(some(self.expressions), 1)),
             s.builds(st.Show, s.sampled_from(st.Listing.__args__)),
             s.builds(st.Show, s.just("TOPICS"), flag, flag),
             s.builds(st.DescribeSource, names, flag),

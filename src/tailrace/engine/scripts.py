@@ -10,12 +10,10 @@ from tailrace.engine.ksql.statements import Streaming
 from tailrace.engine.results import Answer, Result
 from tailrace.engine.services import Services
 from tailrace.engine.session import Session
-from tailrace.errors import NotFound, Rejected, TailraceError, did_you_mean
+from tailrace.errors import NotFound, TailraceError, did_you_mean
 from tailrace.sql.parser import parse
 from tailrace.sql.script import Piece, split
 from tailrace.warehouse.syntax.lexer import statement_end
-
-_READS = re.compile(r"SELECT\b(?!.*\bEMIT\b).*\b(?:(?:GROUP|ORDER)\s+BY|JOIN)\b", re.I | re.S)
 
 
 class Scripts:
@@ -40,7 +38,7 @@ class Scripts:
 
     def _dialect(self, piece: Piece, script: str, session: Session) -> Dialect:
         chooser = Chooser(
-            lambda name: name in self._services.catalog.sources,
+            lambda name: self._services.catalog.has(name),
             lambda name: self._columnar.executor.warehouse.exists(name, session.database),
         )
         try:
@@ -59,10 +57,6 @@ class Scripts:
             if not error.hint and (at := error.position):
                 name = script.split("\n")[at.line - 1][at.column - 1 :][: at.length]
                 error.hint = did_you_mean(name, [row[0] for row in self._columnar_tables(session)])
-            raise
-        except Rejected as error:
-            if not error.hint and _READS.match(piece.text):
-                error.hint = "to group, join or sort current rows, select from streams.<name>"
             raise
         if result.entity and result.entity["@type"] == "tables":
             return self._with_columnar_tables(result, session)

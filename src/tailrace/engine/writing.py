@@ -119,6 +119,9 @@ class RowEncoder:
         self._keys = formats.open_codec(formats.Side.key_of(target), schemas)
         self._values = formats.open_codec(formats.Side.value_of(target), schemas)
 
+    def key(self, key: Row) -> bytes | None:
+        return self._keys.encode(key)
+
     def encode(self, key: Row, value: Row) -> tuple[bytes | None, bytes | None]:
         has_key = any(part is not None for part in key)
         if self._target.kind == "TABLE" and not has_key:
@@ -143,20 +146,18 @@ class RowEncoder:
             raise Rejected(f"cannot write to {self._target.name}: {error.message}") from None
 
 
-def encode_insert(
-    insert: Insert, schemas: formats.Registry, registry: functions.Registry
-) -> tuple[bytes | None, bytes | None, int]:
-    """The key, value and timestamp of an INSERT ... VALUES."""
-    key, value = (tuple(evaluate(e, registry) for e in part) for part in (insert.key, insert.value))
-    timestamp = evaluate(insert.timestamp, registry) if insert.timestamp else None
-    if timestamp is None:
-        timestamp = int(time.time() * 1000)
-    elif timestamp < 0:
-        raise Rejected(f"ROWTIME cannot be negative, as {timestamp} is")
-    encoder = RowEncoder(insert.target, schemas)
-    message = encoder.encode(key, value)
-    encoder.check_readable(*message)
-    return *message, timestamp
+def encode_inserts(
+    inserts: Sequence[Insert], schemas: formats.Registry, registry: functions.Registry
+) -> list[tuple[bytes | None, bytes | None, int]]:
+    """The key, value and timestamp of each row of an INSERT ... VALUES."""
+    encoder, now, encoded = RowEncoder(inserts[0].target, schemas), int(time.time() * 1000), []
+    for insert in inserts:
+        key, value = (tuple(evaluate(e, registry) for e in p) for p in (insert.key, insert.value))
+        timestamp = evaluate(insert.timestamp, registry) if insert.timestamp else None
+        if timestamp is not None and timestamp < 0:
+            raise Rejected(f"ROWTIME cannot be negative, as {timestamp} is")
+        encoded.append((*encoder.encode(key, value), now if timestamp is None else timestamp))
+    return encoded
 
 
 class Inserter:

@@ -104,5 +104,5 @@ def split_window(data: bytes, window: KeyWindow) -> tuple[bytes, int, int]:
         end, start = bounds.unpack_from(data, cut)
     else:
         (start,) = bounds.unpack_from(data, cut)
-        end = start + (window.size_ms or 0)
+        end = window.end_of(start)
     return data[:cut], start, end

@@ -1,11 +1,11 @@
-"""The streams, tables, types and persistent queries that exist. A catalog never changes."""
+"""The streams, tables, views, types and persistent queries that exist."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from tailrace.errors import NotFound, Position, did_you_mean
+from tailrace.errors import NotFound, Position, Rejected, did_you_mean
 from tailrace.plan import changes
 from tailrace.plan.changes import Change, Query
 from tailrace.schema import Source, SqlType, quoted
@@ -13,17 +13,27 @@ from tailrace.schema import Source, SqlType, quoted
 
 @dataclass(frozen=True)
 class Catalog:
+    """It never changes."""
+
     sources: Mapping[str, Source] = field(default_factory=dict)
     types: Mapping[str, SqlType] = field(default_factory=dict)
     queries: Mapping[str, Query] = field(default_factory=dict)
     """By id, oldest first."""
     sequence: int = 0
     """How many changes made it."""
+    views: Mapping[str, str] = field(default_factory=dict)
+    """The text of each one's query."""
+
+    def has(self, name: str) -> bool:
+        """Whether FROM can name it."""
+        return name in self.sources or name in self.views
 
     def source(self, name: str, position: Position | None = None) -> Source:
         if name in self.sources:
             return self.sources[name]
-        hint = nearest_name(name, list(self.sources))
+        if name in self.views:
+            raise Rejected(f"{name} is a view, which has no topic", position=position)
+        hint = nearest_name(name, [*self.sources, *self.views])
         raise NotFound(f"there is no stream or table {name}", hint=hint, position=position)
 
     def query(self, query_id: str, position: Position | None = None) -> Query:
@@ -55,6 +65,7 @@ class Catalog:
         if change.sequence != self.sequence:
             return self
         sources, types, queries = dict(self.sources), dict(self.types), dict(self.queries)
+        views = dict(self.views)
         for edit in change.edits:
             match edit:
                 case changes.PutSource(source):
@@ -65,13 +76,17 @@ class Catalog:
                     types[name] = definition
                 case changes.RemoveType(name):
                     del types[name]
+                case changes.PutView(name, text):
+                    views[name] = text
+                case changes.RemoveView(name):
+                    del views[name]
                 case changes.PutQuery(query):
                     queries[query.id] = query
                 case changes.RemoveQuery(query_id):
                     del queries[query_id]
                 case changes.PauseQuery(query_id, paused):
                     queries[query_id] = replace(queries[query_id], paused=paused)
-        return Catalog(sources, types, queries, self.sequence + 1)
+        return Catalog(sources, types, queries, self.sequence + 1, views)
 
 
 def nearest_name(name: str, known: list[str]) -> str | None:

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct
 
-from tailrace.plan.logical.nodes import Plan, Sink, scans
+from tailrace.plan.logical.nodes import Plan, Sink, sources_of
 from tailrace.plan.physical.stages import PhysicalPlan
 from tailrace.schema import Source, SqlType
 from tailrace.versioned import decode_versioned
@@ -31,7 +31,7 @@ class Query(Struct, frozen=True, kw_only=True):
 
     @property
     def sources(self) -> tuple[Source, ...]:
-        return tuple({scan.source.name: scan.source for scan in scans(self.plan.root)}.values())
+        return sources_of(self.plan.root)
 
 
 class PutSource(Struct, frozen=True, tag="put_source"):
@@ -51,6 +51,15 @@ class RemoveType(Struct, frozen=True, tag="remove_type"):
     name: str
 
 
+class PutView(Struct, frozen=True, tag="put_view"):
+    name: str
+    query: str
+
+
+class RemoveView(Struct, frozen=True, tag="remove_view"):
+    name: str
+
+
 class PutQuery(Struct, frozen=True, tag="put_query"):
     """Starts a query, or replaces the one with its id, which keeps its offsets and state."""
 
@@ -66,7 +75,17 @@ class PauseQuery(Struct, frozen=True, tag="pause_query"):
     paused: bool
 
 
-Edit = PutSource | RemoveSource | PutType | RemoveType | PutQuery | RemoveQuery | PauseQuery
+Edit = (
+    PutSource
+    | RemoveSource
+    | PutType
+    | RemoveType
+    | PutView
+    | RemoveView
+    | PutQuery
+    | RemoveQuery
+    | PauseQuery
+)
 
 
 class Change(Struct, frozen=True, kw_only=True):

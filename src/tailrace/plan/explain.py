@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from tailrace.plan import expressions as ir
 from tailrace.plan.logical import nodes
+from tailrace.plan.logical.shapes import key_columns, key_types, key_window, width
 from tailrace.schema import PSEUDOCOLUMNS, WINDOW_BOUNDS, Source
 from tailrace.sql import tree
 from tailrace.sql.printer import Printer
@@ -37,6 +38,8 @@ class _Explainer:
     def step(self, step: nodes.Step, depth: int) -> tuple[list[str], Names]:
         below = [self.step(child, depth + 1) for child in nodes.inputs(step)]
         text, names = self._line(step, [name for _, names in below for name in names])
+        if not isinstance(step, nodes.Filter | nodes.Project | nodes.FlatMap):
+            text += _notes(step, names)
         return ["  " * depth + text, *(line for lines, _ in below for line in lines)], names
 
     def _line(self, step: nodes.Step, row: Names) -> tuple[str, Names]:
@@ -56,19 +59,88 @@ class _Explainer:
                 return f"expand {', '.join(_texts(arrays, row))}", row + _texts(arrays, row)
             case nodes.Aggregate():
                 return _aggregate(step, row)
-            case nodes.Join(left, _, kind, within):
-                text = f"{_JOINS[kind]} join on the keys{_within(within)}"
-                return text, row + ["ROWKEY"] * _key_width(left)
+            case nodes.Join(_, _, kind, within, condition):
+                text = f"{_JOINS[kind]} join on the keys{_and(condition, row)}{_within(within)}"
+                return text, row + ["ROWKEY"] * len(key_types(step))
+            case nodes.HashJoin(left, _, kind, left_key, right_key, condition):
+                pairs = _texts(left_key, row), _texts(right_key, row[width(left) :])
+                on = " AND ".join(map("{} = {}".format, *pairs)) or "TRUE"
+                keys = _key(left, row) + _key(step.right, row[width(left) :])
+                keys += ["the missing side"] * step.marks_unmatched
+                return f"{_JOINS[kind]} join on {on}{_and(condition, row)}", row + keys
+            case nodes.Identify():
+                return "number each row", [*row, "the row's number"]
+            case nodes.Union():
+                return "union all", row[: width(step)]
+            case nodes.TopN():
+                return _top_n(step, row)
+            case nodes.Over(_, partition, calls):
+                texts = [f"{_call(each.call, row)} OVER ({_span(each)})" for each in calls]
+                return f"compute {', '.join(texts)}{_for_each(partition, row)}", row + texts
             case nodes.ForeignKeyJoin(_, _, kind, key):
                 return f"{kind} foreign-key join on {', '.join(_texts(key, row))}", row
 
 
-def _key_width(step: nodes.Step) -> int:
-    if isinstance(step, nodes.Scan):
-        return len(step.source.key_fields)
-    if isinstance(step, nodes.Rekey | nodes.Aggregate):
-        return len(step.key)
-    return _key_width(nodes.inputs(step)[0])
+def _key(step: nodes.Step, row: Names) -> Names:
+    if isinstance(step, nodes.Over):
+        return _texts(step.partition, row)
+    names = {place: row[index] for index, place in reversed(key_columns(step).items())}
+    key = [names.get(place, "ROWKEY") for place in range(len(key_types(step)))]
+    return [*key, "the window"] if key_window(step) else key
+
+
+def _notes(step: nodes.Step, row: Names) -> str:
+    kind = "table" if nodes.is_table(step) else "stream"
+    key = f"{kind} with the key {', '.join(_key(step, row))}" if _key(step, row) else kind
+    growth = _growth(step)
+    return f" [{key}; state grows without bound, with {growth}]" if growth else f" [{key}]"
+
+
+def _growth(step: nodes.Step) -> str | None:
+    """What its state grows with, unless time or the size of the source tables limits that."""
+    if nodes.is_table(step) and all(map(nodes.is_table, nodes.scans(step))):
+        return None
+    match step:
+        case nodes.Aggregate(window=None) if not nodes.is_table(step.input):
+            collects = any(c.distinct or c.function.startswith("COLLECT") for c in step.calls)
+            return "each new value" if collects else None if step.total else "each new group"
+        case nodes.TopN(partition=(_, *_)) | nodes.Over(partition=(_, *_)) if not nodes.is_table(
+            step.input
+        ):
+            return "each new partition"
+        case nodes.Join(within=nodes.Within(before_ms=tree.UNBOUNDED_MS)):
+            return "every row of both streams"
+        case nodes.Scan() | nodes.Rekey() | nodes.Identify() | nodes.Union():
+            return None
+    tables = [each for each in nodes.inputs(step) if nodes.is_table(each)]
+    from_streams = any(not nodes.is_table(scan) for each in tables for scan in nodes.scans(each))
+    return "the rows of its input" if from_streams else None
+
+
+def _and(condition: ir.Expression | None, row: Names) -> str:
+    return f" AND {_text(condition, row)}" if condition else ""
+
+
+def _for_each(partition: Sequence[ir.Expression], row: Names) -> str:
+    return f" for each {', '.join(_texts(partition, row))}" if partition else ""
+
+
+def _span(call: nodes.OverCall) -> str:
+    return f"{call.unit} {'UNBOUNDED' if call.preceding is None else call.preceding} PRECEDING"
+
+
+def _call(call: ir.AggregateCall, row: Names) -> str:
+    arguments = "DISTINCT " * call.distinct + ", ".join(_texts(call.arguments + call.options, row))
+    condition = f" FILTER (WHERE {_text(call.filter, row)})" if call.filter else ""
+    return f"{call.function}({arguments}){condition}"
+
+
+def _top_n(step: nodes.TopN, row: Names) -> tuple[str, Names]:
+    order = ", ".join(_text(s.expression, row) + " DESC" * s.descending for s in step.order)
+    key = _key(step.input, row) if nodes.is_table(step.input) else _texts(step.partition, row)
+    key += ["the position"] * step.has_positions
+    text = f"top {step.limit} by {step.by} in order of {order}{_for_each(step.partition, row)}"
+    return text, [*row, *step.functions, *key]
 
 
 def _within(within: nodes.Within | None) -> str:
@@ -79,15 +151,15 @@ def _within(within: nodes.Within | None) -> str:
 
 def _aggregate(step: nodes.Aggregate, row: Names) -> tuple[str, Names]:
     key = _texts(step.key, row)
-    calls = [
-        f"{call.function}({', '.join(_texts(call.arguments + call.options, row))})"
-        for call in step.calls
-    ]
-    text = f"aggregate {', '.join(calls)} by {', '.join(key)}"
+    calls = [_call(call, row) for call in step.calls]
+    text = f"aggregate {', '.join(calls)} by " if calls else "distinct "
+    text += ", ".join(key)
     if at := step.window:
-        window = tree.Window(at.kind, at.size_ms, at.advance_ms, at.retention_ms, at.grace_ms)
+        window = tree.Window(
+            at.kind, at.size_ms, at.advance_ms, at.retention_ms, at.grace_ms, at.zone
+        )
         text += f" {_PRINTER.window(window)}{' EMIT FINAL' if at.emit_final else ''}"
-    return text, [*key, *_texts(step.carried, row), *calls, *WINDOW_BOUNDS]
+    return text, [*key, *_texts(step.carried, row), *calls, *(WINDOW_BOUNDS if at else ())]
 
 
 def _texts(expressions: Iterable[ir.Expression], row: Names) -> Names:

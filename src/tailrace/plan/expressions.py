@@ -211,6 +211,8 @@ class AggregateCall(Struct, frozen=True):
     type: SqlType
     limit: int | None = None
     """The cap on a collection's size that was set when the query was planned."""
+    distinct: bool = False
+    filter: Expression | None = None
 
 
 def constant(value: object, type: SqlType | None) -> Constant:

@@ -1,4 +1,4 @@
-"""Plans INSERT ... VALUES as one typed record."""
+"""Plans INSERT ... VALUES as typed records, and DELETE as a query for the keys."""
 
 from dataclasses import dataclass
 
@@ -7,9 +7,10 @@ from tailrace.plan.catalog import Catalog, nearest_name
 from tailrace.plan.context import Context
 from tailrace.plan.expressions import Expression, constant
 from tailrace.plan.select.frame import SYSTEM_COLUMNS
+from tailrace.plan.transient import ComputedPull, Pull, plan_pull
 from tailrace.schema import BIGINT, Field, Source, SqlType
 from tailrace.sql import tree
-from tailrace.sql.statements import InsertValues
+from tailrace.sql.statements import Delete, InsertValues
 
 
 @dataclass(frozen=True)
@@ -41,20 +42,41 @@ def insertable(name: str, catalog: Catalog, position: Position | None = None) ->
     return target
 
 
-def plan_insert(statement: InsertValues, context: Context) -> Insert:
+def plan_insert(statement: InsertValues, context: Context) -> list[Insert]:
     target = insertable(statement.target, context.catalog, statement.position)
+    return [_plan_row(statement, values, target, context) for values in statement.rows]
+
+
+def plan_delete(statement: Delete, context: Context) -> tuple[Source, Pull | ComputedPull]:
+    """The table, and a query for the keys of the rows that must go."""
+    at = statement.position
+    target = insertable(statement.target, context.catalog, at)
+    if target.kind != "TABLE":
+        raise Rejected(f"{target.name} is a stream, whose rows stay", position=at)
+    if writers := context.catalog.writers(target.name):
+        hint = "delete from its sources"
+        raise Rejected(f"the query {writers[0].id} keeps {target.name}", hint=hint, position=at)
+    keys = tuple(tree.Selected(tree.ColumnRef(field.name)) for field in target.key_fields)
+    relation = tree.Relation(target.name, position=at)
+    return target, plan_pull(
+        tree.Select(keys, relation, where=statement.where, position=at), context
+    )
+
+
+def _plan_row(
+    statement: InsertValues, values: tuple[tree.Expression, ...], target: Source, context: Context
+) -> Insert:
     fields = target.key_fields + target.value_fields
     names = statement.columns or [c.name for c in target.columns if c.role != "headers"]
-    if len(names) != len(statement.values):
+    if len(names) != len(values):
         raise Rejected(
-            f"{len(statement.values)} values were given for {len(names)} columns: "
-            + ", ".join(names),
+            f"{len(values)} values were given for {len(names)} columns: " + ", ".join(names),
             position=statement.position,
         )
     types: dict[str, SqlType] = {"ROWTIME": BIGINT} | {field.name: field.type for field in fields}
     binder = context.binder(_NoColumns())
     given: dict[str, Expression] = {}
-    for name, node in zip(names, statement.values, strict=True):
+    for name, node in zip(names, values, strict=True):
         if name in given:
             raise Rejected(f"the column {name} is given twice", position=node.position)
         if name not in types:

@@ -9,11 +9,12 @@ from tailrace.plan.logical import nodes
 from tailrace.plan.lookup import Bounds, pinned_keys, window_starts
 from tailrace.plan.physical.planner import plan_physical
 from tailrace.plan.physical.stages import PhysicalPlan
-from tailrace.plan.select import Item, Planned, plan_clauses
+from tailrace.plan.select import Item, Planned, Purpose, plan_clauses
 from tailrace.plan.select.grouping import calls_in
+from tailrace.plan.select.keys import unwindowed
 from tailrace.plan.select.projection import check_distinct
 from tailrace.schema import WINDOW_BOUNDS, Column, Source
-from tailrace.sql import tree
+from tailrace.sql import tree, walking
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Selection:
     projection: tuple[Expression, ...]
     key_positions: tuple[int | None, ...]
     """As in `nodes.Output`."""
+    arrays: tuple[Expression, ...] = ()
+    """As in `nodes.FlatMap`, which comes before the projection."""
 
 
 @dataclass(frozen=True)
@@ -50,27 +53,83 @@ class Pull:
     window_start: Bounds
 
 
-def plan_select(query: tree.Select, context: Context) -> Push | Pull:
-    return plan_push(query, context) if query.emit else _plan_pull(query, context)
+@dataclass(frozen=True)
+class ComputedPull:
+    """A pull query that is more than a selection. It runs over all that its topics hold.
+
+    The plan's rows have the result's columns, then the values to sort by, then a table's key.
+    """
+
+    columns: tuple[Column, ...]
+    limit: int | None
+    plan: nodes.Plan
+    physical: PhysicalPlan
+    sources: tuple[Source, ...]
+    order: tuple[nodes.Sort, ...]
+
+
+Query = Push | Pull | ComputedPull
+
+
+def plan_select(query: tree.Select, context: Context) -> Query:
+    return plan_push(query, context) if query.emit else plan_pull(query, context)
+
+
+def plan_pull(query: tree.Select, context: Context) -> Pull | ComputedPull:
+    if _reads_rows(query, context):
+        return _plan_reading(query, context)
+    return _plan_computed(query, context)
 
 
 def plan_push(query: tree.Select, context: Context) -> Push:
-    planned = plan_clauses(query, context)
+    if query.order_by and query.top is None:
+        raise Rejected(
+            "a push query has no end to sort up to",
+            hint="add LIMIT after ORDER BY to follow the first rows, or leave out EMIT",
+            position=query.order_by[0].position,
+        )
+    planned = plan_clauses(query, context, Purpose(first_row_awaited=True))
     check_distinct(planned.items)
     project = nodes.Project(planned.step, tuple(item.expression for item in planned.items))
-    plan = nodes.Plan(
-        root=nodes.Output(project, _key_positions(planned)),
-        stop_on_bad_timestamp=context.stops_on_bad_timestamp,
+    row_key = _row_key(planned)
+    output = nodes.Output(
+        project, _key_positions(planned), not row_key and _has_unseen_key(planned)
     )
     columns = tuple(Column(item.name, item.type) for item in planned.items)
-    physical = plan_physical(plan, context.catalog.retimed())
-    selection, row_key = _selection(planned), _row_key(planned)
-    return Push(columns, query.limit, plan, physical, planned.sources, selection, row_key)
+    selection = _selection(planned)
+    selection = None if selection and selection.arrays else selection
+    return Push(columns, query.limit, *_plans(output, context), selection, row_key)
 
 
-def _plan_pull(query: tree.Select, context: Context) -> Pull:
-    _check_pullable(query, context)
-    planned = plan_clauses(query, context, check_topics=False)
+def _plans(
+    output: nodes.Output, context: Context
+) -> tuple[nodes.Plan, PhysicalPlan, tuple[Source, ...]]:
+    plan = nodes.Plan(root=output, stop_on_bad_timestamp=context.stops_on_bad_timestamp)
+    physical = plan_physical(plan, context.catalog.retimed(), in_one_thread=True)
+    return plan, physical, nodes.sources_of(output)
+
+
+def _has_unseen_key(planned: Planned) -> bool:
+    """Whether it is a table whose key a client could not select even if it wished to."""
+    made_up = nodes.HashJoin | nodes.TopN | nodes.Union | nodes.Identify
+    steps = [*nodes.bottom_up(planned.step), planned.step]
+    frame = planned.frame
+    return frame.is_table and not frame.one_row and any(isinstance(s, made_up) for s in steps)
+
+
+def _reads_rows(query: tree.Select, context: Context) -> bool:
+    """Whether it only filters and projects one stream or table."""
+    if not isinstance(query.source, tree.Relation) or query.source.name in context.catalog.views:
+        return False
+    if query != tree.Select(query.items, query.source, where=query.where, limit=query.limit):
+        return False
+    parts = (part for root in walking.children(query) for part in walking.walk(root))
+    is_complex = any(isinstance(part, tree.Over | tree.Subquery) for part in parts)
+    return not is_complex and not calls_in(query.items, "AGGREGATE", context)
+
+
+def _plan_reading(query: tree.Select, context: Context) -> Pull:
+    planned = plan_clauses(query, context, Purpose(check_topics=False, reads_rows=True))
     check_distinct(planned.items)
     selection = _selection(planned)
     assert selection is not None
@@ -85,23 +144,16 @@ def _plan_pull(query: tree.Select, context: Context) -> Pull:
     )
 
 
-def _check_pullable(query: tree.Select, context: Context) -> None:
-    clauses = {
-        "JOIN": query.joins,
-        "WINDOW": [query.window] if query.window else [],
-        "GROUP BY": query.group_by,
-        "PARTITION BY": query.partition_by,
-        "HAVING": [query.having] if query.having else [],
-        "aggregate function": calls_in(query, "AGGREGATE", context),
-        "table function": calls_in(query, "TABLE", context),
-    }
-    for name, found in clauses.items():
-        if found:
-            raise Rejected(
-                f"a pull query has no {name}",
-                hint="add EMIT CHANGES, or read streams.<name> in the ClickHouse dialect",
-                position=found[0].position,
-            )
+def _plan_computed(query: tree.Select, context: Context) -> ComputedPull:
+    planned = plan_clauses(query, context, Purpose())
+    check_distinct(planned.items)
+    frame = unwindowed(planned.frame)
+    values = [item.expression for item in planned.items] + [s.expression for s in planned.order]
+    key = [frame.column(part.index) for part in frame.key] if frame.is_table else []
+    places = (*[None] * len(values), *range(len(key)))
+    output = nodes.Output(nodes.Project(frame.step, (*values, *key)), places)
+    columns = tuple(Column(item.name, item.type) for item in planned.items)
+    return ComputedPull(columns, query.limit, *_plans(output, context), planned.order)
 
 
 def _pulled_column(item: Item, source: Source) -> Column:
@@ -112,7 +164,11 @@ def _pulled_column(item: Item, source: Source) -> Column:
 
 
 def _selection(planned: Planned) -> Selection | None:
-    match planned.step:
+    step, arrays = planned.step, tuple[Expression, ...]()
+    if isinstance(step, nodes.FlatMap):
+        arrays = step.arrays
+        step = step.input
+    match step:
         case nodes.Scan(source):
             predicate = None
         case nodes.Filter(nodes.Scan(source), predicate):
@@ -120,27 +176,25 @@ def _selection(planned: Planned) -> Selection | None:
         case _:
             return None
     projection = tuple(item.expression for item in planned.items)
-    return Selection(source, predicate, projection, _key_positions(planned))
+    return Selection(source, predicate, projection, _key_positions(planned), arrays)
 
 
 def _row_key(planned: Planned) -> tuple[int, ...]:
     positions = _key_positions(planned)
-    needed = range(len(planned.key) + bool(planned.window))
+    needed = range(len(planned.frame.key) + bool(planned.frame.window))
     if not nodes.is_table(planned.step) or not all(place in positions for place in needed):
         return ()
     return tuple(column for column, place in enumerate(positions) if place is not None)
 
 
 def _key_positions(planned: Planned) -> tuple[int | None, ...]:
+    frame = planned.frame
     places = {
         item.node: place
-        for place, names in enumerate(planned.key)
-        for item in planned.items_for(names)
+        for place, part in enumerate(frame.key)
+        for item in planned.items_for(part.names)
     }
-
-    def place_of(node: tree.Expression) -> int | None:
-        if planned.window and isinstance(node, tree.ColumnRef) and node.name in WINDOW_BOUNDS:
-            return len(planned.key) + WINDOW_BOUNDS.index(node.name)
-        return places.get(node)
-
-    return tuple(place_of(item.node) for item in planned.items)
+    bounds = zip(frame.bounds, WINDOW_BOUNDS, strict=False)
+    for place, (index, bound) in enumerate(bounds, len(frame.key)):
+        places |= dict.fromkeys(frame.names_of_bound(index, bound), place)
+    return tuple(places.get(item.node) for item in planned.items)

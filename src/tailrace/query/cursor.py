@@ -155,4 +155,4 @@ class Push(Cursor):
 
     inline = True
     endless = True
-    limit_message = "Limit Reached"
+    limit_message: str | None = "Limit Reached"

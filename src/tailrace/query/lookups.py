@@ -62,7 +62,11 @@ class Lookups(Generic[T]):
         if not match or source.kind != "TABLE" or not pull.keys or len(source.key_fields) != 1:
             return
         read_key = _KEY_READERS.get(source.key_fields[0].type)
-        if not read_key or not _compares_a_column_to_a_literal(select.where):
+        if (
+            not read_key
+            or pull.selection.arrays
+            or not _compares_a_column_to_a_literal(select.where)
+        ):
             return
         if self._queries.owners.other_owner(source):
             return

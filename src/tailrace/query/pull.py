@@ -35,14 +35,19 @@ def stream_history(log: Log, reader: ReportingReader) -> Iterator[list[Change]]:
 def selected(
     batches: Iterable[list[Change] | Wait], selector: Selector, timeout: float
 ) -> Generator[list[Row] | Wait, None, None]:
-    deadline = time.monotonic() + timeout
+    started = time.monotonic()
     for changes in batches:
         if isinstance(changes, Wait):
             yield changes
             continue
-        if time.monotonic() > deadline:
-            raise LimitExceeded(
-                f"the pull query ran for more than {timeout:g} s",
-                hint="narrow it, or raise ksql.query.pull.timeout.seconds",
-            )
-        yield selector.rows(changes)
+        for rows in selector.sliced(selector.rows(changes)):
+            check_time(started, timeout)
+            yield rows
+
+
+def check_time(started: float, timeout: float) -> None:
+    if time.monotonic() - started > timeout:
+        raise LimitExceeded(
+            f"the pull query ran for more than {timeout:g} s",
+            hint="narrow it, or raise ksql.query.pull.timeout.seconds",
+        )

@@ -19,12 +19,13 @@ from tailrace.config.queries import QuerySettings
 from tailrace.errors import LimitExceeded, Rejected, Unavailable
 from tailrace.log import Log, partitions_of
 from tailrace.log.follower import POLL_SECONDS, Follower
-from tailrace.plan.transient import Pull, Push, Selection
+from tailrace.plan.transient import ComputedPull, Pull, Push, Selection
+from tailrace.query.computed import Computed
 from tailrace.query.cursor import Cursor, Listed, Scan, Wait
 from tailrace.query.passed_over import LetterWriter, PassedOver, PushLetters, ReportingReader
 from tailrace.query.pull import StreamScan, selected, stream_history
-from tailrace.query.push.printing import COLUMNS, Print, Printer
-from tailrace.query.push.reading import Pipeline, ReadingPush
+from tailrace.query.push.pipeline import Means, Pipeline
+from tailrace.query.push.printing import Print, Printer
 from tailrace.query.push.scalable import Joined, ScalablePush
 from tailrace.query.selector import selector_for
 from tailrace.query.shared import Shared
@@ -85,7 +86,11 @@ class Queries:
     def pull_id(self) -> str:
         return f"query_{next(self._ids)}"
 
-    def pull(self, pull: Pull) -> Cursor:
+    def pull(self, pull: Pull | ComputedPull, statement: str = "", user: str = "") -> Cursor:
+        if isinstance(pull, ComputedPull):
+            # It costs what a push query does, so it counts among them while it runs.
+            running = RunningPush(statement, user, tuple(s.name for s in pull.sources), False)
+            return self._admit(running, lambda id: self._run(id, pull, "earliest"))
         cursor = self._pull(pull, passed_over := PassedOver())
         cursor.passed_over = passed_over
         return cursor
@@ -104,8 +109,8 @@ class Queries:
             wanted = Wanted(self._keys(pull), pull.window_start)
         changes = self._read(source, wanted, passed_over)
         first = next(changes)
-        if pull.keys is not None and not isinstance(first, Wait):
-            rows = selector.rows(first)
+        if pull.keys is not None and not isinstance(first, Wait) and not selector.can_grow:
+            rows = list(selector.rows(first))
             deque(changes, maxlen=0)
             return Listed(self.pull_id(), pull.columns, rows, pull.limit)
         batches = selected(chain([first], changes), selector, timeout)
@@ -164,7 +169,7 @@ class Queries:
             position = self._log.starts if wanted.from_beginning else self._log.ends
             reader = Follower(self._log, position(partitions_of(topic)), [topic])
             printer = Printer(self._schemas, wanted.interval or 1)
-            return Print(query_id, COLUMNS, wanted.limit, reader, printer)
+            return Print(query_id, wanted.limit, reader, printer)
 
         return self._admit(RunningPush(statement, user, (), scalable=False), start)
 
@@ -281,24 +286,21 @@ class Queries:
         finally:
             shared.leave(subscription)
 
-    def _run(self, query_id: str, push: Push, reset: str | None) -> Cursor:
+    def _run(self, query_id: str, planned: Push | ComputedPull, reset: str | None) -> Cursor:
         environment = Environment(
             query_id=query_id, functions=self.functions, schemas=self._schemas
         )
-        topics = {source_topic(self._log, source.topic) for source in push.sources}
-        follower = Follower(self._log, starting_offsets(self._log, push.sources, reset), topics)
-        folder, limit = self._push_state / query_id, self._settings.max_push_state_bytes
-        letters = PushLetters(self._letters, push.sources)
+        letters = PushLetters(self._letters, planned.sources)
+        means = Means(self._settings, self._log, environment, self._push_state / query_id, letters)
+        topics = {source_topic(self._log, source.topic) for source in planned.sources}
+        reader = Follower(self._log, starting_offsets(self._log, planned.sources, reset), topics)
         try:
-            pipeline = Pipeline(
-                push.physical, environment, self._log, follower, folder, limit, letters
-            )
+            if isinstance(planned, Push):
+                return Pipeline(planned, reader, means)
+            return Computed(planned, reader, means)
         except BaseException:
-            follower.close()
+            reader.close()
             raise
-        cursor = ReadingPush(query_id, push.columns, push.limit, follower, pipeline, pipeline.close)
-        cursor.passed_over = letters.passed_over
-        return cursor
 
 
 def _blocking(batches: Generator[list[Change] | Wait, None, None]) -> Iterator[list[Change]]:

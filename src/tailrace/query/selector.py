@@ -1,12 +1,15 @@
 """The filter and projection that pull queries and scalable push queries share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import zip_longest
 
 from tailrace.functions import Registry
 from tailrace.plan.transient import Selection
 from tailrace.query.cursor import Tombstone
 from tailrace.runtime.expressions import compile_predicate, compile_row
+from tailrace.runtime.operators.base import SLICE
+from tailrace.runtime.operators.chain import SPILL_SIZE, can_grow, has_length
 from tailrace.schema import Row
 from tailrace.sources.reader import Change
 
@@ -15,15 +18,39 @@ _MAX_SHOWN_KEYS = 10_000
 
 class Selector:
     def __init__(self, selection: Selection, functions: Registry) -> None:
-        predicate = selection.predicate
+        predicate, arrays = selection.predicate, selection.arrays
         self.passes = compile_predicate(predicate, functions) if predicate else None
         self.project = compile_row(selection.projection, functions)
         self.is_table = selection.source.kind == "TABLE"
+        self.can_grow = bool(arrays) or can_grow(selection.projection)
+        """Whether the results may be much larger than the rows that they come from."""
+        self._arrays = compile_row(arrays, functions) if arrays else None
+        self._with_length = [i for i, e in enumerate(selection.projection) if has_length(e.type)]
         self._key_positions = selection.key_positions
 
-    def rows(self, changes: Iterable[Change]) -> list[Row]:
-        rows = [change.row for change in changes if not change.deleted]
-        return list(map(self.project, filter(self.passes, rows)))
+    def rows(self, changes: Iterable[Change]) -> Iterator[Row]:
+        rows: Iterable[Row] = filter(self.passes, [c.row for c in changes if not c.deleted])
+        if arrays := self._arrays:
+            rows = (
+                row + items
+                for row in rows
+                for items in zip_longest(*(array or () for array in arrays(row)))
+            )
+        return map(self.project, rows)
+
+    def sliced(self, results: Iterable[Row]) -> Iterator[list[Row]]:
+        """At least one list. The later ones are computed only when they are asked for."""
+        if not self.can_grow:
+            yield list(results)
+            return
+        rows, size = [], 0
+        for row in results:
+            rows.append(row)
+            size += sum(len(row[place] or ()) for place in self._with_length)
+            if size > SPILL_SIZE or len(rows) >= SLICE:
+                yield rows
+                rows, size = [], 0
+        yield rows
 
     def tombstone(self, key: Row) -> Row:
         return Tombstone(None if place is None else key[place] for place in self._key_positions)
@@ -43,16 +70,15 @@ class TableChanges:
         self._selector = selector
         self._shown: set[int] | None = set() if selector.passes else None
 
-    def rows(self, changes: Iterable[Change]) -> list[Row]:
-        selector, rows = self._selector, []
+    def rows(self, changes: Iterable[Change]) -> Iterator[Row]:
+        selector = self._selector
         for change in changes:
             shows = not change.deleted and (not selector.passes or selector.passes(change.row))
             was_shown = self._note(change.key, shows)
             if shows:
-                rows.append(selector.project(change.row))
+                yield selector.project(change.row)
             elif was_shown:
-                rows.append(selector.tombstone(change.key))
-        return rows
+                yield selector.tombstone(change.key)
 
     def _note(self, key: Row, shows: bool) -> bool:
         if (shown := self._shown) is None:

@@ -4,6 +4,7 @@ The stages, the merging and the state are those of a persistent query. A source 
 partition, and every other stage has one.
 """
 
+import dataclasses
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -45,7 +46,10 @@ class LocalQuery:
         disk_for: Callable[[Stage, int], LocalDisk] = lambda *_: MemoryDisk(),
     ) -> None:
         self._plan = replace(plan, stages=tuple(replace(s, partitions=1) for s in plan.stages))
-        self._env = env
+        self._overflow = env.overflow
+        self._env = dataclasses.replace(env, overflow=self._pass_on)
+        self._out = Outbox()
+        self._running: set[int] = set()
         self._disk_for = disk_for
         self._readers: dict[Partition, list[_Task]] = {}
         self._flushed: dict[Partition, tuple[bool, int]] = {}
@@ -94,48 +98,59 @@ class LocalQuery:
         `ends` are those that the reader knows, and `look_up` asks for them afresh. That is done for
         the watermark's sake alone only with `watch`.
         """
-        out = Outbox()
         self._add_readers(positions)
         for partition, records in batch.by_partition().items():
             self._flushed.pop(partition, None)
             for task in self._readers[partition]:
                 task.processor.feed_source(records)
-                self._deliver(task, out)
+                self._deliver(task.processor.take())
         for partition, position in positions.items():
             progress = position >= ends.get(partition, NEVER), position
             if progress != self._flushed.get(partition):
                 self._flushed[partition] = progress
                 for task in self._readers[partition]:
-                    self._commit(task, out, *progress)
+                    self._commit(task, *progress)
         while True:
-            for task in self._inner.values():
-                self._run(task, look_up, watch)
-                self._commit(task, out, caught_up=True)
+            for index in self._inner:
+                self._run(index, look_up, watch, caught_up=True)
             if not any(task.inbox for task in self._inner.values()):
-                return out
+                return self._out.take()
 
-    def _run(self, task: _Task, look_up: LookUp, watch: bool) -> None:
-        processor = task.processor
-        processor.feed_inbox(task.inbox)
-        task.inbox.clear()
+    def _run(self, index: int, look_up: LookUp, watch: bool, caught_up: bool) -> None:
+        processor, _, _, inbox = task = self._inner[index]
+        self._running.add(index)
+        packs, inbox[:] = inbox.copy(), []
+        processor.feed_inbox(packs)
         while True:
             while processor.pending:
                 processor.work()
+                if self._overflow:
+                    self._pass_on(processor.take())
             wanted = processor.awaited
             if watch and not wanted:
                 wanted, watch = processor.watched, False
             if not wanted or (ends := look_up(wanted)) is None:
-                return
+                break
             processor.observe(ends)
+        self._commit(task, caught_up)
+        self._running.remove(index)
 
-    def _commit(self, task: _Task, out: Outbox, caught_up: bool, position: int = -1) -> None:
+    def _pass_on(self, produced: Outbox) -> None:
+        """Takes a task's output as far as it will go, while that task is still at work."""
+        self._deliver(produced)
+        for index, task in self._inner.items():
+            if task.inbox and index not in self._running:
+                self._run(index, lambda _: None, watch=False, caught_up=False)
+        if self._overflow:
+            self._overflow(self._out.take())
+
+    def _commit(self, task: _Task, caught_up: bool, position: int = -1) -> None:
         task.processor.flush(caught_up, position)
         task.disk.write(*task.state.take_changes())
         task.state.trim(CACHE_BYTES)
-        self._deliver(task, out)
+        self._deliver(task.processor.take())
 
-    def _deliver(self, task: _Task, out: Outbox) -> None:
-        produced = task.processor.take()
+    def _deliver(self, produced: Outbox) -> None:
         for stage, _, data in produced.packs:
             self._inner[stage].inbox.append(data)
-        out.extend(produced)
+        self._out.extend(produced)

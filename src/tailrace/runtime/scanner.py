@@ -28,7 +28,7 @@ def source_entry(scan: nodes.Scan, layout: list[int]) -> Entry:
     open_key = [f"{tuple_of(key)} = key or {tuple_of(['None'] * len(key))}"]
     if source.window:
         start = key[len(source.key_fields)]
-        end = f"None if key is None else {start} + {source.window.size_ms or 0:d}"
+        end = f"None if key is None else end_of({start})"
         open_key.append(f"end = {key[-1] if source.window.kind == 'SESSION' else end}")
         columns[-2:] = start, "end"
         bound |= dict.fromkeys((len(columns) - 2, len(columns) - 1), 0)

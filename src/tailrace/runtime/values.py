@@ -33,6 +33,11 @@ decode = decoder_of(Any)
 NULL_KEY = encode((None,))
 
 
+def has_null(key: bytes) -> bool:
+    """Whether a part of a packed key is NULL, so that the key equals no other."""
+    return 0xC0 in key and None in decode(key)
+
+
 def after_prefix(prefix: bytes) -> bytes | None:
     """The first key past all those that start with `prefix`, if there is one."""
     stem = prefix.rstrip(b"\xff")

@@ -1,7 +1,8 @@
 """Builds the operators that a stage lists, for one task, and connects them, last first."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from tailrace.formats import Registry as Schemas
@@ -14,24 +15,45 @@ from tailrace.plan.physical.stages import LEFT, RIGHT, PhysicalPlan, Route, Stag
 from tailrace.runtime.exchange.merge import Merge
 from tailrace.runtime.exchange.senders import Sender, TimedSender
 from tailrace.runtime.operators.aggregates.folding import Folding, Timing, result_entry
-from tailrace.runtime.operators.aggregates.groups import Groups, Results
+from tailrace.runtime.operators.aggregates.groups import Combine, Distinct, Groups, Results
 from tailrace.runtime.operators.aggregates.sessions import Sessions
-from tailrace.runtime.operators.aggregates.windows import TimeWindows
-from tailrace.runtime.operators.base import Emit, Operator, TimedOperator
-from tailrace.runtime.operators.chain import Chain, Entry, compile_chain
+from tailrace.runtime.operators.aggregates.windows import LocalDays, TimeWindows
+from tailrace.runtime.operators.base import (
+    SLICE,
+    Emit,
+    EmitMerged,
+    Operator,
+    Record,
+    Relay,
+    TimedOperator,
+)
+from tailrace.runtime.operators.chain import Entry, compile_chain, listed_entry
 from tailrace.runtime.operators.joins.foreign_key_left import ForeignKeyLeft
 from tailrace.runtime.operators.joins.foreign_key_right import ForeignKeyRight
-from tailrace.runtime.operators.joins.sides import Sides, joined_entry
+from tailrace.runtime.operators.joins.hash_join import HashJoin
+from tailrace.runtime.operators.joins.sides import Sides, hash_joined_entry, joined_entry, pair_test
 from tailrace.runtime.operators.joins.stream_stream import StreamStreamJoin
 from tailrace.runtime.operators.joins.stream_table import StreamTableJoin
 from tailrace.runtime.operators.joins.table_table import TableTableJoin
+from tailrace.runtime.operators.over import Over
 from tailrace.runtime.operators.provenance import Provenance
-from tailrace.runtime.operators.sink import RowWriter, TopicWriter
-from tailrace.runtime.operators.tables import Coalesce, LatestByKey, Presence, Regroup, unpacking
+from tailrace.runtime.operators.sink import RetractingWriter, RowWriter, TopicWriter
+from tailrace.runtime.operators.tables import (
+    Coalesce,
+    Converge,
+    Identify,
+    LatestByKey,
+    Presence,
+    Regroup,
+    Spread,
+    unpacking,
+)
 from tailrace.runtime.operators.timeline import Timeline
+from tailrace.runtime.operators.top_n import TopN, order_of
 from tailrace.runtime.outbox import Outbox
 from tailrace.runtime.scanner import Scanner, source_entry
-from tailrace.runtime.state import State
+from tailrace.runtime.state import MemoryDisk, State
+from tailrace.runtime.values import encode
 from tailrace.sources.reader import SourceReader
 from tailrace.sources.times import wall_clock_ms
 
@@ -49,6 +71,8 @@ class Environment:
     coalesce: bool = False
     """Whether to emit only the last update to each key of a table in a commit."""
     wall_clock: Callable[[], int] = wall_clock_ms
+    overflow: Callable[[Outbox], None] | None = None
+    """Takes output in the middle of a step that has much of it, so that it does not pile up."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +82,10 @@ class _Steps:
     steps: list[nodes.Step]
     exit: stages.Exit
     emit: Emit
+
+
+def _from_channel(emit: EmitMerged, channel: int, records: list[Record], sender: int) -> None:
+    emit(records, [channel] * len(records))
 
 
 class Wiring:
@@ -76,6 +104,7 @@ class Wiring:
         self.channels: dict[int, Callable[[list[Any], int], None]] = {}
         """What takes the rows of a channel that is not merged, with the task that sent them."""
         self.tables: list[LatestByKey] = []
+        self._senders: list[Sender] = []
         self.scanner: Scanner | None = None
         self.merge: Merge | None = None
         self.timed_sender: TimedSender | None = None
@@ -85,9 +114,14 @@ class Wiring:
         first: Any = None
         for operator in reversed(stage.operators):
             first = self._build(operator, first)
-        if first:
-            channel = RIGHT if LEFT in self.channels else LEFT
-            self.channels[channel] = lambda records, _: first(records)
+        if isinstance(first, Converge):
+            self.channels[LEFT] = first
+        elif isinstance(first, HashJoin):
+            for side in LEFT, RIGHT:
+                self.channels[side] = partial(_from_channel, first, side)
+        elif first:
+            for channel in set(range(len(stage.upstream))) - self.channels.keys():
+                self.channels[channel] = lambda records, _: first(records)
 
     def _build(self, operator: stages.Operator, following: Any) -> Any:
         """Returns what takes the operator's input, or None if it reads for itself."""
@@ -95,16 +129,18 @@ class Wiring:
         match operator:
             case stages.Write():
                 return self._sink()
+            case stages.Retract((shown,)):
+                return RetractingWriter(store(shown), self.outbox)
             case stages.Send(route):
                 return self._sender(route)
-            case stages.TimedSend((progress,), route):
+            case stages.TimedSend((progress,), route, of_table):
                 self.timed_sender = TimedSender(
                     route,
                     self._plan.stages[route.stage].partitions,
                     self._number,
                     self.outbox,
                     store(progress),
-                    of_table=not self._plan.streams_above(self._stage),
+                    of_table=of_table,
                 )
                 return self._add(self.timed_sender)
             case stages.Chain(_, steps, exit):
@@ -121,22 +157,49 @@ class Wiring:
                 if isinstance(self._stage.operators[0], stages.Merge):
                     return table.feeding_merged(channel, following)
                 return table.feeding(following)
+            case stages.Converge((rows,)):
+                return Converge(store(rows), following)
+            case stages.Identify((serials,), place):
+                emit = self._listed(self._step(place, nodes.Identify), following)
+                return Identify(store(serials), self._number, emit)
+            case stages.Spread():
+                return self._spread(operator, following)
+            case stages.Union(place):
+                emit = self._listed(union := self._step(place, nodes.Union), following)
+                return emit if nodes.is_table(union) else Relay(emit)
+            case stages.TopN((roots, pages), place):
+                top = self._step(place, nodes.TopN)
+                return TopN(top, store(roots), store(pages), self._listed(top, following))
+            case stages.Over(numbers, place):
+                emit = self._listed(over := self._step(place, nodes.Over), following)
+                late, opened = self._provenance.late, list(map(store, numbers))
+                return self._add(Over(over, self._env.functions, opened, emit, late))
+            case stages.HashJoin(numbers, place):
+                join = self._step(place, nodes.HashJoin)
+                emit = self._joined(join, following)
+                test = pair_test(join, self._env.functions)
+                return self._add(HashJoin(join, test, list(map(store, numbers)), emit))
+            case stages.Combine(place):
+                step, nowhere = self._step(place, nodes.Aggregate), State(MemoryDisk()).open(1)
+                folding = Folding(step, self._env.functions, nowhere)
+                return self._add(Combine(folding, not self._env.coalesce, following))
             case stages.Aggregate():
                 return self._aggregate(operator, following)
             case stages.StreamStreamJoin() | stages.StreamTableJoin() | stages.TableTableJoin():
                 return self._join(operator, following)
             case stages.ForeignKeyLeft():
                 return self._foreign_key_left(operator, following)
-            case stages.ForeignKeyRight((rows, crowds, rounds), answers):
+            case stages.ForeignKeyRight((rows, crowds, rounds), answers, skips_unchanged):
                 stores = store(rows, raw=True), store(crowds), store(rounds)
-                right = self._add(ForeignKeyRight(*stores, self._sender(answers).send_to))
+                answer = self._sender(answers).send_to
+                right = self._add(ForeignKeyRight(*stores, answer, skips_unchanged))
                 self.channels[LEFT] = right.request
                 return right.change
             case stages.Merge((lanes,)):
                 timed = following if isinstance(following, TimedOperator) else None
-                place = self._plan, self._stage, self._sources, store(lanes, raw=True)
+                where = self._plan, self._stage, self._sources, store(lanes, raw=True)
                 now = self._env.wall_clock()
-                self.merge = self._add(Merge(*place, following, timed, self.timed_sender, now))
+                self.merge = self._add(Merge(*where, following, timed, self.timed_sender, now))
             case stages.Read():
                 self.scanner = self._scanner(operator, following)
             case _:
@@ -151,38 +214,60 @@ class Wiring:
 
     def _sender(self, route: Route) -> Sender:
         partitions = self._plan.stages[route.stage].partitions
-        return self._add(Sender(route, partitions, self._number, self.outbox))
+        self._senders.append(Sender(route, partitions, self._number, self.outbox))
+        return self._add(self._senders[-1])
 
     def _scanner(self, read: stages.Read, following: _Steps) -> Scanner:
         scan, first = self._step(read.step, nodes.Scan), following.steps[0]
         assert isinstance(first, nodes.Project)
         reader = SourceReader(scan.source, self._env.schemas, columns_used(*first.columns))
-        chain = self._chain(source_entry(scan, reader.layout), following)
         return Scanner(
             reader,
             sum(isinstance(step, nodes.Scan) for step in self._plan.steps[: read.step]),
             self._provenance,
-            lambda records: following.emit(chain(records)),
+            self._chained(source_entry(scan, reader.layout), following),
             None if nodes.is_table(scan) else self.timed_sender,
             keeps_write_time=read.keeps_write_time,
             stops_on_bad_time=self._plan.stop_on_bad_timestamp,
         )
 
-    def _aggregate(self, aggregate: stages.Aggregate, following: _Steps) -> Operator:
+    def _spread(self, spread: stages.Spread, emit: Emit) -> Spread:
+        store, step = self._state.open(spread.stores[0]), self._plan.steps[spread.step]
+        if isinstance(step, nodes.TopN):
+            return Spread(store, order_of(step), None, emit)
+        # A row with a NULL in its join key matches nothing, but an outer join keeps it.
+        is_kept = self._step(spread.step, nodes.HashJoin).outer[spread.channel]
+        return Spread(store, None, bytes([0, spread.channel]) if is_kept else None, emit)
+
+    def _aggregate(self, aggregate: stages.Aggregate, following: _Steps) -> object:
         step = self._step(aggregate.step, nodes.Aggregate)
+        if not step.calls and not step.window:
+            counts, emit = (
+                self._state.open(aggregate.stores[0]),
+                self._chained(result_entry(step), following),
+            )
+            return Distinct(counts, nodes.is_table(step.input), emit)
         window, late = step.window, self._provenance.late
         timing: Timing = "commit" if self._env.coalesce else "each"
         filtered = any(isinstance(each, nodes.Filter) for each in following.steps)
-        chain = self._chain(result_entry(step), following)
+        functions, (*numbers, pages) = self._env.functions, aggregate.stores
+        chain = compile_chain(result_entry(step), following.steps, following.exit, functions, None)
         final = window is not None and window.emit_final
-        results = Results(chain, filtered, following.emit, "close" if final else timing)
-        folding = Folding(step, self._env.functions, filtered)
-        store = self._state.open(aggregate.stores[0], shape=folding.shape)
+        results = Results(
+            chain, filtered, self._passing_on(following.emit), "close" if final else timing
+        )
+        folding = Folding(
+            step, functions, self._state.open(pages), filtered=filtered, combined=aggregate.combined
+        )
+        store = self._state.open(numbers[0], shape=folding.shape)
         if window and window.kind == "SESSION":
-            stores = [store, *map(self._state.open, aggregate.stores[1:])]
+            stores = [store, *map(self._state.open, numbers[1:])]
             return self._add(Sessions(window, folding, stores, results, late))
-        groups = Groups(folding, store, results)
-        return self._add(TimeWindows(window, groups, Timeline(store), late) if window else groups)
+        groups = Groups(folding, store, results, encode((1,)) if step.total else None)
+        if window is None:
+            return self._add(groups)
+        kind = LocalDays if window.zone else TimeWindows
+        return self._add(kind(window, groups, Timeline(store), late))
 
     def _join(
         self,
@@ -193,8 +278,8 @@ class Wiring:
         sides, emit = Sides.of(join), self._joined(join, following)
         stores = list(map(self._state.open, operator.stores))
         if join.within:
-            late = self._provenance.late
-            return self._add(StreamStreamJoin(sides, join.within, stores, emit, late))
+            test, late = pair_test(join, self._env.functions), self._provenance.late
+            return self._add(StreamStreamJoin(sides, join.within, test, stores, emit, late))
         if isinstance(operator, stages.StreamTableJoin):
             return self._add(StreamTableJoin(sides, operator.as_of, stores, self._provenance, emit))
         return TableTableJoin(sides, stores[0], emit)
@@ -207,16 +292,36 @@ class Wiring:
         self.channels[operator.answers] = lambda answers, _: left.answer(answers)
         return left.change
 
-    def _joined(self, join: nodes.Join | nodes.ForeignKeyJoin, following: _Steps) -> Emit:
-        chain = self._chain(joined_entry(join), following)
-
-        def emit(records: list[Any]) -> None:
-            following.emit(chain(records))
-
+    def _joined(
+        self, join: nodes.Join | nodes.ForeignKeyJoin | nodes.HashJoin, following: _Steps
+    ) -> Emit:
+        entry = hash_joined_entry(join) if isinstance(join, nodes.HashJoin) else joined_entry(join)
+        emit = self._chained(entry, following)
         return self._add(Coalesce(emit)) if self._env.coalesce and nodes.is_table(join) else emit
 
-    def _chain(self, entry: Entry, following: _Steps) -> Chain:
-        return compile_chain(entry, following.steps, following.exit, self._env.functions)
+    def _listed(
+        self, step: nodes.Identify | nodes.Union | nodes.TopN | nodes.Over, following: _Steps
+    ) -> Emit:
+        return self._chained(listed_entry(step), following)
+
+    def _chained(self, entry: Entry, following: _Steps) -> Callable[[Iterable[Record]], None]:
+        spill, emit = self._passing_on(following.emit, 0), self._passing_on(following.emit)
+        chain = compile_chain(entry, following.steps, following.exit, self._env.functions, spill)
+        return lambda records: emit(chain(records))
+
+    def _passing_on(self, emit: Emit, least: int = 2 * SLICE) -> Emit:
+        """After more records than a slice usually gives, the task's output is taken at once."""
+        if (overflow := self._env.overflow) is None:
+            return emit
+
+        def passing_on(records: list[Record]) -> None:
+            emit(records)
+            if len(records) >= least:
+                for sender in self._senders if not least else ():
+                    sender.flush()
+                overflow(self.outbox.take())
+
+        return passing_on
 
     def _step(self, place: int, kind: type[S]) -> S:
         step = self._plan.steps[place]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tailrace.errors import BadRecord
-from tailrace.formats import Failures, Registry, Side, features, open_codec, split_window
+from tailrace.formats import Codec, Failures, Registry, Side, features, open_codec, split_window
 from tailrace.formats.registry.frames import KEY_HEADER, VALUE_HEADER, with_frames
 from tailrace.log import Batch, Headers
 from tailrace.schema import BIGINT, PSEUDOCOLUMNS, WINDOW_BOUNDS, Column, Row, Source
@@ -16,6 +16,9 @@ from tailrace.sources.times import END_OF_TIME_MS, BadTime, time_place, time_rea
 
 In = TypeVar("In")
 Out = TypeVar("Out")
+
+_NULL_KEY = b"null"
+"""A lone JSON key column that is NULL, as a group's may be. It differs from having no key."""
 
 
 class Decoded(NamedTuple):
@@ -45,10 +48,11 @@ class Change(NamedTuple):
 
 
 def visible_columns(source: Source) -> dict[int, Column]:
-    """What `SELECT *` shows of a source, by each column's place in `Change.row`."""
+    """What `streams.<name>` shows of a source, by each column's place in `Change.row`."""
     bounds = [Column(name, BIGINT) for name in WINDOW_BOUNDS if source.window]
     after_pseudocolumns = len(source.columns) + len(PSEUDOCOLUMNS)
-    return dict(enumerate(source.columns)) | dict(enumerate(bounds, after_pseudocolumns))
+    shown = {i: c for i, c in enumerate(source.columns) if c.role == "key" or not c.hidden}
+    return shown | dict(enumerate(bounds, after_pseudocolumns))
 
 
 class SourceReader:
@@ -115,7 +119,7 @@ class SourceReader:
     def _with_both_bounds(self, keys: list[Any]) -> list[Row]:
         window = self.source.window
         if window and window.size_ms:
-            keys = [key and (*key, key[-1] + window.size_ms) for key in keys]
+            keys = [key and (*key, window.end_of(key[-1])) for key in keys]
         blank = (None,) * (len(self.source.key_fields) + (2 if window else 0))
         return [key or blank for key in keys]
 
@@ -124,7 +128,14 @@ class SourceReader:
             return one_by_one(self._windowed_key, self._messages(batch, is_key=True))
         if not self.source.key_fields:
             return [None] * len(batch), {}
-        return self.key_codec.decode_batch(self._messages(batch, is_key=True))
+        messages = self._messages(batch, is_key=True)
+        keys, rejects = self.key_codec.decode_batch(messages)
+        if self.source.kind == "TABLE" and self.source.derived and _NULL_KEY in messages:
+            keys = [
+                (None,) if m == _NULL_KEY and not k else k
+                for m, k in zip(messages, keys, strict=True)
+            ]
+        return keys, rejects
 
     def _messages(self, batch: Batch, *, is_key: bool) -> list[bytes | None]:
         messages = batch.keys() if is_key else batch.values()
@@ -172,6 +183,20 @@ class SourceReader:
         if index == len(columns) + 2:
             return batch.offsets()
         return _header_column(batch.headers(), columns[index].header)
+
+
+def key_with_null(codec: Codec, key: Row) -> bytes:
+    """The bytes of a table's key that has a NULL in it, if a reader will find that NULL again."""
+    side, data = codec.side, codec.encode(key)
+    if data is None and side.format.name == "JSON":
+        return _NULL_KEY
+    read = None if data is None else codec.decode(data)
+    if data is None or read is None or [p is None for p in read] != [p is None for p in key]:
+        raise BadRecord(
+            f"a key in the format {side.format.name} cannot hold this NULL; "
+            "use KEY_FORMAT='JSON', or COALESCE"
+        )
+    return data
 
 
 def _header_column(all_headers: Sequence[Headers], name: str | None) -> list[Any]:

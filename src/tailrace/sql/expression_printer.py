@@ -17,7 +17,7 @@ _PLAIN_NAME = re.compile(r"[A-Z_][A-Z0-9_@]*")
 # Bare, these would open another construct in some place where a name can stand.
 _KEYWORDS = RESERVED | {
     *("ALL", "ARRAY", "CONNECTOR", "CONNECTORS", "DECIMAL", "EMIT", "EXTENDED", "FUNCTION"),
-    *("MAP", "STREAMS", "STRUCT", "TABLES"),
+    *("MAP", "STREAMS", "STRUCT", "TABLES", "EXISTS", "RECURSIVE"),
 }
 _OR, _AND, _NOT, _PREDICATE, _SUM, _PRODUCT, _SIGN, _PRIMARY = range(8)
 
@@ -100,6 +100,8 @@ class ExpressionPrinter:
                 return f"{self._value(operand)} BETWEEN {self._value(low)} AND {self._value(high)}"
             case tree.In(operand, items):
                 return f"{self._value(operand)} IN ({self.expressions(items)})"
+            case tree.InQuery(operand, query):
+                return f"{self._value(operand)} IN ({self.query(query)})"
             case tree.Like(operand, pattern, escape):
                 text = f"{self._value(operand)} LIKE {self._value(pattern)}"
                 return text if escape is None else f"{text} ESCAPE {self.literal(escape)}"
@@ -114,9 +116,17 @@ class ExpressionPrinter:
                 return qualifier + self.name(name, "column")
             case tree.LambdaVariable(name):
                 return self.name(name, "variable")
-            case tree.Call(name, arguments):
-                inside = "*" if name == "COUNT" and not arguments else self.expressions(arguments)
-                return f"{self.name(name, 'function')}({inside})"
+            case tree.Call(name, arguments, distinct, condition):
+                is_star = name == "COUNT" and not arguments and not distinct
+                inside = "*" if is_star else "DISTINCT " * distinct + self.expressions(arguments)
+                text = f"{self.name(name, 'function')}({inside})"
+                return f"{text} FILTER (WHERE {self.expression(condition)})" if condition else text
+            case tree.Over():
+                return self._over(node)
+            case tree.ScalarQuery(query):
+                return f"({self.query(query)})"
+            case tree.Exists(query):
+                return f"EXISTS ({self.query(query)})"
             case tree.Case():
                 return self._case(node)
             case tree.Cast(operand, target):
@@ -139,6 +149,26 @@ class ExpressionPrinter:
                 return f"STRUCT({', '.join(parts)})"
         raise TypeError(node)
 
+    def query(self, query: tree.Select) -> str:
+        raise NotImplementedError
+
+    def orderings(self, order_by: Iterable[tree.Ordering]) -> str:
+        return ", ".join(
+            self.expression(each.expression)
+            + " DESC" * each.descending
+            + " NULLS FIRST" * each.nulls_first
+            for each in order_by
+        )
+
+    def _over(self, node: tree.Over) -> str:
+        parts = [f"PARTITION BY {self.expressions(node.partition_by)}"] if node.partition_by else []
+        if node.order_by:
+            parts.append(f"ORDER BY {self.orderings(node.order_by)}")
+        if span := node.span:
+            start = "UNBOUNDED" if span.preceding is None else self.literal(span.preceding)
+            parts.append(f"{span.unit} {start} PRECEDING")
+        return f"{self.expression(node.call)} OVER ({' '.join(parts)})"
+
     def _case(self, node: tree.Case) -> str:
         parts = ["CASE"] if node.operand is None else ["CASE", self.expression(node.operand)]
         for when, then in node.branches:
@@ -157,6 +187,8 @@ def _level(node: Expression) -> int:
         case tree.Not():
             return _NOT
         case tree.Comparison() | tree.IsNull() | tree.Between() | tree.In() | tree.Like():
+            return _PREDICATE
+        case tree.InQuery():
             return _PREDICATE
         case tree.Arithmetic(_, operators):
             return _SUM if operators[0] in "+-" else _PRODUCT

@@ -7,5 +7,8 @@ MAX_NESTING = 50
 MAX_TYPE_PARTS = 10_000
 MAX_COLUMNS = 2000
 MAX_JOINS = 32
+MAX_QUERY_NESTING = 16
+MAX_SCANS = 64
+"""How often a query reads streams and tables, with each use of a view or of WITH counted."""
 MAX_WINDOWS_PER_RECORD = 100_000
 MAX_DECIMAL_PRECISION = 1000

@@ -41,10 +41,10 @@ class Printer(ExpressionPrinter):
                 columns = ", ".join(map(self._column, node.columns))
                 return _words(self._create(node), columns and f"({columns})", self._with(node))
             case st.CreateAsSelect():
-                return _words(self._create(node), self._with(node), "AS", self._select(node.query))
+                return _words(self._create(node), self._with(node), "AS", self.query(node.query))
             case st.InsertSelect(target, _, query):
                 into = self.name(target, "source")
-                return _words("INSERT INTO", into, self._with(node), self._select(query))
+                return _words("INSERT INTO", into, self._with(node), self.query(query))
             case st.AlterSource(kind, name, added):
                 additions = ", ".join(f"ADD COLUMN {self._column(column)}" for column in added)
                 return f"ALTER {kind} {self.name(name, 'source')} {additions}"
@@ -56,6 +56,12 @@ class Printer(ExpressionPrinter):
                 return f"{start} {self.name(name, 'type')} AS {self.type(written)}"
             case st.DropType(name, if_exists):
                 return _words("DROP TYPE", if_exists and "IF EXISTS", self.name(name, "type"))
+            case st.CreateView(name, query, or_replace, if_not_exists):
+                start = _words("CREATE", or_replace and "OR REPLACE", "VIEW")
+                view = _words(if_not_exists and "IF NOT EXISTS", self.name(name, "source"))
+                return f"{start} {view} AS {self.query(query)}"
+            case st.DropView(name, if_exists):
+                return _words("DROP VIEW", if_exists and "IF EXISTS", self.name(name, "source"))
             case st.ControlQuery(action, query_id):
                 return f"{action} {'ALL' if query_id is None else self.name(query_id, 'query')}"
 
@@ -85,11 +91,15 @@ class Printer(ExpressionPrinter):
     def _request(self, node: st.Statement) -> str:
         match node:
             case tree.Select():
-                return self._select(node)
-            case st.InsertValues(target, columns, values):
+                return self.query(node)
+            case st.InsertValues(target, columns, rows):
                 start = f"INSERT INTO {self.name(target, 'source')}"
                 names = ", ".join(self.name(name, "column") for name in columns)
-                return _words(start, names and f"({names})", f"VALUES ({self.expressions(values)})")
+                values = ", ".join(f"({self.expressions(row)})" for row in rows)
+                return _words(start, names and f"({names})", "VALUES", values)
+            case st.Delete(target, where):
+                start = f"DELETE FROM {self.name(target, 'source')}"
+                return _words(start, self._clause("WHERE", [where] if where else []))
             case st.Show(what, extended, everything):
                 return _words("SHOW", everything and "ALL", what, extended and "EXTENDED")
             case st.DescribeSource(name, extended):
@@ -130,9 +140,12 @@ class Printer(ExpressionPrinter):
         timeout = self._lasting("TIMEOUT", node.timeout_ms)
         return _words("ASSERT", not node.exists and "NOT EXISTS", *subject, timeout)
 
-    def _select(self, query: tree.Select) -> str:
+    def query(self, query: tree.Select) -> str:
+        named = [f"{self.name(n.name, 'source')} AS ({self.query(n.query)})" for n in query.named]
         return _words(
-            f"SELECT {', '.join(map(self._item, query.items))}",
+            bool(named) and f"WITH {', '.join(named)}",
+            "SELECT DISTINCT" if query.distinct else "SELECT",
+            ", ".join(map(self._item, query.items)),
             f"FROM {self._relation(query.source)}",
             *map(self._join, query.joins),
             self.window(query.window) if query.window else None,
@@ -140,6 +153,10 @@ class Printer(ExpressionPrinter):
             self._clause("GROUP BY", query.group_by),
             self._clause("PARTITION BY", query.partition_by),
             self._clause("HAVING", [query.having] if query.having else []),
+            self._clause("QUALIFY", [query.qualify] if query.qualify else []),
+            bool(query.order_by) and f"ORDER BY {self.orderings(query.order_by)}",
+            self._given("LIMIT", query.top),
+            self._given("OFFSET", query.offset or None),
             query.emit and f"EMIT {query.emit}",
             self._given("LIMIT", query.limit),
         )
@@ -153,20 +170,37 @@ class Printer(ExpressionPrinter):
             case tree.Selected(value, alias):
                 return _words(self.expression(value), alias and f"AS {self.name(alias, 'column')}")
 
-    def _relation(self, relation: tree.Relation) -> str:
-        name, alias = self.name(relation.name, "source"), relation.alias
-        return _words(name, alias and f"AS {self.name(alias, 'source')}")
+    def _body(self, body: tree.Select | tree.Compound) -> str:
+        if isinstance(body, tree.Select):
+            return f"({self.query(body)})"
+        return f"({f' {body.operator} '.join(map(self._body, body.operands))})"
+
+    def _relation(self, relation: tree.Relation | tree.Derived) -> str:
+        if isinstance(relation, tree.Derived):
+            text = self._body(relation.query)
+        else:
+            text = self.name(relation.name, "source")
+        return _words(text, relation.alias and f"AS {self.name(relation.alias, 'source')}")
 
     def _join(self, join: tree.Join) -> str:
-        start = f"{_JOINS[join.kind]} JOIN {self._relation(join.right)}"
-        within = self.within(join.within) if join.within else None
-        return _words(start, within, f"ON {self.expression(join.on)}")
+        return _words(
+            f"{_JOINS[join.kind] if join.on else 'CROSS'} JOIN {self._relation(join.right)}",
+            self._clause("FOR SYSTEM_TIME AS OF", [join.as_of] if join.as_of else []),
+            self.within(join.within) if join.within else None,
+            self._clause("ON", [join.on] if join.on else []),
+        )
 
     def within(self, within: tree.Within) -> str:
-        span = self.duration(within.before_ms)
-        if within.before_ms != within.after_ms:
-            span = f"({span}, {self.duration(within.after_ms)})"
-        return _words("WITHIN", span, self._lasting("GRACE PERIOD", within.grace_ms))
+        before, after = within.before_ms, within.after_ms
+        if before is None or after is None:
+            span = ""
+        elif before == tree.UNBOUNDED_MS:
+            span = "WITHIN UNBOUNDED"
+        elif before == after:
+            span = f"WITHIN {self.duration(before)}"
+        else:
+            span = f"WITHIN ({self.duration(before)}, {self.duration(after)})"
+        return _words(span, self._lasting("GRACE PERIOD", within.grace_ms))
 
     def window(self, window: tree.Window) -> str:
         options = (
@@ -174,6 +208,7 @@ class Printer(ExpressionPrinter):
             self._lasting("ADVANCE BY", window.advance_ms),
             self._lasting("RETENTION", window.retention_ms),
             self._lasting("GRACE PERIOD", window.grace_ms),
+            self._given("TIME ZONE", window.zone),
         )
         return f"WINDOW {window.kind} ({', '.join(filter(None, options))})"
 

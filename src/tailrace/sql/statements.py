@@ -85,6 +85,20 @@ class DropType(Node):
 
 
 @dataclass(frozen=True)
+class CreateView(Node):
+    name: str
+    query: Select
+    or_replace: bool = False
+    if_not_exists: bool = False
+
+
+@dataclass(frozen=True)
+class DropView(Node):
+    name: str
+    if_exists: bool = False
+
+
+@dataclass(frozen=True)
 class ControlQuery(Node):
     action: Literal["TERMINATE", "PAUSE", "RESUME"]
     query_id: str | None
@@ -99,6 +113,8 @@ Definition = (
     | DropSource
     | CreateType
     | DropType
+    | CreateView
+    | DropView
     | ControlQuery
 )
 
@@ -110,11 +126,25 @@ Definition = (
 class InsertValues(Node):
     target: str
     columns: tuple[str, ...]
-    values: tuple[Expression, ...]
+    rows: tuple[tuple[Expression, ...], ...]
+
+
+@dataclass(frozen=True)
+class Delete(Node):
+    target: str
+    where: Expression | None
 
 
 Listing = Literal[
-    "STREAMS", "TABLES", "TOPICS", "QUERIES", "PROPERTIES", "TYPES", "FUNCTIONS", "VARIABLES"
+    "STREAMS",
+    "TABLES",
+    "VIEWS",
+    "TOPICS",
+    "QUERIES",
+    "PROPERTIES",
+    "TYPES",
+    "FUNCTIONS",
+    "VARIABLES",
 ]
 
 
@@ -206,6 +236,7 @@ Statement = (
     Definition
     | Select
     | InsertValues
+    | Delete
     | Show
     | DescribeSource
     | DescribeAll

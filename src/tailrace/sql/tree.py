@@ -92,6 +92,8 @@ class Call(Node):
 
     name: str
     arguments: tuple["Expression", ...]
+    distinct: bool = False
+    filter: "Expression | None" = None
 
 
 @dataclass(frozen=True)
@@ -209,6 +211,48 @@ class MakeStruct(Node):
     fields: tuple[tuple[str, "Expression"], ...]
 
 
+@dataclass(frozen=True)
+class Ordering(Node):
+    expression: "Expression"
+    descending: bool = False
+    nulls_first: bool = False
+
+
+@dataclass(frozen=True)
+class Span(Node):
+    """The frame of an OVER clause, which ends at the current row."""
+
+    unit: Literal["ROWS", "RANGE"]
+    preceding: int | None
+    """In rows or milliseconds. None is UNBOUNDED."""
+
+
+@dataclass(frozen=True)
+class Over(Node):
+    call: Call
+    partition_by: tuple["Expression", ...] = ()
+    order_by: tuple[Ordering, ...] = ()
+    span: Span | None = None
+
+
+@dataclass(frozen=True)
+class ScalarQuery(Node):
+    query: "Select"
+
+
+@dataclass(frozen=True)
+class Exists(Node):
+    query: "Select"
+
+
+@dataclass(frozen=True)
+class InQuery(Node):
+    operand: "Expression"
+    query: "Select"
+
+
+Subquery = ScalarQuery | Exists | InQuery
+
 Expression = (
     Constant
     | ColumnRef
@@ -231,6 +275,8 @@ Expression = (
     | MakeArray
     | MakeMap
     | MakeStruct
+    | Over
+    | Subquery
 )
 
 
@@ -267,9 +313,22 @@ class Relation(Node):
 
 
 @dataclass(frozen=True)
+class Derived(Node):
+    """A query in FROM."""
+
+    query: "Select | Compound"
+    alias: str | None = None
+
+
+UNBOUNDED_MS = 1 << 60
+
+
+@dataclass(frozen=True)
 class Within(Node):
-    before_ms: int
-    after_ms: int
+    """Without a span, the join's condition must give one."""
+
+    before_ms: int | None
+    after_ms: int | None
     grace_ms: int | None = None
 
 
@@ -279,9 +338,11 @@ JoinKind = Literal["INNER", "LEFT", "RIGHT", "OUTER"]
 @dataclass(frozen=True)
 class Join(Node):
     kind: JoinKind
-    right: Relation
-    on: Expression
+    right: Relation | Derived
+    on: Expression | None
+    """None after a comma or CROSS JOIN."""
     within: Within | None = None
+    as_of: Expression | None = None
 
 
 @dataclass(frozen=True)
@@ -292,14 +353,35 @@ class Window(Node):
     advance_ms: int | None = None
     retention_ms: int | None = None
     grace_ms: int | None = None
+    zone: str | None = None
+
+
+SetOperator = Literal["UNION ALL", "UNION", "EXCEPT", "INTERSECT"]
+
+
+@dataclass(frozen=True)
+class Compound(Node):
+    operator: SetOperator
+    operands: tuple["Select | Compound", ...]
+
+
+@dataclass(frozen=True)
+class NamedQuery(Node):
+    """One entry of WITH."""
+
+    name: str
+    query: "Select"
 
 
 @dataclass(frozen=True)
 class Select(Node):
-    """As a statement, a push query if it has `emit` and otherwise a pull query."""
+    """As a statement, a push query if it has `emit` and otherwise a pull query.
+
+    `a UNION b` is read as `SELECT * FROM (a UNION b)`, so that every query is one of these.
+    """
 
     items: tuple[SelectItem, ...]
-    source: Relation
+    source: Relation | Derived
     joins: tuple[Join, ...] = ()
     window: Window | None = None
     where: Expression | None = None
@@ -308,3 +390,10 @@ class Select(Node):
     having: Expression | None = None
     emit: Literal["CHANGES", "FINAL"] | None = None
     limit: int | None = None
+    distinct: bool = False
+    named: tuple[NamedQuery, ...] = ()
+    qualify: Expression | None = None
+    order_by: tuple[Ordering, ...] = ()
+    top: int | None = None
+    """The LIMIT of ORDER BY. `limit` is how many rows a client gets."""
+    offset: int = 0

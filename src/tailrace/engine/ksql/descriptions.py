@@ -11,6 +11,7 @@ from tailrace.log import partitions_of
 from tailrace.plan.changes import PutQuery, Query
 from tailrace.plan.context import Context
 from tailrace.plan.definitions import plan_definition
+from tailrace.plan.definitions.views import columns_of
 from tailrace.plan.explain import explain
 from tailrace.plan.transient import Pull, plan_select
 from tailrace.runtime.queries import group_of
@@ -25,6 +26,14 @@ def describe_source(services: Services, source: Source, extended: bool) -> Answe
     message = "\n".join(_source_facts(source, entity)) if extended else None
     headings = "Field", "Type", "Role"
     return Answer("sourceDescription", {"sourceDescription": entity}, message, headings, rows)
+
+
+def describe_view(name: str, context: Context) -> Answer:
+    planned, text = columns_of(name, context), context.catalog.views[name]
+    columns = [Column(item.name, item.type) for item in planned.items]
+    fields = {"name": name, "statement": text, "fields": list(map(column_entity, columns))}
+    rows = [(column.name, column.type, "") for column in columns]
+    return Answer("viewDescription", fields, text, ("Field", "Type", "Role"), rows)
 
 
 def describe_sources(services: Services, sources: Sequence[Source], extended: bool) -> Answer:
@@ -118,7 +127,8 @@ def _watermark_lines(query: Entity, label: str = "Watermark") -> Iterator[str]:
 def _push_entity(select: Select, context: Context) -> Entity:
     planned = plan_select(select, context)
     if not isinstance(planned, Pull):
-        return _plan_entity(explain(planned.plan), planned.columns, planned.sources)
+        entity = _plan_entity(explain(planned.plan), planned.columns, planned.sources)
+        return entity | {"queryType": "PUSH" if select.emit else "PULL"}
     source = planned.selection.source
     how = "Look up keys in" if planned.keys is not None and source.kind == "TABLE" else "Scan"
     return _plan_entity(f"{how} {source.name}", planned.columns, [source]) | {"queryType": "PULL"}
@@ -208,6 +218,8 @@ def _offsets_entity(services: Services, query: Query) -> Entity:
 def _column_note(source: Source, column: Column) -> str:
     if column.role == "headers":
         return "headers" if column.header is None else f"header '{column.header}'"
+    if column.hidden:
+        return "primary key, not selected" if column.role == "key" else "not selected"
     if column.role == "value":
         return ""
     key = "primary key" if source.kind == "TABLE" else "key"

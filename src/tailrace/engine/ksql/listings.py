@@ -52,6 +52,12 @@ def _sources(services: Services, statement: Show, session: Session) -> Answer:
     return Answer(name, {name: entities}, None, headings, rows)
 
 
+def _views(services: Services, statement: Show, session: Session) -> Answer:
+    rows = sorted(services.catalog.views.items())
+    entities = [{"name": name, "statement": text} for name, text in rows]
+    return Answer("views", {"views": entities}, None, ("Name", "Statement"), rows)
+
+
 def _topics(services: Services, statement: Show, session: Session) -> Answer:
     topics = sorted(services.log.topics(), key=lambda topic: topic.name)
     topics = [t for t in topics if statement.all or not t.name.startswith(_HIDDEN_TOPICS)]
@@ -71,7 +77,7 @@ def _queries(services: Services, statement: Show, session: Session) -> Answer:
             "sinkKafkaTopics": [],
             "id": query_id,
             "statusCount": {"RUNNING": 1},
-            "queryType": "PUSH",
+            "queryType": "PULL" if push.cursor and not push.cursor.endless else "PUSH",
             "state": "RUNNING",
         }
         for query_id, push in services.queries.running().items()
@@ -124,6 +130,7 @@ def _variables(services: Services, statement: Show, session: Session) -> Answer:
 _LISTINGS: dict[str, Callable[[Services, Show, Session], Answer]] = {
     "STREAMS": _sources,
     "TABLES": _sources,
+    "VIEWS": _views,
     "TOPICS": _topics,
     "QUERIES": _queries,
     "PROPERTIES": _properties,

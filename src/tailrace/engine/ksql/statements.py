@@ -1,19 +1,20 @@
 """Runs one statement of the ksqlDB dialect."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from itertools import islice
 
 from tailrace.cluster.membership.members import Members
 from tailrace.engine.ksql import assertions, descriptions, listings, properties
 from tailrace.engine.results import Answer, Result
 from tailrace.engine.services import Services
 from tailrace.engine.session import Session
-from tailrace.engine.writing import encode_insert
+from tailrace.engine.writing import RowEncoder, encode_inserts
 from tailrace.errors import NotFound, Rejected, TailraceError, Unavailable, Unsupported
 from tailrace.monitoring.query_log import QueryLog, Shape
 from tailrace.plan.context import Context
-from tailrace.plan.inserts import plan_insert
-from tailrace.plan.transient import Pull, plan_select
+from tailrace.plan.inserts import plan_delete, plan_insert
+from tailrace.plan.transient import ComputedPull, Push, plan_select
 from tailrace.query.cursor import Cursor
 from tailrace.query.lookups import Lookups
 from tailrace.runtime.queries import settings_for
@@ -23,8 +24,10 @@ from tailrace.sql.anonymize import UNPARSED, anonymize
 from tailrace.sql.parser import parse
 from tailrace.sql.script import Piece
 from tailrace.sql.tree import Select
+from tailrace.sql.walking import names_read
 
 _QUERIES = (Select, st.PrintTopic)
+_KEYS_IN_A_TRANSACTION = 100_000
 
 
 class Streaming:
@@ -93,12 +96,13 @@ class Streaming:
             if statement.topic.startswith("_tailrace"):
                 session.require_admin("print an internal topic")
             return queries.print(statement, text, session.user)
-        names = [statement.source.name, *(join.right.name for join in statement.joins)]
-        self._know(*names)
+        self._know(*names_read(statement))
         context = self._context(session)
         planned = plan_select(statement, context)
-        if not isinstance(planned, Pull):
+        if isinstance(planned, Push):
             return queries.push(planned, offset_reset(context.overrides), text, session.user)
+        if isinstance(planned, ComputedPull):
+            return queries.pull(planned, text, session.user)
         self._lookups.remember(text, statement, planned, shape)
         if context.catalog is not self._services.catalog:
             self._lookups.forget()
@@ -113,7 +117,7 @@ class Streaming:
 
     def _know(self, *names: str) -> None:
         """Looks for newer definitions if a name is unknown: another node may just have made it."""
-        if any(name not in self._services.catalog.sources for name in names):
+        if any(not self._services.catalog.has(name) for name in names):
             self._services.commands.catch_up()
 
     def _answer(self, statement: st.Statement, session: Session) -> Answer:
@@ -126,6 +130,8 @@ class Streaming:
                 return self._define(statement, session)
             case st.InsertValues():
                 return self._insert(statement, session)
+            case st.Delete():
+                return self._delete(statement, session)
             case st.SetProperty():
                 return properties.set_property(statement, services.config, session)
             case st.Define():
@@ -134,6 +140,8 @@ class Streaming:
                 return listings.show(services, statement, session)
             case st.DescribeSource(name, extended):
                 self._know(name)
+                if name in services.catalog.views:
+                    return descriptions.describe_view(name, self._context(session))
                 source = services.catalog.source(name, statement.position)
                 return descriptions.describe_source(services, source, extended)
             case st.DescribeAll(kind, extended):
@@ -184,10 +192,29 @@ class Streaming:
         session.require_admin("insert")
         self._know(statement.target)
         services = self._services
-        insert = plan_insert(statement, self._context(session))
-        key, value, timestamp = encode_insert(insert, services.schemas, services.functions)
-        services.writer.write(insert.target.topic, [value], [key], [timestamp])
-        return Answer(message="Inserted 1 row.")
+        inserts = plan_insert(statement, self._context(session))
+        keys, values, timestamps = zip(
+            *encode_inserts(inserts, services.schemas, services.functions), strict=True
+        )
+        services.writer.write(inserts[0].target.topic, values, keys, timestamps)
+        return Answer(message=f"Inserted {_rows(len(values))}.")
+
+    def _delete(self, statement: st.Delete, session: Session) -> Answer:
+        session.require_admin("delete")
+        self._know(*names_read(statement), statement.target)
+        services, count = self._services, 0
+        target, pull = plan_delete(statement, self._context(session))
+        encoder = RowEncoder(target, services.schemas)
+        with closing(services.queries.pull(pull, user=session.user)) as cursor:
+            found = map(encoder.key, cursor)
+            while keys := list(islice(found, _KEYS_IN_A_TRANSACTION)):
+                services.writer.write(target.topic, [None] * len(keys), keys)
+                count += len(keys)
+        return Answer(message=f"Deleted {_rows(count)}.")
+
+
+def _rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
 
 
 def _check_endpoint(statement: st.Statement, query: bool | None) -> None:

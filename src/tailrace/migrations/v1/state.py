@@ -68,10 +68,10 @@ class Converter:
         match operator:
             case stages.LatestByKey():
                 return 0
-            case stages.StreamTableJoin():
-                return 1
             case stages.Aggregate() if window := self._aggregate(operator).window:
                 return 3 if window.kind == "SESSION" else 2
+            case stages.StreamTableJoin() | stages.Aggregate():
+                return 1
         return len(operator.stores) if isinstance(operator, stages.Stateful) else 0
 
     def _aggregate(self, operator: stages.Aggregate) -> nodes.Aggregate:

@@ -163,6 +163,10 @@ class Binder:
                 raise Rejected("a lambda can only be an argument of a function such as TRANSFORM")
             case tree.Call():
                 return self._call(node)
+            case tree.Over():
+                raise Rejected("OVER can stand only in the SELECT list, QUALIFY and ORDER BY")
+            case tree.ScalarQuery() | tree.Exists() | tree.InQuery():
+                raise Rejected("a subquery cannot stand here", hint="move it to WHERE")
             case tree.Sign(sign, operand):
                 return operators.signed(sign, self.bind(operand))
             case tree.Arithmetic(operands, signs):
@@ -216,6 +220,8 @@ class Binder:
         if function.kind != "SCALAR":
             kind = "an aggregate" if function.kind == "AGGREGATE" else "a table"
             raise Rejected(f"{function.name} is {kind} function, and cannot be used here")
+        if call.distinct or call.filter:
+            raise Rejected(f"{function.name} is no aggregate, so it takes no DISTINCT or FILTER")
         resolved, arguments = bind_call(function, call.arguments, self)
         return ir.Call(function.name, arguments, resolved.returns)
 

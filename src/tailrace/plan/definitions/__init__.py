@@ -2,7 +2,7 @@
 
 from tailrace.errors import Rejected
 from tailrace.plan.context import Context
-from tailrace.plan.definitions import named_types, removal, sinks, sources
+from tailrace.plan.definitions import named_types, removal, sinks, sources, views
 from tailrace.plan.outcome import Outcome
 from tailrace.sql import statements as st
 
@@ -29,6 +29,10 @@ def _dispatch(statement: st.Definition, context: Context) -> Outcome:
             return removal.drop(statement, context)
         case st.ControlQuery():
             return removal.control(statement, context)
+        case st.CreateView():
+            return views.create(statement, context)
+        case st.DropView():
+            return views.drop(statement, context)
         case st.CreateType():
             return named_types.create(statement, context)
         case st.DropType():

@@ -95,9 +95,9 @@ def keeping_nulls(source: Source, context: Context) -> Source:
     )
 
 
-def key_layout(window: KeyWindow | None) -> tuple[int | None] | None:
+def key_layout(window: KeyWindow | None) -> tuple[int | None, str | None] | None:
     """Equal for windows whose keys are written and read alike."""
-    return (window.size_ms,) if window else None
+    return (window.size_ms, window.zone) if window else None
 
 
 def checked_schemas(source: Source, context: Context, *, if_absent: bool) -> tuple[NewSchema, ...]:

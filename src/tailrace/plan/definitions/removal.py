@@ -5,6 +5,7 @@ from tailrace.plan.catalog import Catalog
 from tailrace.plan.changes import Edit, PauseQuery, RemoveQuery, RemoveSource
 from tailrace.plan.context import Context
 from tailrace.plan.definitions.commands import change, command_id
+from tailrace.plan.definitions.views import check_unread
 from tailrace.plan.outcome import Outcome
 from tailrace.schema import Source, quoted
 from tailrace.sql import statements as st
@@ -21,6 +22,7 @@ def drop(statement: st.DropSource, context: Context) -> Outcome:
     if source.kind != statement.kind:
         raise Rejected(f"{name} is a {source.kind}", hint=f"use DROP {source.kind}")
     _check_unused(name, catalog)
+    check_unread(name, catalog)
     if statement.delete_topic:
         _check_deletable(source, catalog)
     ended = [RemoveQuery(query.id) for query in catalog.writers(name)]

@@ -22,6 +22,8 @@ def already_there(
         raise Rejected(
             f"a {statement.kind.lower()}'s name has at most 249 letters, digits, _ and -"
         )
+    if statement.name in catalog.views:
+        raise Rejected(f"a view named {statement.name} already exists")
     existing = catalog.sources.get(statement.name)
     if existing is None:
         return None

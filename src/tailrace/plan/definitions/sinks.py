@@ -1,5 +1,6 @@
 """Plans persistent queries: CREATE ... AS SELECT and INSERT INTO ... SELECT."""
 
+import dataclasses
 import re
 
 from msgspec.structs import replace
@@ -18,7 +19,7 @@ from tailrace.plan.definitions.encoding import (
 )
 from tailrace.plan.definitions.options import Options
 from tailrace.plan.definitions.replacing import already_there, check_upgrade
-from tailrace.plan.definitions.results import Result, fitted, result_of
+from tailrace.plan.definitions.results import PLACEHOLDER, Result, fitted, result_of
 from tailrace.plan.definitions.topics import topic_for
 from tailrace.plan.logical import nodes
 from tailrace.plan.outcome import NewTopic, Outcome
@@ -43,6 +44,8 @@ def create_as_select(statement: st.CreateAsSelect, context: Context) -> Outcome:
         return outcome
     result = result_of(statement.query, statement.kind, context)
     options = Options(statement.properties, OF_SINKS)
+    if not result.values and not _has_empty_values(options, result):
+        result = dataclasses.replace(result, values=(PLACEHOLDER,))
     sink, new_topics = _sink(statement, options, result, context)
     stem = f"C{sink.kind[0]}AS_{sink.name[:_MAX_ID_LENGTH]}"
     replaced = _replaced_query(sink, context)
@@ -103,6 +106,11 @@ def _query(
         inserts=isinstance(statement, st.InsertSelect),
         properties={key: str(value) for key, value in context.overrides.items()},
     )
+
+
+def _has_empty_values(options: Options, result: Result) -> bool:
+    name = options.either("VALUE_FORMAT", "FORMAT") or result.sources[0].value_format.name
+    return name.upper() == "JSON"
 
 
 def _idle_timeout(options: Options, root: nodes.Sink) -> int | None:
@@ -173,7 +181,24 @@ def _key_format(
             raise options.error("KEY_FORMAT", "PARTITION BY NULL leaves no key to have a format")
         return _NO_KEY
     like = None if result.keys and inherited.name == _NO_KEY.name else inherited
-    return named_after(statement.name, format_of(options, context, "KEY", len(result.keys), like))
+    chosen = format_of(options, context, "KEY", len(result.keys), like)
+    is_named = "KEY_FORMAT" in options or "FORMAT" in options
+    # PARTITION BY is about the key that consumers see, so its format is never changed unasked.
+    if not is_named and not statement.query.partition_by and not _holds_key(chosen, result):
+        return format_of(options, context, "KEY", len(result.keys), Format("JSON"))
+    return named_after(statement.name, chosen)
+
+
+def _holds_key(key_format: Format, result: Result) -> bool:
+    if result.key_wants_json and key_format.name in ("KAFKA", "DELIMITED"):
+        return False
+    try:
+        formats.check_columns(
+            formats.Side("", key_format, tuple(k.field for k in result.keys), True)
+        )
+    except Rejected:
+        return False
+    return True
 
 
 def _replaced_query(sink: Source, context: Context) -> Query | None:

@@ -12,10 +12,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tailrace.plan.expressions import AggregateCall, Expression
-from tailrace.schema import Source
-
-DAY_MS = 24 * 60 * 60 * 1000
+from tailrace.days import DAY_MS
+from tailrace.plan.expressions import AggregateCall, Expression, constant
+from tailrace.schema import BIGINT, INTEGER, Source
 
 JoinKind = Literal["INNER", "LEFT", "RIGHT", "OUTER"]
 
@@ -47,12 +46,19 @@ class Project(Struct, frozen=True, tag="project"):
 class Rekey(Struct, frozen=True, tag="rekey"):
     """Replaces the key, for PARTITION BY or before a join. No columns is PARTITION BY NULL.
 
-    The new key's columns are appended to the row. A window stays on the key. In a table the
-    expressions may read only key columns, since a tombstone has no others.
+    The new key's columns are appended to the row. In a table the expressions may read only key
+    columns, since a tombstone has no others, and must tell all rows apart.
     """
 
     input: "Step"
     key: tuple[Expression, ...]
+    keeps_window: bool = True
+
+
+class Identify(Struct, frozen=True, tag="identify"):
+    """Makes a table of a stream. Each row gets a number of its own, appended, as its key."""
+
+    input: "Step"
 
 
 class FlatMap(Struct, frozen=True, tag="flat_map"):
@@ -74,6 +80,7 @@ class Window(Struct, frozen=True, kw_only=True):
     """None where the statement names none."""
     retention_ms: int | None = None
     emit_final: bool = False
+    zone: str | None = None
 
     @property
     def grace(self) -> int:
@@ -94,6 +101,18 @@ class Aggregate(Struct, frozen=True, tag="aggregate"):
     window: Window | None = None
     carried: tuple[Expression, ...] = ()
     """Values that are taken from the group's latest record."""
+    total: bool = False
+    """Whether `key` is a constant, and its one row exists also when the input has none."""
+
+    @property
+    def size(self) -> int | None:
+        """The place among `calls` of one that counts a group's rows."""
+        return next((place for place, call in enumerate(self.calls) if call == COUNT_ROWS), None)
+
+
+EXTREMES = ("MIN", "MAX", "TOPK", "TOPKDISTINCT")
+"""The aggregates whose results come from the least or the greatest few values."""
+COUNT_ROWS = AggregateCall("COUNT", (constant(1, INTEGER),), (), BIGINT)
 
 
 class Within(Struct, frozen=True):
@@ -121,6 +140,8 @@ class Join(Struct, frozen=True, tag="join"):
     kind: JoinKind
     within: Within | None = None
     """Given exactly when both sides are streams."""
+    condition: Expression | None = None
+    """What else a pair of two streams' rows must meet."""
 
     @property
     def outer(self) -> tuple[bool, bool]:
@@ -138,7 +159,100 @@ class ForeignKeyJoin(Struct, frozen=True, tag="foreign_key_join"):
     """Over the left row: one for each column of the right key, and of its type."""
 
 
-Step = Scan | Filter | Project | Rekey | FlatMap | Aggregate | Join | ForeignKeyJoin
+class HashJoin(Struct, frozen=True, tag="hash_join"):
+    """Joins two tables on any equalities, many to many.
+
+    The row has the left columns, then the right ones, then the key's. The key is the left one and
+    the right one, with NULLs for a side that is missing.
+    """
+
+    left: "Step"
+    right: "Step"
+    kind: JoinKind
+    left_key: tuple[Expression, ...]
+    right_key: tuple[Expression, ...]
+    condition: Expression | None = None
+    marks_unmatched: bool = False
+    """Whether the key ends with which side is missing, since a side's own key may be NULL."""
+
+    @property
+    def outer(self) -> tuple[bool, bool]:
+        return self.kind in ("LEFT", "OUTER"), self.kind in ("RIGHT", "OUTER")
+
+
+class Union(Struct, frozen=True, tag="union"):
+    """All the records of some streams, or of some tables that have no key in common."""
+
+    branches: tuple["Step", ...]
+
+
+class Sort(Struct, frozen=True):
+    expression: Expression
+    descending: bool = False
+    nulls_first: bool = False
+
+
+RankFunction = Literal["ROW_NUMBER", "RANK", "DENSE_RANK"]
+
+
+class TopN(Struct, frozen=True, tag="top_n"):
+    """The rows of each partition whose rank `by` one function is at most `limit`, as a table.
+
+    The row has the input's columns, then one for each of `functions`, then the key's. The key is
+    the input's. For a stream it is the partition's, and then the row's position if there can be
+    more than one.
+    """
+
+    input: "Step"
+    partition: tuple[Expression, ...]
+    order: tuple[Sort, ...]
+    by: RankFunction
+    limit: int
+    functions: tuple[RankFunction, ...] = ()
+
+    @property
+    def has_positions(self) -> bool:
+        is_one_a_partition = self.partition and (self.by, self.limit) == ("ROW_NUMBER", 1)
+        return not is_table(self.input) and not is_one_a_partition
+
+
+class OverCall(Struct, frozen=True):
+    """An aggregate over a frame that ends at the current row.
+
+    LAG is one too: its arguments are the value and the default, and its frame starts at its row.
+    """
+
+    call: AggregateCall
+    unit: Literal["ROWS", "RANGE"]
+    preceding: int | None
+
+
+class Over(Struct, frozen=True, tag="over"):
+    """Appends a column for each call to a stream's rows, taken in order of time.
+
+    The key becomes the partition's.
+    """
+
+    input: "Step"
+    partition: tuple[Expression, ...]
+    calls: tuple[OverCall, ...]
+
+
+Step = (
+    Scan
+    | Filter
+    | Project
+    | Rekey
+    | FlatMap
+    | Identify
+    | Aggregate
+    | Join
+    | ForeignKeyJoin
+    | HashJoin
+    | Union
+    | TopN
+    | Over
+)
 
 
 class Sink(Struct, frozen=True, tag="sink"):
@@ -160,6 +274,8 @@ class Output(Struct, frozen=True, tag="output"):
 
     WINDOWSTART and WINDOWEND count as the two places after the key columns.
     """
+    retracts: bool = False
+    """Whether a row that is replaced or deleted is first sent again, whole, as a tombstone."""
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -172,8 +288,10 @@ def inputs(step: Step | Sink | Output) -> tuple[Step, ...]:
     match step:
         case Scan():
             return ()
-        case Join() | ForeignKeyJoin():
+        case Join() | ForeignKeyJoin() | HashJoin():
             return step.left, step.right
+        case Union():
+            return step.branches
         case _:
             return (step.input,)
 
@@ -190,11 +308,15 @@ def scans(step: Step | Sink | Output) -> list[Scan]:
     return [scan for child in inputs(step) for scan in scans(child)]
 
 
+def sources_of(step: Step | Sink | Output) -> tuple[Source, ...]:
+    return tuple({scan.source.name: scan.source for scan in scans(step)}.values())
+
+
 def is_table(step: Step) -> bool:
     match step:
         case Scan():
             return step.source.kind == "TABLE"
-        case Aggregate():
+        case Aggregate() | Identify() | TopN():
             return True
         case _:
             return all(map(is_table, inputs(step)))
@@ -203,4 +325,11 @@ def is_table(step: Step) -> bool:
 def needs_watermark(step: Step) -> bool:
     if isinstance(step, Aggregate):
         return step.window is not None
-    return isinstance(step, Join) and not is_table(step)
+    return isinstance(step, Join | Union | Over) and not is_table(step)
+
+
+def is_stored_table(step: Step) -> bool:
+    """Whether each row is made from one record of a table's topic, and from nothing else."""
+    if isinstance(step, Filter | Project | Rekey):
+        return is_stored_table(step.input)
+    return isinstance(step, Scan) and step.source.kind == "TABLE"

@@ -1,16 +1,22 @@
 """Rewrites a plan so that nothing is decoded, sent or stored that no later step reads.
 
-In the result, a Project stands right above each Scan, Aggregate and join, and right below each
-Aggregate and join. The one below ends with the group's key or the foreign key.
+In the result, a Project stands right above each step that is not a stateless one, and right below
+it. The one below ends with what the step partitions by, such as a group's key or a foreign key.
 """
 
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from tailrace.plan.expressions import ColumnAt, Expression, columns_used, replace_columns
+from tailrace.plan.expressions import (
+    AggregateCall,
+    ColumnAt,
+    Expression,
+    columns_used,
+    replace_columns,
+)
 from tailrace.plan.logical import nodes
-from tailrace.plan.logical.shapes import column_types, key_types, width
+from tailrace.plan.logical.shapes import column_types, width
 
 Places = dict[int, int]
 """Where each surviving column of a step now is."""
@@ -43,14 +49,57 @@ def _prune(step: nodes.Step, needed: set[int]) -> tuple[nodes.Step, Places]:
             return nodes.Project(inner, _moved(kept, places)), _in_order(needed)
         case nodes.Rekey():
             inner, key, places = _appending(step.input, step.key, needed)
-            return nodes.Rekey(inner, key), places
+            return nodes.Rekey(inner, key, step.keeps_window), places
         case nodes.FlatMap():
             inner, arrays, places = _appending(step.input, step.arrays, needed)
             return nodes.FlatMap(inner, arrays), places
         case nodes.Aggregate():
             return _topped(_aggregate(step), {index: index for index in needed})
-        case nodes.Join() | nodes.ForeignKeyJoin():
+        case nodes.Join() | nodes.ForeignKeyJoin() | nodes.HashJoin():
             return _topped(*_join(step, needed))
+        case nodes.Union():
+            branches = tuple(_narrow(branch, sorted(needed)) for branch in step.branches)
+            return _topped(nodes.Union(branches), _in_order(needed))
+        case nodes.Identify():
+            inner, places = _extended(step, needed)
+            return _topped(nodes.Identify(inner), places)
+        case nodes.TopN():
+            return _topped(*_top_n(step, needed))
+        case nodes.Over():
+            used = {index for each in step.calls for index in _read_by(each.call)}
+            inner, places = _extended(step, needed | used, step.partition)
+            calls = tuple(replace(each, call=_moved_call(each.call, places)) for each in step.calls)
+            over = nodes.Over(inner, _last_columns(inner, len(step.partition)), calls)
+            return _topped(over, {index: places[index] for index in needed})
+
+
+def _extended(
+    step: nodes.Identify | nodes.TopN | nodes.Over,
+    needed: set[int],
+    appended: tuple[Expression, ...] = (),
+) -> tuple[nodes.Project, Places]:
+    """For a step whose row is its input's and then some more."""
+    before = width(step.input)
+    places = _in_order(index for index in needed if index < before)
+    inner = _narrow(step.input, places, appended)
+    return inner, places | {i: i - before + len(inner.columns) for i in needed if i >= before}
+
+
+def _top_n(step: nodes.TopN, needed: set[int]) -> tuple[nodes.Step, Places]:
+    sorted_by = tuple(sort.expression for sort in step.order)
+    inner, places = _extended(step, needed, sorted_by + step.partition)
+    columns = _last_columns(inner, len(sorted_by) + len(step.partition))
+    order = tuple(replace(s, expression=c) for s, c in zip(step.order, columns, strict=False))
+    return replace(step, input=inner, order=order, partition=columns[len(order) :]), places
+
+
+def _read_by(call: AggregateCall) -> set[int]:
+    return columns_used(*call.arguments, *filter(None, [call.filter]))
+
+
+def _moved_call(call: AggregateCall, places: Places) -> AggregateCall:
+    condition = call.filter and _moved([call.filter], places)[0]
+    return replace(call, arguments=_moved(call.arguments, places), filter=condition)
 
 
 def _appending(
@@ -65,33 +114,47 @@ def _appending(
 
 def _aggregate(step: nodes.Aggregate) -> nodes.Aggregate:
     # Every call stays, read or not, so that a new projection finds the same state.
-    arguments = [argument for call in step.calls for argument in call.arguments]
-    places = _in_order(columns_used(*arguments, *step.carried))
+    places = _in_order(columns_used(*step.carried).union(*map(_read_by, step.calls)))
     inner = _narrow(step.input, places, step.key)
     return replace(
         step,
         input=inner,
         key=_last_columns(inner, len(step.key)),
-        calls=tuple(replace(call, arguments=_moved(call.arguments, places)) for call in step.calls),
+        calls=tuple(_moved_call(call, places) for call in step.calls),
         carried=_moved(step.carried, places),
     )
 
 
-def _join(step: nodes.Join | nodes.ForeignKeyJoin, needed: set[int]) -> tuple[nodes.Step, Places]:
+def _join(
+    step: nodes.Join | nodes.ForeignKeyJoin | nodes.HashJoin, needed: set[int]
+) -> tuple[nodes.Step, Places]:
     middle = width(step.left)
     end = middle + width(step.right)
-    from_left = sorted(index for index in needed if index < middle)
-    from_right = sorted(index - middle for index in needed if middle <= index < end)
-    foreign_key = step.foreign_key if isinstance(step, nodes.ForeignKeyJoin) else ()
-    left, right = _narrow(step.left, from_left, foreign_key), _narrow(step.right, from_right)
+    condition = None if isinstance(step, nodes.ForeignKeyJoin) else step.condition
+    used = needed | columns_used(*filter(None, [condition]))
+    from_left = sorted(index for index in used if index < middle)
+    from_right = sorted(index - middle for index in used if middle <= index < end)
+    left_key = right_key = tuple[Expression, ...]()
+    if isinstance(step, nodes.HashJoin):
+        left_key, right_key = step.left_key, step.right_key
+    elif isinstance(step, nodes.ForeignKeyJoin):
+        left_key = step.foreign_key
+    left, right = (
+        _narrow(step.left, from_left, left_key),
+        _narrow(step.right, from_right, right_key),
+    )
     places = _in_order(from_left)
     places |= {middle + index: len(left.columns) + i for i, index in enumerate(from_right)}
+    places |= {i: i - end + len(left.columns) + len(right.columns) for i in needed if i >= end}
+    left_key, right_key = _last_columns(left, len(left_key)), _last_columns(right, len(right_key))
     step = replace(step, left=left, right=right)
     if isinstance(step, nodes.ForeignKeyJoin):
-        return replace(step, foreign_key=_last_columns(left, len(foreign_key))), places
-    key_start = len(left.columns) + len(right.columns)
-    places |= {end + i: key_start + i for i in range(len(key_types(step))) if end + i in needed}
-    return step, places
+        step = replace(step, foreign_key=left_key)
+    elif isinstance(step, nodes.HashJoin):
+        step = replace(step, left_key=left_key, right_key=right_key)
+    if condition:
+        step = replace(step, condition=_moved([condition], places)[0])
+    return step, {index: places[index] for index in needed}
 
 
 def _topped(step: nodes.Step, places: Places) -> tuple[nodes.Step, Places]:

@@ -2,7 +2,16 @@
 
 from tailrace.plan.expressions import ColumnAt, Expression
 from tailrace.plan.logical import nodes
-from tailrace.schema import BIGINT, PSEUDOCOLUMNS, STRING, ArrayType, KeyWindow, SqlType
+from tailrace.schema import (
+    BIGINT,
+    INTEGER,
+    PSEUDOCOLUMNS,
+    STRING,
+    WINDOW_BOUNDS,
+    ArrayType,
+    KeyWindow,
+    SqlType,
+)
 
 
 def column_types(step: nodes.Step) -> list[SqlType]:
@@ -26,6 +35,16 @@ def column_types(step: nodes.Step) -> list[SqlType]:
             return column_types(step.left) + column_types(step.right) + key_types(step.left)
         case nodes.ForeignKeyJoin():
             return column_types(step.left) + column_types(step.right)
+        case nodes.HashJoin():
+            return column_types(step.left) + column_types(step.right) + key_types(step)
+        case nodes.Identify():
+            return [*column_types(step.input), BIGINT]
+        case nodes.Union():
+            return column_types(step.branches[0])
+        case nodes.TopN():
+            return column_types(step.input) + [BIGINT] * len(step.functions) + key_types(step)
+        case nodes.Over():
+            return column_types(step.input) + [each.call.type for each in step.calls]
 
 
 def width(step: nodes.Step) -> int:
@@ -39,6 +58,14 @@ def key_types(step: nodes.Step) -> list[SqlType]:
             return [field.type for field in source.key_fields]
         case nodes.Rekey() | nodes.Aggregate():
             return _types(step.key)
+        case nodes.Identify():
+            return [BIGINT]
+        case nodes.HashJoin():
+            return key_types(step.left) + key_types(step.right) + [INTEGER] * step.marks_unmatched
+        case nodes.TopN() if not nodes.is_table(step.input):
+            return _types(step.partition) + [BIGINT] * step.has_positions
+        case nodes.Over():
+            return _types(step.partition)
         case _:
             return key_types(nodes.inputs(step)[0])
 
@@ -50,7 +77,10 @@ def key_window(step: nodes.Step) -> KeyWindow | None:
         case nodes.Aggregate(window=window):
             if window is None:
                 return None
-            return KeyWindow(window.kind, None if window.kind == "SESSION" else window.size_ms)
+            size = None if window.kind == "SESSION" else window.size_ms
+            return KeyWindow(window.kind, size, window.retention_ms, window.zone)
+        case nodes.Rekey(keeps_window=False) | nodes.Identify() | nodes.TopN() | nodes.Over():
+            return None
         case _:
             return key_window(nodes.inputs(step)[0])
 
@@ -65,7 +95,7 @@ def key_columns(step: nodes.Step) -> dict[int, int]:
     match step:
         case nodes.Scan(source):
             found = [i for i, column in enumerate(source.columns) if column.role == "key"]
-            return {index: place for place, index in enumerate(found)}
+            return {index: place for place, index in enumerate([*found, *_bounds(step)])}
         case nodes.Filter() | nodes.FlatMap():
             return key_columns(step.input)
         case nodes.Project():
@@ -78,7 +108,8 @@ def key_columns(step: nodes.Step) -> dict[int, int]:
         case nodes.Rekey():
             return {width(step.input) + place: place for place in range(len(step.key))}
         case nodes.Aggregate():
-            return {place: place for place in range(len(step.key))}
+            found = [*range(len(step.key)), *_bounds(step)]
+            return {index: place for place, index in enumerate(found)}
         case nodes.Join():
             left = width(step.left)
             both = left + width(step.right)
@@ -89,6 +120,20 @@ def key_columns(step: nodes.Step) -> dict[int, int]:
             )
         case nodes.ForeignKeyJoin():
             return key_columns(step.left)
+        case nodes.HashJoin() | nodes.Identify() | nodes.TopN():
+            count = len(key_types(step))
+            return {index: place for place, index in enumerate(range(width(step))[-count:])}
+        case nodes.Union():
+            first, *others = map(key_columns, step.branches)
+            return {i: at for i, at in first.items() if all(each.get(i) == at for each in others)}
+        case nodes.Over():
+            return {}
+
+
+def _bounds(step: nodes.Scan | nodes.Aggregate) -> range:
+    """The columns of a window that its key holds."""
+    start = width(step) - len(WINDOW_BOUNDS)
+    return range(start, start + window_parts(key_window(step)))
 
 
 def _types(expressions: tuple[Expression, ...]) -> list[SqlType]:

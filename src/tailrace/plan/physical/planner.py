@@ -23,15 +23,22 @@ from tailrace.plan.physical.stages import (
     Route,
 )
 
+_COMBINED = ("COUNT", "SUM", "AVG", "MIN", "MAX")
+"""The aggregates that give the same from partial results, in whatever order those come."""
+
 
 def plan_physical(
-    plan: nodes.Plan, retimed: Collection[str] = (), idle_timeout_ms: int | None = None
+    plan: nodes.Plan,
+    retimed: Collection[str] = (),
+    idle_timeout_ms: int | None = None,
+    *,
+    in_one_thread: bool = False,
 ) -> PhysicalPlan:
     """`retimed` names the sources whose message times do not tell when they were written."""
     root = prune(plan.root)
     return PhysicalPlan(
         root=root,
-        stages=_Planner(root, retimed).stages(),
+        stages=_Planner(root, retimed, in_one_thread).stages(),
         stop_on_bad_timestamp=plan.stop_on_bad_timestamp,
         idle_timeout_ms=idle_timeout_ms,
     )
@@ -50,6 +57,8 @@ class _Draft:
     operators: list[stages.Operator] = field(default_factory=list)
     chained: list[nodes.Step] = field(default_factory=list)
     """The stateless steps since `head`."""
+    may_move_keys: bool = False
+    """Whether the row of one key may come from one task, and later from another."""
     store_numbers: "count[int]" = field(default_factory=lambda: count(1))
 
     def stores(self, how_many: int) -> tuple[int, ...]:
@@ -57,11 +66,14 @@ class _Draft:
 
     @property
     def reads_table(self) -> bool:
-        return not self.upstream and nodes.is_table(self.head)
+        return not self.upstream and nodes.is_stored_table(self.head)
 
 
 class _Planner:
-    def __init__(self, root: nodes.Sink | nodes.Output, retimed: Collection[str]) -> None:
+    def __init__(
+        self, root: nodes.Sink | nodes.Output, retimed: Collection[str], in_one_thread: bool
+    ) -> None:
+        self._in_one_thread = in_one_thread
         self._root = root
         self._retimed = retimed
         steps = nodes.bottom_up(root)
@@ -91,6 +103,20 @@ class _Planner:
                 return self._join(step)
             case nodes.ForeignKeyJoin():
                 return self._foreign_key_join(step)
+            case nodes.HashJoin():
+                return self._hash_join(step)
+            case nodes.Union():
+                return self._union(step)
+            case nodes.TopN():
+                return self._top_n(step)
+            case nodes.Over():
+                return self._over(step)
+            case nodes.Identify():
+                draft = self._draft_of(step.input)
+                self._end_chain(draft, Exit("sink"))
+                draft.operators.append(stages.Identify(draft.stores(1), self._place(step)))
+                draft.head = step
+                return draft
             case _:
                 draft = self._draft_of(step.input)
                 draft.chained.append(step)
@@ -98,32 +124,80 @@ class _Planner:
 
     def _read(self, scan: nodes.Scan) -> _Draft:
         source = scan.source
-        draft = self._new("source", scan, partitions=source.partitions)
+        partitions = 1 if self._in_one_thread else source.partitions
+        draft = self._new("source", scan, partitions=partitions)
         wanted = source.kind == "TABLE" or id(scan) in self._matched_by_write_time
         draft.operators.append(stages.Read(self._place(scan), wanted and bool(source.timestamp)))
         return draft
 
     def _aggregate(self, step: nodes.Aggregate) -> _Draft:
-        feeder = self._draft_of(step.input)
+        feeder, place, combined = self._draft_of(step.input), self._place(step), False
         if nodes.is_table(step.input):
-            feeder = self._by_key(feeder, Exit("lookup", len(step.key)))
+            # Each task takes back what it added, so it does not matter if a key has moved on.
+            feeder.may_move_keys = False
+            feeder = self._by_key(feeder, Exit("lookup", len(step.key), keeps_null_keys=True))
             feeder.operators.append(stages.Regroup(feeder.stores(1)))
         else:
-            self._end_chain(feeder, Exit("group", len(step.key)))
+            self._end_chain(feeder, Exit("group", len(step.key), keeps_null_keys=True))
+            partial = all(call.function in _COMBINED and not call.distinct for call in step.calls)
+            if combined := step.total and partial and not self._in_one_thread:
+                feeder.operators.append(stages.Combine(place))
         draft = self._new("aggregate", step, feeder)
+        if step.total:
+            draft.partitions = 1
         if step.window:
             self._merge(draft, feeder)
         else:
-            feeder.operators.append(stages.Send(Route(draft.index, LEFT)))
+            self._send(draft, feeder)
         is_session = step.window is not None and step.window.kind == "SESSION"
-        stores = draft.stores(3 if is_session else 1)
-        draft.operators.append(stages.Aggregate(stores, self._place(step)))
+        draft.operators.append(
+            stages.Aggregate(draft.stores(4 if is_session else 2), place, combined)
+        )
+        return draft
+
+    def _hash_join(self, join: nodes.HashJoin) -> _Draft:
+        exit, place = Exit("lookup", len(join.left_key)), self._place(join)
+        feeders = [self._by_key(self._draft_of(side), exit) for side in nodes.inputs(join)]
+        for channel, feeder in enumerate(feeders):
+            feeder.operators.append(stages.Spread(feeder.stores(1), place, channel))
+        draft = self._new("join", join, *feeders)
+        self._send(draft, *feeders)
+        draft.operators.append(stages.HashJoin(draft.stores(4), place))
+        draft.may_move_keys = draft.partitions > 1
+        return draft
+
+    def _union(self, union: nodes.Union) -> _Draft:
+        feeders = [self._by_key(self._draft_of(each), Exit("packed")) for each in union.branches]
+        draft = self._new("union", union, *feeders)
+        (self._send if nodes.is_table(union) else self._merge)(draft, *feeders)
+        draft.operators.append(stages.Union(self._place(union)))
+        return draft
+
+    def _top_n(self, step: nodes.TopN) -> _Draft:
+        of_table, place = nodes.is_table(step.input), self._place(step)
+        exit = Exit("lookup" if of_table else "group", len(step.partition), keeps_null_keys=True)
+        feeder = self._by_key(self._draft_of(step.input), exit)
+        if of_table:
+            feeder.operators.append(stages.Spread(feeder.stores(1), place, LEFT))
+        draft = self._new("top", step, feeder)
+        self._send(draft, feeder)
+        draft.operators.append(stages.TopN(draft.stores(2), place))
+        draft.may_move_keys = of_table and bool(step.partition) and draft.partitions > 1
+        return draft
+
+    def _over(self, step: nodes.Over) -> _Draft:
+        feeder = self._draft_of(step.input)
+        self._end_chain(feeder, Exit("group", len(step.partition), keeps_null_keys=True))
+        draft = self._new("over", step, feeder)
+        self._merge(draft, feeder)
+        draft.operators.append(stages.Over(draft.stores(3), self._place(step)))
         return draft
 
     def _join(self, join: nodes.Join) -> _Draft:
-        feeders = self._draft_of(join.left), self._draft_of(join.right)
-        for feeder, is_outer in zip(feeders, join.outer, strict=True):
-            self._end_chain(feeder, Exit("keyed", keeps_null_keys=is_outer))
+        feeders = [
+            self._in_order(self._draft_of(side), Exit("keyed", keeps_null_keys=is_outer))
+            for side, is_outer in zip(nodes.inputs(join), join.outer, strict=True)
+        ]
         draft, place = self._new("join", join, *feeders), self._place(join)
         self._merge(draft, *feeders)
         if join.within:
@@ -154,15 +228,19 @@ class _Planner:
 
     def _foreign_key_join(self, join: nodes.ForeignKeyJoin) -> _Draft:
         left = self._by_key(self._draft_of(join.left), Exit("lookup", len(join.foreign_key)))
-        right = self._draft_of(join.right)
-        self._end_chain(right, Exit("keyed"))
+        if not left.upstream:
+            # The answers need an inbox to come back to.
+            left = self._keyed_stage(left)
+        right = self._in_order(self._draft_of(join.right), Exit("keyed"))
         lookup = self._new("lookup", join, left, right)
         right.operators.append(stages.Send(Route(lookup.index, RIGHT)))
         if right.reads_table:
             lookup.operators.append(stages.LatestByKey(lookup.stores(2), RIGHT))
-        answers = FIRST_ANSWERS + sum(isinstance(o, stages.ForeignKeyLeft) for o in left.operators)
+        answers = max(FIRST_ANSWERS, len(left.upstream))
+        answers += sum(isinstance(each, stages.ForeignKeyLeft) for each in left.operators)
+        is_computed = not nodes.is_stored_table(join.right)
         lookup.operators.append(
-            stages.ForeignKeyRight(lookup.stores(3), Route(left.index, answers))
+            stages.ForeignKeyRight(lookup.stores(3), Route(left.index, answers), is_computed)
         )
         requests = Route(lookup.index, LEFT)
         left.operators.append(
@@ -176,24 +254,42 @@ class _Planner:
         # A persistent query may be replaced by one that has a filter.
         tracked = filtered or isinstance(self._root, nodes.Sink)
         tracked &= isinstance(draft.head, nodes.Scan | nodes.Join) and nodes.is_table(draft.head)
-        if draft.reads_table:
+        if draft.reads_table or draft.may_move_keys:
             draft = self._by_key(draft, Exit("packed"))
             draft.operators.append(stages.Unpack(width(self._root.input)))
         else:
             self._end_chain(draft, Exit("sink"))
         if tracked:
             draft.operators.append(stages.Presence(draft.stores(1), filtered))
-        draft.operators.append(stages.Write())
+        retracts = isinstance(self._root, nodes.Output) and self._root.retracts
+        draft.operators.append(stages.Retract(draft.stores(1)) if retracts else stages.Write())
 
     def _by_key(self, draft: _Draft, exit: Exit) -> _Draft:
         """Ends a table's chain, and returns a stage in which each of its keys has one task."""
-        self._end_chain(draft, exit)
         if not draft.reads_table:
-            return draft
-        keyed = self._new("table", draft.head, draft)
-        draft.operators.append(stages.Send(Route(keyed.index, LEFT)))
+            return self._in_order(draft, exit)
+        self._end_chain(draft, exit)
+        keyed = self._keyed_stage(draft)
         keyed.operators.append(stages.LatestByKey(keyed.stores(2), LEFT))
         return keyed
+
+    def _in_order(self, draft: _Draft, exit: Exit) -> _Draft:
+        """Ends a chain, and returns a stage in which no key's changes can overtake each other."""
+        self._end_chain(draft, exit)
+        if not draft.may_move_keys:
+            return draft
+        keyed = self._keyed_stage(draft)
+        keyed.operators.append(stages.Converge(keyed.stores(1)))
+        return keyed
+
+    def _keyed_stage(self, feeder: _Draft) -> _Draft:
+        keyed = self._new("table", feeder.head, feeder)
+        self._send(keyed, feeder)
+        return keyed
+
+    def _send(self, draft: _Draft, *feeders: _Draft) -> None:
+        for channel, feeder in enumerate(feeders):
+            feeder.operators.append(stages.Send(Route(draft.index, channel)))
 
     def _end_chain(self, draft: _Draft, exit: Exit) -> None:
         steps, draft.chained = tuple(map(self._place, draft.chained)), []
@@ -201,7 +297,8 @@ class _Planner:
 
     def _merge(self, draft: _Draft, *feeders: _Draft) -> None:
         for channel, feeder in enumerate(feeders):
-            feeder.operators.append(stages.TimedSend(feeder.stores(1), Route(draft.index, channel)))
+            route, of_table = Route(draft.index, channel), nodes.is_table(feeder.head)
+            feeder.operators.append(stages.TimedSend(feeder.stores(1), route, of_table))
         draft.operators.append(stages.Merge(draft.stores(1)))
 
     def _new(self, kind: str, head: nodes.Step, *feeders: _Draft, partitions: int = 1) -> _Draft:

@@ -7,11 +7,12 @@ from msgspec.structs import replace
 from tailrace.errors import Rejected
 from tailrace.plan.expressions import Expression, constant, replace_columns
 from tailrace.plan.logical import nodes
-from tailrace.plan.logical.shapes import key_types
+from tailrace.plan.logical.shapes import key_types, width
 from tailrace.plan.physical.stages import PhysicalPlan, Stage, Stateful
 from tailrace.schema import PSEUDOCOLUMNS, STRING, WINDOW_BOUNDS
 
 _HINT = "only filters and projections can change in place; drop it and create it again"
+_INPUT_FIELDS = ("input", "left", "right", "branches")
 
 
 def taking_over(old: PhysicalPlan, new: PhysicalPlan) -> PhysicalPlan:
@@ -55,8 +56,15 @@ def _facts(step: nodes.Step) -> list[tuple[str, object]]:
                 ("window", window),
                 ("aggregate functions", (step.calls, step.carried, _columns(step.input))),
             ]
+        case nodes.HashJoin() | nodes.Union() | nodes.TopN() | nodes.Over():
+            own = {name: getattr(step, name) for name in step.__struct_fields__}
+            settings = [value for name, value in own.items() if name not in _INPUT_FIELDS]
+            name = (
+                type(step).__name__.replace("TopN", "ranking").replace("HashJoin", "join").lower()
+            )
+            facts.append((name, (settings, list(map(_columns, nodes.inputs(step))))))
         case nodes.Join() | nodes.ForeignKeyJoin():
-            within = step.within if isinstance(step, nodes.Join) else None
+            within = (step.within, step.condition) if isinstance(step, nodes.Join) else None
             facts += [
                 ("join", (type(step), step.kind, within)),
                 ("joined columns", (_columns(step.left), _columns(step.right))),
@@ -74,6 +82,11 @@ def _columns(step: nodes.Step) -> list[Expression]:
             return _traced(step.columns, step.input)
         case nodes.Rekey(input, added) | nodes.FlatMap(input, added):
             return _columns(input) + _traced(added, input)
+        case nodes.Aggregate() | nodes.HashJoin() | nodes.TopN() | nodes.Over() | nodes.Identify():
+            # What they read is compared by itself.
+            return [constant(f"column {place}", STRING) for place in range(width(step))]
+        case nodes.Union():
+            return _columns(step.branches[0])
         case nodes.Join():
             keys = [constant(f"key {place}", STRING) for place in range(len(key_types(step)))]
             return _columns(step.left) + _columns(step.right) + keys

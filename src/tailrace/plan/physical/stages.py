@@ -40,6 +40,7 @@ class Exit(Struct, frozen=True):
     form: Literal["sink", "packed", "keyed", "group", "lookup"]
     split: int = 0
     keeps_null_keys: bool = False
+    """Otherwise a stream's record with a NULL there is dropped, and a `lookup` pair has None."""
 
 
 class Read(Struct, frozen=True, tag="read"):
@@ -79,6 +80,7 @@ class TimedSend(Stateful, frozen=True, tag="timed_send"):
     """Sends to a stage that starts with a `Merge`."""
 
     route: Route
+    of_table: bool
 
 
 class Merge(Stateful, frozen=True, tag="merge"):
@@ -91,8 +93,51 @@ class LatestByKey(Stateful, frozen=True, tag="latest_by_key"):
     channel: int
 
 
+class Converge(Stateful, frozen=True, tag="converge"):
+    """Puts together the changes of a key whose row has moved from one upstream task to another."""
+
+
+class Identify(Stateful, frozen=True, tag="identify"):
+    step: int
+
+
+class Spread(Stateful, frozen=True, tag="spread"):
+    """Sends each row of a table to the group that `step` needs it in, and out of its last one."""
+
+    step: int
+    channel: int
+
+
+class Combine(Struct, frozen=True, tag="combine"):
+    """Sums up a task's records for an aggregate that has one group."""
+
+    step: int
+
+
 class Aggregate(Stateful, frozen=True, tag="aggregate"):
     step: int
+    combined: bool = False
+    """Whether its input comes from `Combine`."""
+
+
+class HashJoin(Stateful, frozen=True, tag="hash_join"):
+    step: int
+
+
+class Union(Struct, frozen=True, tag="union"):
+    step: int
+
+
+class TopN(Stateful, frozen=True, tag="top_n"):
+    step: int
+
+
+class Over(Stateful, frozen=True, tag="over"):
+    step: int
+
+
+class Retract(Stateful, frozen=True, tag="retract"):
+    """Hands a client a table's changes as whole rows that come and go."""
 
 
 class Regroup(Stateful, frozen=True, tag="regroup"):
@@ -132,6 +177,8 @@ class ForeignKeyLeft(Stateful, frozen=True, tag="foreign_key_left"):
 
 class ForeignKeyRight(Stateful, frozen=True, tag="foreign_key_right"):
     answers: Route
+    skips_unchanged: bool = False
+    """Whether a row that is the same as before is no news, as from an aggregate it often is."""
 
 
 Operator = (
@@ -143,6 +190,15 @@ Operator = (
     | TimedSend
     | Merge
     | LatestByKey
+    | Converge
+    | Identify
+    | Spread
+    | Combine
+    | HashJoin
+    | Union
+    | TopN
+    | Over
+    | Retract
     | Aggregate
     | Regroup
     | Presence
@@ -196,7 +252,9 @@ class PhysicalPlan(Struct, frozen=True, kw_only=True, dict=True):
         return scan.source
 
     def streams_above(self, stage: Stage) -> list[Source]:
-        """The streams whose records reach the stage. One that is read twice is there twice."""
+        """The streams that move the watermark of a stage's results. One may be there twice."""
+        if isinstance(last := stage.operators[-1], TimedSend) and last.of_table:
+            return []
         if source := self.source_of(stage):
-            return [source] if source.kind == "STREAM" else []
+            return [source]
         return [each for index in stage.upstream for each in self.streams_above(self.stages[index])]

@@ -1,64 +1,120 @@
 """Plans GROUP BY, its window and its aggregate functions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from zoneinfo import available_timezones
 
-from tailrace.errors import LimitExceeded, Rejected
+from msgspec import structs
+
+from tailrace.days import DAY_MS
+from tailrace.errors import LimitExceeded, Rejected, did_you_mean
 from tailrace.plan.context import Context
-from tailrace.plan.expressions import ColumnAt, Expression
+from tailrace.plan.expressions import AggregateCall, ColumnAt, Expression
 from tailrace.plan.logical import nodes
-from tailrace.plan.select.frame import Frame
+from tailrace.plan.logical.shapes import column_types, key_window
+from tailrace.plan.select.frame import Frame, KeyPart, Slot
 from tailrace.plan.select.keys import bind_key, distinct
-from tailrace.schema import BIGINT, WINDOW_BOUNDS, KeyWindow
+from tailrace.schema import BIGINT, WINDOW_BOUNDS
 from tailrace.sql import tree, walking
 from tailrace.sql.limits import MAX_WINDOWS_PER_RECORD
 from tailrace.sql.printer import to_sql
 
+# They cannot take a row back by themselves, so a table's values are counted for them.
+_BY_COUNTED_VALUES = (*nodes.EXTREMES, "COUNT_DISTINCT", "COLLECT_SET")
+_WITH_DISTINCT = {"COUNT_DISTINCT": "COUNT", "COLLECT_SET": "COLLECT_LIST"}
 
-def calls_in(query: tree.Select, kind: str, context: Context) -> list[tree.Call]:
-    """The outermost calls of one kind of function, in the SELECT list and in HAVING."""
 
-    def search(node: tree.Node) -> Iterator[tree.Call]:
-        if isinstance(node, tree.Call) and context.functions.kind(node.name) == kind:
-            yield node
+def outputs_of(query: tree.Select) -> list[tree.Node]:
+    """The clauses that are computed after GROUP BY."""
+    return [*query.items, *filter(None, [query.having, query.qualify]), *query.order_by]
+
+
+def calls_in(roots: Sequence[tree.Node], kind: str, context: Context) -> list[tree.Call]:
+    """The outermost calls of one kind of function. One with OVER counts only for its arguments."""
+
+    def is_wanted(node: tree.Node) -> bool:
+        if isinstance(node, tree.Call):
+            return context.functions.kind(node.name) == kind
+        return isinstance(node, tree.Over)
+
+    calls = []
+    for node in (found for root in roots for found in walking.outermost(root, is_wanted)):
+        if isinstance(node, tree.Over):
+            inside = [*walking.children(node.call), *node.partition_by, *node.order_by]
+            calls += calls_in(inside, kind, context)
         else:
-            for child in walking.children(node):
-                yield from search(child)
-
-    roots = [*query.items, *filter(None, [query.having])]
-    return [call for root in roots for call in search(root)]
+            calls.append(node)
+    return calls
 
 
-class Grouping:
-    """The Aggregate step, and the scope of what is computed from its row."""
+def bind_aggregate(frame: Frame, call: tree.Call, context: Context) -> AggregateCall:
+    binder, on_table = context.binder(frame), frame.is_table
+    if call.distinct and not call.arguments:
+        raise Rejected("DISTINCT needs an argument", position=call.position)
+    plain = _with_argument(replace(call, distinct=False, filter=None), frame)
+    bound = binder.aggregate(plain, on_table and call.name not in _BY_COUNTED_VALUES)
+    if on_table and bound.function in _WITH_DISTINCT:
+        bound = structs.replace(bound, function=_WITH_DISTINCT[bound.function], distinct=True)
+    condition = call.filter and binder.predicate(call.filter, "FILTER")
+    return structs.replace(bound, distinct=bound.distinct or call.distinct, filter=condition)
+
+
+def aggregated(
+    input: nodes.Step,
+    key: Sequence[Expression],
+    calls: Sequence[AggregateCall],
+    window: nodes.Window | None = None,
+    total: bool = False,
+) -> nodes.Aggregate:
+    """A group of a table counts its rows, after `calls`, so as to end with its last."""
+    if calls and nodes.is_table(input) and not total and nodes.COUNT_ROWS not in calls:
+        calls = [*calls, nodes.COUNT_ROWS]
+    return nodes.Aggregate(input, tuple(key), tuple(calls), window, total=total)
+
+
+def group(
+    frame: Frame, query: tree.Select, calls: Sequence[tree.Call], context: Context, total: bool
+) -> Frame:
+    """`total` says whether a query with no GROUP BY has its row before there is any input."""
+    # With no GROUP BY, all is one group.
+    nodes_of_key = distinct(frame, query.group_by or [tree.Constant(1)], "GROUP BY")
+    key = [bind_key(frame, node, context)[0] for node in nodes_of_key]
+    by_node = {frame.qualified(call): bind_aggregate(frame, call, context) for call in calls}
+    window = _window(query, frame)
+    one_row = not query.group_by and window is None
+    step = aggregated(frame.step, key, list(by_node.values()), window, one_row and total)
+    types = column_types(step)
+    columns = {node: ColumnAt(i, types[i]) for i, node in enumerate([*nodes_of_key, *by_node])}
+    bounds = (len(types) - 2, len(types) - 1) if window else ()
+    parts = [KeyPart.of(index, node, nullable=True) for index, node in enumerate(nodes_of_key)]
+    return Frame(
+        step,
+        tuple(map(Slot, types)),
+        tuple(parts) if query.group_by else (KeyPart(0),),
+        frame.relations,
+        key_window(step),
+        bounds,
+        grouped=(frame, _Groups(frame, nodes_of_key, columns, bounds, context)),
+        one_row=one_row,
+        of_sources=False,
+    )
+
+
+class _Groups:
+    """The scope of what is computed from an Aggregate's row."""
 
     def __init__(
-        self, frame: Frame, query: tree.Select, calls: Sequence[tree.Call], context: Context
+        self,
+        frame: Frame,
+        key: Sequence[tree.Expression],
+        columns: dict[tree.Expression, ColumnAt],
+        bounds: tuple[int, ...],
+        context: Context,
     ) -> None:
         self._frame, self._context = frame, context
-        # A push query may aggregate with no GROUP BY, and then all is one group.
-        self.key = distinct(frame, query.group_by or [tree.Constant(1)], "GROUP BY")
-        key = [bind_key(frame, node, context) for node in self.key]
-        binder = context.binder(frame)
-        by_node = {
-            frame.qualified(call): binder.aggregate(_with_argument(call, frame), frame.is_table)
-            for call in calls
-        }
-        window = _window(query, frame)
-        self.step = nodes.Aggregate(
-            frame.step, tuple(bound for bound, _ in key), tuple(by_node.values()), window
-        )
-        self.window = _key_window(window) if window else None
-
-        types = [of for _, of in key] + [call.type for call in by_node.values()]
-        self._columns = {
-            node: ColumnAt(index, of)
-            for index, (node, of) in enumerate(zip([*self.key, *by_node], types, strict=True))
-        }
-        self._bounds = {
-            name: ColumnAt(index, BIGINT)
-            for index, name in enumerate(WINDOW_BOUNDS if window else (), len(types))
-        }
+        self.key, self._columns = key, columns
+        named = zip(WINDOW_BOUNDS, bounds, strict=False)
+        self._bounds = {name: ColumnAt(index, BIGINT) for name, index in named}
 
     def resolve(self, node: tree.Expression) -> Expression | None:
         if isinstance(node, tree.Constant):
@@ -85,10 +141,10 @@ class Grouping:
         if self._frame.is_join and column.source is None:
             raise Rejected(
                 f"in a join, {column.name} needs a source's name, as ROWTIME does",
-                hint=f"write {next(iter(self._frame.sources))}.{column.name}",
+                hint=f"write {next(iter(self._frame.relations))}.{column.name}",
                 position=column.position,
             )
-        return column.source is None or column.source in self._frame.sources
+        return column.source is None or column.source in self._frame.relations
 
     def _starting_with_key(self, chain: tree.Arithmetic) -> Expression | None:
         """Chains are flat, so in `a + b + COUNT(*)` the key `a + b` is no node of its own."""
@@ -106,7 +162,7 @@ def _with_argument(call: tree.Call, frame: Frame) -> tree.Call:
     """`MAX(*)` and `MAX()` mean `MAX(ROWTIME)`."""
     if call.arguments or call.name == "COUNT":
         return call
-    time = tree.ColumnRef("ROWTIME", next(iter(frame.sources)), position=call.position)
+    time = tree.ColumnRef("ROWTIME", next(iter(frame.relations)), position=call.position)
     return replace(call, arguments=(time,))
 
 
@@ -115,6 +171,9 @@ def _window(query: tree.Select, frame: Frame) -> nodes.Window | None:
         return None
     if problem := _problem(window, frame):
         raise Rejected(problem, position=window.position)
+    if window.zone is not None and window.zone not in available_timezones():
+        hint = did_you_mean(window.zone, available_timezones())
+        raise Rejected(f"there is no zone {window.zone!r}", hint=hint, position=window.position)
     if window.advance_ms and window.size_ms > window.advance_ms * MAX_WINDOWS_PER_RECORD:
         raise LimitExceeded(
             f"a record may fall in at most {MAX_WINDOWS_PER_RECORD} hopping windows",
@@ -128,6 +187,7 @@ def _window(query: tree.Select, frame: Frame) -> nodes.Window | None:
         grace_ms=window.grace_ms,
         retention_ms=window.retention_ms,
         emit_final=query.emit == "FINAL",
+        zone=window.zone,
     )
 
 
@@ -138,12 +198,10 @@ def _problem(window: tree.Window, frame: Frame) -> str | None:
         return "a window's length must be more than zero"
     if window.advance_ms is not None and not 0 < window.advance_ms <= window.size_ms:
         return "ADVANCE BY must be more than zero, and at most the window's SIZE"
+    in_days = window.size_ms % DAY_MS == (window.advance_ms or 0) % DAY_MS == 0
+    if window.zone is not None and (window.kind == "SESSION" or not in_days):
+        return "a window in a TIME ZONE is TUMBLING or HOPPING, by whole days"
     least = window.size_ms + (window.grace_ms or 0)
     if window.retention_ms is not None and window.retention_ms < least:
         return "RETENTION must be at least the window's length plus its GRACE PERIOD"
     return None
-
-
-def _key_window(window: nodes.Window) -> KeyWindow:
-    size = None if window.kind == "SESSION" else window.size_ms
-    return KeyWindow(window.kind, size, window.retention_ms)

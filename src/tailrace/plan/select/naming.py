@@ -18,9 +18,9 @@ class Names:
         self._frame = frame
         self._taken: defaultdict[str, set[int]] = defaultdict(set)
         self._next: defaultdict[str, int] = defaultdict(int)
-        for source in frame.sources.values():
-            for column in source.columns:
-                stem, number = _split(column.name)
+        for slot in frame.slots:
+            if slot.name and slot.source and slot.role not in ("pseudo", "window"):
+                stem, number = _split(slot.name)
                 self._taken[stem].add(number)
 
     def fresh(self, stem: str) -> str:

@@ -8,6 +8,7 @@ from tailrace.formats import Registry
 from tailrace.formats.logical import by_own_schema, dumps
 from tailrace.formats.registry.frames import KEY_HEADER, VALUE_HEADER, with_frame
 from tailrace.log import Batch, Record
+from tailrace.log.follower import Follower
 from tailrace.query.push.reading import ReadingPush
 from tailrace.schema import STRING, Column, Row
 
@@ -17,6 +18,15 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 class Print(ReadingPush):
     """Its one column holds a line for each record."""
+
+    def __init__(
+        self, query_id: str, limit: int | None, reader: Follower, printer: "Printer"
+    ) -> None:
+        self._printer = printer
+        super().__init__(query_id, COLUMNS, limit, reader)
+
+    def _take(self, batch: Batch) -> None:
+        self._hand_over(self._printer(batch))
 
 
 class Printer:

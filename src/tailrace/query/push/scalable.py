@@ -28,6 +28,8 @@ class ScalablePush(Push):
     ) -> None:
         super().__init__(query_id, columns, limit)
         self._select = TableChanges(selector).rows if selector.is_table else selector.rows
+        self._sliced = selector.sliced
+        self._slices: Iterator[list[Row]] = iter(())
         self._joining = joining
         self._subscription: Subscription | None = None
         self._history: Iterator[list[Change]] | None = None
@@ -47,10 +49,12 @@ class ScalablePush(Push):
     def _fetch(self) -> list[Row] | None:
         if not (subscription := self._subscription or self._join()):
             return []
-        if self._history:
-            if (batch := next(self._history, None)) is not None:
-                self.wake()
-                return self._select(batch)
-            self._history = None
-        changes = subscription.take()
-        return None if changes is None else self._select(changes)
+        if rows := next(self._slices, None):
+            return rows
+        changes: Sequence[Change] | None = next(self._history, None) if self._history else None
+        if changes is not None:
+            self.wake()
+        elif (changes := subscription.take()) is None:
+            return None
+        self._slices = self._sliced(self._select(changes))
+        return next(self._slices)

@@ -127,11 +127,12 @@ class Lane:
         """How far it lets the watermark follow the clocks of rows."""
         return self._open()[2] if self.holds_rows else int(self.watermark)
 
-    def take(self, limit: int, inclusive: bool) -> tuple[list[Record], list[int]]:
+    def take(self, limit: int, inclusive: bool, most: int | None) -> tuple[list[Record], list[int]]:
         """The rows of the first pack, up to a clock."""
         rows, clocks, _ = self._open()
         start = self._taken
-        stop = self._taken = (bisect_right if inclusive else bisect_left)(clocks, limit, start)
+        end = len(rows) if most is None else min(start + most, len(rows))
+        stop = self._taken = (bisect_right if inclusive else bisect_left)(clocks, limit, start, end)
         if stop == len(rows):
             if self.end - self.first > len(self._unsaved):
                 self._store.delete(self._slot(self.first))

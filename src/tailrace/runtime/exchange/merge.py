@@ -25,6 +25,7 @@ from tailrace.runtime.values import decode, encode
 
 WATERMARK = b"watermark"
 _CROWDED_PACKS = 16
+_WIDE_FAN_OUT = 200
 
 _Bound = tuple[int, tuple[int, int]]
 """A clock, and the rank of the last lane whose rows of that clock are included."""
@@ -50,7 +51,7 @@ class Merge(Operator):
         self._store = store
         self._emit = emit
         self._timed = timed
-        self._onward = onward if timed else None
+        self._onward = onward if timed and onward and not onward.of_table else None
         self._idle_timeout_ms = plan.idle_timeout_ms
         self._now, self._observed_at = now, -1
         """The wall clock at the last input, and when the ends were last looked up."""
@@ -87,6 +88,7 @@ class Merge(Operator):
         lane.note(label)
         if lane.is_stream or not self._timed:
             lane.hold(data)
+            self._note_quiet()
         elif has_rows(data):
             rows, _ = read_rows(data)
             self._emit(rows, [lane.channel] * len(rows))
@@ -115,13 +117,19 @@ class Merge(Operator):
         goal = max(lane.watermark for lane in self._streams)
         if self._idle_timeout_ms is not None:
             goal = max(goal, self._past_open_windows())
-        return self._sources if self.watermark < goal else []
+        has_ties = self._timed and self._timed.earliest_held == self.watermark
+        return self._sources if self.watermark < goal or has_ties else []
 
     def observe(self, ends: Mapping[Partition, End], now: int) -> None:
         if self.awaited or self.watched:
             self._now = self._observed_at = now
             for lane in self._lanes.values():
                 lane.observe(ends)
+            self._note_quiet()
+
+    def _note_quiet(self) -> None:
+        if self._timed and self._timed.awaits_ties:
+            self._timed.input_is_quiet = all(lane.quiet_ms >= QUIET_MS for lane in self._streams)
 
     @property
     def crowded(self) -> list[Partition]:
@@ -161,7 +169,7 @@ class Merge(Operator):
     def work(self) -> None:
         released = 0
         while released < STEP and (bound := self._bound()):
-            released += self._release(*bound)
+            released += self._release(*bound) * (self._timed.fan_out if self._timed else 1)
         self._advance(self._next_watermark())
 
     def flush(self) -> None:
@@ -190,8 +198,13 @@ class Merge(Operator):
         clocks: list[int] = []
         channels: list[int] = []
         mixed = False
-        for lane in self._holding:
-            rows, times = lane.take(limit, inclusive=lane.rank <= rank)
+        lanes, most = self._holding, None
+        if self._timed and self._timed.fan_out > _WIDE_FAN_OUT:
+            # Whole packs would change too much state for one step.
+            lanes = [min(lanes, key=lambda lane: (lane.next_clock, lane.rank))]
+            limit, rank, most = lanes[0].next_clock, lanes[0].rank, 1
+        for lane in lanes:
+            rows, times = lane.take(limit, lane.rank <= rank, most)
             mixed = mixed or bool(rows and clocks and times[0] < clocks[-1])
             records += rows
             clocks += times

@@ -71,7 +71,7 @@ class TimedSender(Operator):
         self._sender = sender
         self._outbox = outbox
         self._store = store
-        self._of_table = of_table
+        self.of_table = of_table
         self.clock: int
         self._watermark: int
         self.clock, self._watermark = store.get(PROGRESS) or (-1, -1)
@@ -125,7 +125,7 @@ class TimedSender(Operator):
         self._idle, self._position = idle, position
 
     def flush(self) -> None:
-        if self._idle and self._of_table:
+        if self._idle and self.of_table:
             # Starting afresh keeps one wild timestamp from putting this task last for ever.
             self.clock = -1
         if (progress := [self.clock, self._watermark]) != (self._store.get(PROGRESS) or [-1, -1]):

@@ -1,10 +1,11 @@
 """Gives a stage's generator the lines that evaluate expressions. None of them can raise."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from tailrace.functions import Registry
+from tailrace.functions.aggregator import Aggregator
 from tailrace.plan.expressions import AggregateCall, Expression
 from tailrace.runtime.expressions.aggregates import AggregateWriter
 from tailrace.runtime.expressions.code import Code, Names, placed
@@ -39,9 +40,14 @@ class ExpressionWriter:
         """Like `value`, for an `if`: the source is truthy only if the expression is true."""
         return self._safe(self._emitter.condition(expression), columns)
 
-    def aggregate(self, call: AggregateCall, undoes: bool = True) -> AggregateWriter:
+    def aggregate(
+        self,
+        call: AggregateCall,
+        undoes: bool = True,
+        wrap: Callable[[Aggregator], Aggregator] = lambda inner: inner,
+    ) -> AggregateWriter:
         """`undoes` is that of `Setup`. Stored state depends on it."""
-        aggregator = load_aggregator(self._registry, call, undoes)
+        aggregator = wrap(load_aggregator(self._registry, call, undoes))
         codes = [self._emitter.whole(argument) for argument in call.arguments]
         return AggregateWriter(aggregator, self._names, codes, partial(self._safe, named=True))
 

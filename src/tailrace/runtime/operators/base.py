@@ -58,6 +58,12 @@ class TimedOperator(Operator):
     holds_rows = False
     """Whether it emits some rows only once the watermark has passed their times."""
 
+    awaits_ties = False
+    """Whether rows at the watermark itself wait until `input_is_quiet`."""
+    input_is_quiet = False
+    fan_out = 1
+    """How many entries one record may change."""
+
     def advance(self, watermark: int) -> None:
         self.watermark = watermark
 
@@ -72,3 +78,16 @@ class TimedOperator(Operator):
     def earliest_held(self) -> int:
         """The least time of the rows that it has yet to emit."""
         return NEVER
+
+
+class Relay(TimedOperator):
+    """Passes merged records on as they are."""
+
+    def __init__(self, emit: Emit) -> None:
+        self._emit = emit
+
+    def deadline(self, time: int) -> int:
+        return NEVER
+
+    def __call__(self, records: list[Record], channels: list[int]) -> None:
+        self._emit(records)

@@ -16,16 +16,20 @@ from itertools import count, zip_longest
 from typing import Literal
 
 from tailrace.functions import Registry
-from tailrace.plan.expressions import ColumnAt, Expression, columns_used, constant
+from tailrace.plan.expressions import Call, ColumnAt, Expression, columns_used, constant, walk
 from tailrace.plan.logical import nodes
-from tailrace.plan.logical.shapes import key_columns, key_types
+from tailrace.plan.logical.shapes import column_types, key_columns, key_types, key_window, width
 from tailrace.plan.physical.stages import Exit
 from tailrace.runtime.expressions import ExpressionWriter
-from tailrace.runtime.operators.base import Record
-from tailrace.runtime.operators.code import block, define, tuple_of
+from tailrace.runtime.operators.base import SLICE, Emit, Record
+from tailrace.runtime.operators.code import block, define, names, tuple_of
 from tailrace.runtime.values import NULL_KEY, decode, encode
+from tailrace.schema import BYTES, STRING, ArrayType, MapType, SqlType
 
 Chain = Callable[[Iterable[Record]], list[Record]]
+
+SPILL_SIZE = 1 << 22
+"""How many characters, bytes or items some results may hold before they are passed on."""
 
 _UNKNOWN = "None"
 _NULL = constant(None, None)
@@ -49,6 +53,27 @@ class Entry:
     """The columns that need `open_key`."""
 
 
+def keyed_entry(step: nodes.Step, columns: list[str], open_row: list[str]) -> Entry:
+    """For records with a packed key. Its parts are the step's columns after `columns`."""
+    key = names("k", len(key_types(step)))
+    bound = range(len(columns), width(step))
+    open_key = [f"{tuple_of(key)} = decode(key)"]
+    return Entry(
+        step, [*columns, *key[: len(bound)]], open_row, key, open_key, "packed", frozenset(bound)
+    )
+
+
+def listed_entry(step: nodes.Identify | nodes.Union | nodes.TopN | nodes.Over) -> Entry:
+    """For rows that come as lists, without the columns that they were partitioned by."""
+    before = width(nodes.inputs(step)[0])
+    sent, added = before, 0
+    if isinstance(step, nodes.TopN | nodes.Over):
+        sent -= len(step.partition)
+        added = len(step.functions if isinstance(step, nodes.TopN) else step.calls)
+    columns = names("c", before + added)
+    return keyed_entry(step, columns, [f"[{', '.join(columns[:sent] + columns[before:])}] = row"])
+
+
 @dataclass(frozen=True)
 class _Scope:
     """The source of the record's columns and key at some point of the loop."""
@@ -60,24 +85,55 @@ class _Scope:
 
 
 def compile_chain(
-    entry: Entry, steps: Sequence[nodes.Step], exit: Exit, functions: Registry
+    entry: Entry, steps: Sequence[nodes.Step], exit: Exit, functions: Registry, spill: Emit | None
 ) -> Chain:
-    """`steps` starts with a Project. On a table, the loop gives one record for each it takes."""
-    return _ChainWriter(entry, steps, exit, functions).compile()
+    """`steps` starts with a Project. On a table, the loop gives one record for each it takes.
+
+    Where its results can be much larger than its input, it hands the earlier ones to `spill`.
+    """
+    return _ChainWriter(entry, steps, exit, functions, spill).compile()
+
+
+def can_grow(expressions: Iterable[Expression]) -> bool:
+    """Whether a function may make a long text or collection of a short one."""
+    parts = (part for each in expressions for part in walk(each))
+    return any(isinstance(part, Call) and has_length(part.type) for part in parts)
+
+
+def has_length(of: SqlType | None) -> bool:
+    return of in (STRING, BYTES) or isinstance(of, ArrayType | MapType)
 
 
 class _ChainWriter:
     def __init__(
-        self, entry: Entry, steps: Sequence[nodes.Step], exit: Exit, functions: Registry
+        self,
+        entry: Entry,
+        steps: Sequence[nodes.Step],
+        exit: Exit,
+        functions: Registry,
+        spill: Emit | None,
     ) -> None:
+        self._spills = spill is not None and any(
+            isinstance(step, nodes.FlatMap)
+            or (isinstance(step, nodes.Project) and can_grow(step.columns))
+            for step in steps
+        )
         self._entry = entry
         self._steps = steps
         self._exit = exit
         self._is_table = nodes.is_table(entry.step)
         self._numbers = count()
         self._opens_key = False
-        helpers = {"encode": encode, "decode": decode, "zip_longest": zip_longest}
-        self._writer = ExpressionWriter(functions, {**helpers, "NULL_KEY": NULL_KEY})
+        helpers: dict[str, object] = {
+            "encode": encode,
+            "decode": decode,
+            "zip_longest": zip_longest,
+        }
+        if window := key_window(entry.step):
+            helpers["end_of"] = window.end_of
+        self._writer = ExpressionWriter(
+            functions, {**helpers, "NULL_KEY": NULL_KEY, "spill": spill}
+        )
 
     def compile(self) -> Chain:
         entry, first = self._entry, self._steps[0]
@@ -92,16 +148,17 @@ class _ChainWriter:
         if self._opens_key:
             body = entry.open_key + body
         loop = block("for key, row, time, cause in records:", body)
-        lines = ["out = []", *loop, "return out"]
+        lines = ["out, size = [], 0", *loop, "return out"]
         chain: Chain = define(self._writer.namespace, "chain", "records", lines)
         return chain
 
     def _present(self, steps: Sequence[nodes.Step], scope: _Scope) -> list[str]:
         """The lines for a record that has a row."""
         if not steps:
-            return self._leave(scope) + (["continue"] if self._is_table else [])
+            lines = self._spilling(scope) + self._leave(scope)
+            return lines + (["continue"] if self._is_table else [])
         step, rest = steps[0], steps[1:]
-        lines: list[str] = []
+        lines = []
         match step:
             case nodes.Filter():
                 lines, condition = self._writer.condition(step.predicate, scope.columns)
@@ -109,7 +166,7 @@ class _ChainWriter:
             case nodes.Project():
                 scope = replace(scope, columns=self._evaluate(step.columns, scope, lines))
             case nodes.Rekey():
-                scope = _rekeyed(scope, self._evaluate(step.key, scope, lines))
+                scope = _rekeyed(scope, step, self._evaluate(step.key, scope, lines))
             case nodes.FlatMap():
                 arrays = [f"{array} or ()" for array in self._evaluate(step.arrays, scope, lines)]
                 items = [self._new_name() for _ in arrays]
@@ -117,6 +174,17 @@ class _ChainWriter:
                 inner = self._present(rest, replace(scope, columns=scope.columns + items))
                 return lines + block(f"for {', '.join(items)} in {each}:", inner)
         return lines + self._present(rest, scope)
+
+    def _spilling(self, scope: _Scope) -> list[str]:
+        if not self._spills:
+            return []
+        columns = zip(scope.columns, column_types(self._steps[-1]), strict=True)
+        lengths = [f"len({name} or ())" for name, of in columns if has_length(of)]
+        spill = ["spill(out)", "out, size = [], 0"]
+        return [
+            *block(f"if size > {SPILL_SIZE}:", spill),
+            f"size += {' + '.join([str(SPILL_SIZE // (4 * SLICE)), *lengths])}",
+        ]
 
     def _absent(self, scope: _Scope) -> list[str]:
         """The lines for a record that has only a key, or whose row was filtered from a table."""
@@ -138,7 +206,7 @@ class _ChainWriter:
             elif isinstance(step, nodes.Rekey):
                 self._opens_key = True
                 parts = [part if _is_known(part, scope) else _NULL for part in step.key]
-                scope = _rekeyed(scope, self._evaluate(parts, scope, lines))
+                scope = _rekeyed(scope, step, self._evaluate(parts, scope, lines))
         return [*lines, f"out.append(({self._key(scope)}, None, time, cause))"]
 
     def _leave(self, scope: _Scope) -> list[str]:
@@ -150,11 +218,12 @@ class _ChainWriter:
         if exit.form == "keyed":
             row = f"encode({row})"
         packed = f"encode({tuple_of(split)})"
-        complete = " and ".join(f"{name} is not None" for name in split)
         if exit.form == "group":
-            return block(f"if {complete}:", [f"out.append(({packed}, {row}, time, cause))"])
+            return [f"out.append(({packed}, {row}, time, cause))"]
         if exit.form == "lookup":
-            row = f"({packed} if {complete} else None, {row})"
+            if split and not exit.keeps_null_keys:
+                packed += f" if {' and '.join(f'{name} is not None' for name in split)} else None"
+            row = f"({packed}, {row})"
         key = self._key(scope)
         if exit.form != "keyed" or self._is_table:
             return [f"out.append(({key}, {row}, time, cause))"]
@@ -194,8 +263,8 @@ class _ChainWriter:
         return f"v{next(self._numbers)}"
 
 
-def _rekeyed(scope: _Scope, key: list[str]) -> _Scope:
-    window = scope.key[scope.key_width :]
+def _rekeyed(scope: _Scope, step: nodes.Rekey, key: list[str]) -> _Scope:
+    window = scope.key[scope.key_width :] if step.keeps_window else []
     return _Scope(scope.columns + key, key + window, len(key), rekeyed=True)
 
 

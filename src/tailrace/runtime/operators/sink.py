@@ -1,9 +1,10 @@
 """The ends of a query: records written for a topic, or rows handed to a client."""
 
 from collections.abc import Callable, Sequence
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
+from tailrace.errors import BadRecord
 from tailrace.formats import Failures, Side, join_windows, open_codec
 from tailrace.formats import Registry as Schemas
 from tailrace.formats.headers import inherited
@@ -12,8 +13,10 @@ from tailrace.plan.logical.shapes import key_window, width
 from tailrace.runtime.operators.base import Record
 from tailrace.runtime.operators.provenance import Provenance, headers_of
 from tailrace.runtime.outbox import Outbox, Written
+from tailrace.runtime.state import Store
+from tailrace.runtime.values import encode
 from tailrace.schema import Row, Source
-from tailrace.sources.reader import one_by_one
+from tailrace.sources.reader import key_with_null, one_by_one
 from tailrace.sources.times import time_place, time_reader, writable_times
 
 
@@ -54,10 +57,18 @@ class TopicWriter:
 
     def _keys(self, keys: Sequence[Any]) -> tuple[list[bytes | None], Failures]:
         count, window = self._key_width, self._target.window
-        if window is None:
-            return self._key_codec.encode_batch(keys) if count else ([None] * len(keys), {})
-        inner, bad = self._key_codec.encode_batch([key and key[:count] for key in keys])
-        return join_windows(inner, keys, window.kind == "SESSION"), bad
+        if not count and window is None:
+            return [None] * len(keys), {}
+        plain = [key and key[:count] for key in keys] if window else keys
+        written, bad = self._key_codec.encode_batch(plain)
+        if self._target.kind == "TABLE" and None in chain.from_iterable(plain):
+            for index, key in enumerate(plain):
+                if None in key and index not in bad:
+                    try:
+                        written[index] = key_with_null(self._key_codec, key)
+                    except BadRecord as error:
+                        bad[index] = error
+        return join_windows(written, keys, window.kind == "SESSION") if window else written, bad
 
     def _times(
         self, keys: Sequence[Any], rows: Sequence[Any], times: Sequence[int]
@@ -88,5 +99,22 @@ class RowWriter:
 
     def _tombstone(self, key: Row) -> Row:
         if self._window and self._window.kind != "SESSION":
-            key = (*key, key[-1] + self._window.size_ms)
+            key = (*key, self._window.end_of(key[-1]))
         return tuple(None if place is None else key[place] for place in self._positions)
+
+
+class RetractingWriter:
+    """For a client that cannot see a table's key: a row that goes is sent again as a tombstone."""
+
+    def __init__(self, shown: Store, outbox: Outbox) -> None:
+        self._shown = shown
+        self._outbox = outbox
+
+    def __call__(self, records: list[Record]) -> None:
+        keys = [encode(record[0]) for record in records]
+        self._shown.load(keys)
+        for key, (_, row, _, _) in zip(keys, records, strict=True):
+            old = self._shown.cache.get(key)
+            if (old := None if old is None else tuple(old)) != row:
+                self._shown.put(key, row)
+                self._outbox.rows += [(r, gone) for r, gone in ((old, True), (row, False)) if r]

@@ -1,8 +1,12 @@
-"""Small operators on the changes of a table."""
+"""Small operators that keep the changes of a table right on their way between stages."""
+
+from collections.abc import Callable
+from typing import Any
 
 from tailrace.runtime.operators.base import Emit, EmitMerged, Operator, Record, slices
 from tailrace.runtime.operators.provenance import Provenance, write_time
 from tailrace.runtime.operators.timeline import STAMP_BYTES, Timeline, stamp
+from tailrace.runtime.sorted_map import next_number
 from tailrace.runtime.state import Store
 from tailrace.runtime.values import decode, decoder_of, encode
 from tailrace.sources.latest import TOMBSTONE_MS, Last, with_record
@@ -167,4 +171,85 @@ class Regroup:
                 out.append((old_group, (old, None), time, cause))
             if group is not None:
                 out.append((group, (None, new), time, cause))
+        self._emit(out)
+
+
+class Converge:
+    """A row that moves between two upstream tasks may arrive from one before the other deletes it.
+
+    An entry lists [sender, row] for each task that has the key, the last to add it first.
+    """
+
+    def __init__(self, store: Store, emit: Emit) -> None:
+        self._store = store
+        self._emit = emit
+
+    def __call__(self, records: list[Record], sender: int) -> None:
+        store, out = self._store, []
+        store.load(record[0] for record in records)
+        for key, row, time, cause in records:
+            known = store.cache.get(key) or []
+            others = [each for each in known if each[0] != sender]
+            if row is not None:
+                store.put(key, [[sender, row], *others])
+                out.append((key, row, time, cause))
+            elif len(others) < len(known):
+                store.put(key, others or None)
+                if known[0][0] == sender:
+                    out.append((key, others[0][1] if others else None, time, cause))
+        self._emit(out)
+
+
+class Identify:
+    """Gives each row of a stream a key that no other row of any task has."""
+
+    def __init__(self, store: Store, task: int, emit: Emit) -> None:
+        self._store = store
+        self._task = task
+        self._emit = emit
+
+    def __call__(self, records: list[Record]) -> None:
+        if records := [record for record in records if record[1] is not None]:
+            numbered = enumerate(records, next_number(self._store, b"serial", len(records)))
+            self._emit([(encode((n << 16 | self._task,)), *record[1:]) for n, record in numbered])
+
+
+class Spread:
+    """Turns the changes of a table into those of the groups that its rows are in.
+
+    It takes rows as (group or None, values), and emits for a group (old slot, new slot, values). A
+    row's slot is its key, after its sort key if there is `sort_key`; its values then end with the
+    length of that. With `lone`, a row that has no group gets one to itself.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        sort_key: Callable[[Any], bytes] | None,
+        lone: bytes | None,
+        emit: Emit,
+    ) -> None:
+        self._store = store
+        self._sort_key = sort_key
+        self._lone = lone
+        self._emit = emit
+
+    def __call__(self, records: list[Record]) -> None:
+        store, out = self._store, list[Record]()
+        store.load(record[0] for record in records)
+        for key, row, time, cause in records:
+            old_group, old_slot = old = store.cache.get(key) or [None, None]
+            group, slot, values = None, None, None
+            if row and (row[0] or self._lone):
+                group, slot, values = row[0] or self._lone + key, key, row[1]
+                if self._sort_key:
+                    order = self._sort_key(values)
+                    slot, values = order + key, (*values, len(order))
+            if old != [group, slot]:
+                store.put(key, group and [group, slot])
+            if old_group is not None and old_group != group:
+                out.append((old_group, (old_slot, None, None), time, cause))
+                old_slot = None
+            if group is not None:
+                out.append((group, (old_slot, slot, values), time, cause))
         self._emit(out)

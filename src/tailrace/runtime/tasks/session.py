@@ -7,6 +7,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 
 from tailrace.errors import Fenced, NotFound, TailraceError
@@ -134,7 +135,7 @@ class Session:
             self._held = held
 
     def _restore(self, assignment: Assignment) -> None:
-        assignment.restore(self._environment)
+        assignment.restore(replace(self._environment, overflow=self._transaction.write))
         if assignment.restoring:
             self._report.enter("RESTORING")
             self._hold(assignment, True)

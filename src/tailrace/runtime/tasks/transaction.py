@@ -12,7 +12,7 @@ from random import randrange
 from tailrace.formats import join_window
 from tailrace.log import Consumer, Offsets, Producer, partition_for
 from tailrace.runtime.exchange.packs import as_records
-from tailrace.runtime.outbox import Written
+from tailrace.runtime.outbox import Outbox, Written
 from tailrace.runtime.tasks.assignment import Task
 from tailrace.runtime.tasks.changelog import Changelog, Draft
 from tailrace.runtime.tasks.layout import Layout
@@ -57,7 +57,9 @@ class Transaction:
         return self._producer
 
     def write_outputs(self, task: Task) -> None:
-        outputs = task.processor.take()
+        self.write(task.processor.take())
+
+    def write(self, outputs: Outbox) -> None:
         if not outputs:
             return
         for written in outputs.written:

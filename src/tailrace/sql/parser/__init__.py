@@ -10,6 +10,7 @@ from tailrace.sql.limits import MAX_STATEMENT_LENGTH
 from tailrace.sql.parser.cursor import Cursor
 from tailrace.sql.parser.expressions import expression
 from tailrace.sql.parser.literals import duration
+from tailrace.sql.parser.queries import query
 from tailrace.sql.parser.statements import statement
 from tailrace.sql.parser.types import written_type
 from tailrace.sql.statements import Statement
@@ -23,6 +24,10 @@ def parse(
 ) -> Statement:
     """One statement. Positions count from `origin`, its place in a longer script."""
     return _whole(statement, text, variables, origin)
+
+
+def parse_query(text: str) -> tree.Select:
+    return _whole(query, text)
 
 
 def parse_expression(text: str) -> tree.Expression:
@@ -55,7 +60,7 @@ def _whole(
             position=origin,
         )
     try:
-        cursor = Cursor(substitute(tokenize(text, origin), variables or {}))
+        cursor = Cursor(substitute(tokenize(text, origin), variables or {}), query)
         result = rule(cursor)
         cursor.finish()
     except TailraceError as error:

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from tailrace.errors import LimitExceeded, Position, Rejected, did_you_mean
 from tailrace.sql.lexer import RESERVED, Token
-from tailrace.sql.limits import MAX_NESTING
-from tailrace.sql.tree import Node
+from tailrace.sql.limits import MAX_NESTING, MAX_QUERY_NESTING
+from tailrace.sql.tree import Node, Select
 from tailrace.sql.walking import below
 
 T = TypeVar("T")
@@ -18,7 +18,11 @@ S = TypeVar("S", bound=str)
 class Cursor:
     """Reads tokens only as they are needed, so that a refusal comes at once."""
 
-    def __init__(self, tokens: Iterator[Token]) -> None:
+    def __init__(self, tokens: Iterator[Token], query: Callable[["Cursor"], Select]) -> None:
+        """`query` is the rule for a subquery, which the rules for expressions cannot import."""
+        self._query = query
+        self._query_starts: list[int] = []
+        """For each query around this place, the depth at which it began."""
         self._tokens = tokens
         self._ahead: deque[Token] = deque()
         self._depth = 0
@@ -123,8 +127,26 @@ class Cursor:
         if self._depth >= MAX_NESTING:
             raise too_deep(self.token.position)
         self._depth += 1
-        yield self._depth == 1
+        yield self._depth == 1 + max(self._query_starts, default=0)
         self._depth -= 1
+
+    def at_query(self, skip: int = 0) -> bool:
+        return self.at("SELECT", skip=skip) or self.at("WITH", skip=skip)
+
+    def subquery(self) -> Select:
+        """A query in brackets."""
+        if len(self._query_starts) == MAX_QUERY_NESTING:
+            message = f"queries may be nested at most {MAX_QUERY_NESTING} deep"
+            raise LimitExceeded(message, position=self.token.position)
+        self.expect("(")
+        outer, self.lambda_parameters = self.lambda_parameters, ()
+        with self.nested():
+            self._query_starts.append(self._depth)
+            query = self._query(self)
+            self._query_starts.pop()
+        self.lambda_parameters = outer
+        self.expect(")")
+        return query
 
     def unexpected(self, wanted: str, hint: str | None = None) -> Rejected:
         token = self.token

@@ -1,12 +1,13 @@
-"""Parses CREATE, INSERT, ALTER and DROP."""
+"""Parses CREATE, INSERT, DELETE, ALTER and DROP."""
 
 from tailrace.errors import Position, Rejected
 from tailrace.sql import statements as st
 from tailrace.sql.parser.cursor import Cursor
 from tailrace.sql.parser.expressions import expression
 from tailrace.sql.parser.literals import literal
-from tailrace.sql.parser.queries import select
+from tailrace.sql.parser.queries import query
 from tailrace.sql.parser.types import written_type
+from tailrace.sql.tree import Expression
 
 _KINDS: tuple[st.SourceKind, ...] = ("STREAM", "TABLE")
 
@@ -30,6 +31,11 @@ def create(cursor: Cursor, start: Position) -> st.Statement:
         cursor.expect("AS")
         return st.CreateType(name, written_type(cursor), if_not_exists, position=start)
     or_replace = cursor.accept("OR", "REPLACE")
+    if cursor.accept("VIEW"):
+        if_not_exists, at = cursor.accept("IF", "NOT", "EXISTS"), cursor.token.position
+        name = cursor.name("a name for the view")
+        cursor.expect("AS")
+        return st.CreateView(name, query(cursor), or_replace, if_not_exists, position=at)
     read_only = cursor.accept("SOURCE")
     kind = cursor.expect_any(*_KINDS)
     if_not_exists = cursor.accept("IF", "NOT", "EXISTS")
@@ -42,8 +48,9 @@ def create(cursor: Cursor, start: Position) -> st.Statement:
     if columns or read_only or not cursor.accept("AS"):
         flags = (or_replace, if_not_exists, read_only)
         return st.CreateSource(kind, name, columns, given, *flags, position=at)
-    query = select(cursor)
-    return st.CreateAsSelect(kind, name, given, query, or_replace, if_not_exists, position=at)
+    return st.CreateAsSelect(
+        kind, name, given, query(cursor), or_replace, if_not_exists, position=at
+    )
 
 
 def _column(cursor: Cursor) -> st.ColumnDefinition:
@@ -84,16 +91,25 @@ def insert(cursor: Cursor, _: Position) -> st.Statement:
     cursor.expect("INTO")
     at = cursor.token.position
     target = cursor.name("a stream or table")
-    if cursor.at("WITH") or cursor.at("SELECT"):
-        return st.InsertSelect(target, properties(cursor), select(cursor), position=at)
+    if cursor.at_query() or (cursor.at("(") and cursor.at_query(skip=1)):
+        given = properties(cursor) if cursor.at("WITH", "(") else ()
+        return st.InsertSelect(target, given, query(cursor), position=at)
     columns = cursor.separated(Cursor.name) if cursor.accept("(") else ()
     if columns:
         cursor.expect(")")
-    cursor.expect("VALUES", "(")
-    values = cursor.until(")", expression)
-    if cursor.at(",", "("):
-        raise cursor.unexpected("the end of the statement", "write one INSERT for each row")
-    return st.InsertValues(target, columns, values, position=at)
+    cursor.expect("VALUES")
+    return st.InsertValues(target, columns, cursor.separated(_row), position=at)
+
+
+def _row(cursor: Cursor) -> tuple[Expression, ...]:
+    cursor.expect("(")
+    return cursor.until(")", expression)
+
+
+def delete(cursor: Cursor, _: Position) -> st.Statement:
+    cursor.expect("FROM")
+    at, target = cursor.token.position, cursor.name("a table")
+    return st.Delete(target, expression(cursor) if cursor.accept("WHERE") else None, position=at)
 
 
 def alter(cursor: Cursor, start: Position) -> st.Statement:
@@ -115,6 +131,9 @@ def _added_column(cursor: Cursor) -> st.ColumnDefinition:
 
 def drop(cursor: Cursor, _: Position) -> st.Statement:
     refuse_connectors(cursor)
+    if cursor.accept("VIEW"):
+        if_exists, at = cursor.accept("IF", "EXISTS"), cursor.token.position
+        return st.DropView(cursor.name(), if_exists, position=at)
     kind = None if cursor.accept("TYPE") else cursor.expect_any(*_KINDS)
     if_exists = cursor.accept("IF", "EXISTS")
     at = cursor.token.position

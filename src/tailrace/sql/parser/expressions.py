@@ -8,7 +8,7 @@ from tailrace.errors import Position, Rejected
 from tailrace.sql import tree
 from tailrace.sql.limits import MAX_NESTING
 from tailrace.sql.parser.cursor import Cursor, check_depth, too_deep
-from tailrace.sql.parser.literals import at_literal, decimal_of, literal
+from tailrace.sql.parser.literals import at_literal, decimal_of, duration, literal, whole_number
 from tailrace.sql.parser.types import new_field_name, written_type
 from tailrace.sql.tree import ArithmeticOperator, ComparisonOperator, Expression
 from tailrace.sql.types import PRIMITIVES
@@ -24,6 +24,7 @@ _COMPARISONS: dict[str, ComparisonOperator] = {
     ">": ">",
     ">=": ">=",
 }
+_SPAN_UNITS: tuple[Literal["ROWS", "RANGE"], ...] = ("ROWS", "RANGE")
 _DECIMAL = re.compile(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)")
 
 
@@ -94,6 +95,8 @@ def _between(cursor: Cursor, left: Expression, start: Position) -> Expression:
 
 
 def _in(cursor: Cursor, left: Expression, start: Position) -> Expression:
+    if cursor.at("(") and cursor.at_query(skip=1):
+        return tree.InQuery(left, cursor.subquery(), position=cursor.since(start))
     cursor.expect("(")
     items = cursor.separated(_list_item)
     cursor.expect(")")
@@ -184,6 +187,11 @@ def _primary(cursor: Cursor) -> Expression:
     start = cursor.token.position
     if at_literal(cursor):
         return literal(cursor)
+    if cursor.at("(") and cursor.at_query(skip=1):
+        return tree.ScalarQuery(cursor.subquery(), position=cursor.since(start))
+    if cursor.at("EXISTS", "(") and cursor.at_query(skip=2):
+        cursor.advance()
+        return tree.Exists(cursor.subquery(), position=cursor.since(start))
     if cursor.accept("("):
         inner = expression(cursor)
         cursor.expect(")")
@@ -192,21 +200,14 @@ def _primary(cursor: Cursor) -> Expression:
         if cursor.accept(*opening):
             return rule(cursor, start)
     if cursor.at("SELECT"):
-        raise Rejected(
-            "a query cannot stand inside another",
-            hint="give it a name with CREATE ... AS SELECT, and read from that",
-            position=start,
-        )
+        raise cursor.unexpected("an expression", "put a subquery in brackets")
     return _named(cursor, start)
 
 
 def _named(cursor: Cursor, start: Position) -> Expression:
     name = cursor.name("an expression")
     if cursor.accept("("):
-        if cursor.at("DISTINCT"):
-            raise cursor.unexpected("an expression", "use COUNT_DISTINCT(x) or COLLECT_SET(x)")
-        arguments = () if cursor.accept("*", ")") else cursor.until(")", _argument)
-        return tree.Call(name.upper(), arguments, position=cursor.since(start))
+        return _call(cursor, name.upper(), start)
     if cursor.accept("."):
         return tree.ColumnRef(cursor.any_name("a column"), name, position=cursor.since(start))
     if cursor.token.kind == "string" and name in ("DECIMAL", "DATE", "TIME", "TIMESTAMP"):
@@ -214,6 +215,60 @@ def _named(cursor: Cursor, start: Position) -> Expression:
     if name in cursor.lambda_parameters:
         return tree.LambdaVariable(name, position=start)
     return tree.ColumnRef(name, position=start)
+
+
+def _call(cursor: Cursor, name: str, start: Position) -> Expression:
+    distinct = cursor.accept("DISTINCT")
+    arguments = () if not distinct and cursor.accept("*", ")") else cursor.until(")", _argument)
+    condition = None
+    if cursor.at("FILTER", "("):
+        cursor.expect("FILTER", "(", "WHERE")
+        condition = expression(cursor)
+        cursor.expect(")")
+    call = tree.Call(name, arguments, distinct, condition, position=cursor.since(start))
+    if not cursor.at("OVER", "("):
+        return call
+    cursor.expect("OVER", "(")
+    partition_by = cursor.separated(expression) if cursor.accept("PARTITION", "BY") else ()
+    order_by = cursor.separated(ordering) if cursor.accept("ORDER", "BY") else ()
+    span = _span(cursor)
+    cursor.expect(")")
+    return tree.Over(call, partition_by, order_by, span, position=cursor.since(start))
+
+
+def ordering(cursor: Cursor) -> tree.Ordering:
+    start, value = cursor.token.position, expression(cursor)
+    descending = cursor.accept_any(("ASC", "DESC")) == "DESC"
+    nulls_first = cursor.accept("NULLS") and cursor.expect_any("FIRST", "LAST") == "FIRST"
+    return tree.Ordering(value, descending, nulls_first, position=cursor.since(start))
+
+
+def _span(cursor: Cursor) -> tree.Span | None:
+    start = cursor.token.position
+    if (unit := cursor.accept_any(_SPAN_UNITS)) is None:
+        return None
+    between = cursor.accept("BETWEEN")
+    preceding: int | None = 0
+    if not cursor.accept("CURRENT", "ROW"):
+        if cursor.accept("UNBOUNDED"):
+            preceding = None
+        elif unit == "ROWS" or cursor.at("PRECEDING", skip=1):
+            preceding = whole_number(cursor)
+        else:
+            preceding = _interval(cursor)
+        cursor.expect("PRECEDING")
+    if between:
+        cursor.expect("AND")
+        if not cursor.accept("CURRENT", "ROW"):
+            raise cursor.unexpected("CURRENT ROW", "a frame of a stream ends at the current row")
+    return tree.Span(unit, preceding, position=cursor.since(start))
+
+
+def _interval(cursor: Cursor) -> int:
+    """`10 SECONDS`, or the same as other dialects write it: `INTERVAL '10' SECOND`."""
+    if cursor.accept("INTERVAL") and cursor.token.kind == "string" and cursor.token.value.isdigit():
+        cursor.token = cursor.token._replace(kind="integer")
+    return duration(cursor)
 
 
 def _typed_literal(type_name: str, text: str, at: Position) -> Expression:

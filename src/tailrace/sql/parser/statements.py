@@ -9,15 +9,15 @@ from tailrace.sql import statements as st
 from tailrace.sql.parser import definitions
 from tailrace.sql.parser.cursor import Cursor
 from tailrace.sql.parser.literals import duration, whole_number
-from tailrace.sql.parser.queries import select
+from tailrace.sql.parser.queries import query
 from tailrace.sql.tree import Select
 
 _LISTINGS: tuple[st.Listing, ...] = get_args(st.Listing)
 
 
 def statement(cursor: Cursor) -> st.Statement:
-    if cursor.at("SELECT"):
-        return select(cursor)
+    if cursor.at_query() or cursor.at("("):
+        return query(cursor)
     kind, word, _, start = cursor.token
     if kind != "word" or word not in _RULES:
         hint = did_you_mean(word, FIRST_WORDS) if kind == "word" else None
@@ -54,7 +54,7 @@ def _explain(cursor: Cursor, start: Position) -> st.Statement:
     at = cursor.token.position
     if cursor.at_name() and (cursor.peek(1).kind == "end" or cursor.at(";", skip=1)):
         return st.Explain(cursor.name(), position=at)
-    if not any(map(cursor.at, ("SELECT", "CREATE", "INSERT"))):
+    if not any(map(cursor.at, ("SELECT", "WITH", "(", "CREATE", "INSERT"))):
         raise cursor.unexpected("a query's id, or a statement with a SELECT")
     subject = statement(cursor)
     if not isinstance(subject, Select | st.CreateAsSelect | st.InsertSelect):
@@ -155,6 +155,7 @@ def _run(cursor: Cursor, start: Position) -> st.Statement:
 _RULES: dict[str, Callable[[Cursor, Position], st.Statement]] = {
     "CREATE": definitions.create,
     "INSERT": definitions.insert,
+    "DELETE": definitions.delete,
     "ALTER": definitions.alter,
     "DROP": definitions.drop,
     "SHOW": _show,
@@ -172,4 +173,4 @@ _RULES: dict[str, Callable[[Cursor, Position], st.Statement]] = {
     "ASSERT": _assert,
     "RUN": _run,
 }
-FIRST_WORDS = ("SELECT", *_RULES)
+FIRST_WORDS = ("SELECT", "WITH", *_RULES)

@@ -10,7 +10,8 @@ from tailrace.config.language import LanguageSettings
 from tailrace.engine.ksql.properties import define, set_property
 from tailrace.engine.session import Session
 from tailrace.errors import Rejected, TailraceError, Unsupported
-from tailrace.plan.transient import Pull, Push, plan_select
+from tailrace.plan.inserts import plan_delete
+from tailrace.plan.transient import Query, plan_select
 from tailrace.schema import Source
 from tailrace.sql import statements as st
 from tailrace.sql.parser import parse
@@ -18,7 +19,7 @@ from tailrace.sql.script import split
 from tailrace.sql.tree import Select
 from tailrace.tools.replay.sandbox import Sandbox
 from tailrace.tools.replay.scenario import Scenario
-from tailrace.tools.replay.selects import answers
+from tailrace.tools.replay.selects import answers, queries_over
 
 Answer = dict[str, Any]
 
@@ -70,13 +71,17 @@ class _Script:
         self._sandbox = sandbox
         self.session = Session(properties=sandbox.properties)
         self.responses: list[Answer] = []
-        self.selects: list[Push | Pull] = []
+        self.selects: list[Query] = []
 
     def run(self, statement: st.Statement) -> None:
         if isinstance(statement, Select):
             self.selects.append(plan_select(statement, self._sandbox.context()))
         elif isinstance(statement, st.InsertValues):
             self._sandbox.insert(statement)
+        elif isinstance(statement, st.Delete):
+            target, pull = plan_delete(statement, self._sandbox.context())
+            with queries_over(self._sandbox) as queries:
+                self._sandbox.delete_rows(target, list(queries.pull(pull)))
         else:
             self._administer(statement)
             self.responses.append({"admin": {"@type": "currentStatus"}})
@@ -90,7 +95,7 @@ class _Script:
             define(statement, self.session)
         else:
             raise Rejected(
-                "a scenario has only definitions, INSERT, SELECT, SET and DEFINE",
+                "a scenario has only definitions, INSERT, DELETE, SELECT, SET and DEFINE",
                 hint="run this statement on a node, with `tailrace sql`",
                 position=statement.position,
             )

@@ -6,7 +6,7 @@ from typing import Any
 
 from tailrace import formats, functions
 from tailrace.config.language import LanguageSettings
-from tailrace.engine.writing import encode_insert
+from tailrace.engine.writing import RowEncoder, encode_inserts
 from tailrace.errors import BadRecord, Rejected
 from tailrace.formats.logical import register_topic_schemas
 from tailrace.log import Record, Topic
@@ -21,7 +21,8 @@ from tailrace.plan.physical.stages import PhysicalPlan
 from tailrace.runtime.outbox import Outbox
 from tailrace.runtime.processor import Environment
 from tailrace.runtime.replay import replay
-from tailrace.schema import DeadLetter, Source
+from tailrace.schema import DeadLetter, Row, Source
+from tailrace.sources.times import wall_clock_ms
 from tailrace.sql import statements as st
 from tailrace.sql.properties import OF_SOURCES
 from tailrace.tools.replay.messages import Messages
@@ -82,9 +83,13 @@ class Sandbox:
             self._delete(deleted.topic)
 
     def insert(self, statement: st.InsertValues) -> None:
-        insert = plan_insert(statement, self.context())
-        key, value, timestamp = encode_insert(insert, self.schemas, self.functions)
-        self._write(insert.target, [Record(insert.target.topic, 0, -1, timestamp, key, value)])
+        inserts = plan_insert(statement, self.context())
+        target, encoded = inserts[0].target, encode_inserts(inserts, self.schemas, self.functions)
+        self._write(target, [Record(target.topic, 0, -1, at, k, v) for k, v, at in encoded])
+
+    def delete_rows(self, target: Source, keys: Iterable[Row]) -> None:
+        encoded, now = map(RowEncoder(target, self.schemas).key, keys), wall_clock_ms()
+        self._write(target, [Record(target.topic, 0, -1, now, key, None) for key in encoded])
 
     def feed(self, inputs: Sequence[Input]) -> None:
         """Writes the inputs, and runs each persistent query to its end, oldest first."""

@@ -11,7 +11,7 @@ from tailrace.config.node import NodeSettings
 from tailrace.config.queries import QuerySettings
 from tailrace.formats.logical import to_logical
 from tailrace.log import Log, open_log
-from tailrace.plan.transient import Pull, Push
+from tailrace.plan.transient import Push, Query
 from tailrace.query.cursor import Cursor, Scan, Tombstone, client_rows
 from tailrace.query.queries import Queries
 from tailrace.schema import Row
@@ -22,7 +22,7 @@ class _ReplayedPush(Scan):
     limit_message = "Limit Reached"
 
 
-def answers(selects: Sequence[Push | Pull], sandbox: Sandbox) -> list[dict[str, Any]]:
+def answers(selects: Sequence[Query], sandbox: Sandbox) -> list[dict[str, Any]]:
     with ExitStack() as opened:
         queries, cursors = None, list[Cursor]()
         for select in selects:
@@ -30,13 +30,13 @@ def answers(selects: Sequence[Push | Pull], sandbox: Sandbox) -> list[dict[str, 
                 rows = map(client_rows, sandbox.run("push", select.physical))
                 cursors.append(_ReplayedPush("push", select.columns, rows, select.limit))
             else:
-                queries = queries or opened.enter_context(_queries(sandbox))
+                queries = queries or opened.enter_context(queries_over(sandbox))
                 cursors.append(queries.pull(select))
         return [{"query": _frames(cursor)} for cursor in cursors]
 
 
 @contextmanager
-def _queries(sandbox: Sandbox) -> Iterator[Queries]:
+def queries_over(sandbox: Sandbox) -> Iterator[Queries]:
     with (
         TemporaryDirectory(prefix="tailrace-replay-") as name,
         closing(open_log(NodeSettings(data_dir=Path(name)))) as log,

@@ -4,15 +4,17 @@ A group's entry is a `Group` with more fields: the carried values, and the state
 function. That is one block of memory, which the garbage collector need not walk.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import msgspec
 
 from tailrace.functions import Registry
+from tailrace.plan.expressions import AggregateCall
 from tailrace.plan.logical import nodes
 from tailrace.plan.logical.shapes import width
 from tailrace.runtime.expressions import ExpressionWriter
+from tailrace.runtime.operators.aggregates.counted import Counted, counted
 from tailrace.runtime.operators.base import Record
 from tailrace.runtime.operators.chain import Entry
 from tailrace.runtime.operators.code import block, define, names, tuple_of
@@ -32,6 +34,42 @@ Timing = Literal["each", "commit", "close"]
 Fold = Callable[[Iterable[bytes], Iterable[Record]], list[Record]]
 
 
+def states_of(group: Group) -> tuple[Any, ...]:
+    return msgspec.structs.astuple(group)[len(Group.__struct_fields__) :]
+
+
+class CallCode:
+    """Source for one aggregate call, with its FILTER and DISTINCT."""
+
+    def __init__(
+        self, call: AggregateCall, writer: ExpressionWriter, pages: Store, undone: bool
+    ) -> None:
+        """`undone` says whether rows may be taken back."""
+        self._filter = call.filter
+        self._writer = writer
+        self._inner = writer.aggregate(
+            call, undone, lambda inner: counted(inner, call, undone, pages)
+        )
+        self.initial, self.merge = self._inner.initial, self._inner.merge
+        self.result = self._inner.result
+        aggregator = self._inner.aggregator
+        self.can_undo = aggregator.undo is not None
+        self.has_pages = isinstance(aggregator, Counted)
+        self.discard = aggregator.discard if isinstance(aggregator, Counted) else lambda state: None
+
+    def add(self, state: str, columns: Sequence[str]) -> list[str]:
+        return self._filtered(self._inner.add(state, columns), columns)
+
+    def undo(self, state: str, columns: Sequence[str]) -> list[str]:
+        return self._filtered(self._inner.undo(state, columns), columns)
+
+    def _filtered(self, lines: list[str], columns: Sequence[str]) -> list[str]:
+        if self._filter is None:
+            return lines
+        first, condition = self._writer.condition(self._filter, columns)
+        return first + block(f"if {condition}:", lines)
+
+
 def result_entry(step: nodes.Aggregate) -> Entry:
     """How a chain reads the results, whose keys are those of the groups' store."""
     key, results = names("k", len(step.key)), names("c", len(step.carried) + len(step.calls))
@@ -43,22 +81,49 @@ def result_entry(step: nodes.Aggregate) -> Entry:
         key, columns = [*key, "start", "end"], [*columns, "start", "end"]
     else:
         open_key = [f"start, {target} = decode(key)"]
-        key, columns = [*key, "start"], [*columns, "start", f"(start + {step.window.size_ms:d})"]
+        end = "end_of(start)" if step.window.zone else f"(start + {step.window.size_ms:d})"
+        key, columns = [*key, "start"], [*columns, "start", end]
     bound = frozenset(index for index, column in enumerate(columns) if column not in results)
     return Entry(step, columns, [f"{tuple_of(results)} = row"], key, open_key, "other", bound)
 
 
 class Folding:
-    def __init__(self, step: nodes.Aggregate, functions: Registry, filtered: bool) -> None:
+    """With `combined`, each record it takes has the states of some others, from `states_of`."""
+
+    def __init__(
+        self,
+        step: nodes.Aggregate,
+        functions: Registry,
+        pages: Store,
+        *,
+        filtered: bool = False,
+        combined: bool = False,
+    ) -> None:
         self._step = step
+        self._combined = combined
         self._filtered = filtered
         fields = names("f", len(step.carried) + len(step.calls))
         self.shape = msgspec.defstruct("Group", fields, bases=(Group,))
         self._writer = ExpressionWriter(functions, {"Group": self.shape})
         self._columns = names("c", width(step.input) - len(step.key))
         self._carried = [f"group.{field}" for field in fields[: len(step.carried)]]
-        calls = [self._writer.aggregate(call, nodes.is_table(step.input)) for call in step.calls]
+        of_table = nodes.is_table(step.input)
+        calls = [CallCode(call, self._writer, pages, of_table) for call in step.calls]
         self._calls = list(zip(fields[len(step.carried) :], calls, strict=True))
+        self.has_pages = any(call.has_pages for call in calls)
+        size = step.size if of_table and not step.total else None
+        self.size_field = None if size is None else self._calls[size][0]
+        """Where a group counts its rows, if it ends with the last of them."""
+
+    def empty(self) -> Group:
+        group: Group = self._define("empty", "time", [f"return {self._fresh()}"])(0)
+        group.shown = not self._filtered
+        return group
+
+    def discard(self, group: Group) -> None:
+        """Frees what a group that has left its store kept elsewhere."""
+        for field, call in self._calls:
+            call.discard(getattr(group, field))
 
     def fold(self, store: Store, timing: Timing) -> Fold:
         """The loop that adds records to the groups in their slots, which must be loaded.
@@ -83,6 +148,9 @@ class Folding:
                 undo += call.undo(f"group.{field}", self._columns)
             body += ["old, row = row", *block("if old is not None:", undo)]
             body += block("if row is not None:", self._add())
+        elif self._combined:
+            for place, (field, call) in enumerate(self._calls):
+                body.append(f"group.{field} = {call.merge(f'group.{field}', f'row[{place}]')}")
         else:
             body += self._add()
         if timing == "each":
@@ -139,7 +207,8 @@ class Folding:
 
     def _result(self) -> str:
         results = [call.result(f"group.{field}") for field, call in self._calls]
-        return tuple_of(self._carried + results)
+        row = tuple_of(self._carried + results)
+        return f"({row} if group.{self.size_field} else None)" if self.size_field else row
 
     def _define(self, name: str, parameters: str, lines: list[str]) -> Any:
         return define(self._writer.namespace, name, parameters, lines)

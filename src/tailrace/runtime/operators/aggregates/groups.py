@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
-from tailrace.runtime.operators.aggregates.folding import Folding, Group, Timing
+from tailrace.runtime.operators.aggregates.folding import Folding, Group, Timing, states_of
 from tailrace.runtime.operators.base import SLICE, Emit, Operator, Record
 from tailrace.runtime.operators.chain import Chain
-from tailrace.runtime.state import Store
+from tailrace.runtime.state import MemoryDisk, State, Store
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,14 @@ class Results:
 
 
 class Groups(Operator):
-    def __init__(self, folding: Folding, store: Store, results: Results) -> None:
+    """`total` is the key of a group that exists even with no input."""
+
+    def __init__(
+        self, folding: Folding, store: Store, results: Results, total: bytes | None = None
+    ) -> None:
+        self._folding = folding
         self._store = store
+        self._total = total if total and store.get(total) is None else None
         self._results = results
         self._fold = folding.fold(store, results.timing)
         self._to_records = folding.results()
@@ -34,6 +41,16 @@ class Groups(Operator):
     def add(self, slots: list[bytes], records: list[Record]) -> None:
         self._store.load(slots)
         self._show(self._fold(slots, records), self._store.cache)
+
+    @property
+    def pending(self) -> bool:
+        return self._total is not None
+
+    def work(self) -> None:
+        slot, self._total = self._total, None
+        if slot and self._store.get(slot) is None:
+            self._store.put(slot, group := self._folding.empty())
+            self._show(self._to_records([(slot, group, None)]), self._store.cache)
 
     def flush(self) -> None:
         if self._results.timing == "commit":
@@ -49,12 +66,63 @@ class Groups(Operator):
             self._results.emit([record for record in finals if record[1] is not None])
         else:
             self._show(self._take_due(entries), dict(entries))
+        for _, group in entries if self._folding.has_pages else ():
+            self._folding.discard(group)
 
     def _show(self, updates: list[Record], groups: Mapping[bytes, Group]) -> None:
         records = self._results.chain(updates)
         if self._results.filtered:
             records = _without_needless_tombstones(updates, records, groups)
+        if (size := self._folding.size_field) is not None:
+            for slot in {update[0] for update in updates if update[1] is None}:
+                if not getattr(groups[slot], size):
+                    self._store.delete(slot)
         self._results.emit(records)
+
+
+class Distinct:
+    """GROUP BY with no aggregate: a key comes with its first row, and goes with its last."""
+
+    def __init__(self, counts: Store, of_table: bool, emit: Emit) -> None:
+        self._counts = counts
+        self._of_table = of_table
+        self._emit = emit
+
+    def __call__(self, records: list[Record]) -> None:
+        counts, out = self._counts, list[Record]()
+        counts.load(record[0] for record in records)
+        for key, row, time, cause in records:
+            before = counts.cache.get(key) or 0
+            after = before + (row[1] is not None) - (row[0] is not None) if self._of_table else 1
+            if after != before:
+                counts.put(key, after or None)
+            if bool(after) != bool(before):
+                out.append((key, () if after else None, time, cause))
+        self._emit(out)
+
+
+class Combine(Operator):
+    """Sums up a task's records, so that a commit sends one to the aggregate's only task."""
+
+    def __init__(self, folding: Folding, each_record: bool, emit: Emit) -> None:
+        self._store = State(MemoryDisk()).open(1)
+        self._fold = folding.fold(self._store, "close")
+        self._each_record = each_record
+        self._cause: Any = None
+        self._emit = emit
+
+    def __call__(self, records: list[Record]) -> None:
+        for some in [[record] for record in records] if self._each_record else [records]:
+            self._fold([record[0] for record in some], some)
+            self._cause = some[-1][3] if some else self._cause
+            if self._each_record:
+                self.flush()
+
+    def flush(self) -> None:
+        groups = self._store.cache
+        self._emit([(key, states_of(g), g.time, self._cause) for key, g in groups.items()])
+        groups.clear()
+        self._store.dirty.clear()
 
 
 def _without_needless_tombstones(

@@ -46,6 +46,7 @@ class Sessions(TimedOperator):
         self._late = late
         self._combine = folding.combine()
         self._to_records = folding.results()
+        self._discard = folding.discard
         self._groups, self._bounds, closed = stores
         self._timeline, self._closed = Timeline(self._groups), Timeline(closed)
         self._changed: dict[bytes, _Update] = {}
@@ -131,6 +132,7 @@ class Sessions(TimedOperator):
             self._closed.put(slot, True)
             if self._results.timing == "close":
                 self._show([(slot, group, None)])
+            self._discard(group)
         for slot, _ in self._closed.take_before(self._first_open - self._gap):
             end, (start, key) = decode(slot)
             sessions = self._bounds.get(key)

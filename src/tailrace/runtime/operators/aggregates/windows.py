@@ -1,9 +1,14 @@
 """Tumbling and hopping windows. A window's state is deleted when its grace period ends."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
+
+from tailrace.days import DAY_MS, local_day, midnight
 from tailrace.plan.logical import nodes
 from tailrace.runtime.operators.aggregates.groups import Groups
 from tailrace.runtime.operators.base import STEP, Late, Record, TimedOperator
 from tailrace.runtime.operators.timeline import Timeline, stamp
+from tailrace.schema import KeyWindow
 
 
 class TimeWindows(TimedOperator):
@@ -12,24 +17,28 @@ class TimeWindows(TimedOperator):
     def __init__(
         self, window: nodes.Window, groups: Groups, timeline: Timeline, late: Late
     ) -> None:
-        self._size = window.size_ms
+        self._size, self._grace = window.size_ms, window.grace
         self._advance = window.advance_ms or window.size_ms
+        self._is_tumbling = self._advance == self._size and window.zone is None
+        self._end_of = KeyWindow(window.kind, window.size_ms, zone=window.zone).end_of
         self.reach = window.size_ms + window.grace
-        """A window closes this long after its start."""
+        self.fan_out = window.size_ms // self._advance
         self._groups = groups
         self._timeline = timeline
         self._late = late
 
-    def _first_start_after(self, time: int) -> int:
-        return max(time - time % self._advance + self._advance, 0)
+    def _starts(self, time: int) -> Sequence[int]:
+        """Of the windows that hold a time."""
+        before = max(time - self._size, -1)
+        return range(before - before % self._advance + self._advance, time + 1, self._advance)
 
     def deadline(self, time: int) -> int:
-        return self._first_start_after(time - self._size) + self.reach
+        return self._end_of(self._starts(time)[0]) + self._grace
 
     def __call__(self, records: list[Record], channels: list[int]) -> None:
         size, times = self._size, [record[2] for record in records]
         first = min(times) // size * size
-        if self._advance == size and first >= self._first_open:
+        if self._is_tumbling and first >= self._first_open:
             # Each record has one window, and none is late.
             self._timeline.expect(first)
             self._groups.add(self._tumbling_slots(records, first, max(times)), records)
@@ -46,29 +55,28 @@ class TimeWindows(TimedOperator):
         return [stamps[n] + record[0] for n, record in zip(numbers, records, strict=True)]
 
     def _assign_each(self, records: list[Record]) -> None:
-        first_open = self._first_start_after(self.watermark - self.reach)
+        first_open = self._first_open
         slots: list[bytes] = []
         repeated: list[Record] = []
         stamps: dict[int, bytes] = {}
         for record in records:
-            time = record[2]
-            first = self._first_start_after(time - self._size)
-            starts = range(max(first, first_open), time + 1, self._advance)
-            if first < first_open:
-                self._late(record, self._reason(first, in_others=bool(starts)))
+            starts = self._starts(record[2])
+            if starts[0] < first_open:
+                self._late(record, self._reason(starts[0], in_others=starts[-1] >= first_open))
+                starts = starts[bisect_left(starts, first_open) :]
             for start in starts:
                 if start not in stamps:
                     stamps[start] = stamp(start)
                     self._timeline.expect(start)
                 slots.append(stamps[start] + record[0])
                 repeated.append(record)
-            if len(slots) >= STEP:
-                self._groups.add(slots, repeated)
-                slots, repeated = [], []
+                if len(slots) >= STEP:
+                    self._groups.add(slots, repeated)
+                    slots, repeated = [], []
         self._groups.add(slots, repeated)
 
     def _reason(self, start: int, in_others: bool) -> str:
-        closed = f"its window from {start} to {start + self._size} had closed"
+        closed = f"its window from {start} to {self._end_of(start)} had closed"
         others = "; it counts in those of its windows that were still open" if in_others else ""
         return f"{closed} at watermark {self.watermark}{others}"
 
@@ -85,3 +93,28 @@ class TimeWindows(TimedOperator):
 
     def flush(self) -> None:
         self._groups.flush()
+
+
+class LocalDays(TimeWindows):
+    """Windows of whole days, by the clocks of a zone."""
+
+    def __init__(
+        self, window: nodes.Window, groups: Groups, timeline: Timeline, late: Late
+    ) -> None:
+        super().__init__(window, groups, timeline, late)
+        assert window.zone is not None
+        self._zone = window.zone
+        self._days, self._step = self._size // DAY_MS, self._advance // DAY_MS
+        # A day on which the clocks go back is longer.
+        self.reach += DAY_MS // 8
+
+    def _starts(self, time: int) -> Sequence[int]:
+        day = local_day(time, self._zone)
+        before = day - self._days
+        days = range(before - before % self._step + self._step, day + 1, self._step)
+        return sorted({max(midnight(each, self._zone), 0) for each in days})
+
+    @property
+    def _first_open(self) -> int:
+        day = local_day(self.watermark - self._grace, self._zone)
+        return midnight(day - self._days + 1, self._zone)

@@ -24,9 +24,15 @@ _NOBODY = encode((None, 0, ()))
 
 class ForeignKeyRight(Operator):
     def __init__(
-        self, rows: Store, crowds: Store, rounds: Store, answer: Callable[[int, list[Answer]], None]
+        self,
+        rows: Store,
+        crowds: Store,
+        rounds: Store,
+        answer: Callable[[int, list[Answer]], None],
+        skips_unchanged: bool,
     ) -> None:
         self._rows, self._crowds = rows, crowds
+        self._skips_unchanged = skips_unchanged
         self._rounds = rounds
         """For a right key: [next subscriber, where to stop, where a second lap stops, cause]."""
         self._answer = answer
@@ -71,7 +77,9 @@ class ForeignKeyRight(Operator):
         cache, dirty = self._rows.cache, self._rows.dirty
         for key, row, time, cause in records:
             old = cache.get(key)
-            subscribers = decode(old)[2] if old else ()
+            old_row, _, subscribers = decode(old) if old else (None, 0, ())
+            if row == old_row and self._skips_unchanged:
+                continue
             if row or subscribers:
                 cache[key] = dirty[key] = encode((row, time, subscribers))
             elif old:

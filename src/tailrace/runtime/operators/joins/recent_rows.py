@@ -5,7 +5,7 @@ entry for a key is [full chunks before it, its size in bytes, items]. When it fi
 to a chunk of their own, so a busy key makes no entry large. Buckets expire whole.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tailrace.runtime.operators.timeline import Timeline, stamp
@@ -16,6 +16,8 @@ CHUNK_BYTES = 2048
 Item = list[Any]
 """A time, a serial number, the packed row, and whether the row still waits for its first match."""
 WAITS = 3
+Meets = Callable[[bytes], bool] | None
+"""What else a packed row must pass to be a match."""
 
 _ITEM_BYTES = 16
 
@@ -48,22 +50,23 @@ class RecentRows:
         self._store.put(slot, entry)
         self._timeline.expect(start)
 
-    def match(self, key: bytes, first: int, last: int) -> list[Item]:
+    def match(self, key: bytes, first: int, last: int, meets: Meets) -> list[Item]:
         """The items in a span, in order and as they were. They wait no longer."""
         found = []
         for slot, entry in self._entries(key, first, last):
             for item in entry[2]:
-                if first <= item[0] <= last:
+                if first <= item[0] <= last and (meets is None or meets(item[2])):
                     found.append(item.copy())
                     if item[WAITS]:
                         item[WAITS] = False
                         self._store.put(slot, entry)
         return sorted(found)
 
-    def waited(self, key: bytes, first: int, last: int) -> bool:
+    def waited(self, key: bytes, first: int, last: int, meets: Meets) -> bool:
         """Whether an item in a span has waited for a match, and had none."""
         items = (item for _, entry in self._entries(key, first, last) for item in entry[2])
-        return any(item[WAITS] and first <= item[0] <= last for item in items)
+        waiting = (item[2] for item in items if item[WAITS] and first <= item[0] <= last)
+        return any(map(meets, waiting) if meets else waiting)
 
     def _entries(self, key: bytes, first: int, last: int) -> Iterator[tuple[bytes, Any]]:
         for start in self._buckets(first, last):

@@ -7,8 +7,9 @@ A record is late once the watermark is past the end of its span and the grace. S
 match a row which has already been emitted as unmatched.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import itemgetter
+from typing import Any
 
 from tailrace.plan.logical import nodes
 from tailrace.plan.physical.stages import LEFT, RIGHT
@@ -17,7 +18,7 @@ from tailrace.runtime.operators.joins.recent_rows import RecentRows
 from tailrace.runtime.operators.joins.sides import Sides
 from tailrace.runtime.operators.timeline import STAMP_BYTES, Timeline, stamp, time_of
 from tailrace.runtime.state import Store
-from tailrace.runtime.values import NULL_KEY
+from tailrace.runtime.values import decode, has_null
 
 SERIAL = b"serial"
 _SERIAL_BYTES = 8
@@ -31,8 +32,15 @@ class StreamStreamJoin(TimedOperator):
     """Its stores are each side's recent rows, each side's unmatched rows, and a serial number."""
 
     def __init__(
-        self, sides: Sides, within: nodes.Within, stores: Sequence[Store], emit: Emit, late: Late
+        self,
+        sides: Sides,
+        within: nodes.Within,
+        test: Callable[[Sequence[Any], Sequence[Any]], bool] | None,
+        stores: Sequence[Store],
+        emit: Emit,
+        late: Late,
     ) -> None:
+        self._test = test
         self._span, self._grace = within.before_ms + within.after_ms, within.grace
         self._ahead = within.after_ms, within.before_ms
         """How far past its own time a side's row may find a match."""
@@ -63,8 +71,8 @@ class StreamStreamJoin(TimedOperator):
             )
         first_open = self._first_open(LEFT), self._first_open(RIGHT)
         for record, side in zip(records, channels, strict=True):
-            if record[0] == NULL_KEY:
-                self._out.append(self._alone(side, record))
+            if has_null(record[0]):
+                self._out += [self._alone(side, record)] * self._sides.outer[side]
             elif record[2] < first_open[side]:
                 self._late(record, f"its span of the join had closed at watermark {self.watermark}")
             else:
@@ -78,10 +86,11 @@ class StreamStreamJoin(TimedOperator):
         key, row, time, cause = record
         other = LEFT + RIGHT - side
         first, last = time - self._ahead[other], time + self._ahead[side]
-        if first < others_open and self._rows[other].waited(key, first, min(last, others_open - 1)):
+        meets, closed = self._test and self._meeting(side, row), min(last, others_open - 1)
+        if first < others_open and self._rows[other].waited(key, first, closed, meets):
             self._late(record, "a row that it matches was already emitted as having no match")
             return
-        matches = self._rows[other].match(key, first, last)
+        matches = self._rows[other].match(key, first, last, meets)
         for other_time, serial, match, was_waiting in matches:
             pair = (row, match) if side == LEFT else (match, row)
             self._out.append((key, pair, max(time, other_time), cause))
@@ -95,6 +104,13 @@ class StreamStreamJoin(TimedOperator):
             self._unmatched[side].put(_slot(key, time, self._serial), [row, cause])
         elif alone:
             self._out.append(self._alone(side, record))
+
+    def _meeting(self, side: int, row: bytes) -> Callable[[bytes], bool]:
+        test, own = self._test, decode(row)
+        assert test is not None
+        if side == LEFT:
+            return lambda other: test(own, decode(other))
+        return lambda other: test(decode(other), own)
 
     def _alone(self, side: int, record: Record) -> Record:
         key, row, time, cause = record

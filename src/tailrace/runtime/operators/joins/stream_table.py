@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
-from tailrace.plan.logical.nodes import DAY_MS
+from tailrace.days import DAY_MS
 from tailrace.plan.physical.stages import RIGHT, AsOf
 from tailrace.runtime.operators.base import NEVER, STEP, Emit, Record, TimedOperator
 from tailrace.runtime.operators.joins.sides import Sides
 from tailrace.runtime.operators.provenance import Provenance, write_time
 from tailrace.runtime.operators.timeline import STAMP_BYTES, Timeline, stamp
 from tailrace.runtime.state import Store
-from tailrace.runtime.values import NULL_KEY, after_prefix
+from tailrace.runtime.values import NULL_KEY, after_prefix, has_null
 
 HISTORY_MS = DAY_MS
 """A version is kept until the watermark is this far past the time of the next."""
@@ -71,7 +71,7 @@ class StreamTableJoin(TimedOperator):
         if channels[0] == RIGHT:
             partitions = self._provenance.partitions(records)
             for (key, row, time, _), partition in zip(records, partitions, strict=True):
-                if key != NULL_KEY:
+                if not has_null(key):
                     self._change(key, [time, partition, row])
         else:
             self._join(records)

@@ -4,6 +4,7 @@ from tailrace.plan.physical.stages import LEFT, RIGHT
 from tailrace.runtime.operators.base import Emit, Record
 from tailrace.runtime.operators.joins.sides import Sides
 from tailrace.runtime.state import Store
+from tailrace.runtime.values import has_null
 
 _TIMES = 2
 
@@ -26,6 +27,12 @@ class TableTableJoin:
                 continue
             entry[side], entry[_TIMES + side] = row, time
             store.put(key, None if row is None and match is None else entry)
+            if match is not None and has_null(key):
+                # NULL equals nothing. The result has room for one row of this key.
+                kept = [each for each in (LEFT, RIGHT) if outer[each] and entry[each] is not None]
+                alone = (entry[LEFT], nulls[RIGHT]) if LEFT in kept else (nulls[LEFT], entry[RIGHT])
+                out.append((key, alone if kept else None, time, cause))
+                continue
             if match is not None:
                 time = max(time, entry[_TIMES + other])
                 if row is None and outer[other]:

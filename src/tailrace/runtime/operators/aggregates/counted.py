@@ -1,0 +1,107 @@
+"""Aggregates that must know each value and how often it is there: DISTINCT, and MIN or MAX of rows
+that can be taken back.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from tailrace.functions.aggregator import Aggregator
+from tailrace.plan.expressions import AggregateCall
+from tailrace.plan.logical import nodes
+from tailrace.runtime.sorted_map import SortedMap, new_root
+from tailrace.runtime.sorting import inverted, sortable
+from tailrace.runtime.state import Store
+from tailrace.runtime.values import encode
+
+State = list[Any]
+"""The inner aggregator's state, and the root of a map whose values are [count, arguments]."""
+
+
+def counted(inner: Aggregator, call: AggregateCall, undone: bool, pages: Store) -> Aggregator:
+    """The aggregator for a call. `undone` says whether rows may be taken back."""
+    if undone and call.function in nodes.EXTREMES:
+        return _Extreme(inner, call, pages)
+    return Counted(inner, pages) if call.distinct else inner
+
+
+class Counted(Aggregator):
+    """Passes on only the first of equal values, and takes it back with the last."""
+
+    def __init__(self, inner: Aggregator, pages: Store) -> None:
+        super().__init__(inner.setup)
+        self._inner = inner
+        self._pages = pages
+        self.add = self._add
+        self.undo = self._undo if inner.undo else None
+
+    def initial(self) -> State:
+        return [self._inner.initial(), new_root()]
+
+    def _key(self, arguments: tuple[Any, ...]) -> bytes:
+        # Adding zero makes one value of 0.0 and -0.0.
+        return encode([each + 0.0 if type(each) is float else each for each in arguments])
+
+    def _count(self, state: State, arguments: tuple[Any, ...], change: int) -> int:
+        values, key = SortedMap(self._pages, state[1]), self._key(arguments)
+        count: int = (values.get(key) or [0])[0] + change
+        if count > 0:
+            values.put(key, [count, arguments])
+        else:
+            values.pop(key)
+        return count
+
+    def _add(self, state: State, *arguments: Any) -> State:
+        if self._count(state, arguments, 1) == 1:
+            state[0] = self._inner.add(state[0], *arguments)
+        return state
+
+    def _undo(self, state: State, *arguments: Any) -> State:
+        assert self._inner.undo is not None
+        if self._count(state, arguments, -1) == 0:
+            state[0] = self._inner.undo(state[0], *arguments)
+        return state
+
+    def merge(self, earlier: State, later: State) -> State:
+        for _, (_, arguments) in SortedMap(self._pages, later[1]).items():
+            self._add(earlier, *arguments)
+        self.discard(later)
+        return earlier
+
+    def result(self, state: State) -> Any:
+        return self._inner.result(state[0])
+
+    def discard(self, state: State) -> None:
+        SortedMap(self._pages, state[1]).clear()
+
+
+class _Extreme(Counted):
+    """The values are sorted with the wanted ones first, so a result needs only the first few."""
+
+    def __init__(self, inner: Aggregator, call: AggregateCall, pages: Store) -> None:
+        super().__init__(inner, pages)
+        self.undo = self._undo
+        self._sortable = sortable(call.arguments[0].type)
+        self._greatest = call.function != "MIN"
+        self._wanted: int = call.options[0].value if call.options else 1
+        self._repeats = call.function == "TOPK" and not call.distinct
+
+    def _key(self, arguments: tuple[Any, ...]) -> bytes:
+        key = self._sortable(arguments[0])
+        return (inverted(key) if self._greatest else key) + encode(arguments[1:])
+
+    def _add(self, state: State, *arguments: Any) -> State:
+        if arguments[0] is not None and (self._count(state, arguments, 1) == 1 or self._repeats):
+            state[0] = self._inner.add(state[0], *arguments)
+        return state
+
+    def _undo(self, state: State, *arguments: Any) -> State:
+        if arguments[0] is not None and (self._count(state, arguments, -1) == 0 or self._repeats):
+            state[0] = self._inner.initial()
+            for each in islice(self._in_order(state), self._wanted):
+                state[0] = self._inner.add(state[0], *each)
+        return state
+
+    def _in_order(self, state: State) -> Iterator[Any]:
+        for _, (count, arguments) in SortedMap(self._pages, state[1]).items():
+            yield from [arguments] * (min(count, self._wanted) if self._repeats else 1)
