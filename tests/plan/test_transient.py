@@ -100,6 +100,8 @@ def test_a_statement_is_refused_with_its_cause(shop, text, words):
 
 def test_an_insert_gives_each_column_a_value_of_its_type(shop):
     shop.run(declare("STREAM s (cost DECIMAL(4, 2), k BIGINT KEY, day DATE, note STRING)"))
-    (insert,) = shop.plan("INSERT INTO s (day, ROWTIME, k, cost) VALUES ('1970-01-03', 9, 1 + 1, 3)")
+    (insert,) = shop.plan(
+        "INSERT INTO s (day, ROWTIME, k, cost) VALUES ('1970-01-03', 9, 1 + 1, 3)"
+    )
     assert values(shop, [*insert.key, insert.timestamp]) == (2, 9)
     assert repr(values(shop, insert.value)) == repr((Decimal("3.00"), 2, None))

@@ -1,5 +1,6 @@
 """Plans from SQL, and records for them, with no engine or broker."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from tailrace.formats import MemoryRegistry, Side, join_window, open_codec, split_window
@@ -8,10 +9,12 @@ from tailrace.log import Batch, Partition, Record, Topic
 from tailrace.plan.catalog import Catalog
 from tailrace.plan.context import Context
 from tailrace.plan.definitions import plan_definition
+from tailrace.plan.transient import plan_select
 from tailrace.runtime.exchange.ends import QUIET_MS, End
 from tailrace.runtime.local import LocalQuery
 from tailrace.runtime.processor import Environment
 from tailrace.runtime.state import MemoryDisk
+from tailrace.sources.reader import SourceReader
 from tailrace.sql.parser import parse
 
 
@@ -62,7 +65,7 @@ class Planned:
             self.catalog = self.catalog.apply(outcome.change)
         self.plan = list(self.catalog.queries.values())[-1].physical
         self.sink = self.plan.root.target
-        self._codecs = {}
+        self._codecs, self._topics = {}, topics
 
     def environment(self, coalesce=False, **more):
         return Environment(
@@ -98,6 +101,19 @@ class Planned:
                 (In(key, *bounds) if bounds else key, values.decode(record.value), record.timestamp)
             )
         return changes
+
+    def columns_of(self, select):
+        context = Context(self.catalog, self._topics, self.schemas, load_registry())
+        return [column.name for column in plan_select(parse(select), context).columns]
+
+    def rows(self, records, names, convert=tuple):
+        """What a query on the sink would read of it, with how often each row is there."""
+        changes, rejects = SourceReader(self.sink, self.schemas).changes(Batch.of(records))
+        assert not rejects
+        if self.sink.kind == "TABLE":
+            changes = {change.key: change for change in changes}.values()
+        places = [[c.name for c in self.sink.columns].index(name.upper()) for name in names]
+        return Counter(convert(c.row[i] for i in places) for c in changes if not c.deleted)
 
     def _codecs_of(self, source):
         if source.name not in self._codecs:

@@ -4,9 +4,6 @@ from collections import Counter
 
 import pytest
 
-from tailrace.formats import MemoryRegistry
-from tailrace.log import Batch
-from tailrace.sources.reader import SourceReader
 from tests.support import replays
 from tests.support.plans import Planned
 from tests.support.random_queries import COLUMNS, Generator, Oracle, declarations
@@ -15,16 +12,6 @@ from tests.support.simulation import Simulation
 
 def persistent(query):
     return f"CREATE {'STREAM' if query.is_stream else 'TABLE'} out AS {query.text};"
-
-
-def held(sink, records):
-    """The rows of a stream or a table, as a query on it would read them."""
-    changes, rejects = SourceReader(sink, MemoryRegistry()).changes(Batch.of(records))
-    assert not rejects
-    if sink.kind == "TABLE":
-        changes = {change.key: change for change in changes}.values()
-    places = [[c.name for c in sink.columns].index(name.upper()) for name in COLUMNS]
-    return Counter(tuple(c.row[place] for place in places) for c in changes if not c.deleted)
 
 
 def check_tasks(seed):
@@ -40,7 +27,7 @@ def check_tasks(seed):
         simulation.stumble(10 * count)
         simulation.settle()
         assert not simulation.dead_letters, query.text
-        assert held(planned.sink, simulation.output) == oracle.rows(query), query.text
+        assert planned.rows(simulation.output, COLUMNS) == oracle.rows(query), query.text
 
 
 def check_replay(seed):

@@ -1,0 +1,3 @@
+-- Every bid, unchanged.
+CREATE STREAM q0 AS
+  SELECT auction, bidder, price, date_time, extra FROM bid;
