@@ -136,7 +136,7 @@ def test_an_error_has_its_place(sql):
             "SELECT groupArray(number) FROM numbers(1e9) SETTINGS max_memory_usage = '10M'",
             "emory limit",
         ),
-        ("SELECT 1 SETTINGS max_execution_time = 0", "at most 600"),
+        ("SELECT 1 SETTINGS max_execution_time = -1", "at most 600"),
         ("SET max_memory_usage = '1T'", "at most 4294967296"),
     ],
     ids=range(7),

@@ -13,6 +13,7 @@ from tailrace.schema import BYTES, STRING, Column, Row
 from tailrace.sql.script import Piece
 from tailrace.warehouse import session as sessions
 from tailrace.warehouse.execute import results
+from tailrace.warehouse.execute.native import NativeResult
 from tailrace.warehouse.executor import Executor
 from tailrace.warehouse.syntax.anonymize import anonymize_clickhouse
 
@@ -35,8 +36,9 @@ class Columnar:
             logging.enter_context(self._logged(self.executor.split(sql)[0]))
             statement = self.executor.prepare(sql, session, request)
             result = self._runner.run(statement, session, request)
-            if isinstance(result, results.PipedResult):
-                result.until_the_end.push(logging.pop_all())
+            source = result.source if isinstance(result, NativeResult) else result
+            if isinstance(source, results.PipedResult):
+                source.until_the_end.push(logging.pop_all())
         return result
 
     def run_text(self, text: str, session: Session) -> Result:

@@ -172,9 +172,8 @@ class Executor:
             if not _NAME.fullmatch(name):
                 raise denied(f"the name {name!r} for a format or a parameter")
         chosen = {**session.settings, **request.settings}
-        settings = {
-            name: self.warehouse.guard.settings.checked(name, v) for name, v in chosen.items()
-        }
+        guard, catalog = self.warehouse.guard, self.warehouse.catalog
+        settings = {n: guard.setting(n, v, statement.database, catalog) for n, v in chosen.items()}
         if tree.pop("format_ast", None) or tree["type"] != "InsertQuery":
             settings |= trees.settings_of(tree.pop("settings_ast", None))
         if request.default_format == ROWS and not statement.format:

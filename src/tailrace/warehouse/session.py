@@ -36,6 +36,8 @@ class Request:
 
     query_id: str = field(default_factory=lambda: str(uuid.uuid4()))
     default_format: str = "TabSeparated"
+    native_revision: int = 0
+    """Of the Native format, if the result is in it."""
     database: str | None = None
     settings: Mapping[str, SettingValue] = field(default_factory=dict)
     parameters: Mapping[str, str] = field(default_factory=dict)

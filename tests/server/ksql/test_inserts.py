@@ -1,8 +1,13 @@
+import asyncio
 import json
 import socket
+import threading
 from decimal import Decimal
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
+from tailrace.config.loading import load
+from tailrace.server.ksql.inserts import Inserts
 from tests.support.doors import create_stream, http, json_lines
 
 
@@ -75,3 +80,32 @@ def test_an_unknown_target_is_refused_before_any_row(node):
         response = client.post("/inserts-stream", content='{"target": "nowhere"}\n{"id": 1}\n')
     assert response.status_code == 400
     assert "NOWHERE" in response.json()["message"]
+
+
+def test_rows_that_arrive_during_a_commit_share_the_next_one():
+    groups, acks, all_read = [], [], threading.Event()
+    frames = [b'{"target": "s"}\n', *(b'{"id": %d}\n' % n for n in range(500))]
+
+    def insert(rows):
+        assert all_read.wait(60)
+        groups.append([row["id"] for row in rows])
+        return [None] * len(rows)
+
+    async def receive():
+        await asyncio.sleep(0)
+        body = frames.pop(0)
+        if not frames:
+            all_read.set()
+        return {"type": "http.request", "body": body, "more_body": bool(frames)}
+
+    async def send(message):
+        acks.append(message.get("body", b""))
+
+    engine = SimpleNamespace(
+        config=load({}, environment={}), inserter=lambda *_: SimpleNamespace(insert=insert)
+    )
+    scope = {"headers": []}
+    asyncio.run(Inserts(engine)(scope, receive, send))
+    assert len(groups) <= 2
+    assert [n for group in groups for n in group] == list(range(500))
+    assert json_lines(b"".join(acks).decode()) == [{"status": "ok", "seq": n} for n in range(500)]

@@ -87,6 +87,7 @@ def read_call(scope: Scope, options: dict[str, str], raw: Iterator[bytes], confi
     request = Request(
         query_id=options["query_id"],
         default_format=options.get("default_format") or "TabSeparated",
+        native_revision=_revision(options.get("client_protocol_version") or "0"),
         database=options.get("database"),
         settings={n: v for n, v in chosen.items() if not n.startswith("param_")},
         parameters={
@@ -96,6 +97,12 @@ def read_call(scope: Scope, options: dict[str, str], raw: Iterator[bytes], confi
         data=data,
     )
     return Call(sql, request, options, external)
+
+
+def _revision(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,9}", text):
+        raise Rejected(f"client_protocol_version must be a number, not {text[:40]!r}")
+    return int(text)
 
 
 def _split(query: str, body: Iterator[bytes], limit: int) -> tuple[str, Iterator[bytes]]:

@@ -32,6 +32,8 @@ class _Arguments(Struct):
     properties: dict[str, Any] | None = None
 
 
+_GROUP_BYTES = 1 << 20
+"""With this much waiting for a commit, the request is not read further."""
 _ARGUMENTS = decoder(_Arguments)
 _ROW = decoder(dict[str, Any])
 
@@ -60,6 +62,43 @@ class _Acknowledgements:
         return b"]" if self._as_array else b""
 
 
+class _WaitingRows:
+    """Gathers the rows that arrive during one commit, so that the next commit takes them all."""
+
+    def __init__(self, lines: list[bytes]) -> None:
+        self._lines = lines
+        self._size = sum(map(len, lines))
+        self._ended = False
+        self._error: Exception | None = None
+        self._arrived = asyncio.Event()
+        self._taken = asyncio.Event()
+
+    async def fill(self, batches: AsyncIterator[list[bytes]]) -> None:
+        try:
+            async for batch in batches:
+                self._lines += batch
+                self._size += sum(map(len, batch))
+                self._arrived.set()
+                if self._size >= _GROUP_BYTES:
+                    self._taken.clear()
+                    await self._taken.wait()
+        except Exception as error:
+            self._error = error
+        self._ended = True
+        self._arrived.set()
+
+    async def take(self) -> list[bytes]:
+        """No rows at the end. An error in reading is raised after the rows that came before it."""
+        while not self._lines and not self._ended:
+            self._arrived.clear()
+            await self._arrived.wait()
+        if not self._lines and self._error:
+            raise self._error
+        lines, self._lines, self._size = self._lines, [], 0
+        self._taken.set()
+        return lines
+
+
 class Inserts:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -82,20 +121,22 @@ class Inserts:
     async def _acknowledge(
         self,
         inserter: Inserter,
-        lines: list[bytes] | None,
+        lines: list[bytes],
         batches: AsyncIterator[list[bytes]],
         acks: _Acknowledgements,
     ) -> None:
+        waiting = _WaitingRows(lines)
+        reading = asyncio.create_task(waiting.fill(batches))
         try:
             await acks.body.write(acks.head())
-            while lines is not None:
-                if lines:
-                    outcomes = await in_thread(partial(_insert, inserter, lines))
-                    await acks.body.write(b"".join(map(acks.item, outcomes)))
-                lines = await anext(batches, None)
+            while group := await waiting.take():
+                outcomes = await in_thread(partial(_insert, inserter, group))
+                await acks.body.write(b"".join(map(acks.item, outcomes)))
             await acks.body.write(acks.tail(), more=False)
         except Exception as error:
             await acks.body.fail(acks.item(error) + acks.tail())
+        finally:
+            reading.cancel()
 
     async def _lines(self, receive: Receive) -> AsyncIterator[list[bytes]]:
         """The complete lines of each chunk, without blank ones."""
@@ -103,7 +144,8 @@ class Inserts:
         pending, more = bytearray(), True
         while more:
             try:
-                message = await asyncio.wait_for(receive(), idle)
+                async with asyncio.timeout(idle):
+                    message = await receive()
             except TimeoutError:
                 raise idle_error(idle) from None
             if message["type"] != "http.request":

@@ -7,7 +7,8 @@ from tailrace.errors import Unsupported
 from tailrace.warehouse.catalog.definitions import Definitions
 from tailrace.warehouse.catalog.show_create import ShowCreate
 from tailrace.warehouse.catalog.snapshot import Catalog, Table
-from tailrace.warehouse.execute.results import Result
+from tailrace.warehouse.execute import native
+from tailrace.warehouse.execute.results import ROWS, PipedResult, Result, Rows
 from tailrace.warehouse.execute.running import Run
 from tailrace.warehouse.execute.system_tables import SystemTables
 from tailrace.warehouse.external import Consumption, ShardReader, Streams
@@ -16,6 +17,11 @@ from tailrace.warehouse.names import TableName
 from tailrace.warehouse.syntax.parser import Parser
 from tailrace.warehouse.syntax.statements import Statement
 from tailrace.warehouse.syntax.trees import Tree, find
+
+_PLAIN_DESCRIPTION = (
+    "print_pretty_type_names = 0, describe_include_subcolumns = 0, "
+    "describe_include_virtual_columns = 0"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,4 +82,25 @@ class Context:
     def answer(self, sql: str) -> Result:
         """For a result that is small enough to hold."""
         self.run.check()
-        return Result(self.format, self.run.connection.query(sql, self.format))
+        query = self.run.connection.query
+        if not (revision := self._native_revision()):
+            return Result(self.format, query(sql, self.format))
+        result = Result(data=query(sql, native.SOURCE_FORMAT))
+        # Only a SELECT can be described without being run.
+        header = Rows(Result(data=query(sql, ROWS)))
+        columns = list(zip(header.names, header.types, strict=True))
+        return native.NativeResult(result, columns, revision)
+
+    def stream(self, select: str) -> Result:
+        """For a result of any size."""
+        if not (revision := self._native_revision()):
+            return PipedResult(self.run, select, self.format)
+        columns = self.run.connection.rows(f"DESCRIBE ({select}) SETTINGS {_PLAIN_DESCRIPTION}")
+        result = PipedResult(self.run, select, native.SOURCE_FORMAT)
+        return native.NativeResult(result, columns, revision)
+
+    def _native_revision(self) -> int:
+        revision = self.run.request.native_revision if self.format.lower() == "native" else 0
+        if revision:
+            native.check_revision(revision)
+        return revision

@@ -4,7 +4,7 @@ from tailrace.errors import Unsupported
 from tailrace.warehouse.catalog.snapshot import Table
 from tailrace.warehouse.execute import reading
 from tailrace.warehouse.execute.context import Context
-from tailrace.warehouse.execute.results import PipedResult, Result
+from tailrace.warehouse.execute.results import Result
 from tailrace.warehouse.failures import failure
 from tailrace.warehouse.guard.sources import RESERVED_DATABASES, format_of_file
 from tailrace.warehouse.names import STREAMS, TableName, literal, quote
@@ -17,7 +17,7 @@ def select(context: Context, tree: Tree) -> Result:
     if file := tree.get("out_file"):
         format = context.statement.format or format_of_file(file["value"]["value"])
         return context.execute(tree | {"format_ast": trees.identifier(format)})
-    return PipedResult(context.run, context.parser.format(tree), context.format)
+    return context.stream(context.parser.format(tree))
 
 
 def plain(context: Context, tree: Tree) -> Result:

@@ -15,6 +15,7 @@ from tailrace.warehouse.execute import distributed, streams
 from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.external import LiveTable, Stream
 from tailrace.warehouse.failures import failure
+from tailrace.warehouse.guard import filters
 from tailrace.warehouse.guard.sources import RESERVED_DATABASES
 from tailrace.warehouse.names import STREAMS, TableName, encode, literal, quote
 from tailrace.warehouse.syntax import trees
@@ -38,7 +39,33 @@ def find_references(context: Context, tree: Tree) -> list[Reference]:
         return bool(known.unique or known.merges or shown or isinstance(known, _FETCHED))
 
     spell_out_in(tree, is_special, context.parser.parse("SELECT * FROM t"))
-    return references(tree, context.database, context.temporary)
+    found = references(tree, context.database, context.temporary)
+    for reference in found:
+        if _is_replaced(context, reference.name):
+            _refuse_filter(context, reference)
+            reference.prefer_alias()
+    return found
+
+
+def _is_replaced(context: Context, name: TableName) -> bool:
+    """Whether chDB reads a subquery or a temporary table in its place."""
+    table = context.catalog.tables.get(name)
+    if table is None:
+        return name.database in RESERVED_DATABASES
+    return isinstance(table, _FETCHED) or bool(merges.unique_target(context.catalog, table))
+
+
+def _refuse_filter(context: Context, reference: Reference) -> None:
+    """chDB matches filters by name, so it would pass over one for a table that is replaced."""
+    clauses = map(trees.settings_of, trees.find(context.statement.tree, "SetQuery"))
+    names = {".".join(reference.name), reference.alias}
+    if reference.name.database == context.database:
+        names.add(reference.name.name)
+    for settings in (context.run.session.settings, context.run.request.settings, *clauses):
+        value = settings.get(filters.SETTING)
+        if value and names & dict(filters.read(value, context.parser)).keys():
+            message = f"{filters.SETTING} cannot filter {reference.name}, which stores no rows"
+            raise Unsupported(message, hint="put the condition in the WHERE")
 
 
 def resolve(context: Context, tree: Tree, *, with_rows: bool = True) -> None:

@@ -7,11 +7,11 @@ from tailrace.config import Config
 from tailrace.errors import did_you_mean
 from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable
 from tailrace.warehouse.failures import failure
-from tailrace.warehouse.guard import allowed, sources
+from tailrace.warehouse.guard import allowed, filters, sources
 from tailrace.warehouse.guard.allowed import AllowedLocations, denied
 from tailrace.warehouse.guard.settings import Settings
 from tailrace.warehouse.names import HIDDEN, TableName
-from tailrace.warehouse.store import Connection
+from tailrace.warehouse.store import Connection, SettingValue
 from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.parser import Parser
 from tailrace.warehouse.syntax.statements import effect_of, subjects
@@ -57,6 +57,14 @@ class Guard:
         `system` names the tables of that database which may be read.
         """
         _Check(self, database, catalog, system).statement(tree)
+
+    def setting(
+        self, name: str, value: SettingValue, database: str, catalog: Catalog
+    ) -> SettingValue:
+        """The value to use for a setting of a session or a request."""
+        if name == filters.SETTING:
+            return _Check(self, database, catalog, ()).filters(value)
+        return self.settings.checked(name, value)
 
 
 class _Check:
@@ -142,6 +150,9 @@ class _Check:
         if not of_kafka:
             self._guard.settings.check_clause(clause, of_table=True)
 
+    def filters(self, value: object) -> str:
+        return filters.checked(value, self._guard.parser, self._nested)
+
     def _nested(self, sql: str) -> Tree:
         tree = self._guard.parser.parse(sql)
         _Check(self._guard, self._database, self._catalog, self._system).statement(tree)
@@ -198,7 +209,7 @@ class _Check:
                 if path[0].startswith(HIDDEN) or (path[0] == "system" and len(path) == 2):
                     self._readable(TableName(*path[:2]))
             case "SetQuery" | "DictionarySettings":
-                self._guard.settings.check_clause(node)
+                self._guard.settings.check_clause(node, self.filters)
             case "QueryParameter" if node["param_type"].strip().lower() == "identifier":
                 raise denied("an Identifier parameter here")
             case "ColumnDeclaration":

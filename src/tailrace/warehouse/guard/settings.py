@@ -1,12 +1,13 @@
 """Which settings a user may change, and how far."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from tailrace.config import Config
 from tailrace.errors import did_you_mean
 from tailrace.warehouse.failures import failure
-from tailrace.warehouse.guard import allowed
+from tailrace.warehouse.guard import allowed, filters
 from tailrace.warehouse.guard.allowed import AllowedLocations, denied
 from tailrace.warehouse.store import Connection, SettingValue
 from tailrace.warehouse.syntax import trees
@@ -14,6 +15,7 @@ from tailrace.warehouse.syntax.parser import SIZES
 from tailrace.warehouse.syntax.trees import Tree
 
 _TEXT_TYPES = ("String", "URI", "Map")
+_ALWAYS_ON = ("enable_analyzer", "allow_experimental_analyzer")
 _AMOUNT = re.compile(r"(\d+(?:\.\d*)?)(?:([kKMGT])(i?))?")
 
 
@@ -54,17 +56,31 @@ class Settings:
             return self._locations.path(file if "." in file else f"{file}.proto") + colon + message
         if name == "format_avro_schema_registry_url":
             return self._locations.url(str(value))
+        if name in _ALWAYS_ON and str(value).lower() in ("1", "true"):
+            return value
         if name not in self._allowed:
             raise denied(f"changing the setting {name}")
+        if name == "max_execution_time" and _AMOUNT.fullmatch(str(value)):
+            # Clients send their own timeout, or 0 for none, with every statement.
+            return value if 0 < _amount(value) <= self._limits[name] else self._limits[name]
         if (limit := self._limits.get(name)) and not 0 < _amount(value) <= limit:
             message = f"Setting {name} must be above 0 and at most {limit}"
             hint = f"an operator can raise clickhouse.{name}"
             raise failure("SETTING_CONSTRAINT_VIOLATION", message, hint=hint)
         return value
 
-    def check_clause(self, clause: Tree, *, of_table: bool = False) -> None:
+    def check_clause(
+        self,
+        clause: Tree,
+        check_filters: Callable[[Any], str] | None = None,
+        *,
+        of_table: bool = False,
+    ) -> None:
         for change in clause.get("changes", []):
             name, field = change["name"], change["value"]
+            if name == filters.SETTING and check_filters:
+                change["value"] = trees.field(check_filters(field["value"]))
+                continue
             if field["field_type"] == "CustomType":
                 raise denied(f"an expression as the value of the setting {name}")
             # A table's clause may hold settings of the query too, which ClickHouse moves there.

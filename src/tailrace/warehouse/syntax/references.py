@@ -8,7 +8,7 @@ from tailrace.warehouse.names import TableName
 from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.trees import Tree
 
-_IN = re.compile(r"(global)?(not)?(null)?in(ignoreset)?")
+IN_FUNCTION = re.compile(r"(global)?(not)?(null)?in(ignoreset)?")
 
 
 class Reference(NamedTuple):
@@ -36,6 +36,17 @@ class Reference(NamedTuple):
         self.expression["subquery"] = trees.subquery(select) | {"alias": self.alias}
         del self.expression["database_and_table_name"]
 
+    def prefer_alias(self) -> None:
+        """Turns `database.table.column` into `alias.column`, which outlasts a replacement."""
+        if self.alias == self.name.name:
+            return
+        for node in trees.walk(self.select, stop_at="SelectQuery"):
+            if node.get("type") == "Identifier" and len(path := trees.parts(node)) > 2:
+                if path[:2] == list(self.name):
+                    node.update(trees.identifier(self.alias, *path[2:]))
+            elif "qualifier" in node and trees.parts(node["qualifier"]) == list(self.name):
+                node["qualifier"] = trees.identifier(self.alias)
+
     def qualify(self) -> None:
         self.identifier.update(trees.identifier(*self.name, type="TableIdentifier"))
 
@@ -53,7 +64,7 @@ def spell_out_in(tree: Tree, is_special: Callable[[Tree], bool], select_all: Tre
     """Turns `x IN t` into `x IN (SELECT * FROM t)`, so that `t` is read like any other table."""
     for call in trees.find(tree, "Function"):
         operands = trees.arguments(call)
-        if len(operands) == 2 and _IN.fullmatch(call["name"].lower()):
+        if len(operands) == 2 and IN_FUNCTION.fullmatch(call["name"].lower()):
             name = operands[1]
             if name["type"] == "Identifier" and is_special(name):
                 select = trees.copy(select_all)
