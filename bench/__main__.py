@@ -15,6 +15,7 @@ from bench.workloads.growth import growth
 from bench.workloads.idle import idle
 from bench.workloads.ingestion import ingest, upsert
 from bench.workloads.latency import latency
+from bench.workloads.operators import operators
 from bench.workloads.pull import pull
 from bench.workloads.streaming import run_job
 
@@ -32,6 +33,7 @@ WORKLOADS: dict[str, Workload] = {
     "latency": latency,
     "pull": pull,
     "filter-formats": filter_formats,
+    "operators": operators,
     "idle": idle,
     "failover": failover,
     **{f"{name}-growth": partial(growth, workload) for name, workload in _THROUGHPUT.items()},

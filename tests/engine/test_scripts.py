@@ -37,8 +37,8 @@ def test_clickhouse_reads_the_current_rows_of_a_table(client):
     client.engine.produce("users", [None], [(3).to_bytes(4)], client.session)
     grouped = "SELECT City, toInt32(count()) FROM streams.Users GROUP BY 1 ORDER BY 1"
     assert client.sql(grouped) == [("Oslo", 2), ("Pune", 1)]
-    with pytest.raises(Rejected, match=r"streams\."):
-        client.sql("SELECT city, COUNT(*) FROM users GROUP BY city")
+    streaming = "SELECT city, COUNT(*) FROM users GROUP BY city ORDER BY city"
+    assert client.sql(streaming) == [("Oslo", 2), ("Pune", 1)]
 
 
 def test_a_source_that_a_view_reads_cannot_be_dropped(client):

@@ -264,12 +264,15 @@ def test_explain_shows_each_step_below_its_reader(shop):
     assert explain(outcome.change.edits[1].query.plan).splitlines() == [
         "write TABLE OUT (topic OUT, partitions 2, JSON keys, JSON values)",
         "  project (COUNT(1) + 1)",
-        "    aggregate COUNT(1) by USERS.NAME WINDOW TUMBLING (SIZE 1 MINUTES)",
+        "    aggregate COUNT(1) by USERS.NAME WINDOW TUMBLING (SIZE 1 MINUTES) "
+        "[table with the key USERS.NAME, the window]",
         "      filter ((CLICKS.PAGE LIKE '/a%') AND (CLICKS.AT->CITY IN ('Oslo')))",
-        "        INNER join on the keys",
-        "          key by CLICKS.USER_ID",
-        "            read STREAM CLICKS (topic clicks, partitions 2, JSON keys, JSON values)",
-        "          read TABLE USERS (topic users, partitions 2, JSON keys, JSON values)",
+        "        INNER join on the keys [stream with the key CLICKS.USER_ID]",
+        "          key by CLICKS.USER_ID [stream with the key CLICKS.USER_ID]",
+        "            read STREAM CLICKS (topic clicks, partitions 2, JSON keys, JSON values) "
+        "[stream with the key CLICKS.ID]",
+        "          read TABLE USERS (topic users, partitions 2, JSON keys, JSON values) "
+        "[table with the key USERS.ID]",
     ]
 
 

@@ -105,11 +105,11 @@ STATELESS = [
 
 AGGREGATES = [
     Scenario(
-        "group by skips null keys and keeps the latest time",
+        "null is a group, and a group keeps its latest time",
         (SALES,),
         "TABLE out AS SELECT item, COUNT(*) AS n, SUM(amount) AS s FROM sales GROUP BY item",
         [sale("a", 1, 5), sale("b", 2, 3), sale("a", 4, 6, None), sale("a", None, 7, "jam")],
-        [("tea", (1, 1), 5), ("tea", (2, 3), 5), ("jam", (1, None), 7)],
+        [("tea", (1, 1), 5), ("tea", (2, 3), 5), (None, (1, 4), 6), ("jam", (1, None), 7)],
     ),
     Scenario(
         "group by decimals and several columns",
@@ -136,7 +136,7 @@ AGGREGATES = [
             ("orders", 1, (8, 20), 4),
             ("orders", 2, None, 5),
         ],
-        [(7, (10,), 1), (7, (15,), 2), (7, (25,), 3), (7, (5,), 4), (8, (20,), 4), (7, (None,), 5)],
+        [(7, (10,), 1), (7, (15,), 2), (7, (25,), 3), (7, (5,), 4), (8, (20,), 4), (7, None, 5)],
     ),
 ]
 

@@ -18,8 +18,6 @@ from tailrace.runtime.outbox import Outbox
 from tailrace.runtime.processor import Environment, Processor
 from tailrace.runtime.state import Disk, MemoryDisk, State
 
-CACHE_BYTES = 16 * 1024 * 1024
-
 LookUp = Callable[[Collection[Partition]], Mapping[Partition, End] | None]
 """Asks where partitions end. It gives None while the brokers are away."""
 
@@ -44,7 +42,9 @@ class LocalQuery:
         env: Environment,
         partitions: Iterable[Partition],
         disk_for: Callable[[Stage, int], LocalDisk] = lambda *_: MemoryDisk(),
+        cache_bytes: int = 16 << 20,
     ) -> None:
+        self._cache_bytes = cache_bytes
         self._plan = replace(plan, stages=tuple(replace(s, partitions=1) for s in plan.stages))
         self._overflow = env.overflow
         self._env = dataclasses.replace(env, overflow=self._pass_on)
@@ -147,7 +147,7 @@ class LocalQuery:
     def _commit(self, task: _Task, caught_up: bool, position: int = -1) -> None:
         task.processor.flush(caught_up, position)
         task.disk.write(*task.state.take_changes())
-        task.state.trim(CACHE_BYTES)
+        task.state.trim(self._cache_bytes)
         self._deliver(task.processor.take())
 
     def _deliver(self, produced: Outbox) -> None:

@@ -86,7 +86,7 @@ def test_tables_converge(query, seed, database, monkeypatch):
         change_a_table(random, simulation, database, time + random.randrange(5))
         simulation.stumble(random.randrange(8))
         if time % 25 == 24:
-            expected = {row[0]: row[1:] for row in database.execute(query) if row[0] is not None}
+            expected = {row[0]: row[1:] for row in database.execute(query)}
             assert final_table(simulation.settle()) == expected
 
 
@@ -104,7 +104,7 @@ def send_streams(random, simulation, database, names, disorder):
 def test_stream_join_finds_each_pair_once(kind, seed, database, monkeypatch):
     monkeypatch.setattr(recent_rows, "CHUNK_BYTES", 1 if seed % 2 else 2048)
     query = (
-        f"SELECT s.x, s.ROWTIME AS early, t.ROWTIME AS late FROM s {kind} JOIN t "
+        f"SELECT s.ROWTIME AS early, t.ROWTIME AS late FROM s {kind} JOIN t "
         "WITHIN (3 MILLISECONDS, 9 MILLISECONDS) GRACE PERIOD 30 MILLISECONDS ON s.x = t.id"
     )
     simulation = Simulation(planned("STREAM", query), seed)

@@ -132,7 +132,7 @@ def test_at_time_zone_points_to_the_function_that_converts():
 
 @pytest.mark.parametrize(
     ("expression", "message"),
-    [("MAP('a' := 1, 'a' := 2)", "a key twice"), ("COUNT(DISTINCT n)", "COUNT_DISTINCT")],
+    [("MAP('a' := 1, 'a' := 2)", "a key twice"), ("LEN(DISTINCT n)", "DISTINCT")],
 )
 def test_wrong_sql_is_refused_by_name(expression, message):
     query = f"CREATE TABLE o AS SELECT k, {expression}, COUNT(*) FROM s GROUP BY k;"
