@@ -1,4 +1,4 @@
-"""`operators`: what a change costs each operator, with some rows in state and with ten times as many.
+"""`operators`: what a change costs each operator, with some rows in state and with ten times more.
 
 It runs in one thread with no broker, and counts processor time, so it shows the algorithm alone.
 """
@@ -35,8 +35,8 @@ _QUERIES = {
     "top ten": "TABLE o AS SELECT id, v FROM t ORDER BY v DESC LIMIT 10",
     "latest row": "TABLE o AS SELECT * FROM s "
     "QUALIFY ROW_NUMBER() OVER (PARTITION BY id ORDER BY ROWTIME DESC) = 1",
-    "over": "STREAM o AS SELECT MAX(v) OVER (PARTITION BY g ORDER BY ROWTIME ROWS {rows} PRECEDING) "
-    "FROM s",
+    "over": "STREAM o AS SELECT MAX(v) "
+    "OVER (PARTITION BY g ORDER BY ROWTIME ROWS {rows} PRECEDING) FROM s",
 }
 
 

@@ -43,6 +43,18 @@ def becomes(client, query, rows):
         ("SELECT n FROM (SELECT total + 1 AS n FROM sales) WHERE n < 9", [(6,)]),
         ("SELECT city FROM users u, sales WHERE u.id = user_id + 0 AND total = 5", [("Lima",)]),
         ("SELECT EXPLODE(tags) FROM users WHERE id = 1", [("a",), ("b",)]),
+        ("SELECT user_id, COUNT(*) FROM sales GROUP BY 1 ORDER BY 2", [(2, 1), (1, 2)]),
+        ("SELECT COUNT(*) FROM sales GROUP BY 1", [(3,)]),
+        (
+            "SELECT b.total FROM sales a JOIN sales b ON a.user_id = b.user_id AND a.total < b.total "
+            "AND b.ROWTIME BETWEEN a.ROWTIME AND a.ROWTIME + INTERVAL '1' MINUTE",
+            [(30,)],
+        ),
+        (
+            "SELECT UNIX_TIMESTAMP(FROM_UNIXTIME(0) + INTERVAL '30' DAY - INTERVAL '1' SECOND) "
+            "FROM users LIMIT 1",
+            [(2_591_999_000,)],
+        ),
         ("SELECT city AS c, COUNT(*) FROM users WHERE id = 3 GROUP BY c", [(None, 1)]),
         (
             "SELECT 1 AS over, 2 AS union, 3 AS order, 4 rank FROM users rows LIMIT 1",

@@ -11,7 +11,7 @@ from tailrace.plan.context import Context
 from tailrace.plan.logical import nodes
 from tailrace.plan.select.analytics import Limits, first_rows, limits_in, sort_by, with_analytics
 from tailrace.plan.select.conditions import between, has_subquery
-from tailrace.plan.select.frame import Frame, scan
+from tailrace.plan.select.frame import Frame, columns_in, scan
 from tailrace.plan.select.grouping import calls_in, group, outputs_of
 from tailrace.plan.select.joins import join, with_key_named
 from tailrace.plan.select.keys import partition_by
@@ -172,7 +172,7 @@ class _Planner:
             frame = partition_by(frame, query.partition_by, context)
         if query.emit == "FINAL" and not query.window:
             raise Rejected("EMIT FINAL needs a WINDOW and a GROUP BY", position=query.position)
-        query = _with_aliases_replaced(query, frame)
+        query = _with_aliases_replaced(query, frame, context)
         if query.group_by or calls:
             frame = with_subqueries(frame, [*query.group_by, *calls], inner, context)
             total = frame.is_table or not (outermost and self.purpose.first_row_awaited)
@@ -290,7 +290,7 @@ def _limits_on_items(query: tree.Select, limits: Mapping[str, int]) -> Limits:
     }
 
 
-def _with_aliases_replaced(query: tree.Select, frame: Frame) -> tree.Select:
+def _with_aliases_replaced(query: tree.Select, frame: Frame, context: Context) -> tree.Select:
     """After FROM, a name that is no column of it may be that of a column of the result."""
     aliases = {i.alias: i.expression for i in query.items if isinstance(i, tree.Selected)}
 
@@ -299,13 +299,20 @@ def _with_aliases_replaced(query: tree.Select, frame: Frame) -> tree.Select:
             return aliases.get(node.name)
         return node if isinstance(node, tree.Select) else None
 
+    def grouped_by(node: tree.Expression) -> tree.Expression:
+        """A number is a constant, as in ksqlDB, unless the column in that place needs grouping."""
+        item = by_alias(tree.Ordering(node), query).expression
+        if isinstance(node, tree.Constant) and not calls_in([item], "AGGREGATE", context):
+            return item if any(map(frame.matches, columns_in(item))) else node
+        return walking.rewrite(node, resolved)
+
     def sorted_by(ordering: tree.Ordering) -> tree.Ordering:
         is_plain = isinstance(ordering.expression, tree.ColumnRef | tree.Constant)
         return ordering if is_plain else walking.rewrite(by_alias(ordering, query), resolved)
 
     return replace(
         query,
-        group_by=tuple(walking.rewrite(node, resolved) for node in query.group_by),
+        group_by=tuple(map(grouped_by, query.group_by)),
         having=query.having and walking.rewrite(query.having, resolved),
         qualify=query.qualify and walking.rewrite(query.qualify, resolved),
         order_by=tuple(map(sorted_by, query.order_by)),

@@ -5,10 +5,18 @@ from collections.abc import Callable
 from typing import Literal
 
 from tailrace.errors import Position, Rejected
-from tailrace.sql import tree
+from tailrace.schema import WINDOW_BOUNDS
+from tailrace.sql import tree, walking
 from tailrace.sql.limits import MAX_NESTING
 from tailrace.sql.parser.cursor import Cursor, check_depth, too_deep
-from tailrace.sql.parser.literals import at_literal, decimal_of, duration, literal, whole_number
+from tailrace.sql.parser.literals import (
+    UNITS,
+    at_literal,
+    decimal_of,
+    duration,
+    literal,
+    whole_number,
+)
 from tailrace.sql.parser.types import new_field_name, written_type
 from tailrace.sql.tree import ArithmeticOperator, ComparisonOperator, Expression
 from tailrace.sql.types import PRIMITIVES
@@ -146,10 +154,36 @@ def _arithmetic(cursor: Cursor, level: tuple[ArithmeticOperator, ...], operand: 
     operators: list[ArithmeticOperator] = []
     if isinstance(first, tree.Arithmetic) and first.operators[0] in level:
         operands, operators = list(first.operands), list(first.operators)
+
+    def so_far() -> Expression:
+        at = cursor.since(start)
+        return (
+            tree.Arithmetic(tuple(operands), tuple(operators), position=at)
+            if operators
+            else operands[0]
+        )
+
     while operator := cursor.accept_any(level):
-        operators.append(operator)
-        operands.append(operand(cursor))
-    return tree.Arithmetic(tuple(operands), tuple(operators), position=cursor.since(start))
+        if operator in "+-" and cursor.at("INTERVAL") and cursor.peek(1).kind == "string":
+            operands, operators = [_shifted(cursor, so_far(), operator)], []
+        else:
+            operators.append(operator)
+            operands.append(operand(cursor))
+    return so_far()
+
+
+def _shifted(cursor: Cursor, time: Expression, sign: ArithmeticOperator) -> Expression:
+    """`time + INTERVAL '5' MINUTE`. ROWTIME and a window's bounds are counts of milliseconds."""
+    if walking.below(time, MAX_NESTING):
+        raise too_deep(cursor.token.position)
+    length = _interval(cursor)
+    if isinstance(time, tree.ColumnRef) and time.name in ("ROWTIME", *WINDOW_BOUNDS):
+        return tree.Arithmetic((time, tree.Constant(length)), (sign,), position=time.position)
+    # The functions take an INTEGER, which holds only 24 days in milliseconds.
+    word = max((word for word, ms in UNITS.items() if length % ms == 0), key=UNITS.__getitem__)
+    unit, count = tree.ColumnRef(f"{word}S"), tree.Constant(length // UNITS[word])
+    name = "TIMESTAMPADD" if sign == "+" else "TIMESTAMPSUB"
+    return tree.Call(name, (unit, count, time), position=time.position)
 
 
 def _signed(cursor: Cursor) -> Expression:
