@@ -152,6 +152,15 @@ class TimestampColumn(Struct, frozen=True):
     pattern: str | None = None
 
 
+class Envelope(Struct, frozen=True):
+    """Says that a source comes from a database's change events, as Debezium writes them."""
+
+    topic: str
+    """That of the events. A table's own topic is another, with the rows that they come to."""
+    encodings: tuple[tuple[str, str], ...] = ()
+    """How some columns are written, for messages with no schema."""
+
+
 class Source(Struct, frozen=True, kw_only=True):
     """A stream or a table in the catalog."""
 
@@ -170,6 +179,12 @@ class Source(Struct, frozen=True, kw_only=True):
     derived: bool = False
     """Made by CREATE ... AS SELECT."""
     statement: str = ""
+    envelope: Envelope | None = None
+
+    @property
+    def is_database_copy(self) -> bool:
+        """Whether its topic was made just to hold the rows that a database's events come to."""
+        return self.envelope is not None and self.envelope.topic != self.topic
 
     @property
     def key_fields(self) -> tuple[Field, ...]:

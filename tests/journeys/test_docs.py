@@ -67,7 +67,11 @@ def check_command(node, command, shown):
     assert re.fullmatch(pattern, done.stdout.removesuffix("\n")), done.stdout
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+# That page needs a database, so tests/examples/ runs it.
+RUNNABLE = [page for page in PAGES if examples(page) and page.name != "postgres.md"]
+
+
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
 def test_the_examples_return_what_the_page_shows(page, tmp_path):
     with ExitStack() as running:
         if any(language == "shell" for language, _, _ in examples(page)):

@@ -115,10 +115,8 @@ def test_an_error_shows_the_place_the_cause_and_a_hint():
         ("CREATE STREAM s (end INT)", 18, "END is reserved; as a name, write `END`"),
         ("CREATE TYPE t AS DECIMAL(2, 3)", 18, "scale cannot be more"),
         ("CREATE TYPE t AS STRUCT<a INT, A INT>", 32, "two fields named A"),
-        ("CREATE SINK CONNECTOR c WITH ('a'='b')", 13, "HaKafka"),
-        ("SHOW CONNECTORS", 6, "no connectors"),
-        ("DESCRIBE CONNECTOR c", 10, "no connectors"),
-        ("DROP CONNECTOR c", 6, "no connectors"),
+        ("CREATE SINK CONNECTOR c WITH ('a' 'b')", 35, "the connector's settings"),
+        ("CREATE CONNECTOR c WITH ('a'='b')", 8, "SOURCE or SINK"),
     ],
 )
 def test_bad_text_is_refused_where_it_goes_wrong(text, column, words):

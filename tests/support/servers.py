@@ -1,10 +1,11 @@
-"""Real Kafka and ZooKeeper servers for tests, run by the scripts in `scripts/`."""
+"""Real servers for tests, run by the scripts in `scripts/`."""
 
 import os
 import random
 import shutil
 import socket
 import subprocess
+from glob import glob
 from pathlib import Path
 
 import pytest
@@ -13,8 +14,14 @@ SCRIPTS = Path(__file__).parents[2] / "scripts"
 
 
 def require_java(name):
+    require_programs(name, "java", "mvn")
+
+
+def require_programs(name, *programs):
     """Skips the test where the server cannot be run. In CI that is a failure."""
-    missing = [program for program in ("java", "mvn") if not shutil.which(program)]
+    # Debian keeps PostgreSQL's server off the PATH.
+    path = os.pathsep.join([os.environ["PATH"], *glob("/usr/lib/postgresql/*/bin")])
+    missing = [program for program in programs if not shutil.which(program, path=path)]
     if missing:
         reason = f"needs a real {name} server, and {' and '.join(missing)} cannot be found"
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
@@ -44,10 +51,11 @@ def _is_free(port):
 
 
 class Server:
-    """A `kafka` or `zookeeper` of a test's own. It keeps its port and data across restarts."""
+    """A server of a test's own. It keeps its port and data across restarts."""
 
-    def __init__(self, name, folder):
-        require_java(name)
+    def __init__(self, name, folder, variables=None):
+        require_programs(name, *(("pg_ctl", "psql") if name == "postgres" else ("java", "mvn")))
+        self.variables = variables or {}
         self.name = name
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -74,10 +82,18 @@ class Server:
     def __exit__(self, *error):
         self.stop()
 
+    @property
+    def is_running(self):
+        return self._run("status").returncode == 0
+
     def _script(self, verb):
+        done = self._run(verb)
+        assert done.returncode == 0, done.stderr
+
+    def _run(self, verb):
         prefix = f"LOCAL_{self.name.upper()}"
         chosen = {f"{prefix}_PORT": str(self.port), f"{prefix}_DIR": str(self.folder)}
-        done = subprocess.run(
-            [SCRIPTS / self.name, verb], env=os.environ | chosen, capture_output=True, text=True
+        variables = os.environ | self.variables | chosen
+        return subprocess.run(
+            [SCRIPTS / self.name, verb], env=variables, capture_output=True, text=True
         )
-        assert done.returncode == 0, done.stderr

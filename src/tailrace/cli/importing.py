@@ -39,7 +39,10 @@ def import_topic(
     columns = (visible(f"  {column['name']} {column['type']}") for column in spec["columns"])
     print(f"Created {spec['table']}:", *columns, sep="\n", flush=True)
     note("Loading. It goes on if you press Ctrl-C.")
-    feed = _loaded(node, created["feed"], inference["size"] if inference["sampled"] else 0)
+    size = inference["size"] if inference["sampled"] else 0
+    for query in created["upstream"]:
+        _loaded(node, query, size)
+    feed = _loaded(node, created["feed"], size)
     dead = sum(share["failed"] for share in feed.get("replicas", ()))
     print(f"Loaded {counted(feed['messages'] - dead, 'message')} into {spec['table']}.")
     if dead:

@@ -45,7 +45,7 @@ _NAME_LISTINGS = (
     "SELECT DISTINCT arrayJoin([database, table, name]) FROM system.columns"
     " WHERE lower(database) NOT IN ('system', 'information_schema') LIMIT 10000;",
 )
-_SECRETS = re.compile("password|secret|jaas", re.IGNORECASE)
+_SECRETS = re.compile(r"password|secret|jaas|connector\.class", re.IGNORECASE)
 _COMMENT = r"--[^\n]*|/\*.*?\*/"
 _NAMES = r"`[^`]*`|\"[^\"]*\""
 _STRING_STYLES = (r"'[^']*'", r"'(?:\\.|[^'\\])*'")

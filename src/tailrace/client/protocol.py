@@ -96,7 +96,8 @@ class Failure(Struct, tag="error"):
     def error(self, sql: str | None = None) -> TailraceError:
         kind = _KINDS.get(self.kind, TailraceError)
         error = kind(self.message, hint=self.hint, position=self.position)
-        error.sql = sql
+        # A connector's settings hold passwords, and an error's text may be logged.
+        error.sql = None if sql and "connector" in sql.lower() else sql
         return error
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 
 from tailrace.config.setting import setting
 
-_NODE_ONLY = ("schema_registry_url", "schema_registry_user_info", "functions_module")
+_NODE_ONLY = ("schema_registry_url", "schema_registry_user_info", "connect_url", "functions_module")
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,12 @@ class LanguageSettings:
         "ksql.schema.registry.basic.auth.user.info",
         "",
         "`user:password` for Schema Registry.",
+        secret=True,
+    )
+    connect_url: str = setting(
+        "ksql.connect.url",
+        "",
+        "Kafka Connect, for connector statements. It may hold `user:password@`.",
         secret=True,
     )
     functions_module: str = setting(

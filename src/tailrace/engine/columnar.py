@@ -10,6 +10,7 @@ from tailrace.errors import Position, TailraceError, Unsupported
 from tailrace.monitoring.query_log import QueryLog
 from tailrace.query.cursor import Cursor, Scan
 from tailrace.schema import BYTES, STRING, Column, Row
+from tailrace.sql.passwords import quotable
 from tailrace.sql.script import Piece
 from tailrace.warehouse import session as sessions
 from tailrace.warehouse.execute import results
@@ -71,7 +72,7 @@ class Columnar:
         except BaseException as error:
             own.close()
             if isinstance(error, TailraceError) and error.position:
-                error.position, error.sql = _within(error.position, piece.origin), script
+                error.position, error.sql = _within(error.position, piece.origin), quotable(script)
             raise
         session.database = own.database
         session.clickhouse_settings = {name: str(value) for name, value in own.settings.items()}

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 
@@ -20,6 +21,7 @@ from tailrace.plan.outcome import Outcome
 from tailrace.runtime.queries import Query
 from tailrace.runtime.supervisor import Supervisor
 from tailrace.schema import Source, quoted
+from tailrace.sources.samples import newest_records
 from tailrace.sources.starts import Start, offset_reset, starts_of
 from tailrace.sql.statements import Definition
 
@@ -68,6 +70,7 @@ class Definitions:
             self._functions,
             self._config.language,
             properties,
+            sample=partial(newest_records, self._log),
         )
 
     def define(

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from tailrace.errors import TailraceError
 from tailrace.query.cursor import Cursor, Listed
 from tailrace.schema import STRING, Column
+from tailrace.sql.passwords import without_settings
 
 Entity = dict[str, Any]
 """One item of the response of ksqlDB's `/ksql`, ready for JSON."""
@@ -56,5 +57,5 @@ class StatementFailed(TailraceError):
         super().__init__(cause.message, hint=cause.hint, position=cause.position)
         self.sql = cause.sql
         self.cause = cause
-        self.statement = statement
+        self.statement = without_settings(statement)
         self.entities = list(entities)

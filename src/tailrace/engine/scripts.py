@@ -12,6 +12,7 @@ from tailrace.engine.services import Services
 from tailrace.engine.session import Session
 from tailrace.errors import NotFound, TailraceError, did_you_mean
 from tailrace.sql.parser import parse
+from tailrace.sql.passwords import quotable
 from tailrace.sql.script import Piece, split
 from tailrace.warehouse.syntax.lexer import statement_end
 
@@ -47,7 +48,7 @@ class Scripts:
             self._services.commands.catch_up()
             return chooser.choose(piece) or ("ksql" if _parses(piece, session) else "clickhouse")
         except TailraceError as error:
-            error.sql = script
+            error.sql = quotable(script)
             raise
 
     def _run_streaming(self, piece: Piece, script: str, session: Session) -> Result:

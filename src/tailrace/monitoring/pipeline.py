@@ -120,7 +120,13 @@ class Pipeline:
                 id=f"query:{query.id}",
                 kind="query",
                 name=query.id,
-                inputs=[f"source:{source.name}" for source in query.sources],
+                inputs=[
+                    # The events behind a copy of a database's table are not in the catalog.
+                    f"source:{source.name}"
+                    if source.name in catalog.sources
+                    else self._topic(nodes, "", source.topic, ends)
+                    for source in query.sources
+                ],
                 dead_letter_source=query.id,
                 actions={"start": resume, "stop": pause, "restart": f"{pause} {resume}"},
             )
@@ -175,7 +181,8 @@ class Pipeline:
         return id
 
     def _read_ends(self) -> dict[str, int]:
-        names = {source.topic for source in self._catalog().sources.values()}
+        sources = self._catalog().sources.values()
+        names = {s.topic for s in sources} | {s.envelope.topic for s in sources if s.envelope}
         names.update(topic for status in self._ingestion.status() for topic in status.topics)
         topics = [topic for topic in self._log.topics() if topic.name in names] if names else []
         ends = self._log.ends([p for t in topics for p in partitions_of(t)]) if topics else {}

@@ -1,12 +1,13 @@
 """All that planning may look at. It reads these and changes none of them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from tailrace import formats, functions
 from tailrace.config.language import LanguageSettings
 from tailrace.errors import Rejected
+from tailrace.log import Record
 from tailrace.log.interface import Topic
 from tailrace.plan.binding import Binder, Scope
 from tailrace.plan.catalog import Catalog
@@ -26,6 +27,8 @@ class Context:
     settings: LanguageSettings = field(default_factory=LanguageSettings)
     overrides: Mapping[str, object] = field(default_factory=dict)
     """What the session has SET. It wins over `settings`."""
+    sample: Callable[[str, bool], Sequence[Record]] = field(default=lambda topic, wait: ())
+    """A topic's newest records, perhaps after waiting a little for its first."""
 
     @property
     def properties(self) -> dict[str, object]:

@@ -37,6 +37,8 @@ def insertable(name: str, catalog: Catalog, position: Position | None = None) ->
     target = catalog.source(name, position)
     if target.read_only:
         raise Rejected(f"{name} is a read-only SOURCE {target.kind}", position=position)
+    if target.envelope:
+        raise Rejected(f"{name} follows a database, so change it there", position=position)
     if target.window:
         raise Rejected(f"{name} is windowed, and a row cannot name its window", position=position)
     return target

@@ -28,6 +28,7 @@ from tailrace.runtime.operators.base import (
     TimedOperator,
 )
 from tailrace.runtime.operators.chain import Entry, compile_chain, listed_entry
+from tailrace.runtime.operators.database_changes import ApplyChanges, ChangeScanner
 from tailrace.runtime.operators.joins.foreign_key_left import ForeignKeyLeft
 from tailrace.runtime.operators.joins.foreign_key_right import ForeignKeyRight
 from tailrace.runtime.operators.joins.hash_join import HashJoin
@@ -105,7 +106,7 @@ class Wiring:
         """What takes the rows of a channel that is not merged, with the task that sent them."""
         self.tables: list[LatestByKey] = []
         self._senders: list[Sender] = []
-        self.scanner: Scanner | None = None
+        self.scanner: Scanner | ChangeScanner | None = None
         self.merge: Merge | None = None
         self.timed_sender: TimedSender | None = None
         self._plan, self._stage, self._number = plan, stage, number
@@ -200,6 +201,14 @@ class Wiring:
                 where = self._plan, self._stage, self._sources, store(lanes, raw=True)
                 now = self._env.wall_clock()
                 self.merge = self._add(Merge(*where, following, timed, self.timed_sender, now))
+            case stages.ApplyChanges(numbers):
+                root = self._plan.root
+                assert isinstance(root, nodes.Sink)
+                opened = list(map(store, numbers))
+                return self._add(ApplyChanges(root.target, opened, self._provenance, following))
+            case stages.ReadChanges(place):
+                events = self._step(place, nodes.Scan).source
+                self.scanner = ChangeScanner(events, self._env.schemas, self._provenance, following)
             case stages.Read():
                 self.scanner = self._scanner(operator, following)
             case _:

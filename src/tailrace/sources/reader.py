@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tailrace.errors import BadRecord
 from tailrace.formats import Codec, Failures, Registry, Side, features, open_codec, split_window
+from tailrace.formats.debezium.messages import EventCodec
 from tailrace.formats.registry.frames import KEY_HEADER, VALUE_HEADER, with_frames
 from tailrace.log import Batch, Headers
 from tailrace.schema import BIGINT, PSEUDOCOLUMNS, WINDOW_BOUNDS, Column, Row, Source
@@ -78,9 +79,9 @@ class SourceReader:
         self._extras = [i for i in (*headers, rowtime + 1, rowtime + 2) if i in wanted]
         self.layout = [i for i in values if i in wanted] + self._extras
         """For each item of a decoded value, its place in `Change.row`."""
-        self.key_codec = open_codec(Side.key_of(source), registry)
+        self.key_codec = _codec(source, Side.key_of(source), registry)
         decoded = [place for place, index in enumerate(values) if index in wanted]
-        self._value_codec = open_codec(Side.value_of(source), registry, decoded)
+        self._value_codec = _codec(source, Side.value_of(source), registry, decoded)
 
     def read(self, batch: Batch) -> Decoded:
         keys, bad_keys = self._keys(batch)
@@ -183,6 +184,14 @@ class SourceReader:
         if index == len(columns) + 2:
             return batch.offsets()
         return _header_column(batch.headers(), columns[index].header)
+
+
+def _codec(
+    source: Source, side: Side, registry: Registry, columns: Sequence[int] | None = None
+) -> Codec:
+    if source.envelope and source.envelope.topic == source.topic:
+        return EventCodec(side, registry, dict(source.envelope.encodings), columns)
+    return open_codec(side, registry, columns)
 
 
 def key_with_null(codec: Codec, key: Row) -> bytes:

@@ -39,6 +39,11 @@ def starts_of(
     for name in dict.fromkeys(source.topic for source in sources):
         topic = source_topic(log, name)
         whole = name in tables if from_beginning is None else from_beginning
+        # A copy of a database's table needs every event.
+        whole |= any(
+            s.kind == "TABLE" and s.envelope and s.envelope.topic == name == s.topic
+            for s in sources
+        )
         # A commit's markers trail it, so the stable end could lie before committed records.
         ends = {} if whole else log.ends(partitions_of(topic), uncommitted=True)
         starts.append(Start(name, topic.identity, tuple(ends[p] for p in sorted(ends))))

@@ -21,6 +21,8 @@ class Printer(ExpressionPrinter):
     def statement(self, node: st.Statement) -> str:
         if isinstance(node, st.Definition):
             return self._definition(node) + ";"
+        if isinstance(node, st.ConnectorStatement):
+            return self._connector(node) + ";"
         if isinstance(node, st.Explain) and not isinstance(node.subject, str):
             return f"EXPLAIN {self.statement(node.subject)}"
         return self._request(node) + ";"
@@ -64,6 +66,23 @@ class Printer(ExpressionPrinter):
                 return _words("DROP VIEW", if_exists and "IF EXISTS", self.name(name, "source"))
             case st.ControlQuery(action, query_id):
                 return f"{action} {'ALL' if query_id is None else self.name(query_id, 'query')}"
+
+    def _connector(self, node: st.ConnectorStatement) -> str:
+        match node:
+            case st.CreateConnector(kind, name, config, if_not_exists):
+                start = _words("CREATE", kind, "CONNECTOR", if_not_exists and "IF NOT EXISTS")
+                given = (f"{self.literal(c.name)}={self.literal(c.value.value)}" for c in config)
+                return f"{start} {self.name(name, 'source')} WITH ({', '.join(given)})"
+            case st.DropConnector(name, if_exists):
+                return _words(
+                    "DROP CONNECTOR", if_exists and "IF EXISTS", self.name(name, "source")
+                )
+            case st.DescribeConnector(name):
+                return f"DESCRIBE CONNECTOR {self.name(name, 'source')}"
+            case st.ShowConnectors(listed):
+                return _words("SHOW", listed, "CONNECTORS")
+            case st.ShowConnectorPlugins():
+                return "SHOW CONNECTOR PLUGINS"
 
     def _create(self, node: st.CreateSource | st.CreateAsSelect) -> str:
         return _words(

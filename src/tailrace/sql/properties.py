@@ -14,5 +14,12 @@ _OF_TOPICS = (
     *(f"{side}_{name}" for side in ("KEY", "VALUE") for name in _SIDED),
 )
 OF_SINKS = (*_OF_TOPICS, "IDLE_TIMEOUT")
-OF_SOURCES = (*_OF_TOPICS, "WINDOW_TYPE", "WINDOW_SIZE", "SOURCED_BY_CONNECTOR")
+OF_SOURCES = (
+    *_OF_TOPICS,
+    "WINDOW_TYPE",
+    "WINDOW_SIZE",
+    "SOURCED_BY_CONNECTOR",
+    "ENVELOPE",
+    "ENCODINGS",
+)
 OF_INSERTS = ("QUERY_ID", "IDLE_TIMEOUT")

@@ -232,8 +232,48 @@ class RunScript(Node):
     path: str
 
 
+# Statements about Kafka Connect
+
+ConnectorKind = Literal["SOURCE", "SINK"]
+
+
+@dataclass(frozen=True)
+class CreateConnector(Node):
+    kind: ConnectorKind
+    name: str
+    config: tuple[Property, ...]
+    """Quoted names keep their letter case."""
+    if_not_exists: bool = False
+
+
+@dataclass(frozen=True)
+class DropConnector(Node):
+    name: str
+    if_exists: bool = False
+
+
+@dataclass(frozen=True)
+class DescribeConnector(Node):
+    name: str
+
+
+@dataclass(frozen=True)
+class ShowConnectors(Node):
+    kind: ConnectorKind | None = None
+
+
+@dataclass(frozen=True)
+class ShowConnectorPlugins(Node):
+    pass
+
+
+ConnectorStatement = (
+    CreateConnector | DropConnector | DescribeConnector | ShowConnectors | ShowConnectorPlugins
+)
+
 Statement = (
     Definition
+    | ConnectorStatement
     | Select
     | InsertValues
     | Delete

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from itertools import islice
 
 from tailrace.cluster.membership.members import Members
-from tailrace.engine.ksql import assertions, descriptions, listings, properties
+from tailrace.engine.ksql import assertions, connectors, descriptions, listings, properties
 from tailrace.engine.results import Answer, Result
 from tailrace.engine.services import Services
 from tailrace.engine.session import Session
@@ -22,6 +22,7 @@ from tailrace.sources.starts import offset_reset
 from tailrace.sql import statements as st
 from tailrace.sql.anonymize import UNPARSED, anonymize
 from tailrace.sql.parser import parse
+from tailrace.sql.passwords import quotable, without_settings
 from tailrace.sql.script import Piece
 from tailrace.sql.tree import Select
 from tailrace.sql.walking import names_read
@@ -42,20 +43,21 @@ class Streaming:
 
     def run(self, piece: Piece, script: str, session: Session, query: bool | None = None) -> Result:
         """`query` says whether the statement must be one, must not be one, or may be either."""
+        shown = without_settings(piece.text)
         try:
             with _pointing_into(script):
                 statement = parse(piece.text, session.variables, piece.origin)
         except TailraceError as error:
-            self._query_log.start(piece.text, self._query_log.shape("ksql", UNPARSED))(error)
+            self._query_log.start(shown, self._query_log.shape("ksql", UNPARSED))(error)
             raise
         shape = self._query_log.shape("ksql", anonymize(statement))
-        finish = self._query_log.start(piece.text, shape)
+        finish = self._query_log.start(shown, shape)
         try:
             with _pointing_into(script):
                 _check_endpoint(statement, query)
                 self._await_command(session.after_command)
                 if not isinstance(statement, _QUERIES):
-                    result = self._answer(statement, session).result(piece.text)
+                    result = self._answer(statement, session).result(shown)
                     finish(None)
                     return result
                 cursor = self._open(statement, piece.text, session, shape)
@@ -128,6 +130,8 @@ class Streaming:
                 return Answer("terminateQuery", {"queryId": id, "wasTerminated": True}, "Ended.")
             case _ if isinstance(statement, st.Definition):
                 return self._define(statement, session)
+            case _ if isinstance(statement, st.ConnectorStatement):
+                return connectors.answer(services, statement, session)
             case st.InsertValues():
                 return self._insert(statement, session)
             case st.Delete():
@@ -230,5 +234,5 @@ def _pointing_into(script: str) -> Iterator[None]:
     try:
         yield
     except TailraceError as error:
-        error.sql = script
+        error.sql = quotable(script)
         raise

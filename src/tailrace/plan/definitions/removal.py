@@ -30,7 +30,7 @@ def drop(statement: st.DropSource, context: Context) -> Outcome:
         command,
         f"Source {quoted(name)} (topic: {source.topic}) was dropped.",
         change(statement, context, *ended, RemoveSource(name)),
-        deleted=source if statement.delete_topic else None,
+        deleted=source if statement.delete_topic or source.is_database_copy else None,
     )
 
 

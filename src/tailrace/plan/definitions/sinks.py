@@ -70,6 +70,8 @@ def insert_select(statement: st.InsertSelect, context: Context) -> Outcome:
         raise Rejected(f"a query can insert only into a stream, and {target.name} is a table")
     if target.read_only:
         raise Rejected(f"{target.name} is a read-only SOURCE STREAM")
+    if target.envelope:
+        raise Rejected(f"{target.name} follows a database, so change it there")
     if any(column.role == "headers" for column in target.columns):
         raise Rejected(f"{target.name} has header columns, which a query cannot write")
     if context.topics.topic(target.topic) is None:

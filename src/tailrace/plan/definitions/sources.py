@@ -6,8 +6,10 @@ from msgspec.structs import replace
 
 from tailrace import formats
 from tailrace.errors import LimitExceeded, Rejected
+from tailrace.formats.debezium.messages import FORMATS
 from tailrace.plan.changes import PutSource
 from tailrace.plan.context import Context
+from tailrace.plan.definitions import envelopes
 from tailrace.plan.definitions.commands import change, command_id
 from tailrace.plan.definitions.encoding import (
     checked_schemas,
@@ -21,7 +23,18 @@ from tailrace.plan.definitions.replacing import already_there, check_upgrade
 from tailrace.plan.definitions.topics import topic_for
 from tailrace.plan.outcome import Outcome
 from tailrace.plan.select.frame import SYSTEM_COLUMNS
-from tailrace.schema import BYTES, STRING, ArrayType, Column, Field, KeyWindow, Source, StructType
+from tailrace.schema import (
+    BYTES,
+    STRING,
+    ArrayType,
+    Column,
+    Envelope,
+    Field,
+    Format,
+    KeyWindow,
+    Source,
+    StructType,
+)
 from tailrace.sql import statements as st
 from tailrace.sql.limits import MAX_COLUMNS
 from tailrace.sql.parser import parse_duration
@@ -40,6 +53,8 @@ def create(statement: st.CreateSource, context: Context) -> Outcome:
     options = Options(statement.properties, OF_SOURCES)
     if (topic := options.text("KAFKA_TOPIC")) is None:
         raise Rejected("the statement names no topic", hint="add WITH (KAFKA_TOPIC='...')")
+    if envelope := envelopes.envelope_of(options, topic):
+        return _create_over_events(statement, envelope, options, context)
     window, is_table = _window(options), statement.kind == "TABLE"
     partitions, new_topics = topic_for(topic, options, context, is_table=is_table, window=window)
     columns = _columns(statement, topic, options, context)
@@ -59,6 +74,7 @@ def create(statement: st.CreateSource, context: Context) -> Outcome:
     )
     source = keeping_nulls(source, context)
     if old := context.catalog.sources.get(source.name):
+        _check_same_envelope(old, source)
         if old.derived:
             raise Rejected(f"{old.name} was made by a query", hint="replace it with AS SELECT")
         check_upgrade(old, source)
@@ -71,13 +87,63 @@ def create(statement: st.CreateSource, context: Context) -> Outcome:
     )
 
 
+def _create_over_events(
+    statement: st.CreateSource, envelope: Envelope, options: Options, context: Context
+) -> Outcome:
+    kind, topic = statement.kind, envelope.topic
+    partitions, new_topics = topic_for(topic, options, context, is_table=False, window=None)
+    value_format = Format(format_of(options, context, "VALUE", 2).name)
+    declared = _declared(statement.columns, kind, context)
+    columns = _checked(
+        statement, envelopes.columns_of(kind, declared, envelope, value_format, context)
+    )
+    key_name = (options.text("KEY_FORMAT") or value_format.name).upper()
+    keys = sum(column.role == "key" for column in columns)
+    source = events = Source(
+        name=statement.name,
+        kind=kind,
+        columns=columns,
+        topic=topic,
+        partitions=partitions,
+        key_format=Format(key_name, wrapped=keys > 1) if keys else Format("NONE"),
+        value_format=value_format,
+        timestamp=timestamp_column(options, columns),
+        read_only=statement.read_only,
+        statement=to_sql(statement),
+        envelope=envelope,
+    )
+    if kind == "TABLE":
+        source, own_topics = envelopes.table_of(events, context)
+        new_topics += own_topics
+    if old := context.catalog.sources.get(source.name):
+        _check_same_envelope(old, source)
+        check_upgrade(old, source)
+    edits = (
+        envelopes.table_edits(source, events, context) if kind == "TABLE" else [PutSource(source)]
+    )
+    return Outcome(
+        command_id(kind, source.name, "create"),
+        f"{kind.capitalize()} created",
+        change(statement, context, *edits),
+        topics=new_topics,
+    )
+
+
+def _check_same_envelope(old: Source, new: Source) -> None:
+    if (old.envelope and old.envelope.topic) != (new.envelope and new.envelope.topic):
+        raise Rejected(
+            f"CREATE OR REPLACE cannot change the ENVELOPE of {old.name}, or its topic",
+            hint="DROP it and create it again",
+        )
+
+
 def alter(statement: st.AlterSource, context: Context) -> Outcome:
     old = context.catalog.source(statement.name)
     if old.kind != statement.kind:
         raise Rejected(f"{old.name} is a {old.kind}", hint=f"use ALTER {old.kind}")
     if old.read_only:
         raise Rejected(f"{old.name} is read-only, and cannot be altered")
-    if old.derived:
+    if old.derived and not old.envelope:
         raise Rejected(
             f"{old.name} was made by a query", hint="use CREATE OR REPLACE ... AS SELECT"
         )
@@ -85,11 +151,13 @@ def alter(statement: st.AlterSource, context: Context) -> Outcome:
         raise Rejected(f"the values of {old.name} are not wrapped, so they hold only one column")
     columns = _declared(statement.added, old.kind, context, old.columns)
     source = replace(old, columns=columns, value_format=replace(old.value_format, wrapped=True))
+    is_copy = old.is_database_copy
+    edits = envelopes.table_edits(source, None, context) if is_copy else [PutSource(source)]
     return Outcome(
         command_id(source.kind, source.name, "alter"),
         f"{source.kind.capitalize()} {source.name} altered.",
-        change(statement, context, PutSource(source)),
-        schemas=checked_schemas(source, context, if_absent=True),
+        change(statement, context, *edits),
+        schemas=() if old.envelope else checked_schemas(source, context, if_absent=True),
     )
 
 
@@ -97,10 +165,21 @@ def _columns(
     statement: st.CreateSource, topic: str, options: Options, context: Context
 ) -> tuple[Column, ...]:
     declared = _declared(statement.columns, statement.kind, context)
+    if statement.kind == "TABLE" and _value_format_name(options, context) in FORMATS:
+        envelopes.refuse_events(topic, declared, context)
     keys = _inferred(declared, topic, options, context, is_key=True)
     values = _inferred(declared, topic, options, context, is_key=False)
+    return _checked(statement, (*keys, *declared, *values))
+
+
+def _value_format_name(options: Options, context: Context) -> str:
+    default = context.text("ksql.persistence.default.format.value")
+    return (options.text("VALUE_FORMAT") or options.text("FORMAT") or default).upper()
+
+
+def _checked(statement: st.CreateSource, given: Sequence[Column]) -> tuple[Column, ...]:
     columns: list[Column] = []
-    for column in (*keys, *declared, *values):
+    for column in given:
         _check_new(column, columns)
         columns.append(column)
     if not columns:

@@ -49,6 +49,10 @@ class Read(Struct, frozen=True, tag="read"):
     """Whether a later stage needs the message's own time as well as the TIMESTAMP column's."""
 
 
+class ReadChanges(Read, frozen=True, tag="read_changes"):
+    """Reads a database's change events, for `ApplyChanges`."""
+
+
 class Chain(Struct, frozen=True, tag="chain"):
     """Stateless steps over the rows of the step `input`."""
 
@@ -91,6 +95,10 @@ class LatestByKey(Stateful, frozen=True, tag="latest_by_key"):
     """Decides which partition of a table's topic has the current record of each key."""
 
     channel: int
+
+
+class ApplyChanges(Stateful, frozen=True, tag="apply_changes"):
+    """Turns a database's change events into the changes of the plan's table."""
 
 
 class Converge(Stateful, frozen=True, tag="converge"):
@@ -183,6 +191,8 @@ class ForeignKeyRight(Stateful, frozen=True, tag="foreign_key_right"):
 
 Operator = (
     Read
+    | ReadChanges
+    | ApplyChanges
     | Chain
     | Unpack
     | Send

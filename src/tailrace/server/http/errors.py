@@ -7,6 +7,7 @@ from tailrace import errors
 from tailrace.engine.results import StatementFailed
 from tailrace.errors import TailraceError
 from tailrace.server.http.asgi import JSON, TooLarge, encode
+from tailrace.sql.passwords import without_settings
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +69,7 @@ def ksql_error(error: Exception, statement: str | None = None) -> dict[str, Any]
     return body | {
         "@type": "statement_error",
         "error_code": 40001 if status == 400 else status * 100,
-        "statementText": statement,
+        "statementText": without_settings(statement),
         "entities": entities,
     }
 

@@ -1,7 +1,8 @@
 """Parses CREATE, INSERT, DELETE, ALTER and DROP."""
 
-from tailrace.errors import Position, Rejected
+from tailrace.errors import Position
 from tailrace.sql import statements as st
+from tailrace.sql.parser import connectors
 from tailrace.sql.parser.cursor import Cursor
 from tailrace.sql.parser.expressions import expression
 from tailrace.sql.parser.literals import literal
@@ -12,19 +13,9 @@ from tailrace.sql.tree import Expression
 _KINDS: tuple[st.SourceKind, ...] = ("STREAM", "TABLE")
 
 
-def refuse_connectors(cursor: Cursor) -> None:
-    skip = int(cursor.at("SOURCE") or cursor.at("SINK"))
-    if cursor.at("CONNECTOR", skip=skip) or cursor.at("CONNECTORS", skip=skip):
-        raise Rejected(
-            "Tailrace has no connectors",
-            hint="to land a topic in a table, create a HaKafka table or a materialized view over "
-            "streams.<name>; to fill a topic, use `tailrace produce` or a separate Kafka Connect",
-            position=cursor.peek(skip).position,
-        )
-
-
 def create(cursor: Cursor, start: Position) -> st.Statement:
-    refuse_connectors(cursor)
+    if connectors.is_next(cursor, "CONNECTOR"):
+        return connectors.create(cursor, start)
     if cursor.accept("TYPE"):
         if_not_exists = cursor.accept("IF", "NOT", "EXISTS")
         name = cursor.name("a name for the type")
@@ -130,7 +121,8 @@ def _added_column(cursor: Cursor) -> st.ColumnDefinition:
 
 
 def drop(cursor: Cursor, _: Position) -> st.Statement:
-    refuse_connectors(cursor)
+    if cursor.accept("CONNECTOR"):
+        return connectors.drop(cursor)
     if cursor.accept("VIEW"):
         if_exists, at = cursor.accept("IF", "EXISTS"), cursor.token.position
         return st.DropView(cursor.name(), if_exists, position=at)

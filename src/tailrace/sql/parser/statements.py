@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from tailrace.errors import Position, Rejected, did_you_mean
 from tailrace.sql import statements as st
-from tailrace.sql.parser import definitions
+from tailrace.sql.parser import connectors, definitions
 from tailrace.sql.parser.cursor import Cursor
 from tailrace.sql.parser.literals import duration, whole_number
 from tailrace.sql.parser.queries import query
@@ -27,7 +27,8 @@ def statement(cursor: Cursor) -> st.Statement:
 
 
 def _show(cursor: Cursor, start: Position) -> st.Statement:
-    definitions.refuse_connectors(cursor)
+    if cursor.at("CONNECTOR") or connectors.is_next(cursor, "CONNECTORS"):
+        return connectors.show(cursor, start)
     everything = cursor.accept("ALL", "TOPICS")
     what: st.Listing = "TOPICS" if everything else cursor.expect_any(*_LISTINGS)
     extended = what in ("STREAMS", "TABLES", "TOPICS", "QUERIES") and cursor.accept("EXTENDED")
@@ -36,7 +37,8 @@ def _show(cursor: Cursor, start: Position) -> st.Statement:
 
 def _describe(cursor: Cursor, start: Position) -> st.Statement:
     if cursor.at_name(skip=1) and not cursor.at("EXTENDED", skip=1):
-        definitions.refuse_connectors(cursor)
+        if cursor.accept("CONNECTOR"):
+            return st.DescribeConnector(cursor.name(), position=start)
         if cursor.accept("FUNCTION"):
             at = cursor.token.position
             return st.DescribeFunction(cursor.name().upper(), position=at)

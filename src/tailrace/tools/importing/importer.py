@@ -13,7 +13,9 @@ from tailrace.engine.core import Engine
 from tailrace.engine.session import Session
 from tailrace.errors import Rejected, TailraceError, Unavailable
 from tailrace.log import partitions_of
-from tailrace.tools.importing import sampling
+from tailrace.plan.context import Context
+from tailrace.schema import quoted
+from tailrace.tools.importing import changes, sampling
 from tailrace.tools.importing.inference import Inference, infer, new_group
 from tailrace.tools.importing.sampling import surveyed
 from tailrace.tools.importing.spec import METADATA, Cluster, ImportSpec, Message, TopicRequest
@@ -40,7 +42,9 @@ class Created(Struct):
     table: str
     """As SQL names it."""
     feed: str
-    """The HaKafka table's id in the pipeline."""
+    """The id in the pipeline of what consumes for the table."""
+    upstream: list[str] = []
+    """Those of the queries that fill what it consumes."""
 
 
 class Importer:
@@ -62,6 +66,8 @@ class Importer:
             session.require_admin("sample an internal topic")
         with sampling.log_of(request, engine.config, engine.log) as log:
             sample = sampling.sample(log, request.topic)
+            if of_database := changes.infer_changes(request, sample, self._context()):
+                return of_database
             sources = engine.catalog.sources.values() if log is engine.log else ()
             declared = next((source for source in sources if source.topic == request.topic), None)
             inference = infer(request, sample, engine.registry, declared)
@@ -80,6 +86,12 @@ class Importer:
     def preview(self, spec: ImportSpec, messages: Sequence[Message]) -> Preview:
         warehouse = self._engine.warehouse
         spec = checked(replace(spec, group=spec.group or new_group()), warehouse.store)
+        if spec.streaming_table:
+            texts = [
+                changes.declaration(spec, self._context()),
+                *statements(spec, self._placement()),
+            ]
+            return Preview(list(filter(None, texts)), [], self._conflict(spec))
         results = preview(
             warehouse,
             self._engine.registry,
@@ -105,14 +117,26 @@ class Importer:
         with self._creating:
             if conflict := self._conflict(spec):
                 raise Rejected(conflict, hint="drop it, or choose another name for the table")
+            declaration = spec.streaming_table and changes.declaration(spec, self._context())
+            if declaration:
+                self._engine.ksql(declaration, session)
             made: list[TableName] = []
             try:
-                for name, text in zip(names, texts, strict=True):
+                for name, text in zip(names[-len(texts) :], texts, strict=True):
                     self._make(name, text, session, made)
             except Exception as error:
                 self._undo(made, session, error)
+                if declaration:
+                    self._engine.ksql(f"DROP TABLE {quoted(spec.streaming_table)};", session)
                 raise
-        return Created(texts, names.table.sql, f"table:{names.kafka}")
+        if not spec.streaming_table:
+            return Created(texts, names.table.sql, f"table:{names.kafka}")
+        queries = [f"query:{q.id}" for q in self._engine.catalog.writers(spec.streaming_table)]
+        texts = [declaration, *texts] if declaration else texts
+        return Created(texts, names.table.sql, f"table:{names.view}", queries)
+
+    def _context(self) -> Context:
+        return self._engine.services.definitions.context({})
 
     def _make(self, name: TableName, text: str, session: Session, made: list[TableName]) -> None:
         try:

@@ -57,6 +57,8 @@ class ImportSpec(TopicRequest, kw_only=True):
     """The unique key of an upsert, or the order of an appended table."""
     start: Literal["earliest", "latest"] = "earliest"
     group: str = ""
+    streaming_table: str = ""
+    """For a database's change events: what applies them, in place of a HaKafka table."""
 
     @property
     def fields(self) -> list[ImportColumn]:

@@ -12,7 +12,7 @@ from tailrace.tools.importing.column_types import is_name
 from tailrace.tools.importing.spec import METADATA, ImportColumn, ImportSpec
 from tailrace.warehouse.catalog.snapshot import DELETE_FLAG
 from tailrace.warehouse.failures import ClickHouseError
-from tailrace.warehouse.names import TableName, literal, quote
+from tailrace.warehouse.names import STREAMS, TableName, literal, quote
 from tailrace.warehouse.store import Connection, SettingValue, Store
 
 # Someone is watching for the first rows, so they should not wait out the default.
@@ -54,6 +54,8 @@ def checked(spec: ImportSpec, store: Store) -> ImportSpec:
         raise Rejected(f"the key {unknown[0]} is not one of the columns")
     if spec.mode == "upsert" and not spec.keys:
         raise Rejected("an upsert needs a key", hint="choose the columns that identify a row")
+    if spec.streaming_table and (spec.mode != "upsert" or spec.fields != spec.columns):
+        raise Rejected("a database's changes are imported as upserts, with its own columns only")
     _check_metadata(spec)
     with store.connect({"print_pretty_type_names": 0}) as connection:
         spellings: dict[str, str] = {}
@@ -70,11 +72,13 @@ def statements(spec: ImportSpec, placement: Placement) -> list[str]:
     settings = _lines([f"{k} = {literal(v)}" for k, v in _settings(spec, placement).items()])
     selected = [_selected(column) for column in spec.columns]
     selected += [f"_tombstone AS {DELETE_FLAG}"] if spec.deletes else []
+    feed = f"CREATE TABLE {kafka.sql}{where} (\n{fields}\n) ENGINE = HaKafka\nSETTINGS\n{settings};"
+    source = TableName(STREAMS, spec.streaming_table) if spec.streaming_table else kafka
     return [
-        f"CREATE TABLE {kafka.sql}{where} (\n{fields}\n) ENGINE = HaKafka\nSETTINGS\n{settings};",
+        *([] if spec.streaming_table else [feed]),
         f"CREATE TABLE {table.sql}{where} (\n{columns}\n) {_storage(spec)};",
         f"CREATE MATERIALIZED VIEW {view.sql}{where}\nTO {table.sql} AS\n"
-        f"SELECT\n{_lines(selected)}\nFROM {kafka.sql};",
+        f"SELECT\n{_lines(selected)}\nFROM {source.sql};",
     ]
 
 

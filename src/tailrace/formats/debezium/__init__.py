@@ -1,0 +1,1 @@
+"""Debezium's change events: their envelope, and the logical types of their columns."""

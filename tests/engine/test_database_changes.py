@@ -1,0 +1,235 @@
+"""Change events in orders and formats that a real Debezium cannot be made to give on demand."""
+
+import json
+from decimal import Decimal
+from io import BytesIO
+from random import Random
+
+import fastavro
+import pytest
+
+from tailrace.errors import Rejected
+from tailrace.formats import Schema
+from tailrace.formats.registry.frames import frame
+from tests.support.topics import write
+from tests.support.waiting import eventually, eventually_equal
+
+SETTINGS = {"ksql.streams.auto.offset.reset": "earliest"}
+UNCHANGED = "__debezium_unavailable_value"
+COLUMNS = "(id INT PRIMARY KEY, n INT, big STRING)"
+NOW = 1_790_000_000_000
+
+
+def over(topic, format="JSON", more=""):
+    return f"WITH (KAFKA_TOPIC='{topic}', FORMAT='{format}', ENVELOPE='DEBEZIUM'{more});"
+
+
+def event(op, lsn, id=None, header=None, time=NOW, **row):
+    after = None if op in "dt" else {"id": id, **row}
+    value = {"before": None, "after": after, "op": op, "source": {"lsn": lsn, "ts_ms": time}}
+    key = None if id is None else json.dumps({"id": id}).encode()
+    return key, json.dumps(value).encode(), [(f"__debezium.{header}", b"{}")] if header else []
+
+
+def send(client, topic, events):
+    client.engine.log.create_topic(topic, 1)
+    keys, values, headers = zip(*events, strict=True)
+    write(client.engine.log, topic, values, keys, headers=headers)
+
+
+def rows(client, table="t"):
+    return sorted(client.sql(f"SELECT * FROM {table};"))
+
+
+def history(random, ids, lsns):
+    """A table's events, and what it comes to."""
+    table, events = {}, []
+    for lsn in lsns:
+        id, other, kind = random.choice(ids), random.choice(ids), random.random()
+        if id not in table:
+            table[id] = (lsn, random.choice([None, f"big {lsn}", f"large {lsn}"]))
+            events.append(event("c", lsn, id, n=lsn, big=table[id][1]))
+            continue
+        big = table.pop(id)[1]
+        if kind < 0.5 and other not in table and other != id:
+            table[other] = (lsn, big)
+            events += [gone := event("d", lsn, id, "newkey"), (gone[0], None, [])]
+            events.append(event("c", lsn, other, "oldkey", n=lsn, big=big and UNCHANGED))
+        elif kind < 0.9:
+            table[id] = (lsn, big)
+            events.append(event("u", lsn, id, n=lsn, big=big and UNCHANGED))
+        else:
+            events += [gone := event("d", lsn, id), (gone[0], None, [])]
+    return events, [(id, *row) for id, row in table.items()]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_any_order_of_partitions_and_any_repeats_give_the_database(client, seed):
+    random, events, expected = Random(seed), [], []
+    for truncated in (True, False):
+        for start in range(0, 600, 6):
+            first = (1 if truncated else 10_000) + 5 * start
+            some, left = history(random, range(start, start + 6), range(first, first + 25))
+            events += some
+            expected += [] if truncated else left
+        events += [event("t", 5000)] * truncated
+    # Each key is a partition of its own here, and Connect sends a part of it twice.
+    lanes = {}
+    for each in events:
+        lanes.setdefault(each[0], []).append(each)
+    for lane in lanes.values():
+        cut = random.randrange(len(lane) + 1)
+        again = next((at for at in range(random.randrange(cut + 1), cut) if lane[at][1]), cut)
+        lane[cut:cut] = lane[again:cut]
+    turns = [key for key, lane in lanes.items() for _ in lane]
+    random.shuffle(turns)
+    send(client, "events", [lanes[key].pop(0) for key in turns])
+    client.sql(f"CREATE TABLE t {COLUMNS} {over('events')}")
+    eventually_equal(lambda: rows(client), sorted(expected))
+
+
+def test_snapshots_compaction_and_a_restored_database(client):
+    send(
+        client,
+        "events",
+        [
+            # A transaction that was open during the snapshot has earlier positions.
+            event("r", 500, 1, n=0, big="a"),
+            event("u", 400, 1, n=1, big=UNCHANGED),
+            created := event("c", 600, 2, n=0),
+            (created[0], None, []),
+            event("c", 700, 3, n=0),
+            event("u", 5, 3, time=NOW + 3_600_000, n=1),
+            event("u", 800, 4, n=1, big=UNCHANGED),
+            (b'{"id":5}', b'{"id":5}', []),
+        ],
+    )
+    client.sql(f"SET 'auto.offset.reset'='latest'; CREATE TABLE lost {COLUMNS} {over('events')}")
+    eventually_equal(lambda: rows(client, "lost"), [(1, 1, "a"), (3, 1, None), (4, 1, None)])
+    reasons = "SELECT reason FROM system.dead_letters WHERE source LIKE 'CST_LOST%' ORDER BY 1"
+    expected = [
+        ["big is NULL here: it is unchanged, but no earlier event has its value"],
+        ["cannot read the value as JSON: it is not one of Debezium's change events"],
+    ]
+    eventually_equal(lambda: list(map(list, client.sql(reasons))), expected)
+
+
+def test_a_stream_has_a_row_for_each_event(client):
+    gone = event("d", 3, 1)
+    changes = [event("c", 1, 1, n=1, big="a"), event("u", 2, 1, n=2, big=UNCHANGED), gone]
+    send(client, "events", [*changes, (gone[0], None, []), event("t", 4)])
+    client.sql(f"CREATE STREAM s (id INT KEY, n INT, big STRING) {over('events')}")
+    assert client.sql("SELECT * FROM s;") == [
+        (1, 1, "a", "INSERT", []),
+        (1, 2, None, "UPDATE", ["BIG"]),
+        (1, None, None, "DELETE", []),
+        (None, None, None, "TRUNCATE", []),
+    ]
+
+
+def test_a_time_with_no_schema_is_never_guessed(client):
+    send(client, "events", [event("c", 1, 1, at=NOW * 1000 + 9), event("c", 2, 2, at=NOW)])
+    client.sql(f"CREATE TABLE times (id INT PRIMARY KEY, at TIMESTAMP) {over('events')}")
+    eventually_equal(lambda: rows(client, "times"), [(1, NOW)])
+    reasons = "SELECT reason FROM system.dead_letters WHERE source LIKE 'CST_TIMES%'"
+    assert "ENCODINGS" in eventually(lambda: client.sql(reasons))[0][0]
+
+
+def test_what_would_give_a_wrong_table_is_refused(client):
+    send(client, "events", [event("c", 1, 1, n=1)])
+    client.sql(f"CREATE TABLE t {COLUMNS} {over('events')}")
+    plain = "WITH (KAFKA_TOPIC='events', FORMAT='JSON');"
+    for statement, words in {
+        f"CREATE TABLE u {COLUMNS} {plain}": "holds Debezium's change events",
+        f"CREATE TABLE u (n INT PRIMARY KEY, id INT) {over('events')}": r"primary key is \(ID\)",
+        f"CREATE TABLE u {COLUMNS} {over('events', 'DELIMITED')}": "one of JSON",
+        "INSERT INTO t VALUES (1, 2, 'a');": "follows a database",
+        "DELETE FROM t;": "follows a database",
+    }.items():
+        with pytest.raises(Rejected, match=words):
+            client.sql(statement)
+
+
+def test_an_added_column_is_filled_and_a_drop_leaves_only_the_events(client):
+    send(client, "events", [event("c", 1, 1, n=1, big="a", more=7)])
+    client.sql(f"CREATE TABLE t (id INT PRIMARY KEY, n INT) {over('events')}")
+    eventually_equal(lambda: rows(client), [(1, 1)])
+    client.sql(f"CREATE OR REPLACE TABLE t {COLUMNS} {over('events')}")
+    eventually_equal(lambda: rows(client), [(1, 1, "a")])
+    client.sql("ALTER TABLE t ADD COLUMN more INT;")
+    eventually_equal(lambda: rows(client), [(1, 1, "a", 7)])
+    client.sql("DROP TABLE t;")
+    assert [t.name for t in client.engine.log.topics() if t.name[0] != "_"] == ["events"]
+
+
+def record(name, **fields):
+    listed = [{"name": field, "type": of} for field, of in fields.items()]
+    return {"type": "record", "name": name, "fields": listed}
+
+
+def test_avro_gives_the_columns_and_their_logical_types(client):
+    row = record(
+        "Value",
+        id="int",
+        total={"type": "bytes", "logicalType": "decimal", "precision": 6, "scale": 2},
+        free=["null", record("VariableScaleDecimal", scale="int", value="bytes")],
+        at=["null", {"type": "long", "connect.name": "io.debezium.time.NanoTimestamp"}],
+        day={"type": "int", "connect.name": "io.debezium.time.Date"},
+        big=["null", "string"],
+    )
+    source = record("Source", ts_ms="long", lsn=["null", "long"])
+    value = record(
+        "Envelope", before=["null", row], after=["null", "Value"], source=source, op="string"
+    )
+
+    def framed(side, schema, datum):
+        id = client.engine.registry.register(f"avro-{side}", Schema("AVRO", json.dumps(schema)))
+        fastavro.schemaless_writer(body := BytesIO(), schema, datum)
+        return frame(id) + body.getvalue()
+
+    def change(op, lsn, id, big):
+        free = {"scale": 3, "value": b"\x01\x00"}
+        after = {"id": id, "total": Decimal("-1.25"), "free": free, "at": NOW * 10**6 + 5}
+        after = None if op == "d" else after | {"day": 3, "big": big}
+        datum = {"before": None, "after": after, "source": {"ts_ms": NOW, "lsn": lsn}, "op": op}
+        return framed("key", record("Key", id="int"), {"id": id}), framed("value", value, datum), []
+
+    changes = ("c", 1, 2, None), ("d", 2, 2, None), ("c", 3, 1, "a"), ("u", 4, 1, UNCHANGED)
+    send(client, "avro", [change(*each) for each in changes])
+    client.sql(f"CREATE TABLE t {over('avro', 'AVRO')}")
+    expected = [(1, Decimal("-1.25"), Decimal("0.256"), NOW, 3, "a")]
+    eventually_equal(lambda: rows(client), expected)
+    types = [str(column.type) for column in client.engine.catalog.sources["T"].columns]
+    assert types == ["INTEGER", "DECIMAL(6, 2)", "DECIMAL(76, 38)", "TIMESTAMP", "DATE", "STRING"]
+
+
+def test_protobuf_gives_the_columns(client):
+    texts = {
+        "key": "message Key { int32 id = 1; }",
+        "value": """message Envelope {
+            Value before = 1; Value after = 2; Source source = 3; string op = 4;
+            message Value { int32 id = 1; optional string big = 2; }
+            message Source { int64 lsn = 1; } }""",
+    }
+    heads = {
+        side: frame(
+            client.engine.registry.register(
+                f"proto-{side}", Schema("PROTOBUF", 'syntax = "proto3"; ' + text)
+            )
+        )
+        + b"\0"
+        for side, text in texts.items()
+    }
+
+    def field(number, data):
+        return bytes([number << 3 | 2, len(data)]) + data
+
+    def change(op, lsn, id, big=None):
+        after = bytes([8, id]) + (field(2, big.encode()) if big else b"")
+        body = (b"" if op == b"d" else field(2, after)) + field(3, bytes([8, lsn])) + field(4, op)
+        return heads["key"] + bytes([8, id]), heads["value"] + body, []
+
+    changes = (b"c", 1, 2), (b"d", 2, 2), (b"c", 3, 1, "a"), (b"u", 4, 1, UNCHANGED), (b"c", 5, 3)
+    send(client, "proto", [change(*each) for each in changes])
+    client.sql(f"CREATE TABLE t {over('proto', 'PROTOBUF')}")
+    eventually_equal(lambda: rows(client), [(1, "a"), (3, None)])
