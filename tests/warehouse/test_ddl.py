@@ -215,7 +215,7 @@ def test_what_would_break_a_view_is_refused(sql):
         "CREATE MATERIALIZED VIEW unwelcome TO t AS SELECT id FROM k": "unwelcome",
         "CREATE MATERIALIZED VIEW out TO k AS SELECT id FROM gone": "cannot write to it",
         "CREATE VIEW plain AS SELECT id FROM k": "has no stored rows",
-        "INSERT INTO k VALUES (1)": "cannot be written to",
+        "DELETE FROM k WHERE 1": "stores no rows",
     }.items():
         with pytest.raises((Rejected, Unsupported), match=reason):
             sql(statement)

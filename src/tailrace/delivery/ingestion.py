@@ -20,6 +20,7 @@ from tailrace.delivery.definition import connections
 from tailrace.delivery.definition.builder import SpecBuilder
 from tailrace.delivery.definition.spec import FeedName, FeedSpec
 from tailrace.delivery.preview import peek
+from tailrace.delivery.producing import TableProducer
 from tailrace.delivery.reading.streams import Sources
 from tailrace.delivery.replay import Replayed, discard, replay
 from tailrace.delivery.status import KAFKA_LOG, KAFKA_TABLES, MAX_EVENTS, Event, FeedStatus
@@ -28,7 +29,7 @@ from tailrace.formats import Registry
 from tailrace.log import Log, Partition
 from tailrace.runtime.queries import create_dead_letter_topic
 from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable, View
-from tailrace.warehouse.external import Control, ExternalTables, LiveTable
+from tailrace.warehouse.external import Control, ExternalTables, LiveTable, TableSink
 from tailrace.warehouse.names import TableName
 from tailrace.warehouse.staging.stage import reset_staging
 from tailrace.warehouse.store import Connection, SettingValue
@@ -54,6 +55,7 @@ class Ingestion:
         self._log = log
         self._warehouse = warehouse
         self._specs = SpecBuilder(config, warehouse, registry, sources)
+        self._producer = TableProducer(config, log)
         self._feeds: dict[str, Feed] = {}
         self._events: deque[Event] = deque(maxlen=MAX_EVENTS)
         self._running = False
@@ -165,6 +167,9 @@ class Ingestion:
             self._journal.switch(table.id, on=control.action != "stop")
         else:
             self._switch(self._feed(control.table), control.action)
+
+    def sink(self, table: KafkaTable) -> TableSink:
+        return self._producer.sink(table)
 
     def peek(self, table: KafkaTable, limit: int | None, connection: Connection, into: str) -> None:
         peek(self._feed(table.name).working_context(), self._log, limit, connection, into)

@@ -99,7 +99,7 @@ class Engine:
         topic = create_command_topic(log, node.internal("commands"))
         migrations.upgrade_queries(config, log, topic, peers.members)
         self.clustering = cluster = Clustering(warehouse, log, peers, topic.identity, stack)
-        bridge = Bridge(definitions, queries)
+        bridge = Bridge(definitions, queries, schemas, writer)
         self.ingestion = ingestion = Ingestion(
             config, log, warehouse, schemas, bridge, cluster.coordination
         )

@@ -19,12 +19,12 @@ from tailrace.errors import (
 from tailrace.formats.logical import dumps
 from tailrace.log import MAX_RECORD_BYTES, Headers, Log, Producer
 from tailrace.log.limits import Limits
+from tailrace.log.names import INTERNAL_PREFIXES
 from tailrace.log.retention import Retention
 from tailrace.plan.inserts import Insert
 from tailrace.runtime.expressions import evaluate
 from tailrace.schema import Format, Row, Source
 
-INTERNAL_PREFIXES = ("_tailrace", "__")
 # Room for the framing that Kafka adds to a record.
 _RECORD_OVERHEAD = 128
 

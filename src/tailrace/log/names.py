@@ -7,6 +7,9 @@ from tailrace.errors import LimitExceeded, NotFound, Rejected
 MAX_PARTITIONS = 10_000
 _LEGAL = re.compile(r"[A-Za-z0-9._-]{1,249}")
 
+INTERNAL_PREFIXES = ("_tailrace", "__")
+"""How the names start of the topics that clients may not write to."""
+
 
 def is_legal(name: str) -> bool:
     return _LEGAL.fullmatch(name) is not None and name not in (".", "..")

@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from tailrace.warehouse.catalog import unique
 from tailrace.warehouse.catalog.show_create import ShowCreate
 from tailrace.warehouse.ddl.apply import define, define_temporary
-from tailrace.warehouse.execute import controls, queries, writing
+from tailrace.warehouse.execute import controls, producing, queries, writing
 from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.execute.results import ROWS, ROWS_SETTINGS, Result
 from tailrace.warehouse.execute.running import Locks, Run, Running
 from tailrace.warehouse.execute.system_tables import SystemTables
 from tailrace.warehouse.external import Consumption, ExternalTables, ShardReader, Streams
 from tailrace.warehouse.failures import failure
+from tailrace.warehouse.guard import remote
 from tailrace.warehouse.guard.allowed import denied
 from tailrace.warehouse.guard.sources import RESERVED_DATABASES
 from tailrace.warehouse.session import Request, Session, is_on
@@ -103,7 +104,8 @@ class Executor:
         """
         tree = trees.copy(statement.tree)
         # Others can list what runs, and a definition may hold a password.
-        shown = statement.text if statement.effect != "define" else tree["type"]
+        is_secret = statement.effect == "define" or remote.has_password(tree)
+        shown = tree["type"] if is_secret else statement.text
         with pointing_at_names(statement.text):
             settings = self._settings(statement, tree, session, request)
             with self._running.running(shown, session, request) as run:
@@ -115,6 +117,8 @@ class Executor:
         kind = tree["type"]
         if query := _QUERIES.get(kind):
             return query(context, tree)
+        if writing.goes_to_topic(context):
+            return producing.insert(context, tree)
         if write := _WRITES.get(kind):
             table = writing.target_of(context)
             inlets = writing.inlets_reached(context, table) if table else ()
@@ -145,6 +149,8 @@ class Executor:
             raise failure("READONLY", "Cannot execute query in readonly mode", hint=hint)
         on_cluster = self._take_cluster(tree)
         self.warehouse.guard.check(tree, database, self.warehouse.catalog, self._system.names)
+        if on_cluster and remote.has_password(tree):
+            raise remote.kept_password()
         return Statement(
             text=text,
             tree=tree,

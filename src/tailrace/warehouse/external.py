@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import IO, Literal, Protocol
 
-from tailrace.schema import Column, Row
+from tailrace.schema import Column, Field, Row
 from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable, View
 from tailrace.warehouse.names import TableName
 from tailrace.warehouse.store import Connection, SettingValue
@@ -20,6 +20,32 @@ class Control:
     """Any kind of table or view. Only for `replay` and `discard` may it not exist."""
     position: Literal["earliest", "latest"] | int | None = None
     """Where a reset goes. A number is milliseconds since the epoch."""
+
+
+Message = tuple[bytes | None, bytes | None]
+"""A key and a value."""
+
+
+@dataclass(frozen=True)
+class TableSink:
+    """How rows get to a HaKafka table's topic."""
+
+    expression: Callable[[Sequence[str]], str]
+    """From quoted columns to the SQL that gives a row's message."""
+    settings: Mapping[str, SettingValue]
+    write: Callable[[Sequence[Message]], None]
+    """All of them or none."""
+
+
+@dataclass(frozen=True)
+class StreamSink:
+    """How rows get to the topic of a stream or table of the ksqlDB dialect."""
+
+    fields: Sequence[Field]
+    """The columns that can be written, in their declared order."""
+    encode: Callable[[Row], Message]
+    write: Callable[[Sequence[Message]], None]
+    """All of them or none."""
 
 
 class Consumption(Protocol):
@@ -41,6 +67,9 @@ class Consumption(Protocol):
         """
 
     def control(self, control: Control) -> None: ...
+
+    def sink(self, table: KafkaTable) -> TableSink:
+        """Raises if the table takes no INSERT."""
 
     def peek(self, table: KafkaTable, limit: int | None, connection: Connection, into: str) -> None:
         """Inserts the next messages' rows into a temporary table, moving no offset.
@@ -68,6 +97,9 @@ class Streams(Protocol):
 
     def find(self, name: str) -> Stream | None:
         """By its name in any letter case."""
+
+    def sink(self, name: str) -> StreamSink:
+        """By its exact name. Raises if it takes no INSERT."""
 
     def names(self) -> Iterable[str]: ...
 

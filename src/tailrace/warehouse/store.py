@@ -30,6 +30,8 @@ _ENGINE_CONFIG = """\
     <fsync_part_directory>1</fsync_part_directory>
     <min_rows_to_fsync_after_merge>1</min_rows_to_fsync_after_merge>
   </merge_tree>
+  <s3_max_redirects>0</s3_max_redirects>
+  <s3_retry_attempts>5</s3_retry_attempts>
   <memory_worker_period_ms>500</memory_worker_period_ms>
   <database_atomic_delay_before_drop_table_sec>0</database_atomic_delay_before_drop_table_sec>
 </clickhouse>

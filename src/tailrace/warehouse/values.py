@@ -1,10 +1,13 @@
 """Types and rows of the ksqlDB dialect in ClickHouse's terms."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
+from tailrace.errors import Rejected
 from tailrace.schema import ArrayType, DecimalType, MapType, Primitive, Row, SqlType, StructType
 from tailrace.warehouse.names import quote
+from tailrace.warehouse.store import Connection
 
 ROWS_FORMAT = "ArrowStream"
 
@@ -20,6 +23,12 @@ _PRIMITIVES = {
     "TIMESTAMP": "DateTime64(3, 'UTC')",
 }
 _MAX_PRECISION = 76
+# A session's own settings for results must not change, cut or skip these rows.
+_ARROW_OUTPUT = (
+    "max_threads = 1, output_format_arrow_string_as_string = 0, `limit` = 0, `offset` = 0, "
+    "max_result_rows = 0, max_result_bytes = 0, max_rows_to_read = 0, max_bytes_to_read = 0, "
+    "timeout_overflow_mode = 'throw', use_query_cache = 0, extremes = 0"
+)
 
 
 def clickhouse_type(type: SqlType, *, nullable: bool = True) -> str:
@@ -58,6 +67,43 @@ def encode_columns(
     with pyarrow.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(batch)
     return bytes(sink.getvalue().to_pybytes())
+
+
+def read_rows(connection: Connection, source: str, types: Sequence[SqlType]) -> Iterator[Row]:
+    """The rows of a table or a subquery whose columns have those types, in their order."""
+    import pyarrow
+
+    data = connection.query(f"SELECT * FROM {source} SETTINGS {_ARROW_OUTPUT}", ROWS_FORMAT)
+    for batch in pyarrow.ipc.open_stream(data) if data else ():
+        pairs = zip(batch.columns, types, strict=True)
+        yield from zip(*(_values(pyarrow, column, type) for column, type in pairs), strict=True)
+
+
+def _values(arrow: Any, array: Any, type: SqlType) -> list[Any]:
+    match type:
+        case ArrayType(item):
+            return _split(array, _values(arrow, array.values, item))
+        case MapType(key, value):
+            keys, items = _values(arrow, array.keys, key), _values(arrow, array.items, value)
+            return list(map(dict, _split(array, list(zip(keys, items, strict=True)))))
+        case StructType(fields):
+            members = (_values(arrow, array.field(at), f.type) for at, f in enumerate(fields))
+            names = [field.name for field in fields]
+            return [dict(zip(names, row, strict=True)) for row in zip(*members, strict=True)]
+        case Primitive("DATE" | "TIME" | "TIMESTAMP"):
+            array = array.view(arrow.type_for_alias(f"int{array.type.bit_width}"))
+        case Primitive("STRING"):
+            try:
+                array = array.cast(arrow.string())
+            except arrow.ArrowInvalid:
+                hint = "apply toValidUTF8(), or declare the column BYTES"
+                raise Rejected("a value for a STRING is not UTF-8", hint=hint) from None
+    values: list[Any] = array.to_pylist()
+    return values
+
+
+def _split(lists: Any, items: list[Any]) -> list[list[Any]]:
+    return [items[start:end] for start, end in pairwise(lists.offsets.to_pylist())]
 
 
 def _arrow_type(arrow: Any, type: SqlType) -> Any:

@@ -12,7 +12,7 @@ from tailrace.engine.ksql.descriptions import (
 from tailrace.engine.results import Answer
 from tailrace.engine.services import Services
 from tailrace.engine.session import Session
-from tailrace.engine.writing import INTERNAL_PREFIXES
+from tailrace.log.names import INTERNAL_PREFIXES
 from tailrace.plan.catalog import Catalog
 from tailrace.schema import Source
 from tailrace.sql.statements import Show

@@ -12,7 +12,7 @@ from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.execute.results import Result
 from tailrace.warehouse.failures import CURLY_QUOTES, curly_quote, failure
 from tailrace.warehouse.guard.allowed import denied
-from tailrace.warehouse.names import TableName, decode, encode, quote
+from tailrace.warehouse.names import STREAMS, TableName, decode, encode, quote
 from tailrace.warehouse.store import Summary
 from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.lexer import tokens
@@ -35,16 +35,23 @@ _EXPRESSIONS = {
 }
 
 
+def goes_to_topic(context: Context) -> bool:
+    if context.statement.tree["type"] != "InsertQuery" or not context.statement.tables:
+        return False
+    return isinstance(context.table, KafkaTable) or (
+        context.name.database == STREAMS and not context.is_about_temporary
+    )
+
+
 def target_of(context: Context) -> Table | None:
     """The table that takes a statement's rows. A materialized view passes them to its target."""
-    if not context.statement.tables or context.is_about_temporary:
+    if not context.statement.tables or context.is_about_temporary or goes_to_topic(context):
         return None
     table: Table | None = context.catalog.table(context.name)
     while table and (view := context.catalog.views.get(table.name)):
         table = context.catalog.tables.get(view.table)
     if isinstance(table, KafkaTable):
-        hint = "write to its topic, for instance with `tailrace produce`"
-        raise Unsupported(f"{table.name} reads from Kafka, and cannot be written to", hint=hint)
+        raise Unsupported(f"{table.name} stores no rows, and takes only an INSERT of its own")
     if isinstance(table, DistributedTable):
         hint = f"write to {table.remote} on a node of the shard that should hold the rows"
         raise Unsupported(f"{table.name} is a Distributed table, which only reads", hint=hint)

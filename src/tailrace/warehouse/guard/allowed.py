@@ -8,7 +8,9 @@ from tailrace.config import Config
 from tailrace.warehouse.failures import ClickHouseError, failure
 
 # No user name, no pattern and nothing that two parsers of URLs could read differently.
-_URL = re.compile(r"(https?)://([\w.-]+|\[[0-9a-f:]+\])(?::(\d+))?(?:[/?][^\s{}|\\]*)?", re.ASCII)
+_ADDRESS = re.compile(r"([\w.-]+|\[[0-9a-f:]+\])(?::(\d+))?", re.ASCII)
+_URL = re.compile(rf"(https?)://({_ADDRESS.pattern})(?:[/?][^\s{{}}|\\]*)?", re.ASCII)
+_OBJECTS = re.compile(r"(https?://[^/?]+/)((?:(?!::)[^|\\\n])+)")
 
 
 def denied(what: str, hint: str | None = None) -> ClickHouseError:
@@ -38,6 +40,7 @@ ENGINES = (
 TABLE_FUNCTIONS = _words("""
     numbers numbers_mt zeros zeros_mt primes generateseries generate_series view viewexplain
     dictionary values sqlstandardvalues format generaterandom null input merge file url
+    s3 postgresql
 """)
 """In lower case. `guard.sources` looks at the arguments of those that take names, SQL or paths."""
 
@@ -134,6 +137,7 @@ FIXED_SETTINGS = (
     *_words("allow_experimental_analyzer enable_analyzer enable_global_with_statement"),
     *_words("enable_scopes_for_with_statement restore_replace_ cloud_mode"),
     *_words("run_query_in_background allow_ddl allow_server_credentials"),
+    *_words("s3_allow_server_credentials s3_max_redirects"),
 )
 """How the names start of the switches and numbers that the guard itself relies on."""
 
@@ -168,8 +172,21 @@ class AllowedLocations:
     def url(self, written: str) -> str:
         if not (match := _URL.fullmatch(written)):
             raise denied("this address", "write a plain http:// or https:// URL, with no pattern")
-        host, port = match[2].lower(), match[3] or {"http": "80", "https": "443"}[match[1]]
+        self.address(match[2], {"http": "80", "https": "443"}[match[1]])
+        return written
+
+    def objects(self, written: str) -> str:
+        """The URL of objects in S3, whose path may be a pattern."""
+        if not (match := _OBJECTS.fullmatch(written)):
+            raise denied("this address", "write it as https://host/bucket/path")
+        self.url(match[1])
+        return written
+
+    def address(self, written: str, default_port: str) -> str:
+        if not (match := _ADDRESS.fullmatch(written)):
+            raise denied("this address", "write one host:port, with no pattern")
+        host, port = match[1].lower(), match[2] or default_port
         if not self._hosts & {host, f"{host}:{port}"}:
             hint = "an operator can list it in clickhouse.allow.hosts"
             raise denied(f"connections to {host}:{port}", hint)
-        return written
+        return f"{host}:{port}"

@@ -7,10 +7,10 @@ from tailrace.config import Config
 from tailrace.errors import did_you_mean
 from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable
 from tailrace.warehouse.failures import failure
-from tailrace.warehouse.guard import allowed, filters, sources
+from tailrace.warehouse.guard import allowed, filters, remote, sources
 from tailrace.warehouse.guard.allowed import AllowedLocations, denied
 from tailrace.warehouse.guard.settings import Settings
-from tailrace.warehouse.names import HIDDEN, TableName
+from tailrace.warehouse.names import HIDDEN, STREAMS, TableName
 from tailrace.warehouse.store import Connection, SettingValue
 from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.parser import Parser
@@ -49,6 +49,7 @@ class Guard:
         self.parser = parser
         self.locations = AllowedLocations(config)
         self.functions = Functions(connection)
+        self.formats = {n for (n,) in connection.rows("SELECT lower(name) FROM system.formats")}
         self.settings = Settings(connection, config, self.locations)
 
     def check(self, tree: Tree, database: str, catalog: Catalog, system: Collection[str]) -> None:
@@ -84,10 +85,11 @@ class _Check:
         for name in subjects(tree, self._database):
             if effect in ("read", "session"):
                 self._readable(name)
-            else:
+            elif (tree["type"], name.database) != ("InsertQuery", STREAMS):
                 sources.check_database(name.database)
         self._kind(tree)
         self._nodes(tree)
+        remote.check_password_is_not_kept(tree)
 
     def _kind(self, tree: Tree) -> None:
         match tree:
@@ -121,6 +123,8 @@ class _Check:
             select = self._nested(query)
             if select["type"] != "SelectWithUnionQuery" or "out_file" in select:
                 raise denied("anything but a SELECT as a dictionary's query")
+            if remote.has_password(select):
+                raise remote.kept_password()
             # It is run from the text, so the text becomes what was checked.
             value = trees.constant(text := self._guard.parser.format(select))
             if "{condition}" in text:
@@ -194,7 +198,9 @@ class _Check:
             # With its database in front, a view's name cannot be that of a table function.
             call.update(name=str(view.name), is_compound_name=True)
         else:
-            sources.check_table_function(call, self._guard.locations, self._nested)
+            sources.check_table_function(
+                call, self._guard.locations, self._guard.formats, self._nested
+            )
 
     def _node(self, node: Tree) -> None:
         match node.get("type"):

@@ -38,6 +38,9 @@ class Settings:
             **self._limits,
             **SIZES,
             "implicit_select": 0,
+            # A redirect could lead to a host that is not allowed.
+            "s3_max_redirects": 0,
+            "s3_retry_attempts": 5,
             "allow_introspection_functions": 0,
             "allow_python_table_function": 0,
             "input_format_values_interpret_expressions": 0,

@@ -1,11 +1,11 @@
 """Checks whatever produces rows: table functions, engines and the sources of dictionaries."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import PurePath
 
 from tailrace.errors import did_you_mean
 from tailrace.warehouse.failures import failure
-from tailrace.warehouse.guard import allowed
+from tailrace.warehouse.guard import allowed, remote
 from tailrace.warehouse.guard.allowed import AllowedLocations, denied
 from tailrace.warehouse.names import HIDDEN, STREAMS, quote
 from tailrace.warehouse.syntax import trees
@@ -56,13 +56,20 @@ def name_argument(node: Tree, what: str) -> str:
 
 
 def check_table_function(
-    call: Tree, locations: AllowedLocations, check_sql: Callable[[str], Tree]
+    call: Tree,
+    locations: AllowedLocations,
+    formats: Collection[str],
+    check_sql: Callable[[str], Tree],
 ) -> None:
     name, operands = call["name"].lower(), trees.arguments(call)
     if name not in allowed.TABLE_FUNCTIONS:
         raise denied(f"the table function {call['name']}")
     if name in ("file", "url") and operands:
         _check_location(call, locations.path if name == "file" else locations.url)
+    elif name == "s3" and operands:
+        _check_s3(operands, locations, formats, check_sql)
+    elif name == "postgresql":
+        remote.check_postgresql(operands, locations)
     elif name == "merge":
         check_merged(operands)
     elif name == "format":
@@ -99,6 +106,23 @@ def _check_location(call: Tree, check: Callable[[str], str]) -> None:
     check_input_format(name_argument(operands[1], "a format"))
     for operand in operands[3:]:
         text_argument(operand, "a method of compression")
+
+
+def _check_s3(
+    operands: list[Tree],
+    locations: AllowedLocations,
+    formats: Collection[str],
+    check_sql: Callable[[str], Tree],
+) -> None:
+    url = locations.objects(text_argument(operands[0], "the first argument of s3()"))
+    options = remote.s3_options(operands, formats)
+    if "format" not in options or trees.text_of(options["format"]) == "auto":
+        options["format"] = trees.constant(format_of_file(url))
+    check_input_format(text_argument(options["format"], "a format"))
+    structure = text_argument(options.get("structure", trees.constant("auto")), "a structure")
+    if structure != "auto":
+        check_sql(f"CREATE TABLE t ({structure}\n) ENGINE = Null")
+    operands[:] = remote.s3_arguments(url, options)
 
 
 def format_of_file(location: str) -> str:
