@@ -23,7 +23,14 @@ from tailrace.delivery.preview import peek
 from tailrace.delivery.producing import TableProducer
 from tailrace.delivery.reading.streams import Sources
 from tailrace.delivery.replay import Replayed, discard, replay
-from tailrace.delivery.status import KAFKA_LOG, KAFKA_TABLES, MAX_EVENTS, Event, FeedStatus
+from tailrace.delivery.status import (
+    KAFKA_CONSUMERS,
+    KAFKA_LOG,
+    KAFKA_TABLES,
+    MAX_EVENTS,
+    Event,
+    FeedStatus,
+)
 from tailrace.errors import Rejected, TailraceError, Unavailable, did_you_mean
 from tailrace.formats import Registry
 from tailrace.log import Log, Partition
@@ -68,6 +75,7 @@ class Ingestion:
         self.system_tables: ExternalTables = {
             "dead_letters": dead_letters.VISIBLE,
             "kafka_tables": LiveTable(KAFKA_TABLES, self._table_rows),
+            "kafka_consumers": LiveTable(KAFKA_CONSUMERS, self._consumer_rows),
             "kafka_log": LiveTable(KAFKA_LOG, self._events.copy),
         }
 
@@ -271,6 +279,9 @@ class Ingestion:
             for partition, position in context.committer.stored().items():
                 furthest[partition] = max(position, furthest.get(partition, position))
         return furthest
+
+    def _consumer_rows(self) -> list[Sequence[object]]:
+        return [status.consumers_row() for status in self.status() if status.kind == "table"]
 
     def _table_rows(self) -> list[Sequence[object]]:
         return [status.row() for status in self.status()]

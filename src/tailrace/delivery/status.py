@@ -32,6 +32,17 @@ KAFKA_TABLES = {
     "lag_seconds": "Float64",
     **dict.fromkeys(("messages", "rows", "bytes", "blocks", "dead_letters"), "UInt64"),
 }
+KAFKA_CONSUMERS = {
+    "database": "String",
+    "table": "String",
+    "assignments.topic": "Array(String)",
+    "assignments.partition_id": "Array(Int32)",
+    "exceptions.time": "Array(DateTime)",
+    "exceptions.text": "Array(String)",
+    "num_messages_read": "UInt64",
+    "num_commits": "UInt64",
+    "is_currently_used": "UInt8",
+}
 KAFKA_LOG = {
     "event_time": "DateTime64(3)",
     **dict.fromkeys(("database", "table", "event_type"), "String"),
@@ -63,6 +74,16 @@ class FeedStatus(Status, kw_only=True):
             *(self.is_leader, self.is_consuming, self.assigned_partitions, self.error or ""),
             *(self.lag_messages, self.lag_seconds, self.records_in, self.records_out),
             *(self.bytes, self.commits, self.dead_letters),
+        )
+
+    def consumers_row(self) -> tuple[object, ...]:
+        """Its row of `system.kafka_consumers`."""
+        assigned = [each.rpartition(":") for each in self.assigned_partitions]
+        errors = ([self.error_time_ms // 1000], [self.error]) if self.error else ([], [])
+        return (
+            *(self.database, self.table, [topic for topic, _, _ in assigned]),
+            *([int(number) for _, _, number in assigned], *errors),
+            *(self.records_in, self.commits, self.is_consuming),
         )
 
 

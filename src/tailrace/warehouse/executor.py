@@ -19,7 +19,7 @@ from tailrace.warehouse.guard.allowed import denied
 from tailrace.warehouse.guard.sources import RESERVED_DATABASES
 from tailrace.warehouse.session import Request, Session, is_on
 from tailrace.warehouse.store import SettingValue
-from tailrace.warehouse.syntax import extensions, lexer, trees
+from tailrace.warehouse.syntax import extensions, lexer, trees, tuning
 from tailrace.warehouse.syntax.lexer import pointing_at_names
 from tailrace.warehouse.syntax.statements import Statement, bind_identifiers, effect_of, subjects
 from tailrace.warehouse.syntax.trees import Tree
@@ -143,6 +143,7 @@ class Executor:
             raise failure("QUERY_IS_TOO_LARGE", message, hint="see clickhouse.max_query_size")
         tree = extensions.read(text.rstrip(), self.warehouse.parser)
         bind_identifiers(tree, {**session.parameters, **request.parameters})
+        request.warnings.extend(tuning.notices([*tuning.remove(tree), *request.settings]))
         effect = effect_of(tree)
         if effect not in ("read", "session") and _is_read_only(session, request):
             hint = "over HTTP, a GET request only reads, so use POST"
@@ -177,7 +178,8 @@ class Executor:
         for name in (request.default_format, *session.parameters, *request.parameters):
             if not _NAME.fullmatch(name):
                 raise denied(f"the name {name!r} for a format or a parameter")
-        chosen = {**session.settings, **request.settings}
+        asked = {**session.settings, **request.settings}
+        chosen = {name: value for name, value in asked.items() if not tuning.is_ignored(name)}
         guard, catalog = self.warehouse.guard, self.warehouse.catalog
         settings = {n: guard.setting(n, v, statement.database, catalog) for n, v in chosen.items()}
         if tree.pop("format_ast", None) or tree["type"] != "InsertQuery":

@@ -19,7 +19,9 @@ CASES = {
         "9223372036854775808": REFUSED, "9" * 5000: REFUSED,
     },
     "UInt64": {"18446744073709551615": 2**64 - 1, "18446744073709551616": REFUSED},
-    "Nullable(Int8)": {"null": None, "-128": -128, '"-128"': -128, "128": REFUSED},
+    "Nullable(Float64)": {'""': None, "0.5": 0.5},
+    "Array(Nullable(Decimal(5, 2)))": {'["",1]': [None, 1]},
+    "Nullable(Int8)": {"null": None, '""': None, "-128": -128, '"-128"': -128, "128": REFUSED},
     "Float32": {"0.5": 0.5, '"1e3"': 1000, "NaN": "nan", '"-Infinity"': "-inf", "1e50": REFUSED},
     "Float64": {'".5"': 0.5, "1e400": REFUSED, '"1,5"': REFUSED},
     "Decimal(5, 2)": {

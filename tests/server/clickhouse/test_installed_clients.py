@@ -41,11 +41,18 @@ def test_clickhouse_go_inserts_filters_and_reads(node, unique, compression):
 
 
 def test_the_jdbc_driver_inserts_reads_and_lists(node, unique):
-    artifact = "-Dartifact=com.clickhouse:clickhouse-jdbc:0.9.4:jar:all"
-    folder = installed("jdbc", ["mvn", "-q", "-B", "dependency:copy", artifact, "-DoutputDirectory=."])
-    [jar], database = folder.glob("*.jar"), unique("db")
+    copy = [
+        "mvn",
+        "-q",
+        "-B",
+        "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy",
+        "-DoutputDirectory=.",
+    ]
+    jars = ("com.clickhouse:clickhouse-jdbc:0.9.4:jar:all", "org.slf4j:slf4j-api:2.0.17")
+    folder = installed("jdbc", *([*copy, f"-Dartifact={jar}"] for jar in jars))
+    database = unique("db")
     url = f"jdbc:clickhouse:{node.clickhouse_url}"
-    printed = run("java", "-cp", jar, CLIENTS / "Jdbc.java", url, database)
+    printed = run("java", "-cp", folder / "*", CLIENTS / "Jdbc.java", url, database)
     assert printed.split() == [
         "ash,o'ak",
         database,

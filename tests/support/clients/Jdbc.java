@@ -4,7 +4,6 @@ import java.util.*;
 /** Uses ClickHouse's JDBC driver as a database browser does, and prints a line for each call. */
 public class Jdbc {
     public static void main(String[] arguments) throws Exception {
-        Class.forName("com.clickhouse.jdbc.ClickHouseDriver");
         String database = arguments[1];
         try (Connection connection = DriverManager.getConnection(arguments[0], "default", "")) {
             Statement statement = connection.createStatement();

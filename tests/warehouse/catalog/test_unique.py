@@ -191,7 +191,7 @@ def test_what_could_bring_back_an_older_row_is_refused(sql):
         "ALTER TABLE wide UPDATE ver = 1 WHERE 1": "version column",
         "ALTER TABLE wide MODIFY SETTING partition_level_unique_keys = 1": "is fixed",
         "ALTER TABLE t DROP COLUMN _tailrace_rank": "not one of the declared columns",
-        "ALTER TABLE t ATTACH PARTITION '2020-01-01' FROM wide": "takes no",
+        "ALTER TABLE t ATTACH PARTITION '2020-01-01' FROM wide": "the same keys and version",
         "UPDATE t SET ver = 1 WHERE 1": "takes no UPDATE",
     }.items():
         with pytest.raises((Rejected, Unsupported), match=reason):

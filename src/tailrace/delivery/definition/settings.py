@@ -36,6 +36,7 @@ _CLICKHOUSE_SPELLINGS = {
 _WITHOUT_EFFECT = (
     *("kafka_skip_broken_messages", "kafka_handle_error_mode", "kafka_commit_every_batch"),
     *("kafka_thread_per_consumer", "kafka_poll_max_batch_size", "kafka_max_rows_per_message"),
+    *("kafka_commit_on_select", "kafka_consumer_reschedule_ms"),
 )
 _KNOWN = (*_OWN, *_CLICKHOUSE_SPELLINGS, *_WITHOUT_EFFECT, *connections.OPTION_SETTINGS)
 _REFUSED_FORMAT_SETTINGS = {

@@ -47,10 +47,13 @@ encode_json = msgspec.json.Encoder(decimal_format="number", enc_hook=_as_json).e
 
 def rule_for(kind: ColumnType) -> Rule:
     core = kind.core
-    if bounds := core.integer_range:
-        return integer_rule(core, *bounds)
-    rule = _RULES.get(core.name, _unchecked_rule)(core)
-    return replace(rule, for_null=None) if kind.nullable else rule
+    bounds = core.integer_range
+    rule = integer_rule(core, *bounds) if bounds else _RULES.get(core.name, _unchecked_rule)(core)
+    if not kind.nullable:
+        return rule
+    if bounds or core.name in ("Float32", "Float64", "BFloat16", "Decimal"):
+        return replace(rule, fit=lambda value: None if value == "" else rule.fit(value))
+    return replace(rule, for_null=None)
 
 
 def fit_inside(name: object, rule: Rule, value: Any) -> Any:

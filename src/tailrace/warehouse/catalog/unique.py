@@ -31,6 +31,8 @@ DELETED = "_tailrace_deleted"
 RANK = "_tailrace_rank"
 NEW_RANK = "_tailrace_new_rank"
 EPOCH = "_tailrace_epoch"
+PARTITION_VERSION = "_tailrace_version"
+"""The column that holds the version, where that is the partition's expression."""
 SCOPE_SETTING = "partition_level_unique_keys"
 
 READ_SETTINGS = {
@@ -95,10 +97,18 @@ def make_physical(create: Tree, *, versioned: bool, table_wide: bool, parser: Pa
     key = trees.members(storage.pop("unique_key"))
     if not table_wide:
         key += [part for part in trees.members(storage.get("partition_by")) if part not in key]
+    if (sample := storage.get("sample_by")) and sample not in key:
+        key.append(sample)
     storage["order_by"] = trees.call("tuple", *key)
     storage.pop("primary_key", None)
     operands = trees.identifier(RANK), trees.identifier(DELETED)
     storage["engine"].update(trees.call("ReplacingMergeTree", *operands))
+
+
+def add_partition_version(create: Tree, parser: Parser) -> None:
+    expression = parser.format_expression(create["storage"]["partition_by"])
+    added = parser.parse(f"CREATE TABLE t ({PARTITION_VERSION} MATERIALIZED {expression})")
+    trees.children(create["columns_list"]["columns"]).extend(trees.find(added, "ColumnDeclaration"))
 
 
 def ordered(version: TableColumn) -> str:
@@ -119,13 +129,14 @@ def inlet_definitions(table: Table, sorting_key: str) -> tuple[str, str]:
     """The statements that make a versioned table's inlet, and the view from it to the table."""
     assert table.unique
     inlet = inlet_of(table.name)
-    version = next(column for column in table.columns if column.name == table.unique.version)
+    version = next(column for column in table.all_columns if column.name == table.unique.version)
+    columns = dict.fromkeys((*table.columns, version))
     passed = [c for c in table.columns if c.default_kind not in ("MATERIALIZED", "ALIAS")]
     key = f"tuple({sorting_key})"
     no_version = f"{quote(version.name)} = defaultValueOfTypeName({literal(version.type)})"
     wipes = f"({DELETE_FLAG} != 0 AND {no_version})"
     rank = _rank("_tailrace_since", f"if({wipes}, 0, {ordered(version)})", _SEQUENCE)
-    create = f"""CREATE TABLE {inlet.sql} ({", ".join(map(_inlet_column, table.columns))},
+    create = f"""CREATE TABLE {inlet.sql} ({", ".join(map(_inlet_column, columns))},
         {DELETE_FLAG} Int64 DEFAULT 0, {_SEQUENCE} UInt64 MATERIALIZED {_NEXT}) ENGINE = Null"""
     view = f"""CREATE MATERIALIZED VIEW {view_of(inlet).sql} TO {table.name.sql} AS
         SELECT {", ".join(quote(column.name) for column in passed)}, {DELETE_FLAG},

@@ -13,7 +13,7 @@ from tailrace.warehouse.ddl import tables, views
 from tailrace.warehouse.ddl.change import Change, check_shapes
 from tailrace.warehouse.execute import reading
 from tailrace.warehouse.execute.context import Context
-from tailrace.warehouse.names import TableName
+from tailrace.warehouse.names import TableName, literal
 from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.statements import rename_subject
 from tailrace.warehouse.syntax.trees import Tree
@@ -31,20 +31,17 @@ _MOVING_PARTS = ("ATTACH_PARTITION", "REPLACE_PARTITION", "MOVE_PARTITION")
 
 def alter(context: Context, tree: Tree) -> Change:
     table, commands = context.table, trees.children(tree["command_list"])
+    if not commands:
+        # All that it set has no effect here.
+        context.catalog.table(context.name)
+        return Change()
     for command in commands:
         if table:
             _check_own_columns(table, command)
         if table and table.unique:
             _check_unique(table, table.unique, command)
-        for side in ("from", "to"):
-            database = command.get(f"{side}_database") or context.database
-            other = context.catalog.tables.get(
-                TableName(database, command.get(f"{side}_table", ""))
-            )
-            if other and other.unique:
-                raise Unsupported(
-                    f"parts cannot be moved into or out of the unique table {other.name}"
-                )
+        if table and command["command_type"] in _MOVING_PARTS:
+            _check_moved_parts(context, table, command)
     if isinstance(table, KafkaTable):
         return _alter_kafka(context, tree, table)
     modified = [command for command in commands if command["command_type"] == "MODIFY_QUERY"]
@@ -80,12 +77,48 @@ def _check_unique(table: Table, keys: Unique, command: Tree) -> None:
             f"dropping these rows of {table.name} could bring back older rows of the same keys",
             hint="use DELETE FROM ... WHERE",
         )
-    if kind == "MODIFY_ORDER_BY" or kind in _MOVING_PARTS:
+    if kind == "MODIFY_ORDER_BY":
         raise Unsupported(f"a unique table takes no {kind.replace('_', ' ')}")
     if unique.SCOPE_SETTING in trees.settings_of(command.get("settings_changes")):
         raise Rejected(f"{unique.SCOPE_SETTING} is fixed when a table is created")
     if kind == "MODIFY_TTL":
         unique.check_ttl(command["ttl"], keys)
+
+
+def _check_moved_parts(context: Context, table: Table, command: Tree) -> None:
+    """A unique table's rows carry the order of their writes, so they merge with any that it has."""
+    others = [
+        context.catalog.table(TableName(command.get(f"{side}_database") or context.database, name))
+        for side in ("from", "to")
+        if (name := command.get(f"{side}_table"))
+    ]
+    if not any(each.unique for each in (table, *others)):
+        return
+    hint = "use INSERT ... SELECT"
+    if table.unique is None or any(other.unique != table.unique for other in others):
+        message = "parts move only between unique tables with the same keys and version"
+        raise Unsupported(message, hint=hint)
+    if command.get("part") or (others and table.unique.table_wide):
+        raise Unsupported(
+            f"moving these rows of {table.name} could bring back older rows", hint=hint
+        )
+    if table.unique.version and command["command_type"] != "REPLACE_PARTITION":
+        # A row outranks a delete without a version only if the delete was there at its write.
+        source, target = (table, *others) if "to_table" in command else (*others, table, table)[:2]
+        if _partitions(context, target, "parts") & _partitions(
+            context, source, "parts" if others else "detached_parts"
+        ):
+            message = f"{target.name} has a version, so it takes parts only for empty partitions"
+            raise Unsupported(message, hint=hint)
+
+
+def _partitions(context: Context, table: Table, listing: str) -> set[str]:
+    database, name = map(literal, table.name)
+    rows = context.run.connection.rows(
+        f"SELECT DISTINCT partition_id FROM system.{listing} WHERE database = {database} "
+        f"AND table = {name} AND {'active AND rows > 0' if listing == 'parts' else 'empty(reason)'}"
+    )
+    return {partition for (partition,) in rows}
 
 
 def _alter_kafka(context: Context, tree: Tree, table: KafkaTable) -> Change:

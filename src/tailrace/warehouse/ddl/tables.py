@@ -227,9 +227,9 @@ def _kafka_table(context: Context, tree: Tree) -> Change:
 
 
 def _positional_settings(engine: Tree) -> dict[str, SettingValue]:
-    """ClickHouse's `Kafka(brokers, topics, group, format, ...)`."""
+    """ClickHouse's `Kafka(brokers, topics, group[, format, ...])`."""
     operands = trees.arguments(engine)
-    if len(operands) < 4:
+    if len(operands) < 3:
         return {}
     if len(operands) > len(_KAFKA_ARGUMENTS) or any(n["type"] != "Literal" for n in operands):
         raise Rejected(f"{engine['name']} takes at most {', '.join(_KAFKA_ARGUMENTS)}, as literals")
@@ -242,14 +242,15 @@ def _unique_table(context: Context, tree: Tree) -> Change:
     storage, engine = tree["storage"], tree["storage"]["engine"]
     if not trees.members(storage.get("unique_key")):
         raise Rejected(f"{UNIQUE_ENGINE} needs a UNIQUE KEY", hint="add UNIQUE KEY (column, ...)")
-    if "sample_by" in storage:
-        raise Unsupported("a unique table takes no SAMPLE BY, since it is sorted by its key")
+    _check_sampling(storage)
     written = context.parser.format_expression(_as_call(engine))
     path, replica = _take_identity(context, engine)
     described = _unique_entry(context, storage)
     select = tree.pop("select", None)
     if "columns_list" not in tree:
         tree["columns_list"] = _columns_of_select(context, select)
+    if described.version == unique.PARTITION_VERSION:
+        unique.add_partition_version(tree, context.parser)
     with draft(context, tree["columns_list"]):
         columns = context.definitions.columns_of(DRAFT)
         for key in filter(None, (described.key, described.order_by, described.primary_key)):
@@ -268,15 +269,33 @@ def _unique_table(context: Context, tree: Tree) -> Change:
     return Change(tree=tree, before=(assign_id(tree), entry), fill=fill)
 
 
+def _check_sampling(storage: Tree) -> None:
+    """The expression joins the sorting key, where it must not tell a key's rows apart."""
+    plain = {
+        node["name"] for node in trees.members(storage["unique_key"]) if "arguments" not in node
+    }
+    sample = storage.get("sample_by")
+    if sample not in trees.members(storage["unique_key"]) and trees.names_in(sample) - plain:
+        raise Unsupported(
+            "a unique table is sorted by its key, so SAMPLE BY may use only the key's columns"
+        )
+
+
 def _unique_entry(context: Context, storage: Tree) -> UniqueEntry:
     operands = trees.arguments(storage["engine"])
     names = [
         node.get("name") if node["type"] == "Identifier" else trees.text_of(node)
         for node in operands
     ]
+    if names == [None] and "partition_by" in storage:
+        version, partition = map(
+            context.parser.format_expression, (*operands, storage["partition_by"])
+        )
+        names = [unique.PARTITION_VERSION] if version == partition else names
     if len(names) > 1 or None in names:
         raise Rejected(
-            f"{UNIQUE_ENGINE} takes a path, a replica's name and a version column's name"
+            f"{UNIQUE_ENGINE} takes a path, a replica's name and a version, "
+            "which is a column or the partition's expression"
         )
     scope = str(trees.settings_of(storage.get("settings")).get(unique.SCOPE_SETTING, 1)).lower()
     if scope not in ("0", "1", "false", "true"):
@@ -312,7 +331,8 @@ def _columns_of_select(context: Context, select: Tree | None) -> Tree:
 def _check_unique_columns(columns: tuple[TableColumn, ...], version: str | None) -> None:
     by_name = {column.name: column for column in columns}
     for name in by_name:
-        if name == DELETE_FLAG or name.startswith(INTERNAL_PREFIX):
+        is_added = name == version == unique.PARTITION_VERSION
+        if name == DELETE_FLAG or (name.startswith(INTERNAL_PREFIX) and not is_added):
             raise Rejected(f"a unique table has its own column {name}", hint="leave it out")
     if version is not None:
         if version not in by_name:

@@ -59,6 +59,7 @@ def create_function(context: Context, tree: Tree) -> Change:
 
 def create_materialized_view(context: Context, tree: Tree) -> Change:
     check_shapes(context, {context.name: None})
+    _inline_source(tree["select"])
     found = _qualified(context, tree["select"])
     to = tree.get("targets", {}).get("targets", [{}])[0]
     if to.get("table_name"):
@@ -77,6 +78,7 @@ def create_materialized_view(context: Context, tree: Tree) -> Change:
 def modify_query(context: Context, command: Tree, view: View) -> ViewEntry:
     """Rewrites the SELECT of ALTER ... MODIFY QUERY, and gives the view's new entry."""
     select = command["select"]
+    _inline_source(select)
     found = _qualified(context, select)
     if view.stream or any(reference.name.database == STREAMS for reference in found):
         hint = "drop the view and create it again"
@@ -129,6 +131,34 @@ def rewrite_select(
     views = {**catalog.views, view.name: view}
     context.consumption.validate_view(view, replace(catalog, tables=known, views=views))
     return view
+
+
+def _inline_source(select: Tree) -> None:
+    """A view follows its leftmost table, so a name from WITH in that place becomes its subquery."""
+    while leftmost := leftmost_table(select):
+        definitions = [
+            (query, item)
+            for query in trees.find(select, "SelectQuery")
+            for item in trees.children(query.get("with"))
+            if item["type"] == "WithElement" and [item["name"]] == trees.parts(leftmost)
+        ]
+        if len(definitions) != 1 or definitions[0][0].get("recursive_with"):
+            return
+        [(query, item)] = definitions
+        if item.get("aliases"):
+            raise Unsupported("a view's source cannot name its columns in WITH", hint="use AS")
+        # Inside its own definition, the name means a real table.
+        own = {id(node) for node in trees.walk(item)}
+        for expression in trees.find(query, "TableExpression"):
+            name = expression.get("database_and_table_name")
+            if name and id(name) not in own and trees.parts(name) == [item["name"]]:
+                alias = name.get("alias") or item["name"]
+                expression["subquery"] = trees.subquery(trees.copy(*item["subquery"]["children"]))
+                expression["subquery"]["alias"] = alias
+                del expression["database_and_table_name"]
+        trees.children(query["with"]).remove(item)
+        if not trees.children(query["with"]):
+            del query["with"]
 
 
 def _target(context: Context, to: Tree, id: str) -> Table:
