@@ -108,3 +108,8 @@ def _excerpt(sql: str, at: Position) -> list[str]:
     text = lines[at.line - 1].rstrip("\r").replace("\t", " ")[start : start + _EXCERPT_WIDTH]
     indent = at.column - 1 - start
     return [f"  {text}", "  " + " " * indent + "^" * max(1, min(at.length, len(text) - indent))]
+
+
+def damaged_file(path: object, cause: object) -> ConfigError:
+    hint = "restore the data directory from a backup, or start a replica with an empty one"
+    return ConfigError(f"{path} is damaged: {cause}", hint=hint)

@@ -5,6 +5,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
+from tailrace.errors import Unavailable
 from tailrace.log import open_brokers
 from tests.conftest import Names
 from tests.support.node import Node
@@ -79,8 +80,15 @@ def column(node, query):
 
 
 def all_show(nodes, query, expected):
+    def read(node):
+        try:
+            return rows(node, query)
+        except Unavailable as error:
+            # A replica that is being rebuilt refuses to answer.
+            return error
+
     for node in nodes:
-        eventually_equal(lambda node=node: rows(node, query), expected)
+        eventually_equal(lambda node=node: read(node), expected)
 
 
 def pipeline(name, topic, settings="", engine="HaMergeTree ORDER BY n"):

@@ -61,7 +61,7 @@ class Server:
         self.folder.mkdir(parents=True, exist_ok=True)
         chosen = self.folder / "port"
         if not chosen.exists():
-            chosen.write_text(str(free_ports(2)))
+            chosen.write_text(str(free_ports(6)))
         self.port = int(chosen.read_text())
         self.address = f"127.0.0.1:{self.port}"
 
@@ -86,14 +86,32 @@ class Server:
     def is_running(self):
         return self._run("status").returncode == 0
 
-    def _script(self, verb):
-        done = self._run(verb)
+    def _script(self, *arguments):
+        done = self._run(*arguments)
         assert done.returncode == 0, done.stderr
 
-    def _run(self, verb):
+    def _run(self, *arguments):
         prefix = f"LOCAL_{self.name.upper()}"
         chosen = {f"{prefix}_PORT": str(self.port), f"{prefix}_DIR": str(self.folder)}
         variables = os.environ | self.variables | chosen
         return subprocess.run(
-            [SCRIPTS / self.name, verb], env=variables, capture_output=True, text=True
+            [SCRIPTS / self.name, *arguments], env=variables, capture_output=True, text=True
         )
+
+
+class ThreeBrokers(Server):
+    """A cluster with Kafka's default settings."""
+
+    def __init__(self, folder):
+        super().__init__("kafka", folder)
+        self.address = ",".join(f"127.0.0.1:{self.port + step}" for step in (0, 2, 4))
+
+    def start(self):
+        self._script("start", "--brokers", "3")
+        return self
+
+    def stop(self):
+        self._script("stop", "--brokers", "3")
+
+    def kill(self, number):
+        self._script("kill", str(number))

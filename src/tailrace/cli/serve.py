@@ -22,6 +22,7 @@ def run_node(flags: Mapping[str, object], assigned: Sequence[str], file: Path | 
 
     # Modules live for ever, so collecting among them only slows the start and later pauses.
     gc.disable()
+    from tailrace.log import has_native_client
     from tailrace.server.node import running
 
     gc.freeze()
@@ -29,6 +30,8 @@ def run_node(flags: Mapping[str, object], assigned: Sequence[str], file: Path | 
     gc.set_threshold(400_000, 20, 100)
     gc.enable()
     with running(config) as node:
+        path = "in batches" if has_native_client() else "one at a time, as the C module is missing"
+        logger.info("Kafka's messages move %s", path)
         logger.info("ready: ksqlDB at %s, ClickHouse at %s", node.ksql_url, node.clickhouse_url)
         wait(stop)
         logger.info("stopping")

@@ -38,7 +38,8 @@ class LocalState:
         self._path = path
         self._lock = threading.Lock()
         self._database = sqlite3.connect(path, check_same_thread=False, isolation_level=None)
-        self._run("PRAGMA journal_mode = WAL")
+        # A write-ahead log that was cut short would take facts back unnoticed.
+        self._run("PRAGMA journal_mode = TRUNCATE")
         self._run("PRAGMA synchronous = FULL")
         self._run("CREATE TABLE IF NOT EXISTS facts (kind, key, value, PRIMARY KEY (kind, key))")
 

@@ -49,7 +49,7 @@ class StreamingSettings:
     replication_factor: int = setting(
         "ksql.streams.replication.factor",
         0,
-        "Replicas of a query's internal topics. 0 leaves it to the brokers.",
+        "Replicas of a query's internal topics. 0 is three, or one a broker if there are fewer.",
         minimum=0,
     )
     session_timeout_ms: int = setting(

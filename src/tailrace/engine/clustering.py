@@ -110,6 +110,7 @@ class Clustering:
 
     def start(self, ingestion: Ingestion) -> None:
         if self._replicas:
+            self._guard_reads(self._replicas)
             self._maintainer = threading.Thread(
                 target=self._maintain,
                 args=(self._replicas, ingestion),
@@ -117,6 +118,25 @@ class Clustering:
                 daemon=True,
             )
             self._maintainer.start()
+
+    def _guard_reads(self, replicas: Replicas) -> None:
+        """Refuses reads of replicas that are being rebuilt, and has damaged ones copied again."""
+
+        def await_replica(id: str) -> None:
+            replica = replicas.of(id)
+            replica.follower.notify()
+            if not replica.follower.wait(lambda: not replica.is_rebuilding, _CATCH_UP_SECONDS):
+                raise replica.unready()
+
+        incomplete, shared = self._warehouse.incomplete, replicas.memberships
+        incomplete.await_replica = await_replica
+        incomplete.rebuilding = lambda: [
+            id for id, replica in replicas.running.items() if id in shared and replica.is_rebuilding
+        ]
+        for id in incomplete.damaged:
+            if id in replicas.running and id in shared:
+                replicas.of(id).require_snapshot("one of its parts is damaged")
+                incomplete.discard_damage(id)
 
     def stop(self) -> None:
         """Ends whatever waits for other nodes, so that the rest of the node can close."""

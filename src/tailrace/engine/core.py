@@ -21,6 +21,7 @@ from tailrace.engine.clustering import Clustering
 from tailrace.engine.columnar import Columnar
 from tailrace.engine.definitions import Definitions, StreamingCommand
 from tailrace.engine.directory import DataDirectory
+from tailrace.engine.health import Health
 from tailrace.engine.ksql.statements import Streaming
 from tailrace.engine.results import Entity, Result, StatementFailed
 from tailrace.engine.scripts import Scripts
@@ -134,6 +135,7 @@ class Engine:
             queries,
             writer,
         )
+        self._health = Health(self.services, warehouse)
         self._streaming = Streaming(self.services, query_log, self._lookups, peers.members)
         self._scripts = Scripts(self.services, self._streaming, self.columnar)
 
@@ -229,12 +231,7 @@ class Engine:
         return dict.fromkeys(list(self.services.definitions.command_ids), "SUCCESS")
 
     def health(self) -> dict[str, bool]:
-        try:
-            reachable = self.log.topic(self.config.node.internal("commands")) is not None
-        except TailraceError:
-            reachable = False
-        following = self.services.commands.error is None
-        checks = {"metastore": True, "kafka": reachable, "commandRunner": following}
+        checks = self._health.checks()
         return checks | {"membership": False} if self.peers.members.displaced else checks
 
     def cluster_id(self) -> str:

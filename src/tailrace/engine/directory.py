@@ -2,13 +2,15 @@
 
 import fcntl
 import os
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
 
 from tailrace import migrations
 from tailrace.config.node import NodeSettings
-from tailrace.errors import ConfigError
+from tailrace.errors import ConfigError, damaged_file
 from tailrace.versioned import decode_versioned
 
 VERSION = 2
@@ -59,14 +61,31 @@ class DataDirectory:
             manifest = migrations.upgrade_directory(self.path, stored := path.read_bytes())
             found = decode_versioned(manifest, _Manifest, VERSION, what)
         except msgspec.DecodeError as error:
-            raise ConfigError(f"{path} is damaged: {error}") from None
+            raise damaged_file(path, error) from None
         # Stored offsets only mean something in the topics, and on the shard, that they came from.
         if found != wanted:
             raise ConfigError(
                 f"the data directory {self.path} belongs to {_owner(found)}, not {_owner(wanted)}"
             )
+        for database in (*self.path.glob("*.sqlite"), *self.path.glob("topics/*.sqlite")):
+            _check_database(database)
         if manifest != stored:
             _write_durably(path, manifest)
+
+
+def _check_database(path: Path) -> None:
+    """SQLite takes an emptied file for a new one, and the node would begin again without a word."""
+    if not path.stat().st_size:
+        raise damaged_file(path, "it is empty")
+    # Reading all of the topics would take too long. Their damage shows when they are read.
+    check = "schema_version" if path.parent.name == "topics" else "quick_check(1)"
+    try:
+        with closing(sqlite3.connect(path)) as connection:
+            (verdict,) = connection.execute(f"PRAGMA {check}").fetchone()
+    except sqlite3.DatabaseError as error:
+        raise damaged_file(path, error) from None
+    if isinstance(verdict, str) and verdict != "ok":
+        raise damaged_file(path, verdict)
 
 
 def _owner(manifest: _Manifest) -> str:

@@ -14,7 +14,7 @@ from tailrace.log.interface import (
     partition_for,
     partitions_of,
 )
-from tailrace.log.opening import open_brokers, open_log
+from tailrace.log.opening import has_native_client, open_brokers, open_log
 
 __all__ = [
     "MAX_RECORD_BYTES",
@@ -31,6 +31,7 @@ __all__ = [
     "Producer",
     "Record",
     "Topic",
+    "has_native_client",
     "open_brokers",
     "open_log",
     "partition_for",

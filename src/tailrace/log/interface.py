@@ -12,6 +12,8 @@ from confluent_kafka import murmur2
 
 from tailrace.log.batch import Batch, Headers, Partition
 
+WANTED_REPLICAS = 3
+"""Of a topic that we make, where there are that many brokers and the user names no number."""
 MAX_RECORD_BYTES = 1_000_000
 """The largest record that a producer takes, unless its `message.max.bytes` says otherwise."""
 

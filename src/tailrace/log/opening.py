@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from tailrace.config.node import NodeSettings
 from tailrace.log.embedded.log import EmbeddedLog
 from tailrace.log.interface import Log
+from tailrace.log.kafka import native
 from tailrace.log.kafka.log import KafkaLog
 
 
@@ -13,6 +14,11 @@ def open_log(node: NodeSettings) -> Log:
     if node.bootstrap_servers:
         return KafkaLog(node.bootstrap_servers, node.kafka)
     return EmbeddedLog(node.data_dir / "topics")
+
+
+def has_native_client() -> bool:
+    """Whether Kafka's messages move in batches, through the C module."""
+    return native.module is not None
 
 
 def open_brokers(servers: str, options: Mapping[str, str] | None = None) -> Log:

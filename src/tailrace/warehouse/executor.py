@@ -103,6 +103,8 @@ class Executor:
         They last until the block ends or, for a SELECT, until its result does.
         """
         tree = trees.copy(statement.tree)
+        if tree["type"] in ("SelectWithUnionQuery", "InsertQuery"):
+            self.warehouse.incomplete.check(tree, statement.database)
         # Others can list what runs, and a definition may hold a password.
         is_secret = statement.effect == "define" or remote.has_password(tree)
         shown = tree["type"] if is_secret else statement.text

@@ -7,6 +7,7 @@ from tailrace.warehouse.catalog import unique
 from tailrace.warehouse.catalog.definitions import Definitions
 from tailrace.warehouse.catalog.snapshot import Catalog
 from tailrace.warehouse.guard.check import Guard
+from tailrace.warehouse.incomplete import Incomplete
 from tailrace.warehouse.names import TableName
 from tailrace.warehouse.store import Store
 from tailrace.warehouse.syntax.parser import Parser
@@ -22,6 +23,7 @@ class Warehouse:
         macros = {"cluster": config.cluster.name, **config.node.all_macros}
         self.definitions = Definitions(store, self.parser, macros)
         self.guard = Guard(self.definitions.connection, self.parser, config)
+        self.incomplete = Incomplete(self.definitions, self.parser)
         unique.catch_up_sequence(self.definitions.connection, self.catalog)
 
     @classmethod

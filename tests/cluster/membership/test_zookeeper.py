@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import closing, suppress
+from secrets import token_hex
 
 from tailrace.cluster.membership.zookeeper import ZooKeeper
 from tailrace.config.loading import load
@@ -24,3 +25,10 @@ def test_a_server_that_has_lost_its_data_is_connected_to_again(tmp_path):
             shutil.rmtree(tmp_path / "data")
             server.start()
             eventually(creates)
+
+
+def test_a_chroot_is_made_with_its_parents(zookeeper):
+    config = load({"zookeeper": f"{zookeeper}/apps-{token_hex(4)}/prod"}, environment={})
+    with closing(ZooKeeper(config, "id", required=True)) as session:
+        assert session.create("mark", b"here")
+        assert session.read("mark").data == b"here"

@@ -3,7 +3,7 @@
 import httpx
 import pytest
 
-from tailrace.errors import TailraceError
+from tailrace.errors import TailraceError, Unavailable
 from tailrace.log import Partition
 from tests.support.replicas import all_show, column, pipeline, rows, together
 from tests.support.waiting import DEADLINE, eventually, eventually_equal
@@ -173,7 +173,7 @@ def test_a_replica_that_missed_what_the_topic_has_lost_copies_a_snapshot(shard, 
     a.sql("INSERT INTO deep VALUES (30001, '', 2)")
     summary = "SELECT count(), min(k), sum(v), sum(cityHash64(s)) FROM deep"
     assert rows(a, summary)[0][:3] == (30001, 1, 60002)
-    eventually_equal(lambda: rows(b, summary), rows(a, summary))
+    all_show([b], summary, rows(a, summary))
     assert "deep was copied from another replica" in b.log
 
 
@@ -189,8 +189,22 @@ def test_with_no_snapshot_to_copy_a_replica_waits_to_be_restored_and_landed_bloc
     b.sql(create)
     state = "SELECT is_readonly, last_exception LIKE '%SYSTEM RESTORE REPLICA%' FROM system.replicas WHERE table = 'orphan'"
     all_show([b], state, [(1, 1)])
+    with pytest.raises(Unavailable, match=r"replica of default\.orphan is not up to date"):
+        b.sql("SELECT count() FROM orphan")
     b.sql("SYSTEM RESTORE REPLICA orphan; INSERT INTO orphan VALUES (2)")
     a.settings["cluster.replication.retention.ms"] = 1000
     a.start()
     all_show(pair, "SELECT k FROM orphan", [(2,)])
     eventually_equal(lambda: shard.log.starts([topic]), shard.log.ends([topic]))
+
+
+def test_a_replica_with_a_damaged_part_copies_the_table_again(pair):
+    a, b = pair
+    a.sql("CREATE TABLE hurt ON CLUSTER default (n Int64) ENGINE = HaMergeTree ORDER BY n")
+    a.sql("INSERT INTO hurt SELECT number FROM numbers(1000)")
+    all_show(pair, "SELECT count() FROM hurt", [(1000,)])
+    (part,) = column(b, "SELECT name FROM system.parts WHERE table = 'hurt' AND active")
+    (id,) = column(b, "SELECT toString(uuid) FROM system.tables WHERE name = 'hurt'")
+    assert b.stop() == 0
+    next(b.data_dir.glob(f"warehouse/store/*/{id}/{part}/data.bin")).write_bytes(b"cut")
+    all_show([b.start()], "SELECT count(), sum(n) FROM hurt", [(1000, 499_500)])

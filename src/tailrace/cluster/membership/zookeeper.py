@@ -44,10 +44,13 @@ class ZooKeeper:
         self.session_seconds = config.cluster.session_timeout_ms / 1000
         self._last_connected = time.monotonic()
         self._hosts = config.node.zookeeper
-        self._root = f"/tailrace/{quote(config.node.service_id, safe='')}-{digest(identity)}"
+        # Under a chroot of the client's own, the chroot's missing parents could not be made.
+        servers, _, chroot = self._hosts.partition("/")
+        cluster = f"{quote(config.node.service_id, safe='')}-{digest(identity)}"
+        self._root = "/" + "/".join([*filter(None, chroot.split("/")), "tailrace", cluster])
         retry = KazooRetry(max_tries=-1, delay=0.1, max_delay=1)
         try:
-            self._client = KazooClient(self._hosts, self.session_seconds, connection_retry=retry)
+            self._client = KazooClient(servers, self.session_seconds, connection_retry=retry)
         except (ValueError, KazooException) as error:
             raise ConfigError(f"zookeeper: {self._hosts!r} is not host:port: {error}") from None
         self._client.add_listener(self._notice)

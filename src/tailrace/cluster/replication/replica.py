@@ -60,6 +60,8 @@ class Replica:
         self._restore = restore
         self._queue: deque[_Waiting] = deque()
         self._last_timestamp = 0
+        self._has_caught_up = False
+        self._first_end: int | None = None
         self.follower = FollowerThread(f"replica of {table.target.name}", self._run)
 
     def __str__(self) -> str:
@@ -77,6 +79,15 @@ class Replica:
     @property
     def is_current(self) -> bool:
         return self.end is not None and self.behind <= _NEAR_RECORDS and not self.error
+
+    @property
+    def is_rebuilding(self) -> bool:
+        """Whether it lacks rows that were written before it started, or before it was copied."""
+        if self.table.applied.lost:
+            self._has_caught_up, self._first_end = False, None
+        elif not self._has_caught_up and (end := self._first_end) is not None:
+            self._has_caught_up = self.holds(end)
+        return not self._has_caught_up
 
     @property
     def is_changing(self) -> bool:
@@ -141,7 +152,7 @@ class Replica:
         with closing(
             Follower(self._log, {self.partition: self.read}, options=_OPTIONS)
         ) as follower:
-            self.end = self._log.ends([self.partition])[self.partition]
+            self.end = self._first_end = self._log.ends([self.partition])[self.partition]
             try:
                 for batch in self.follower.batches(follower, _POLL_RECORDS):
                     if not self.table.applied.lost:

@@ -44,7 +44,8 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self._lock = threading.Lock()
         self._database = sqlite3.connect(path, check_same_thread=False)
-        self._database.execute("PRAGMA journal_mode = WAL")
+        # A write-ahead log that was cut short would take offsets back unnoticed.
+        self._database.execute("PRAGMA journal_mode = TRUNCATE")
         self._database.execute("PRAGMA synchronous = FULL")
         [(version,)] = self._database.execute("PRAGMA user_version")
         if version == 0:

@@ -18,7 +18,15 @@ from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from tailrace.errors import Unavailable
 from tailrace.log.batch import Partition
-from tailrace.log.interface import Committed, Consumer, Offsets, Producer, Topic, partitions_of
+from tailrace.log.interface import (
+    WANTED_REPLICAS,
+    Committed,
+    Consumer,
+    Offsets,
+    Producer,
+    Topic,
+    partitions_of,
+)
 from tailrace.log.kafka.clients import REQUEST_SECONDS, ConnectionCheck, make_client
 from tailrace.log.kafka.consumer import KafkaConsumer
 from tailrace.log.kafka.errors import code_of, kind_of, translate
@@ -29,7 +37,6 @@ from tailrace.log.retention import wanted_retention
 T = TypeVar("T")
 
 _MISSING = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
-_BROKER_DEFAULT = -1
 _ATTEMPTS_A_CLIENT = 30
 # The client leaves most of these classes out of its type annotations.
 _admin_types: Any = admin
@@ -136,10 +143,17 @@ class KafkaLog:
     ) -> Topic:
         check_topic(name, partitions)
         # Look first, since an account with only read access would be refused the creation.
-        if not self.topic(name):
-            new = NewTopic(name, partitions, replicas or _BROKER_DEFAULT, config=dict(config or {}))
-            exists = [KafkaError.TOPIC_ALREADY_EXISTS]
-            self._call(f"create topic {name}", "create_topics", [new], exists)
+        if self.topic(name):
+            return self._once_usable(name, 1)
+        # Metadata leaves out brokers that are down, so only the controller can count them.
+        counts = [replicas] if replicas else range(WANTED_REPLICAS, 0, -1)
+        for count in counts:
+            safe = {"min.insync.replicas": "2"} if count >= WANTED_REPLICAS else {}
+            new = NewTopic(name, partitions, count, config=safe | dict(config or {}))
+            ignored = [KafkaError.TOPIC_ALREADY_EXISTS]
+            ignored += [KafkaError.INVALID_REPLICATION_FACTOR] if count != counts[-1] else []
+            if self._call(f"create topic {name}", "create_topics", [new], ignored):
+                break
         return self._once_usable(name, 1)
 
     def _once_usable(self, name: str, partitions: int) -> Topic:

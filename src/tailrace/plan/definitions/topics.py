@@ -37,7 +37,7 @@ def topic_for(
             )
         return existing.partitions, ()
     if like:
-        partitions, replicas = partitions or like.partitions, replicas or like.replicas
+        partitions = partitions or like.partitions
         if retention is None and policy != "compact":
             retention = context.topics.retention_ms(like.name)
     if partitions is None:

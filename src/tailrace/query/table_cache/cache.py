@@ -66,7 +66,7 @@ class TableCache:
         self._retention_ms = _retention(source)
         self._progressed = Condition()
         self._topic = topic = source_topic(log, source.topic)
-        self._store = TableStore(path, msgspec.json.encode((source, topic.identity)))
+        self._store = TableStore(path, msgspec.json.encode((source, topic.identity)), self._fail)
         self._record_reader = ReportingReader(source, registry, letters, copy(self.passed_over))
         offsets = {Partition(topic.name, n): at for n, at in self._store.progress.offsets.items()}
         self._reader = Follower(log, offsets, [topic])
@@ -250,6 +250,10 @@ class TableCache:
             if data and all(_stored_change(last).deleted for last in values.decode(data)):
                 yield key
             yield note
+
+    def _fail(self, error: Exception) -> None:
+        self.error = self.error or error
+        self._follower.stop()
 
     def _end(self, error: Exception | None) -> None:
         with self._progressed:

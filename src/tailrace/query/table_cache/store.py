@@ -1,7 +1,8 @@
 """The latest row of each key of a table, in RocksDB, with the offsets that it has reached."""
 
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from threading import Lock
 from typing import cast
@@ -12,6 +13,7 @@ from rocksdict import Options, Rdict, RdictIter, WriteBatch
 
 from tailrace.errors import Unavailable, UnknownVersion
 from tailrace.query.passed_over import PassedOver
+from tailrace.runtime.damage import is_damage
 
 VERSION = 2
 _WRITE_BUFFER_BYTES = 16 * 1024 * 1024
@@ -45,26 +47,58 @@ def deletion_notes(keys: Iterable[bytes], now: int) -> list[tuple[bytes, bytes]]
 class TableStore:
     """Safe to share between threads. The topic is the truth, so writes need no sync."""
 
-    def __init__(self, path: Path, definition: bytes) -> None:
+    def __init__(self, path: Path, definition: bytes, failed: Callable[[Exception], None]) -> None:
+        """`failed` is told when the files prove damaged. The next store there starts empty."""
         self._path = path
+        self._condemned = path / "damaged"
+        self._failed = failed
         self._iterators: dict[object, RdictIter] = {}
         self._lock = Lock()
         self._closed = False
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._db = self._open()
-        self.progress = self._stored_progress() or Progress(definition)
-        if self.progress.definition != definition:
-            self._db.close()
-            shutil.rmtree(path)
-            self._db = self._open()
-            self.progress = Progress(definition)
+        if not (stored := self._reopened(definition)):
+            shutil.rmtree(path, ignore_errors=True)
+        self._db, self.progress = stored or (self._open(), Progress(definition))
+
+    def _reopened(self, definition: bytes) -> tuple[Rdict, Progress] | None:
+        """None if what is stored is of no use."""
+        if self._condemned.exists():
+            return None
+        try:
+            database = self._open()
+            data = database.get(_PROGRESS_KEY)
+        except Exception as error:
+            if is_damage(error):
+                return None
+            raise Unavailable(f"cannot open the table in {self._path}: {error}") from None
+        progress = data and self._decoded(data)
+        if progress and progress.definition == definition:
+            return database, progress
+        database.close()
+        return None
+
+    def _failure(self, error: Exception) -> Exception:
+        if not is_damage(error):
+            return error
+        self._condemned.touch()
+        failure = Unavailable(
+            f"the table's cache was damaged, and is being rebuilt: {error}", hint="ask again"
+        )
+        self._failed(failure)
+        return failure
 
     def get(self, key: bytes) -> bytes | None:
-        value: bytes | None = self._db.get(key)
+        try:
+            value: bytes | None = self._db.get(key)
+        except Exception as error:
+            raise self._failure(error) from None
         return value
 
     def get_many(self, keys: list[bytes]) -> list[bytes | None]:
-        return cast(list[bytes | None], self._db.get(list(keys)))
+        try:
+            return cast(list[bytes | None], self._db.get(list(keys)))
+        except Exception as error:
+            raise self._failure(error) from None
 
     def deleted_before(self, time: int) -> Iterator[tuple[bytes, bytes]]:
         """Each deletion's note, and its key."""
@@ -92,6 +126,7 @@ class TableStore:
 
     def _next_batch(self, name: object, stop: bytes) -> list[tuple[bytes, bytes]]:
         batch: list[tuple[bytes, bytes]] = []
+        failure = None
         with self._lock:
             if self._closed:
                 raise _gone()
@@ -99,7 +134,14 @@ class TableStore:
             while len(batch) < _SCAN_ENTRIES and entries.valid() and (key := entries.key()) < stop:
                 batch.append((key, entries.value()))
                 entries.next()
+            try:
+                # A cursor that meets a bad block only ends early.
+                entries.status()
+            except Exception as error:
+                failure = error
             del entries
+        if failure:
+            raise self._failure(failure)
         return batch
 
     def write(self, entries: Iterable[tuple[bytes, bytes | None]], progress: Progress) -> None:
@@ -110,7 +152,10 @@ class TableStore:
             else:
                 batch.put(key, value)
         batch.put(_PROGRESS_KEY, msgspec.msgpack.encode(progress))
-        self._db.write(batch)
+        try:
+            self._db.write(batch)
+        except Exception as error:
+            raise self._failure(error) from None
         self.progress = progress
 
     def close(self) -> None:
@@ -118,7 +163,9 @@ class TableStore:
         with self._lock:
             self._closed = True
             self._iterators.clear()
-            self._db.close()
+            # A damaged database reports that once more.
+            with suppress(Exception):
+                self._db.close()
 
     def _open(self) -> Rdict:
         options = Options(raw_mode=True)
@@ -127,9 +174,7 @@ class TableStore:
         options.set_keep_log_file_num(1)
         return Rdict(str(self._path), options)
 
-    def _stored_progress(self) -> Progress | None:
-        if (data := self._db.get(_PROGRESS_KEY)) is None:
-            return None
+    def _decoded(self, data: bytes) -> Progress:
         if (version := msgspec.msgpack.decode(data).get("version")) != VERSION:
             raise UnknownVersion(f"the table in {self._path}", version, VERSION)
         return msgspec.msgpack.decode(data, type=Progress)

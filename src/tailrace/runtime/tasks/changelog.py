@@ -143,6 +143,7 @@ class Changelog:
         return bool(self._old or (began and time.monotonic() - began >= lifetime))
 
     def draft(self, keys: Keys, values: Values) -> Draft:
+        self._disk.require_sound()
         if self._old is None and (self.wants_commit or self._is_large()):
             self._old, self._new = self._new, _Generation(self._end)
         journal = {self._journal_key(): data for data in _pack(keys, values)}

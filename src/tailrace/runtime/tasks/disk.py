@@ -4,8 +4,8 @@ import fcntl
 import logging
 import shutil
 from collections import deque
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import msgspec
 import rocksdict
 
 from tailrace.errors import Unavailable
+from tailrace.runtime.damage import is_damage
 from tailrace.versioned import decode_versioned
 
 logger = logging.getLogger(__name__)
@@ -79,42 +80,65 @@ class RocksDisk:
             self._lock.close()
             raise Unavailable(f"another worker still holds the state in {folder}") from None
         self._db: Any = None
+        self._failure = ""
+        self._is_damaged = False
         try:
             self._db = rocks.open(folder)
-        # rocksdict raises nothing narrower.
         except Exception as error:
+            if not is_damage(error):
+                self._lock.close()
+                raise Unavailable(f"cannot open the state in {folder}: {error}") from None
             logger.warning("%s is damaged, and will be restored: %s", folder, error)
             self.wipe()
 
+    def require_sound(self) -> None:
+        """Nothing may be committed after a read has failed, even if its caller went on."""
+        if self._failure:
+            raise Unavailable(self._failure)
+
+    @contextmanager
+    def _using(self) -> Iterator[Any]:
+        self.require_sound()
+        try:
+            yield self._db
+        except Exception as error:
+            self._is_damaged = is_damage(error)
+            what = "is damaged, and will be restored" if self._is_damaged else "cannot be used"
+            self._failure = f"the state in {self._folder} {what}: {error}"
+        self.require_sound()
+
     def get_many(self, keys: list[bytes]) -> Sequence[bytes | None]:
-        found: list[bytes | None] = self._db.get(keys)
+        with self._using() as database:
+            found: list[bytes | None] = database.get(keys)
         return found
 
     def scan(self, start: bytes, stop: bytes, limit: int) -> list[tuple[bytes, bytes]]:
         # Without the bound, a scan would walk over all the deleted keys that follow it.
         options = rocksdict.ReadOptions()
         options.set_iterate_upper_bound(stop)
-        cursor = self._db.iter(options)
-        cursor.seek(start)
         entries: list[tuple[bytes, bytes]] = []
-        while len(entries) < limit and cursor.valid():
-            entries.append((cursor.key(), cursor.value()))
-            cursor.next()
-        cursor.status()
+        with self._using() as database:
+            cursor = database.iter(options)
+            cursor.seek(start)
+            while len(entries) < limit and cursor.valid():
+                entries.append((cursor.key(), cursor.value()))
+                cursor.next()
+            cursor.status()
         return entries
 
     def last(self, start: bytes, stop: bytes) -> bytes | None:
         options = rocksdict.ReadOptions()
         options.set_iterate_upper_bound(stop)
-        cursor = self._db.iter(options)
-        cursor.seek_to_last()
-        key: bytes | None = cursor.key() if cursor.valid() else None
-        cursor.status()
+        with self._using() as database:
+            cursor = database.iter(options)
+            cursor.seek_to_last()
+            key: bytes | None = cursor.key() if cursor.valid() else None
+            cursor.status()
         # rocksdict ignores a lower bound.
         return key if key is not None and key >= start else None
 
     def checkpoint(self) -> Checkpoint | None:
-        if (data := self._db.get(_CHECKPOINT_KEY)) is None:
+        if (data := self.get_many([_CHECKPOINT_KEY])[0]) is None:
             return None
         return decode_versioned(data, Checkpoint, VERSION, f"the state in {self._folder}")
 
@@ -136,7 +160,8 @@ class RocksDisk:
                     batch.put(key, value)
         if checkpoint:
             batch.put(_CHECKPOINT_KEY, msgspec.json.encode(checkpoint))
-        self._db.write(batch)
+        with self._using() as database:
+            database.write(batch)
 
     @property
     def size(self) -> int:
@@ -145,13 +170,16 @@ class RocksDisk:
 
     def wipe(self) -> None:
         self._close_database()
+        self._remove()
+        self._db = self._rocks.open(self._folder)
+
+    def _remove(self) -> None:
         # Half a database could look whole, so the folder goes in one step.
         doomed = self._folder.with_name(f"{self._folder.name}.old")
         shutil.rmtree(doomed, ignore_errors=True)
         with suppress(FileNotFoundError):
             self._folder.rename(doomed)
         shutil.rmtree(doomed, ignore_errors=True)
-        self._db = self._rocks.open(self._folder)
 
     def _close_database(self) -> None:
         database, self._db = self._db, None
@@ -163,4 +191,6 @@ class RocksDisk:
 
     def close(self) -> None:
         self._close_database()
+        if self._is_damaged:
+            self._remove()
         self._lock.close()

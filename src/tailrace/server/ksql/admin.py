@@ -10,7 +10,9 @@ from starlette.routing import Route
 
 from tailrace import __version__
 from tailrace.engine.core import Engine
+from tailrace.engine.health import ADVISORY
 from tailrace.engine.ksql.properties import check_property
+from tailrace.log import has_native_client
 from tailrace.server.http.asgi import decode, decoder, json_response, read_body
 from tailrace.server.http.streaming import QUERY_THREADS, in_thread
 from tailrace.server.ksql import requests
@@ -64,12 +66,13 @@ class Admin:
             "ksqlServiceId": self._service_id,
             "serverStatus": "RUNNING",
             "tailraceVersion": __version__,
+            "tailraceNativeClient": has_native_client(),
         }
         return json_response({"KsqlServerInfo": info})
 
     async def healthcheck(self, _: Request) -> Response:
         checks = await in_thread(self._engine.health)
-        healthy = all(checks.values())
+        healthy = all(passed or name in ADVISORY for name, passed in checks.items())
         details = {name: {"isHealthy": passed} for name, passed in checks.items()}
         body = {"isHealthy": healthy, "details": details, "serverState": "READY"}
         return json_response(body, 200 if healthy else 503)

@@ -13,7 +13,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from tailrace.errors import UnknownVersion
+from tailrace.errors import damaged_file
+from tailrace.versioned import decode_versioned
 from tailrace.warehouse.catalog.snapshot import StreamInput
 from tailrace.warehouse.names import TableName
 from tailrace.warehouse.store import SettingValue, sync_path
@@ -65,15 +66,19 @@ class DistributedEntry(Struct, frozen=True, tag="distributed", kw_only=True):
 Entry = HaEntry | KafkaEntry | ViewEntry | DistributedEntry
 
 
+class _File(msgspec.Struct):
+    entries: dict[str, Entry]
+
+
 class Entries:
     def __init__(self, path: Path) -> None:
         self._path = path
         self.by_id: Mapping[str, Entry] = {}
         if path.exists():
-            stored = json.loads(path.read_bytes())
-            if stored.get("version") != VERSION:
-                raise UnknownVersion(str(path), stored.get("version"), VERSION)
-            self.by_id = msgspec.convert(stored["entries"], dict[str, Entry])
+            try:
+                self.by_id = decode_versioned(path.read_bytes(), _File, VERSION, str(path)).entries
+            except msgspec.DecodeError as error:
+                raise damaged_file(path, error) from None
 
     def put(self, id: str, entry: Entry) -> None:
         self._store({**self.by_id, id: entry})

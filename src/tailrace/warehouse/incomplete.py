@@ -1,0 +1,79 @@
+"""Tables that lack rows on this node. A read of one fails by name, rather than giving too few."""
+
+import logging
+import re
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+from tailrace.errors import Unavailable
+from tailrace.warehouse.catalog.definitions import Definitions
+from tailrace.warehouse.catalog.snapshot import Table
+from tailrace.warehouse.names import TableName
+from tailrace.warehouse.syntax.parser import Parser
+from tailrace.warehouse.syntax.references import references
+from tailrace.warehouse.syntax.trees import Tree
+
+logger = logging.getLogger(__name__)
+
+# ClickHouse moves a part that it cannot load into `detached/`, and starts without it.
+_BROKEN = """
+SELECT toString(t.uuid), p.path FROM system.detached_parts p
+JOIN system.tables t ON t.database = p.database AND t.name = p.table
+WHERE p.reason = 'broken-on-start'
+"""
+
+
+class Incomplete:
+    def __init__(self, definitions: Definitions, parser: Parser) -> None:
+        self._definitions = definitions
+        self._parser = parser
+        self._broken: defaultdict[str, list[Path]] = defaultdict(list)
+        for id, path in definitions.connection.rows(_BROKEN):
+            logger.error("a part of a table is damaged: %s", path)
+            self._broken[id].append(Path(path))
+        self.rebuilding: Callable[[], Collection[str]] = tuple
+        """The ids of the replicas that do not have their rows yet."""
+        self.await_replica: Callable[[str], None] = lambda _: None
+        """Gives one of them a moment, and raises if it is still not ready."""
+
+    @property
+    def damaged(self) -> list[str]:
+        """The ids of the tables that have lost a part, until its folder is removed."""
+        return [id for id, paths in self._broken.items() if any(map(Path.exists, paths))]
+
+    def discard_damage(self, id: str) -> None:
+        for path in self._broken[id]:
+            shutil.rmtree(path, ignore_errors=True)
+
+    def check(self, tree: Tree, database: str) -> None:
+        damaged, rebuilding = self.damaged, self.rebuilding()
+        for table in self._read_by(tree, database, set()) if damaged or rebuilding else ():
+            if table.id in rebuilding:
+                self.await_replica(table.id)
+            elif table.id in damaged:
+                lost = next(filter(Path.exists, self._broken[table.id]))
+                raise Unavailable(
+                    f"the table {table.name} is damaged: its part {lost.name} cannot be read",
+                    hint="restore a backup. To go on without that part's rows, delete its folder, "
+                    "which the node's log names",
+                )
+
+    def _read_by(self, tree: Tree, database: str, seen: set[TableName]) -> Iterator[Table]:
+        """Through views and Merge tables too."""
+        tables = self._definitions.catalog.tables
+        pending = [reference.name for reference in references(tree, database, ())]
+        while pending:
+            if (name := pending.pop()) in seen or (table := tables.get(name)) is None:
+                continue
+            seen.add(name)
+            yield table
+            stored = self._definitions.stored[name]
+            if table.merges:
+                home, pattern = table.merges
+                pending += (n for n in tables if n.database == home and re.search(pattern, n.name))
+            elif table.engine == "View":
+                yield from self._read_by(self._parser.parse(stored.select), name.database, seen)
+            elif table.engine == "MaterializedView":
+                pending.append(stored.target)
