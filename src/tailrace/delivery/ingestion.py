@@ -121,12 +121,15 @@ class Ingestion:
 
     def discard(self, name: TableName) -> None:
         """The name may also be that of a query, a stream or a table, which have no database."""
+        self.discard_sources([str(name), name.name, name.name.upper()])
+
+    def discard_sources(self, sources: list[str]) -> None:
         feed = next(feed for feed in self._feeds.values() if feed.name.kind == "internal")
         with feed.replaying:
             context, supervisor = feed.working_context(), feed.supervisor
             assert supervisor is not None
             try:
-                discard(context, supervisor.halted, [str(name), name.name, name.name.upper()])
+                discard(context, supervisor.halted, sources)
             except Halted:
                 raise Unavailable("the node is stopping; run it again") from None
 

@@ -1,5 +1,6 @@
 """Runs one statement of the ClickHouse dialect, wherever in the cluster it belongs, and logs it."""
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -16,9 +17,11 @@ from tailrace.warehouse import session as sessions
 from tailrace.warehouse.execute import results
 from tailrace.warehouse.execute.native import NativeResult
 from tailrace.warehouse.executor import Executor
+from tailrace.warehouse.guard.sources import RESERVED_DATABASES
 from tailrace.warehouse.syntax.anonymize import anonymize_clickhouse
 
 _PARAMETER = "param_"
+_USE = re.compile(r"USE\s", re.IGNORECASE)
 
 
 class Columnar:
@@ -50,7 +53,8 @@ class Columnar:
         request = sessions.Request(default_format=results.ROWS)
         kept = session.clickhouse_settings.items()
         own = sessions.Session(
-            database=session.database,
+            # USE must work from a database that is gone.
+            database="default" if _USE.match(piece.text) else session.database,
             settings={name: value for name, value in kept if not name.startswith(_PARAMETER)},
             parameters={n.removeprefix(_PARAMETER): v for n, v in kept if n.startswith(_PARAMETER)},
             read_only=session.read_only,
@@ -77,6 +81,9 @@ class Columnar:
         session.database = own.database
         session.clickhouse_settings = {name: str(value) for name, value in own.settings.items()}
         session.clickhouse_settings |= {_PARAMETER + n: v for n, v in own.parameters.items()}
+        if own.database not in (*self.executor.warehouse.catalog.databases, *RESERVED_DATABASES):
+            session.database = "default"
+            request.warnings.append(f"The database {own.database} is gone, so default is in use.")
         warning = "\n".join(request.warnings) or None
         if cursor is None:
             result.close()

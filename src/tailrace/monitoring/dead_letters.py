@@ -13,6 +13,8 @@ from tailrace.warehouse.warehouse import Warehouse
 
 PAGE = 50
 MAX_SHOWN_BYTES = 64 << 10
+_CAUSES = 10
+_VALUES = r"""'[^']*'|"[^"]*"|-?\b\d+(\.\d+)?\b"""
 
 
 class LetterSource(Struct):
@@ -20,6 +22,8 @@ class LetterSource(Struct):
     count: int
     replayable: bool
     """Only a HaKafka table or a view, and only while it exists."""
+    causes: list[tuple[str, int]]
+    """The commonest reasons, without the values in them, and how many letters have each."""
 
 
 class ShownLetter(Struct):
@@ -52,7 +56,23 @@ class DeadLetters:
 
     def sources(self) -> list[LetterSource]:
         feeds = self._feeds().keys() - self._table_views()
-        return [LetterSource(name, count, name in feeds) for name, count in self.counts().items()]
+        with self._warehouse.store.connect() as connection:
+            rows = connection.rows(
+                f"""SELECT source, sum(n),
+                    arraySlice(arrayReverseSort(x -> x.2, groupArray((cause, n))), 1, {_CAUSES})
+                FROM (
+                    SELECT source, count() AS n,
+                        replaceRegexpAll(toValidUTF8(reason), {literal(_VALUES)}, '…') AS cause
+                    FROM {VISIBLE.sql} GROUP BY source, cause
+                ) GROUP BY source ORDER BY source"""
+            )
+        return [
+            LetterSource(name, int(count), name in feeds, [(text, int(n)) for text, n in causes])
+            for name, count, causes in rows
+        ]
+
+    def discard(self, source: str) -> None:
+        self._ingestion.discard_sources([source])
 
     def page(self, source: str, skip: int) -> list[ShownLetter]:
         """The newest first."""

@@ -17,7 +17,7 @@ from tailrace.monitoring.recent import Recent
 from tailrace.monitoring.statuses import NodeStatus, Statuses, across_nodes
 from tailrace.plan.catalog import Catalog as StreamCatalog
 from tailrace.schema import quoted
-from tailrace.status import Status
+from tailrace.status import FailedExpression, Status
 from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable, Table
 from tailrace.warehouse.warehouse import Warehouse
 
@@ -53,6 +53,11 @@ class Node(Struct, kw_only=True, omit_defaults=True):
     lag_messages: int | None = None
     lag_seconds: float | None = None
     error: str | None = None
+    watermark_ms: int | None = None
+    watermark_held_by: str = ""
+    late_records: int = 0
+    state_bytes: int = 0
+    failed_expressions: tuple[FailedExpression, ...] = ()
     dead_letters: int = 0
     dead_letter_source: str | None = None
     replicas: list[NodeShare] = []
@@ -199,6 +204,11 @@ def _measure(node: Node, statuses: Sequence[NodeStatus]) -> None:
     whole = across_nodes(list(parts.values()))
     node.replicas = [_share(*item) for item in parts.items()]
     node.state, node.messages = whole.state.lower(), whole.records_in
+    if node.kind != "query" and whole.state == "PAUSED":
+        node.state = "no view"
+    node.watermark_ms, node.watermark_held_by = whole.watermark_ms, whole.watermark_held_by
+    node.late_records, node.state_bytes = whole.late_records, whole.state_bytes
+    node.failed_expressions = whole.failed_expressions
     node.lag_messages, node.lag_seconds = whole.lag_messages, whole.lag_seconds
     node.error = next((share.error for share in node.replicas if share.error), None)
 

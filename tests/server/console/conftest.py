@@ -1,3 +1,4 @@
+from tests.support.browser import browser, page
 from tests.support.console import api
 
-__all__ = ["api"]
+__all__ = ["api", "browser", "page"]

@@ -69,6 +69,11 @@ def routes(engine: Engine) -> list[Route]:
         session.require_admin("replay dead letters")
         return dead_letters.replay(request.source)
 
+    def discard(request: _Source, session: Session) -> object:
+        session.require_admin("discard dead letters")
+        dead_letters.discard(request.source)
+        return {}
+
     return [
         Route("/metrics", scrape),
         _get("node", _Nothing, lambda _, session: _node(engine, session)),
@@ -78,6 +83,7 @@ def routes(engine: Engine) -> list[Route]:
         _get("dead-letters/sources", _Nothing, lambda *_: dead_letters.sources()),
         _get("dead-letters", _Page, lambda it, _: dead_letters.page(it.source, it.skip)),
         _post("dead-letters/replay", _Source, replay),
+        _post("dead-letters/discard", _Source, discard),
         # These only read, but may call other brokers, which a link must not be able to cause.
         _post("import/topics", Cluster, importer.topics),
         _post("import/infer", TopicRequest, importer.infer),

@@ -19,7 +19,7 @@ from tailrace.tools.importing import changes, sampling
 from tailrace.tools.importing.inference import Inference, infer, new_group
 from tailrace.tools.importing.sampling import surveyed
 from tailrace.tools.importing.spec import METADATA, Cluster, ImportSpec, Message, TopicRequest
-from tailrace.tools.importing.statements import Names, Placement, checked, statements
+from tailrace.tools.importing.statements import Names, Placement, checked, read_columns, statements
 from tailrace.warehouse.names import TableName
 
 
@@ -95,7 +95,7 @@ class Importer:
         results = preview(
             warehouse,
             self._engine.registry,
-            [(field.source, field.type) for field in spec.fields],
+            read_columns(spec),
             spec.format,
             [message.value for message in messages],
             spec.format_settings,
@@ -116,7 +116,9 @@ class Importer:
         texts = statements(spec, self._placement())
         with self._creating:
             if conflict := self._conflict(spec):
-                raise Rejected(conflict, hint="drop it, or choose another name for the table")
+                raise Rejected(
+                    conflict, hint="choose another database, or another name for the table"
+                )
             declaration = spec.streaming_table and changes.declaration(spec, self._context())
             if declaration:
                 self._engine.ksql(declaration, session)
@@ -175,6 +177,8 @@ class Importer:
 
     def _conflict(self, spec: ImportSpec) -> str | None:
         catalog, names = self._engine.warehouse.catalog, Names.of(spec)
+        if spec.database not in catalog.databases:
+            return f"there is no database {spec.database}"
         taken = [name for name in (names.table, names.kafka, names.view) if name in catalog.tables]
         return f"{taken[0]} already exists" if taken else None
 
@@ -190,8 +194,14 @@ def _check_access(where: Cluster, session: Session) -> None:
         session.require_admin("read another cluster")
 
 
+def _member(value: Any, path: Sequence[str]) -> Any:
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
 def _row(spec: ImportSpec, message: Message, fields: dict[str, Any]) -> list[Any]:
     return [
-        fields.get(c.source) if c.origin == "field" else METADATA[c.origin].value(message)
-        for c in spec.columns
+        _member(fields, c.path) if c.origin == "field" else METADATA[c.origin].value(message)
+        for c in spec.stored
     ]

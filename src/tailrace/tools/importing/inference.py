@@ -27,7 +27,7 @@ from tailrace.tools.importing.spec import (
 )
 from tailrace.warehouse.catalog.snapshot import DELETE_FLAG, INTERNAL_PREFIX
 
-_SHOWN_AN_END = 8
+_SHOWN_AN_END = 50
 _SHOWN_MISFITS = 4
 _SHOWN_BYTES = 1 << 20
 _MAX_REMARKS = 50
@@ -54,7 +54,7 @@ def infer(
     """`declared` is a stream or table over the topic, which knows its key."""
     values = [message.value for message in sample.messages if message.value]
     header = _header(request, sample.messages)
-    layout = recognise(request.topic, values, registry, request.format, header)
+    layout = recognise(request.topic, values, registry, request.format, header, request.delimiter)
     if layout is None:
         raise Rejected(
             f"topic {request.topic} has no messages, and no registered schema, to infer from",
@@ -62,9 +62,12 @@ def infer(
         )
     notes: list[str] = []
     columns = _columns(layout, notes)
-    if key := _key_column(sample.messages, layout, declared):
-        key.name = unused(key.name, (column.name for column in columns))
-        columns.insert(0, key)
+    if key := _key_column(sample.messages, declared):
+        if repeating := _repeating(key, columns, sample.messages, layout):
+            repeating.repeats_key = key.origin
+        else:
+            key.name = unused(key.name, (column.name for column in columns))
+            columns.insert(0, key)
     if layout.misfits:
         notes.append(
             f"{len(layout.misfits):,} of {len(values):,} sampled messages are not "
@@ -146,10 +149,8 @@ def _columns(layout: Layout, notes: list[str]) -> list[ImportColumn]:
     return columns
 
 
-def _key_column(
-    messages: Sequence[Message], layout: Layout, declared: Source | None
-) -> ImportColumn | None:
-    """A column for the messages' keys, unless there are none or a field repeats them."""
+def _key_column(messages: Sequence[Message], declared: Source | None) -> ImportColumn | None:
+    """A column for the messages' keys, unless there are none."""
     keys = [message.key for message in messages if message.key]
     if not keys:
         return None
@@ -160,11 +161,15 @@ def _key_column(
         binary: dict[object, Origin] = {INTEGER: "int_key", BIGINT: "bigint_key"}
         if declared.key_format.name == "KAFKA":
             origin = binary.get(field.type, "key")
-    column = METADATA[origin]
-    written = [str(column.value(message)) for message in messages if message.value]
-    if any([str(r.get(field)) for r in layout.records] == written for field in layout.fields):
-        return None
-    return ImportColumn(name, column.type, origin=origin)
+    return ImportColumn(name, METADATA[origin].type, origin=origin)
+
+
+def _repeating(
+    key: ImportColumn, columns: Sequence[ImportColumn], messages: Sequence[Message], layout: Layout
+) -> ImportColumn | None:
+    written = [str(METADATA[key.origin].value(message)) for message in messages if message.value]
+    same = (c for c in columns if [str(r.get(c.source)) for r in layout.records] == written)
+    return next(same, None)
 
 
 def _key_origin(keys: Sequence[bytes]) -> Origin:

@@ -46,7 +46,12 @@ class Layout(NamedTuple):
 
 
 def recognise(
-    topic: str, values: Values, registry: Registry, format: str, header: FieldNames | None = None
+    topic: str,
+    values: Values,
+    registry: Registry,
+    format: str,
+    header: FieldNames | None = None,
+    delimiter: str = "",
 ) -> Layout | None:
     """With a `format`, only the fields are sought. None if there is nothing to go by."""
     if format in _WHOLE:
@@ -59,6 +64,9 @@ def recognise(
             values = [value[frame_size(value) :] for value in values]
     if not values:
         return None
+    if len(delimiter) == 1 and delimiter not in '"\r\n':
+        split = _split_by(delimiter, values) or Layout("CSV", {"c1": TEXT}, delimiter=delimiter)
+        return split._replace(format=format or split.format)
     if (
         header
         and (not format or format in ("CSV", "TSV"))

@@ -29,7 +29,8 @@ class Cluster(Struct, kw_only=True, forbid_unknown_fields=True):
 class TopicRequest(Cluster, kw_only=True):
     topic: str
     format: str = ""
-    """Empty leaves it to inference."""
+    delimiter: str = ""
+    """Of CSV. For either, empty leaves it to inference."""
 
 
 class ImportColumn(Struct, forbid_unknown_fields=True):
@@ -38,6 +39,16 @@ class ImportColumn(Struct, forbid_unknown_fields=True):
     field: str | None = None
     """Its name in the messages, if that differs."""
     origin: Origin = "field"
+    nested: bool = False
+    """Whether the dots in its field lead into objects."""
+    stored: bool = True
+    """If not, it only holds a place, in a format whose fields go by position."""
+    repeats_key: Origin | None = None
+    """For a field that equals the message's key: how a tombstone, which has only that, gives it."""
+
+    @property
+    def path(self) -> list[str]:
+        return self.source.split(".") if self.nested else [self.source]
 
     @property
     def source(self) -> str:
@@ -49,7 +60,6 @@ class ImportSpec(TopicRequest, kw_only=True):
     columns: Annotated[list[ImportColumn], Meta(max_length=MAX_COLUMNS)]
     database: str = "default"
     delimiter: str = ","
-    """Of CSV."""
     skip_unknown_fields: bool = True
     """If not, a message that has a field with no column is a dead letter, which names it."""
     mode: Literal["append", "upsert"] = "append"
@@ -65,6 +75,10 @@ class ImportSpec(TopicRequest, kw_only=True):
         return [column for column in self.columns if column.origin == "field"]
 
     @property
+    def stored(self) -> list[ImportColumn]:
+        return [column for column in self.columns if column.stored]
+
+    @property
     def format_settings(self) -> dict[str, str]:
         own = self.format.upper().startswith("CSV") and self.delimiter != ","
         settings = {"format_csv_delimiter": self.delimiter} if own else {}
@@ -75,7 +89,7 @@ class ImportSpec(TopicRequest, kw_only=True):
     @property
     def deletes(self) -> bool:
         """Whether a message with no value deletes a row, which its key alone must then name."""
-        origins = [column.origin for column in self.columns if column.name in self.keys]
+        origins = [c.repeats_key or c.origin for c in self.stored if c.name in self.keys]
         return self.mode == "upsert" and len(origins) == 1 and origins[0].endswith("key")
 
 

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from tailrace.errors import Rejected
 from tailrace.log.names import is_legal
 from tailrace.tools.importing.column_types import is_name
-from tailrace.tools.importing.spec import METADATA, ImportColumn, ImportSpec
+from tailrace.tools.importing.layouts import unused
+from tailrace.tools.importing.spec import METADATA, ImportColumn, ImportSpec, Origin
 from tailrace.warehouse.catalog.snapshot import DELETE_FLAG
 from tailrace.warehouse.failures import ClickHouseError
 from tailrace.warehouse.names import STREAMS, TableName, literal, quote
@@ -17,6 +18,7 @@ from tailrace.warehouse.store import Connection, SettingValue, Store
 
 # Someone is watching for the first rows, so they should not wait out the default.
 _FLUSH_MS = 1000
+_NO_KEY = "the message has no value for the unique key"
 
 
 class Names(NamedTuple):
@@ -39,13 +41,16 @@ class Placement(NamedTuple):
 
 def checked(spec: ImportSpec, store: Store) -> ImportSpec:
     """The same import, with types that are safe to put in a statement."""
-    names = [column.name for column in spec.columns]
+    names = [column.name for column in spec.stored]
     if not is_legal(spec.topic):
         raise Rejected(f"{spec.topic[:300]!r} cannot be the name of a topic")
     for name in (spec.database, spec.table, *names, *(field.source for field in spec.fields)):
         if not is_name(name):
             raise Rejected(f"{name[:50]!r} cannot be a name: it needs 1 to 200 visible characters")
-    if not spec.fields:
+    for name in (spec.database, spec.table):
+        if name != name.strip():
+            raise Rejected(f"the name {name!r} has a space at its start or end")
+    if not any(field.stored for field in spec.fields):
         raise Rejected("an import needs a column that is read from the message's value")
     for listed in (names, [field.source for field in spec.fields], spec.keys):
         if twice := [name for name, count in Counter(listed).items() if count > 1]:
@@ -67,10 +72,20 @@ def statements(spec: ImportSpec, placement: Placement) -> list[str]:
     """For a spec that was `checked`."""
     kafka, table, view = Names.of(spec)
     where = placement.on_cluster
-    fields = _lines([f"{quote(field.source)} {field.type}" for field in spec.fields])
-    columns = _lines([f"{quote(column.name)} {column.type}" for column in spec.columns])
+    fields = _lines([f"{quote(name)} {kind}" for name, kind in read_columns(spec)])
+    columns = _lines([f"{quote(column.name)} {column.type}" for column in spec.stored])
     settings = _lines([f"{k} = {literal(v)}" for k, v in _settings(spec, placement).items()])
-    selected = [_selected(column) for column in spec.columns]
+    # A column's new name would otherwise hide the field of that name from the other columns.
+    renamed = {
+        column.name
+        for column in spec.stored
+        if column.name != column.source or column.origin != "field"
+    }
+    renamed |= {column.name for column in spec.stored if _from_tombstone(spec, column)}
+    is_hidden = any(field.path[0] in renamed for field in spec.fields)
+    alias = quote(unused("message", [*renamed, *(name for name, _ in read_columns(spec))]))
+    prefix = f"{alias}." if is_hidden else ""
+    selected = [_selected(spec, column, prefix) for column in spec.stored]
     selected += [f"_tombstone AS {DELETE_FLAG}"] if spec.deletes else []
     feed = f"CREATE TABLE {kafka.sql}{where} (\n{fields}\n) ENGINE = HaKafka\nSETTINGS\n{settings};"
     source = TableName(STREAMS, spec.streaming_table) if spec.streaming_table else kafka
@@ -78,14 +93,37 @@ def statements(spec: ImportSpec, placement: Placement) -> list[str]:
         *([] if spec.streaming_table else [feed]),
         f"CREATE TABLE {table.sql}{where} (\n{columns}\n) {_storage(spec)};",
         f"CREATE MATERIALIZED VIEW {view.sql}{where}\nTO {table.sql} AS\n"
-        f"SELECT\n{_lines(selected)}\nFROM {source.sql};",
+        f"SELECT\n{_lines(selected)}\nFROM {source.sql}"
+        f"{f' AS {alias}' if prefix else ''}{_key_check(spec, prefix)};",
     ]
+
+
+def read_columns(spec: ImportSpec) -> list[tuple[str, str]]:
+    """The HaKafka table's names and types. Members of one object share a Tuple."""
+    whole = {field.source: field.type for field in spec.fields if not field.nested}
+    members = [(field.path, field.type) for field in spec.fields if field.nested]
+    for (parent, *path), _ in members:
+        if parent in whole and not (
+            whole[parent].startswith("Tuple(") and path[-1] in whole[parent]
+        ):
+            raise Rejected(f"the type of {parent} is no Tuple with the member {'.'.join(path)}")
+    return [*whole.items(), *_nested([each for each in members if each[0][0] not in whole])]
+
+
+def _nested(members: list[tuple[list[str], str]]) -> list[tuple[str, str]]:
+    found = []
+    for name in dict.fromkeys(path[0] for path, _ in members):
+        own = [(path[1:], kind) for path, kind in members if path[0] == name]
+        if not (kind := next((kind for path, kind in own if not path), None)):
+            kind = f"Tuple({', '.join(f'{quote(n)} {of}' for n, of in _nested(own))})"
+        found.append((name, kind))
+    return found
 
 
 def _check_metadata(spec: ImportSpec) -> None:
     """A field or a column would hide the virtual column of the same name."""
     used = {METADATA[c.origin].virtual for c in spec.columns if c.origin != "field"}
-    used |= {"_tombstone"} if spec.deletes else set()
+    used |= {"_tombstone", "_key"} if spec.deletes else set()
     for field in spec.fields:
         if hidden := used & {field.name, field.source}:
             raise Rejected(f"the field {hidden.pop()} hides the message's own: leave one out")
@@ -128,17 +166,44 @@ def _storage(spec: ImportSpec) -> str:
     clauses = ["ENGINE = HaMergeTree", f"ORDER BY {key}"]
     if spec.mode == "upsert":
         clauses = ["ENGINE = HaUniqueMergeTree", f"ORDER BY {key}", f"UNIQUE KEY {key}"]
-    if any("Nullable" in column.type for column in spec.columns if column.name in spec.keys):
+    if any("Nullable" in column.type for column in spec.stored if column.name in spec.keys):
         clauses.append("SETTINGS allow_nullable_key = 1")
     return "\n".join(clauses)
 
 
-def _selected(column: ImportColumn) -> str:
-    name = quote(column.name)
-    source = (
-        quote(column.source) if column.origin == "field" else METADATA[column.origin].expression
+def _from_tombstone(spec: ImportSpec, column: ImportColumn) -> Origin | None:
+    return column.repeats_key if spec.deletes and column.name in spec.keys else None
+
+
+def _value(spec: ImportSpec, column: ImportColumn, prefix: str) -> str:
+    if column.origin != "field":
+        return METADATA[column.origin].expression
+    first, *members = column.path
+    value = prefix + quote(first)
+    for member in members:
+        value = f"tupleElement({value}, {literal(member)})"
+    if origin := _from_tombstone(spec, column):
+        key = f"accurateCastOrDefault({METADATA[origin].expression}, {literal(column.type)})"
+        return f"if(_tombstone, {key}, {value})"
+    return value
+
+
+def _selected(spec: ImportSpec, column: ImportColumn, prefix: str) -> str:
+    name, value = quote(column.name), _value(spec, column, prefix)
+    return name if value == name else f"{value} AS {name}"
+
+
+def _key_check(spec: ImportSpec, prefix: str) -> str:
+    """Makes dead letters of messages with no key, which would all replace one row."""
+    keys = [column for column in spec.stored if column.name in spec.keys]
+    can_lack = all(key.origin == "key" or "Nullable" in key.type for key in keys)
+    if spec.mode != "upsert" or spec.streaming_table or not can_lack:
+        return ""
+    lacks = " AND ".join(
+        "_key = ''" if key.origin == "key" else f"isNull({_value(spec, key, prefix)})"
+        for key in keys
     )
-    return name if source == name else f"{source} AS {name}"
+    return f"\nWHERE NOT throwIf({lacks}, {literal(_NO_KEY)})"
 
 
 def _lines(items: list[str]) -> str:

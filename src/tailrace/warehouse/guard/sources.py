@@ -144,6 +144,8 @@ def check_engine(engine: Tree, *, of_database: bool) -> None:
     name = engine["name"]
     if name not in (("Atomic",) if of_database else allowed.ENGINES):
         hint = None if of_database else did_you_mean(name, allowed.ENGINES)
+        if hint and not name.startswith(("Replicated", "Shared")):
+            raise failure("UNKNOWN_STORAGE", f"Unknown table engine {name}", hint=hint)
         raise denied(f"the engine {name}", hint)
     if name == "Merge":
         check_merged(trees.arguments(engine))

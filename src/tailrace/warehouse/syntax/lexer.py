@@ -32,7 +32,7 @@ _NOT_FORMATS = {"FROM", "AS", "AND", "OR", "IN", "LIKE", "IS", "FORMAT", "LIMIT"
 # How ClickHouse's messages and ours bring in the name at fault.
 _NAMED = re.compile(
     r"(?:identifier|function(?: with name)?|table(?! or| called)|database|setting|column|engine"
-    r"|format|family:|called) (?:`([^`]+)`|'([^']+)'|([\w.]*\w))",
+    r"|format|family:|called) (?!identifier |engine )(?:`([^`]+)`|'([^']+)'|([\w.]*\w))",
     re.IGNORECASE,
 )
 

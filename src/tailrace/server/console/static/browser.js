@@ -10,7 +10,15 @@ const GROUPS = [
 ];
 const MAX_HISTORY = 50;
 const MAX_REMEMBERED = 20000;
-const SECRET = /password|passphrase|secret|jaas|token|ssl[._]key|:\/\/\S*@/i;
+// A setting of that name with a text after it, a login in an address, or a function that takes one.
+const SECRET = new RegExp(
+  [
+    String.raw`(?<![a-z])(?:password|passphrase|secret|jaas|token|ssl[._]key)(?![a-z])[\w.]*\\?['"]?\s*[=:]?\s*\\?['"]`,
+    String.raw`://\S*@`,
+    String.raw`\b(?:postgresql|s3)\s*\(|\bIDENTIFIED\b`,
+  ].join("|"),
+  "i",
+);
 
 /** The browser's storage is no place for a password. */
 export const mayKeep = (sql) => sql.length <= MAX_REMEMBERED && !SECRET.test(sql);
@@ -68,7 +76,9 @@ export function sidePanel(code) {
     ),
   );
   let objects = [];
-  let history = stored.get("history", []);
+  // Other tabs add to it too, so it is read afresh each time.
+  const history = () => stored.get("history", []);
+  addEventListener("storage", draw);
 
   function draw() {
     const matches = (text) => text.toLowerCase().includes(filter.value.toLowerCase());
@@ -90,7 +100,7 @@ export function sidePanel(code) {
           ".",
         ]),
     ]);
-    const scripts = history
+    const scripts = history()
       .filter(({ sql }) => matches(sql))
       .map(({ sql, time }) =>
         button(
@@ -124,11 +134,8 @@ export function sidePanel(code) {
     },
     remember(sql) {
       if (!mayKeep(sql)) return;
-      history = [{ sql, time: Date.now() }, ...history.filter((old) => old.sql !== sql)].slice(
-        0,
-        MAX_HISTORY,
-      );
-      stored.set("history", history);
+      const others = history().filter((old) => old.sql !== sql);
+      stored.set("history", [{ sql, time: Date.now() }, ...others].slice(0, MAX_HISTORY));
       draw();
     },
   };

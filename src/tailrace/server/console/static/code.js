@@ -3,6 +3,8 @@
 import { fill, h } from "./dom.js";
 import { highlight } from "./highlight.js";
 
+const MAX_TYPED_LINES = 30;
+
 /** The node counts lines and columns from 1, in code points. */
 function rangeOf(text, { line, column, length }) {
   const lines = text.split("\n");
@@ -34,7 +36,7 @@ export function codeArea({ onrun, onedit }) {
     onkeydown(event) {
       if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
       event.preventDefault();
-      onrun();
+      if (!event.repeat) onrun();
     },
   });
 
@@ -59,8 +61,11 @@ export function codeArea({ onrun, onedit }) {
   /** Edits as typing does, so that the browser can undo it. */
   function insert(text) {
     input.focus();
-    if (!document.execCommand("insertText", false, text)) input.setRangeText(text);
-    paint();
+    // That redraws once for each line, so a long script goes in at once instead.
+    const isShort = text.split("\n", MAX_TYPED_LINES).length < MAX_TYPED_LINES;
+    if (isShort && document.execCommand("insertText", false, text)) return;
+    input.setRangeText(text, input.selectionStart, input.selectionEnd, "end");
+    input.dispatchEvent(new Event("input"));
   }
 
   return {

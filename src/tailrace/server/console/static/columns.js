@@ -2,7 +2,9 @@
 
 import { parseExactly, post } from "./api.js";
 import { button, field, fill, h, problem, scroller, select, table, turns } from "./dom.js";
-import { clipped, counted, message } from "./format.js";
+import { saveDraft, specOf, withEdits } from "./draft.js";
+import { clipped, counted, message, whole } from "./format.js";
+import { live, watch } from "./live.js";
 import { cell, columnHead } from "./results.js";
 
 const FORMATS = [
@@ -48,18 +50,30 @@ const ORIGINS = {
 };
 export const PAUSE_MS = 250;
 
-/** Asks for a preview once typing pauses, and hands `draw` only the latest answer or error. */
-export function previewer(request, draw) {
+const POSITIONAL = /^(?:CSV|TSV|JSONCompact)/;
+
+let retry = null;
+watch(() => !live.error && retry?.());
+
+/**
+ * Saves the draft, asks for a preview once typing pauses, and hands `draw` only the latest answer
+ * or error. After an outage it asks again.
+ */
+export function previewer(draft, request, draw) {
   const nextTurn = turns();
-  return (pause = PAUSE_MS) => {
+  return function refresh(pause = PAUSE_MS) {
     const current = nextTurn();
+    retry = null;
+    saveDraft(draft);
     setTimeout(async () => {
       if (!current()) return;
       const outcome = await post("import/preview", request(), parseExactly).then(
         (preview) => ({ preview }),
         (error) => ({ error }),
       );
-      if (current()) draw(outcome);
+      if (!current()) return;
+      if (outcome.error && !(outcome.error.status < 500)) retry = () => refresh(0);
+      draw(outcome);
     }, pause);
   };
 }
@@ -97,27 +111,30 @@ function previewTable(columns, samples, outcomes) {
   );
 }
 
-function verdict(outcomes) {
+function verdict(outcomes, sampled) {
   const failed = outcomes.filter((outcome) => outcome.reason).length;
-  const text = failed
-    ? `${failed} of ${counted(outcomes.length, "sample")} would fail`
-    : `${counted(outcomes.length, "sample")}, none would fail`;
+  const checked = counted(outcomes.length, "sample");
+  const rest = sampled > outcomes.length ? `; ${whole(sampled - outcomes.length)} not tried` : "";
+  const text = (failed ? `${failed} of ${checked} would fail` : `${checked}, none would fail`) + rest;
   return h("span.state", { "data-state": failed ? "error" : "running" }, text);
 }
 
-export function columnStep({ spec, samples, notes }, { back, proceed, restart }) {
+export function columnStep(draft, { back, proceed, restart }) {
+  const { spec, samples, sampled, notes } = draft;
+  const shown = () => spec.columns.filter((column) => column.stored !== false);
   const [editor, status, preview] = [
     h("div.scroll.columns"),
     h("span", { role: "status" }),
     scroller(".grid.tall", "Preview"),
   ];
   const next = button(".primary", "Continue", proceed);
-  // Keys are chosen by name in the next step, and a name may change here.
-  const trial = () => ({ spec: { ...spec, mode: "append", keys: [] }, samples });
-  const refresh = previewer(trial, ({ preview: answer, error }) => {
+  // What is wrong with the table is for the next step to say.
+  const plain = { database: "default", table: "preview", ...(!spec.streaming_table && { mode: "append", keys: [] }) };
+  const trial = () => ({ spec: { ...specOf(draft), ...plain }, samples });
+  const refresh = previewer(draft, trial, ({ preview: answer, error }) => {
     next.disabled = Boolean(error);
-    fill(status, answer && verdict(answer.outcomes));
-    fill(preview, error ? problem(error) : previewTable(spec.columns, samples, answer.outcomes));
+    fill(status, answer?.outcomes.length > 0 && verdict(answer.outcomes, sampled));
+    fill(preview, error ? problem(error) : previewTable(shown(), samples, answer.outcomes));
   });
 
   const skips = h("input", {
@@ -135,7 +152,7 @@ export function columnStep({ spec, samples, notes }, { back, proceed, restart })
       refresh();
     };
     return h("input", {
-      value: target[key],
+      value: target[key] ?? "",
       "aria-label": label,
       spellcheck: "false",
       oninput,
@@ -145,12 +162,13 @@ export function columnStep({ spec, samples, notes }, { back, proceed, restart })
 
   function columnRow(column, at) {
     const own = column.origin === "field";
-    if (own) column.field ??= column.name;
     const remove = () => {
-      spec.columns.splice(at, 1);
+      // Where fields go by position, each must still be read.
+      if (own && column.found && samples.length && POSITIONAL.test(spec.format)) column.stored = false;
+      else spec.columns.splice(spec.columns.indexOf(column), 1);
       // Otherwise every message that has this field would fail.
       if (own) skips.checked = spec.skip_unknown_fields = true;
-      drawColumns(Math.min(at, spec.columns.length - 1));
+      drawColumns(Math.min(at, shown().length - 1));
     };
     return h(
       "tr",
@@ -159,7 +177,7 @@ export function columnStep({ spec, samples, notes }, { back, proceed, restart })
         "td",
         {},
         own
-          ? input(column, "field", `Field of ${column.name}`)
+          ? input(column, "field", `Field of ${column.name}`, { placeholder: "The column's name" })
           : h("span.muted", {}, ORIGINS[column.origin][0]),
       ),
       h("td", {}, input(column, "name", `Name of ${column.name}`)),
@@ -181,7 +199,7 @@ export function columnStep({ spec, samples, notes }, { back, proceed, restart })
       editor,
       table(
         ["From", "Column", "Type", ""].map((name) => h("th", {}, name)),
-        spec.columns.map(columnRow),
+        shown().map(columnRow),
       ),
     );
     editor.querySelector("tbody").children[focused]?.querySelector("input").focus();
@@ -191,21 +209,30 @@ export function columnStep({ spec, samples, notes }, { back, proceed, restart })
   let origin = "field";
   function add() {
     const [, name, type] = ORIGINS[origin];
-    drawColumns(spec.columns.push({ name, type, origin }) - 1);
+    spec.columns.push({ name, type, origin, field: null });
+    drawColumns(shown().length - 1);
   }
 
   const nextTurn = turns();
-  async function reformat(format) {
+  async function reformat(format, delimiter = "") {
     const { cluster, brokers, topic } = spec;
+    if (!samples.length) return restart({ ...draft, spec: { ...spec, format, delimiter: delimiter || "," } });
     const current = nextTurn();
     try {
-      const inference = await post("import/infer", { cluster, brokers, topic, format });
+      const inference = await post("import/infer", { cluster, brokers, topic, format, delimiter });
       // By now the user may have chosen another format, or left this step.
-      if (current() && editor.isConnected) restart(inference);
+      if (current() && editor.isConnected) restart(withEdits(inference, draft));
     } catch (error) {
       if (current()) fill(preview, problem(error));
     }
   }
+
+  const delimiter = h("input", {
+    value: spec.delimiter,
+    maxlength: 1,
+    size: 1,
+    oninput: () => delimiter.value && reformat(spec.format, delimiter.value),
+  });
 
   drawColumns();
   const origins = Object.entries(ORIGINS).map(([value, [label]]) => [value, label]);
@@ -224,13 +251,14 @@ export function columnStep({ spec, samples, notes }, { back, proceed, restart })
           {},
           h("h2.grow", {}, "Columns"),
           spec.format.startsWith("CSV") &&
-            field("Delimiter", input(spec, "delimiter", "Delimiter", { maxlength: 1, size: 1 })),
+            field("Delimiter", delimiter),
           field(
             "Format",
             select(
-              FORMATS.map((name) => [name, name]),
+              [...new Set([...FORMATS, spec.format])].map((name) => [name, name]),
               spec.format,
               reformat,
+              { disabled: Boolean(spec.streaming_table) },
             ),
           ),
         ),

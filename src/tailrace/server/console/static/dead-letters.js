@@ -42,12 +42,13 @@ export function deadLettersPage() {
     h("div"),
     h("footer"),
   ];
+  const causes = h("dl.facts.pad", { "aria-label": "Causes" });
   const outcome = h("div", { role: "status" });
   const content = h(
     "div.split",
     { hidden: true },
     list,
-    h("div.panel", {}, header, letters, pager),
+    h("div.panel", {}, header, causes, letters, pager),
   );
   const blank = h(
     "div.panel",
@@ -72,6 +73,21 @@ export function deadLettersPage() {
   );
   const nextTurn = turns();
   let [wanted, skip, seen] = [null, 0, null];
+
+  function discard(source) {
+    async function confirmed() {
+      const done = await post("dead-letters/discard", { source }).then(
+        () => h("div.notice", {}, `Discarded the dead letters of ${source}.`),
+        problem,
+      );
+      fill(outcome, done);
+      load();
+    }
+    const question = h("div", {}, `Discard all the dead letters of ${source}, for good?`);
+    const keep = button("", "Keep them", () => fill(outcome));
+    fill(outcome, h("div.notice.warn", {}, question, keep, button("", "Discard", confirmed)));
+    keep.focus();
+  }
 
   async function replay(event, source) {
     const control = event.currentTarget;
@@ -117,9 +133,13 @@ export function deadLettersPage() {
         "header",
         {},
         h("div.grow", {}, h("h2", {}, source), h("p.muted", {}, advice(chosen))),
+        button("", "Discard all", () => discard(source), forAdmins()),
         replayable &&
           button(".primary", "Replay all", (event) => replay(event, source), forAdmins()),
       ),
+    );
+    update(causes, chosen.causes, () =>
+      chosen.causes.map(([cause, count]) => [h("dt", {}, whole(count)), h("dd", {}, cause)]),
     );
     update(letters, page, () => page.map((letter, at) => letterView(letter, at < 3)));
     const turn = (text, by, disabled) =>
@@ -150,6 +170,7 @@ export function deadLettersPage() {
     try {
       const sources = await get("dead-letters/sources");
       const chosen = sources.find((each) => each.source === wanted) ?? sources[0];
+      wanted = chosen?.source;
       if (skip >= chosen?.count) skip = 0;
       const page = chosen && (await get("dead-letters", { source: chosen.source, skip }));
       if (current()) draw(sources, chosen, page);

@@ -3,7 +3,7 @@
 import { execute, get } from "./api.js";
 import { lineChart } from "./charts.js";
 import { button, fill, h, link, problem, scroller, table, turns, update } from "./dom.js";
-import { clock, compact, counted, duration, whole } from "./format.js";
+import { clock, compact, counted, duration, moment, whole } from "./format.js";
 import { sqlBlock } from "./highlight.js";
 import { forAdmins, live } from "./live.js";
 
@@ -20,10 +20,7 @@ function chart(part, figure, title, now) {
     "figure",
     {},
     h("figcaption", {}, h("h3", {}, title), h("b", {}, now)),
-    lineChart(
-      points.map((point) => [point.time * 1000, point[figure]]),
-      options,
-    ),
+    lineChart([{ points: points.map((point) => [point.time * 1000, point[figure]]) }], options),
   );
 }
 
@@ -35,6 +32,20 @@ function charts(part) {
     lag !== undefined &&
       chart(part, "lag", "Lag", `${counted(lag, "message")} · ${duration(seconds)}`),
   ];
+}
+
+function facts(part) {
+  const { watermark_ms: watermark, watermark_held_by: holder } = part;
+  const listed = [
+    watermark !== undefined && ["Watermark", moment(watermark) + (holder ? `, held back by ${holder}` : "")],
+    part.state_bytes && ["State", `${compact(part.state_bytes / 1e6)} MB`],
+    part.late_records && ["Late records", whole(part.late_records)],
+    ...(part.failed_expressions ?? []).map(({ expression, count, reason }) => [
+      `Failed ${counted(count, "time")}`,
+      `${expression}: ${reason}`,
+    ]),
+  ];
+  return listed.filter(Boolean).map(([name, text]) => [h("dt", {}, name), h("dd", {}, text)]);
 }
 
 function replicas(part) {
@@ -86,13 +97,14 @@ export function detailsPanel() {
     h("div"),
     h("div.definition"),
   ];
+  const progress = h("dl.facts");
   const element = h(
     "section.panel",
     { "aria-label": "Details", hidden: true },
     h("header", {}, title, shortcuts, controls),
     trouble,
     outcome,
-    h("div.details", {}, h("div", {}, figures, shares), definition),
+    h("div.details", {}, h("div", {}, figures, progress, shares), definition),
   );
   const nextTurn = turns();
   let shown = null;
@@ -148,6 +160,7 @@ export function detailsPanel() {
     update(trouble, part.error ?? "", () => part.error && problem({ message: part.error }));
     update(shares, [part.id, part.replicas], () => part.replicas && replicas(part));
     fill(figures, charts(part));
+    update(progress, part, () => facts(part));
   }
 
   return { element, show, forget: () => (shown = null) };

@@ -43,8 +43,11 @@ export function update(element, state, draw) {
 
 export const link = (page, parameters) => `#${page}?${new URLSearchParams(parameters)}`;
 
-export const button = (selector, text, onclick, attributes = {}) =>
-  h(`button${selector}`, { type: "button", onclick, ...attributes }, text);
+/** The second click of a double click does nothing, so that nothing is done twice. */
+export function button(selector, text, act, attributes = {}) {
+  const onclick = (event) => event.detail < 2 && act(event);
+  return h(`button${selector}`, { type: "button", onclick, ...attributes }, text);
+}
 
 export const field = (label, control) => h("label.field", {}, h("span", {}, label), control);
 
@@ -89,19 +92,21 @@ export function turns() {
 }
 
 /** Browsers may refuse storage, and the console works without it. */
-export const stored = {
+export const storage = (area) => ({
   get(name, fallback) {
     try {
-      return JSON.parse(localStorage.getItem(`tailrace.1.${name}`)) ?? fallback;
+      return JSON.parse(area().getItem(`tailrace.1.${name}`)) ?? fallback;
     } catch {
       return fallback;
     }
   },
   set(name, value) {
     try {
-      localStorage.setItem(`tailrace.1.${name}`, JSON.stringify(value));
+      area().setItem(`tailrace.1.${name}`, JSON.stringify(value));
     } catch {
       // It is full, or switched off.
     }
   },
-};
+});
+
+export const stored = storage(() => localStorage);

@@ -34,7 +34,7 @@ export function editorPage() {
   );
   const element = h(
     "section.page",
-    { onkeydown: (event) => event.key === "Escape" && running?.abort() },
+    {},
     heading("Editor", "ksqlDB and ClickHouse SQL, side by side. The node tells them apart."),
     h(
       "div.split",
@@ -56,6 +56,8 @@ export function editorPage() {
   );
   let session;
   let running = null;
+  // The focus may be anywhere, or nowhere once its button has been redrawn.
+  addEventListener("keydown", (event) => event.key === "Escape" && !element.hidden && running?.abort());
 
   async function run() {
     const { sql, mark } = code.script();
@@ -80,6 +82,7 @@ export function editorPage() {
           began = performance.now();
         }
       }
+      result?.end("The node closed the connection.", "ended");
     } catch (error) {
       result?.end(null, mine.signal.aborted || error === TOO_LONG ? "stopped" : "failed");
       if (!mine.signal.aborted) report(error, mark);

@@ -4,6 +4,7 @@ const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 const CONTROLS = /[\x00-\x08\x0b\x0c\x0e-\x1f]/;
 // A spreadsheet runs a cell that starts so as a formula.
 const FORMULA = /^(?:[\t\r\n]|\s*[=+\-@＝＋－＠])/;
+const INFINITE = /^-(?:inf|Infinity)$/;
 
 export const compact = (number) => COMPACT.format(number);
 export const whole = (number) => number.toLocaleString("en");
@@ -42,7 +43,7 @@ export function message(base64) {
 function csvField(value) {
   if (value === null) return "";
   const text = textOf(value);
-  if (isNumber(value) || typeof value === "boolean") return text;
+  if (isNumber(value) || typeof value === "boolean" || INFINITE.test(text)) return text;
   return `"${FORMULA.test(text) ? "'" : ""}${text.replaceAll('"', '""')}"`;
 }
 

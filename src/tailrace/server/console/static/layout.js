@@ -1,13 +1,16 @@
 // Places a graph's nodes in columns, so that data flows from left to right.
 
-/** The sets of nodes that are connected, each in the order given. */
-function flows(nodes) {
+export const needsAttention = (node) => node.state === "error" || node.state === "no view";
+
+/** The sets of nodes that are connected, each in the order given, with those in trouble first. */
+export function flows(nodes) {
   const roots = new Map(nodes.map((node) => [node.id, node.id]));
   const root = (id) => (roots.get(id) === id ? id : root(roots.get(id)));
   for (const node of nodes) for (const input of node.inputs) roots.set(root(node.id), root(input));
   const groups = new Map(nodes.map((node) => [root(node.id), []]));
   for (const node of nodes) groups.get(root(node.id)).push(node);
-  return [...groups.values()].sort((a, b) => b.length - a.length);
+  const troubled = (flow) => flow.some(needsAttention);
+  return [...groups.values()].sort((a, b) => troubled(b) - troubled(a) || b.length - a.length);
 }
 
 function columnsOf(flow) {

@@ -3,7 +3,7 @@
 import { detailsPanel, kindOf, stateBadge } from "./details.js";
 import { empty, h, heading, link, svg, update } from "./dom.js";
 import { compact, counted, duration } from "./format.js";
-import { layout } from "./layout.js";
+import { flows, layout, needsAttention } from "./layout.js";
 import { live, watch } from "./live.js";
 
 const CARD = { width: 176, height: 78 };
@@ -110,10 +110,17 @@ export function pipelinePage() {
   const totals = h("dl.totals");
   const canvas = h("div.panel.canvas", { role: "group", "aria-label": "Pipeline graph" });
   const details = detailsPanel();
+  const filter = h("input.pipeline-filter", {
+    type: "search",
+    placeholder: "Filter by name or state",
+    "aria-label": "Filter the pipeline",
+    oninput: draw,
+  });
   const element = h(
     "section.page",
     {},
     heading("Pipeline", "From topics, through queries and views, to tables.", totals),
+    filter,
     canvas,
     details.element,
   );
@@ -123,14 +130,16 @@ export function pipelinePage() {
   function draw() {
     const { parts } = live;
     if (element.hidden || !parts) return;
-    update(
-      canvas,
-      parts.map((part) => [part.id, part.inputs]),
-      () => {
-        graph = parts.length ? drawGraph(parts) : null;
-        return graph?.element ?? nothingYet();
-      },
-    );
+    const matches = ({ name, state = "" }) =>
+      `${name} ${state}`.toLowerCase().includes(filter.value.trim().toLowerCase());
+    const visible = flows(parts)
+      .filter((flow) => flow.some(matches))
+      .flat();
+    filter.hidden = !parts.length;
+    update(canvas, [parts.length, visible.map((part) => [part.id, part.inputs, needsAttention(part)])], () => {
+      graph = visible.length ? drawGraph(visible) : null;
+      return graph?.element ?? (parts.length ? empty("Nothing matches") : nothingYet());
+    });
     const figures = parts.length ? summary(parts) : [];
     update(totals, figures, () =>
       figures.map(([value, label, bad]) =>
@@ -138,13 +147,10 @@ export function pipelinePage() {
       ),
     );
     const byId = new Map(parts.map((part) => [part.id, part]));
-    const chosen =
-      byId.get(wanted) ??
-      parts.find((part) => part.state === "error") ??
-      parts.find((part) => part.actions) ??
-      parts[0];
-    wanted ??= chosen?.id;
-    for (const part of parts) {
+    wanted ??= (parts.find(needsAttention) ?? parts.find((part) => part.actions) ?? parts[0])?.id;
+    // If it has gone, no other takes its place, where a click on Stop might be on its way.
+    const chosen = byId.get(wanted);
+    for (const part of visible) {
       const node = graph.cards.get(part.id);
       update(node, part, () => card(part));
       node.ariaCurrent = part === chosen ? "true" : null;

@@ -1,20 +1,13 @@
 // One statement's result: a grid that grows as rows arrive, a chart of it, and its download.
 
-import { barChart, lineChart } from "./charts.js";
-import { button, field, fill, h, scroller, select, table } from "./dom.js";
-import { clipped, compact, counted, csv, isNumber, moment, textOf, whole } from "./format.js";
+import { button, fill, h, scroller, table } from "./dom.js";
+import { clipped, counted, csv, isNumber, textOf, whole } from "./format.js";
+import { axisControls, chartOf, currentRows, firstAxes, isNumeric } from "./plot.js";
 
 const MAX_ROWS = 100000;
 const MAX_PUSH_ROWS = 10000;
 const PAGE = 200;
-const MAX_BARS = 40;
 const REDRAW_MS = 200;
-const NUMERIC = /^(?:\w+\()*(?:U?Int\d|Float|Decimal|INT|BIGINT|DOUBLE|DECIMAL)/;
-const NESTED = /^(?:Array|Map|Tuple)/;
-const TIME = /^(?:Nullable\()?(?:Date|DATE|TIMESTAMP)/;
-
-const isNumeric = ({ type }) => NUMERIC.test(type) && !NESTED.test(type);
-const numberOf = (value) => (value === null ? NaN : Number(textOf(value)));
 
 export function cell(value) {
   if (value === null) return h("td.null", {}, "NULL");
@@ -40,65 +33,8 @@ function download(parts, name) {
   setTimeout(() => URL.revokeObjectURL(href), 60000);
 }
 
-function chartOf(columns, rows, deleted, { x, y, shape }) {
-  const label = `${columns[y].name} by ${columns[x].name}`;
-  if (shape === "bars") {
-    // A later row replaces an earlier one, so a push query's bars follow its table.
-    const latest = new Map();
-    for (const row of rows) latest.set(textOf(row[x]), deleted.has(row) ? NaN : numberOf(row[y]));
-    const bars = [...latest].filter(([, value]) => Number.isFinite(value));
-    const partial = bars.length > MAX_BARS && `The first ${MAX_BARS} of ${whole(bars.length)}. `;
-    const repeats =
-      latest.size < rows.length && `Each bar is the last row with its ${columns[x].name}.`;
-    return [barChart(bars.slice(0, MAX_BARS), label), h("p.muted", {}, partial, repeats)];
-  }
-  const timed = TIME.test(columns[x].type);
-  // Times carry no zone here, so they are read and shown as they are written.
-  const time = (text) =>
-    Date.parse(String(text).replace(" ", "T") + (String(text).length > 10 ? "" : "T00:00"));
-  const place = (row, at) => (timed ? time(row[x]) : isNumeric(columns[x]) ? numberOf(row[x]) : at);
-  const points = rows
-    .map((row, at) => [place(row, at), numberOf(row[y])])
-    .filter((point) => point.every(Number.isFinite));
-  const spellX = timed
-    ? moment
-    : isNumeric(columns[x])
-      ? compact
-      : (at) => clipped(textOf(rows[at][x]), 40);
-  return lineChart(
-    points.sort((a, b) => a[0] - b[0]),
-    { label, spellX, width: 1000, height: 280 },
-  );
-}
-
-function axisControls(columns, axes, redraw) {
-  const named = columns.map((column, at) => [at, column.name]);
-  const choose = (label, key, options) =>
-    field(
-      label,
-      select(options, axes[key], (value) => {
-        axes[key] = value;
-        redraw();
-      }),
-    );
-  return h(
-    "div.row.axes",
-    {},
-    choose("Shape", "shape", [
-      ["bars", "Bars"],
-      ["line", "Line"],
-    ]),
-    choose("Across", "x", named),
-    choose(
-      "Value",
-      "y",
-      named.filter(([at]) => isNumeric(columns[at])),
-    ),
-  );
-}
-
 /** Takes the statement's first frame, and the time at which the wait for that began. */
-export function resultView({ statement, columns = [], endless, format }, began) {
+export function resultView({ statement, columns = [], endless, format, key = [] }, began) {
   const [status, body, controls] = [h("span.muted"), h("div"), h("div.row")];
   const title = h(
     "code.grow.statement",
@@ -112,11 +48,7 @@ export function resultView({ statement, columns = [], endless, format }, began) 
     body,
   );
   const [grid, plot] = [scroller(".grid", "Rows"), h("div.plot")];
-  const axes = {
-    x: 0,
-    y: columns.findLastIndex(isNumeric),
-    shape: TIME.test(columns[0]?.type) ? "line" : "bars",
-  };
+  const axes = firstAxes(columns);
   const deleted = new WeakSet();
   let rows = [];
   let total = 0;
@@ -164,7 +96,7 @@ export function resultView({ statement, columns = [], endless, format }, began) 
       facts.filter(Boolean).join(" · "),
     );
     if (format) fill(grid, h("pre", {}, clipped(new TextDecoder().decode(pieces()[0]), 100000)));
-    else if (charting) fill(plot, chartOf(columns, rows, deleted, axes));
+    else if (charting) fill(plot, chartOf(columns, currentRows(rows, deleted, key), axes));
     else if (columns.length) drawGrid();
   }
 
@@ -218,9 +150,9 @@ export function resultView({ statement, columns = [], endless, format }, began) 
       timer ??= setTimeout(draw, REDRAW_MS);
       return endless || total <= MAX_ROWS;
     },
-    end(message, word = `${whole(Math.round(performance.now() - began))} ms`) {
+    end(message, word) {
       if (ending !== null) return;
-      ending = word;
+      ending = word ?? (endless ? "ended" : `${whole(Math.round(performance.now() - began))} ms`);
       if (message) body.append(h("pre.said", {}, message));
       draw();
     },

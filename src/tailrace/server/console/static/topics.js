@@ -2,6 +2,7 @@
 
 import { post } from "./api.js";
 import { button, empty, field, fill, h, problem, scroller, select, table, turns } from "./dom.js";
+import { blankDraft, draftOf } from "./draft.js";
 import { clipped, counted, message } from "./format.js";
 import { live, watch } from "./live.js";
 
@@ -38,7 +39,7 @@ const noTopics = () =>
     h("pre", {}, `echo '{"id": 1, "name": "Ash"}' | tailrace produce users`),
   );
 
-/** `proceed` is given the inference for the chosen topic. */
+/** `proceed` is given a draft for the chosen topic. */
 export function topicStep(proceed) {
   const [clusters, list, shown] = [h("div"), h("div.list"), h("div.panel")];
   const brokers = h("input", { placeholder: "host:9092", onchange: () => loadTopics() });
@@ -126,6 +127,8 @@ export function topicStep(proceed) {
           problem(
             error,
             button("", "Try again", () => ask(waiting, path, request, draw)),
+            /has no messages/.test(error.message) &&
+              button(".primary", "Type the columns", () => proceed(blankDraft(where(), request.topic))),
           ),
         );
     }
@@ -185,7 +188,7 @@ export function topicStep(proceed) {
               `${spec.format} with ${counted(spec.columns.length, "column")}, inferred from ${source}`,
             ),
           ),
-          button(".primary", "Continue", () => proceed(inference)),
+          button(".primary", "Continue", () => proceed(draftOf(inference))),
         ),
         scroller(".grid.tall", "Sample messages", samplesTable(samples)),
       ];

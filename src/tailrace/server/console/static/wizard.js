@@ -3,16 +3,19 @@
 import { post } from "./api.js";
 import { columnStep, PAUSE_MS, previewer } from "./columns.js";
 import { button, empty, field, fill, h, heading, link, problem, scroller } from "./dom.js";
+import { isSameTopic, savedDraft, saveDraft, specOf } from "./draft.js";
 import { sqlBlock } from "./highlight.js";
 import { forAdmins, live } from "./live.js";
 import { topicStep } from "./topics.js";
 
 const STEPS = ["Topic", "Columns", "Table"];
-const STATEMENTS = [
-  "The HaKafka table reads the topic",
-  "The target table stores the rows",
-  "The view carries them over",
+const PURPOSES = [
+  [/^CREATE MATERIALIZED VIEW/, "The view carries them over"],
+  [/ENGINE = HaKafka$/m, "The HaKafka table reads the topic"],
+  [/ENGINE = Ha\w*MergeTree$/m, "The target table stores the rows"],
+  [/^/, "The streaming table applies the database's changes"],
 ];
+const purposeOf = (sql) => PURPOSES.find(([pattern]) => pattern.test(sql))[1];
 const MODES = [
   ["append", "Append", "Every message adds a row."],
   ["upsert", "Upsert", "One row a key. The latest wins."],
@@ -51,40 +54,41 @@ function choices(legend, spec, key, options, changed) {
 }
 
 function keyChoices(spec, changed) {
-  const toggle = (name) => (event) => {
-    spec.keys = event.target.checked
-      ? [...spec.keys, name]
-      : spec.keys.filter((key) => key !== name);
+  const toggle = (column) => (event) => {
+    column.key = event.target.checked;
     changed();
   };
   return h(
     "div.row",
     {},
-    spec.columns.map(({ name }) =>
-      h(
-        "label.choice.chip",
-        {},
-        h("input", { type: "checkbox", checked: spec.keys.includes(name), onchange: toggle(name) }),
-        name,
+    spec.columns
+      .filter((column) => column.stored !== false)
+      .map((column) =>
+        h(
+          "label.choice.chip",
+          {},
+          h("input", { type: "checkbox", checked: Boolean(column.key), onchange: toggle(column) }),
+          column.name,
+        ),
       ),
-    ),
   );
 }
 
-function tableStep(spec, { back, done }) {
+function tableStep(draft, { back, done }) {
+  const { spec } = draft;
   const [statements, trouble, keysLegend] = [
     scroller(".statements", "Statements"),
     h("div"),
     h("legend"),
   ];
   const create = button(".primary", "Create import", submit, { disabled: true });
-  spec.keys = spec.keys.filter((key) => spec.columns.some((column) => column.name === key));
   const refresh = previewer(
-    () => ({ spec }),
+    draft,
+    () => ({ spec: specOf(draft) }),
     ({ preview, error }) => {
       const taken = preview?.conflict && {
         message: preview.conflict,
-        hint: "Choose another name for the table.",
+        hint: "Choose another database, or another name for the table.",
       };
       const forbidden = live.node?.read_only && {
         message: "Your role is read-only.",
@@ -97,7 +101,7 @@ function tableStep(spec, { back, done }) {
       if (preview)
         fill(
           statements,
-          preview.statements.map((sql, at) => [h("h3", {}, STATEMENTS[at]), sqlBlock(sql)]),
+          preview.statements.map((sql) => [h("h3", {}, purposeOf(sql)), sqlBlock(sql)]),
         );
     },
   );
@@ -111,7 +115,7 @@ function tableStep(spec, { back, done }) {
   async function submit() {
     create.disabled = true;
     try {
-      done(await post("import/create", spec));
+      done(await post("import/create", specOf(draft)));
     } catch (error) {
       fill(trouble, problem(error));
       create.disabled = false;
@@ -158,7 +162,7 @@ function tableStep(spec, { back, done }) {
           "header",
           {},
           h("h2.grow", {}, "Statements"),
-          h("span.muted", {}, "All three are created, or none"),
+          h("span.muted", {}, "All are created, or none"),
         ),
         statements,
       ),
@@ -175,11 +179,17 @@ export function wizardPage() {
     heading("Import", "Load a topic into a table, exactly once, and keep it up to date.", steps),
     body,
   );
-  const topics = topicStep(showColumns);
   let step = 0;
+  let draft = savedDraft();
+  // Going back to the topics, and on with the same one, loses no edit.
+  const topics = topicStep((fresh) =>
+    showColumns(draft && isSameTopic(draft.spec, fresh.spec) ? draft : fresh),
+  );
 
   function go(number, content, focus = true) {
     step = number;
+    if (draft) draft.step = step;
+    saveDraft(draft);
     fill(
       steps,
       STEPS.map((name, at) =>
@@ -190,22 +200,23 @@ export function wizardPage() {
     if (focus) body.focus({ preventScroll: true });
   }
 
-  function showColumns(inference) {
-    const proceed = () =>
-      go(
-        2,
-        tableStep(inference.spec, {
-          back: () => showColumns(inference),
-          done: (created) => showDone(inference.spec, created),
-        }),
-      );
-    go(
-      1,
-      columnStep(inference, { back: () => go(0, topics.element), proceed, restart: showColumns }),
-    );
+  function showColumns(chosen) {
+    draft = chosen;
+    go(1, columnStep(draft, { back: showTopics, proceed: showTable, restart: showColumns }));
+  }
+
+  function showTopics() {
+    go(0, topics.element);
+    topics.open(isSameTopic(draft.spec, { topic: draft.spec.topic }) ? draft.spec.topic : null);
+  }
+
+  function showTable() {
+    const done = (created) => showDone(draft.spec, created);
+    go(2, tableStep(draft, { back: () => showColumns(draft), done }));
   }
 
   function showDone(spec, created) {
+    draft = null;
     const sql = `SELECT * FROM ${created.table} LIMIT 100;`;
     go(
       STEPS.length,
@@ -244,7 +255,11 @@ export function wizardPage() {
     element,
     show(parameters) {
       const underWay = step > 0 && step < STEPS.length;
-      if (parameters.has("topic") || !underWay) begin(parameters.get("topic"), false);
+      const topic = parameters.get("topic");
+      // A reload must not start again.
+      history.replaceState(null, "", "#import");
+      if (topic || (!underWay && !draft?.step)) begin(topic, false);
+      else if (!underWay) (draft.step === 1 ? showColumns : showTable)(draft);
     },
   };
 }
