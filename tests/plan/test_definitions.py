@@ -180,7 +180,7 @@ def test_drop_and_terminate_are_planned_when_the_source_topic_is_gone(shop):
 
 
 def test_a_topic_that_two_sources_share_is_not_deleted(shop):
-    assert shop.plan("DROP STREAM views DELETE TOPIC").deleted.topic == "views"
+    assert shop.plan("DROP STREAM views DELETE TOPIC").deleted[0].topic == "views"
     shop.run(f"CREATE STREAM twin (a INT) {ON_VIEWS})")
     assert "also used by TWIN" in shop.refusal("DROP STREAM views DELETE TOPIC")
 

@@ -17,12 +17,13 @@ from tailrace.plan import changes
 from tailrace.plan.catalog import Catalog
 from tailrace.plan.context import Context
 from tailrace.plan.definitions import plan_definition
+from tailrace.plan.definitions.rebuilding import breaking_change
 from tailrace.plan.outcome import Outcome
 from tailrace.runtime.queries import Query
 from tailrace.runtime.supervisor import Supervisor
 from tailrace.schema import Source, quoted
 from tailrace.sources.samples import newest_records
-from tailrace.sources.starts import Start, offset_reset, starts_of
+from tailrace.sources.starts import Start, offset_reset, starts_at, starts_of
 from tailrace.sql.statements import Definition
 
 logger = logging.getLogger(__name__)
@@ -90,7 +91,7 @@ class Definitions:
             return msgspec.json.encode(StreamingCommand(outcome.command_id, change, starts))
 
         number = commands.submit(check)
-        if (deleted := outcomes[-1].deleted) and (left := self._delete_topic(deleted)):
+        if left := " ".join(filter(None, map(self._delete_topic, outcomes[-1].deleted))):
             return replace(outcomes[-1], message=f"{outcomes[-1].message} {left}"), number
         return outcomes[-1], number
 
@@ -103,11 +104,21 @@ class Definitions:
                 )
             if isinstance(edit, changes.PutQuery) and edit.query.id not in self.catalog.queries:
                 self._refuse_earlier_records(edit.query)
+                if not edit.query.inserts:
+                    self._refuse_to_break_views(edit.query.sink)
+
+    def _refuse_to_break_views(self, new: Source) -> None:
+        old, views = self.catalog.sources.get(new.name), self._readers(new.name)
+        if old and views and (what := breaking_change(old, new, [c.name for c in old.columns])):
+            raise Rejected(
+                f"cannot change the {what} of {old.name}, since {', '.join(views)} reads it",
+                hint=f"run DROP VIEW {views[0]} first",
+            )
 
     def _refuse_earlier_records(self, query: changes.Query) -> None:
         """They would be part of the result, which would then not equal its SELECT."""
         sink = query.sink
-        if query.inserts or not (topic := self._log.topic(sink.topic)):
+        if query.inserts or query.rebuild or not (topic := self._log.topic(sink.topic)):
             return
         partitions = partitions_of(topic)
         if self._log.starts(partitions) == self._log.ends(partitions, uncommitted=True):
@@ -148,6 +159,8 @@ class Definitions:
         from_beginning = reset == "earliest" if reset else None
         return {
             edit.query.id: starts_of(self._log, edit.query.sources, from_beginning)
+            if edit.query.start_at is None
+            else starts_at(self._log, edit.query.sources, edit.query.start_at)
             for edit in change.edits
             if isinstance(edit, changes.PutQuery) and edit.query.id not in self.catalog.queries
         }
@@ -195,6 +208,7 @@ class Definitions:
                     starts=self._starts[query.id],
                     properties=query.properties,
                     paused=query.paused,
+                    rebuild=query.rebuild,
                 )
             )
         self._running[query.id] = query

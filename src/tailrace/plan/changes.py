@@ -6,9 +6,18 @@ from msgspec import Struct
 from tailrace.plan.logical.nodes import Plan, Sink, sources_of
 from tailrace.plan.physical.stages import PhysicalPlan
 from tailrace.schema import Source, SqlType
+from tailrace.sources.starts import StartAt
 from tailrace.versioned import decode_versioned
 
 CHANGE_VERSION = 2
+
+
+class Rebuild(Struct, frozen=True):
+    """Says that a query's topic holds the rows of earlier queries, which its own must replace."""
+
+    replaces: tuple[str, ...]
+    """The ids of those queries."""
+    changes_key: bool
 
 
 class Query(Struct, frozen=True, kw_only=True):
@@ -23,6 +32,8 @@ class Query(Struct, frozen=True, kw_only=True):
     properties: dict[str, str] = {}
     """What the session had set when the query was made."""
     paused: bool = False
+    start_at: StartAt | None = None
+    rebuild: Rebuild | None = None
 
     @property
     def sink(self) -> Source:

@@ -33,5 +33,5 @@ class Outcome:
     query_id: str | None = None
     topics: tuple[NewTopic, ...] = ()
     schemas: tuple[NewSchema, ...] = ()
-    deleted: Source | None = None
-    """The source whose topic and schemas are to go."""
+    deleted: tuple[Source, ...] = ()
+    """The sources whose topics and schemas are to go."""

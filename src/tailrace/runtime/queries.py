@@ -12,6 +12,7 @@ from tailrace.config.node import NodeSettings
 from tailrace.config.streaming import StreamingSettings
 from tailrace.errors import Rejected
 from tailrace.log import Log, Topic
+from tailrace.plan.changes import Rebuild
 from tailrace.plan.physical.stages import PhysicalPlan
 from tailrace.sources.starts import Start
 
@@ -35,6 +36,7 @@ class Query(Struct, frozen=True, kw_only=True):
     starts: tuple[Start, ...] = ()
     properties: dict[str, str] = {}
     paused: bool = False
+    rebuild: Rebuild | None = None
 
 
 def settings_for(defaults: StreamingSettings, properties: Mapping[str, str]) -> StreamingSettings:

@@ -1,6 +1,8 @@
 """Where a new query starts to read."""
 
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Literal
 
 from msgspec import Struct
 
@@ -9,6 +11,9 @@ from tailrace.log import Log, Partition, Topic, partitions_of
 from tailrace.schema import Source
 
 RESET_PROPERTIES = ("auto.offset.reset", "ksql.streams.auto.offset.reset")
+
+StartAt = Literal["EARLIEST", "LATEST"] | int
+"""Where a query reads streams from. A number is a time, in milliseconds."""
 
 
 class Start(Struct, frozen=True):
@@ -48,6 +53,37 @@ def starts_of(
         ends = {} if whole else log.ends(partitions_of(topic), uncommitted=True)
         starts.append(Start(name, topic.identity, tuple(ends[p] for p in sorted(ends))))
     return tuple(starts)
+
+
+def parse_start_at(text: str) -> StartAt:
+    if text.upper() == "EARLIEST":
+        return "EARLIEST"
+    if text.upper() == "LATEST":
+        return "LATEST"
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise Rejected(
+            "START_AT must be 'EARLIEST', 'LATEST' or a time such as '2026-01-31T09:30:00Z'"
+        ) from None
+    moment = moment.replace(tzinfo=moment.tzinfo or UTC)
+    if moment > datetime.now(UTC):
+        raise Rejected(f"START_AT is in the future: {text}", hint="use 'LATEST'")
+    return max(0, round(moment.timestamp() * 1000))
+
+
+def starts_at(log: Log, sources: Sequence[Source], where: StartAt) -> tuple[Start, ...]:
+    """Tables are read whole, wherever the streams start."""
+    starts = starts_of(log, sources, True if where == "EARLIEST" else None)
+    if isinstance(where, str):
+        return starts
+
+    def at_time(start: Start) -> Start:
+        partitions = [Partition(start.topic, number) for number in range(len(start.offsets))]
+        found = log.offsets_at(partitions, where)
+        return Start(start.topic, start.identity, tuple(found[p] for p in partitions))
+
+    return tuple(at_time(start) if start.offsets else start for start in starts)
 
 
 def source_topic(log: Log, name: str) -> Topic:

@@ -50,9 +50,9 @@ class Printer(ExpressionPrinter):
             case st.AlterSource(kind, name, added):
                 additions = ", ".join(f"ADD COLUMN {self._column(column)}" for column in added)
                 return f"ALTER {kind} {self.name(name, 'source')} {additions}"
-            case st.DropSource(kind, name, if_exists, delete_topic):
+            case st.DropSource(kind, name, if_exists, delete_topic, cascade):
                 start = _words("DROP", kind, if_exists and "IF EXISTS", self.name(name, "source"))
-                return _words(start, delete_topic and "DELETE TOPIC")
+                return _words(start, delete_topic and "DELETE TOPIC", cascade and "CASCADE")
             case st.CreateType(name, written, if_not_exists):
                 start = _words("CREATE TYPE", if_not_exists and "IF NOT EXISTS")
                 return f"{start} {self.name(name, 'type')} AS {self.type(written)}"
@@ -62,8 +62,9 @@ class Printer(ExpressionPrinter):
                 start = _words("CREATE", or_replace and "OR REPLACE", "VIEW")
                 view = _words(if_not_exists and "IF NOT EXISTS", self.name(name, "source"))
                 return f"{start} {view} AS {self.query(query)}"
-            case st.DropView(name, if_exists):
-                return _words("DROP VIEW", if_exists and "IF EXISTS", self.name(name, "source"))
+            case st.DropView(name, if_exists, cascade):
+                start = _words("DROP VIEW", if_exists and "IF EXISTS", self.name(name, "source"))
+                return _words(start, cascade and "CASCADE")
             case st.ControlQuery(action, query_id):
                 return f"{action} {'ALL' if query_id is None else self.name(query_id, 'query')}"
 

@@ -13,7 +13,7 @@ _OF_TOPICS = (
     "VALUE_AVRO_SCHEMA_FULL_NAME",
     *(f"{side}_{name}" for side in ("KEY", "VALUE") for name in _SIDED),
 )
-OF_SINKS = (*_OF_TOPICS, "IDLE_TIMEOUT")
+OF_SINKS = (*_OF_TOPICS, "IDLE_TIMEOUT", "START_AT")
 OF_SOURCES = (
     *_OF_TOPICS,
     "WINDOW_TYPE",
@@ -22,4 +22,4 @@ OF_SOURCES = (
     "ENVELOPE",
     "ENCODINGS",
 )
-OF_INSERTS = ("QUERY_ID", "IDLE_TIMEOUT")
+OF_INSERTS = ("QUERY_ID", "IDLE_TIMEOUT", "START_AT")

@@ -69,6 +69,7 @@ class DropSource(Node):
     name: str
     if_exists: bool = False
     delete_topic: bool = False
+    cascade: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ class CreateView(Node):
 class DropView(Node):
     name: str
     if_exists: bool = False
+    cascade: bool = False
 
 
 @dataclass(frozen=True)

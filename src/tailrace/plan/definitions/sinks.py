@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tailrace import formats
 from tailrace.errors import Rejected
-from tailrace.plan.changes import PutQuery, PutSource, Query
+from tailrace.plan.changes import PutQuery, PutSource, Query, Rebuild, RemoveQuery
 from tailrace.plan.context import Context
 from tailrace.plan.definitions.commands import change, command_id
 from tailrace.plan.definitions.encoding import (
@@ -18,6 +18,7 @@ from tailrace.plan.definitions.encoding import (
     timestamp_column,
 )
 from tailrace.plan.definitions.options import Options
+from tailrace.plan.definitions.rebuilding import changes_key, check_rebuild
 from tailrace.plan.definitions.replacing import already_there, check_upgrade
 from tailrace.plan.definitions.results import PLACEHOLDER, Result, fitted, result_of
 from tailrace.plan.definitions.topics import topic_for
@@ -26,6 +27,7 @@ from tailrace.plan.outcome import NewTopic, Outcome
 from tailrace.plan.physical.planner import plan_physical
 from tailrace.plan.physical.replacing import taking_over
 from tailrace.schema import Format, Source
+from tailrace.sources.starts import StartAt, parse_start_at
 from tailrace.sql import statements as st
 from tailrace.sql.parser import parse_duration
 from tailrace.sql.printer import to_sql
@@ -48,16 +50,20 @@ def create_as_select(statement: st.CreateAsSelect, context: Context) -> Outcome:
         result = dataclasses.replace(result, values=(PLACEHOLDER,))
     sink, new_topics = _sink(statement, options, result, context)
     stem = f"C{sink.kind[0]}AS_{sink.name[:_MAX_ID_LENGTH]}"
-    replaced = _replaced_query(sink, context)
-    query_id = replaced.id if replaced else f"{stem}_{context.catalog.sequence}"
-    query = _query(query_id, statement, options, result, sink, context)
-    if replaced:
-        physical = taking_over(replaced.physical, query.physical)
-        query = replace(query, physical=physical, paused=replaced.paused)
+    query = _query(f"{stem}_{context.catalog.sequence}", statement, options, result, sink, context)
+    ended: list[RemoveQuery] = []
+    if old := context.catalog.sources.get(sink.name):
+        replaced = _replaced_query(sink, context)
+        if _needs_rebuild(old, replaced, query):
+            query = _rebuilding(old, replaced, query, context)
+            ended = [RemoveQuery(replaced.id)] if replaced else []
+        else:
+            check_upgrade(old, sink)
+            query = _in_place(replaced, query, options) if replaced else query
     return Outcome(
         command_id(sink.kind, sink.name, "create"),
         f"Created query with ID {query.id}",
-        change(statement, context, PutSource(sink), PutQuery(query)),
+        change(statement, context, *ended, PutSource(sink), PutQuery(query)),
         query_id=query.id,
         topics=new_topics,
         schemas=checked_schemas(sink, context, if_absent=False),
@@ -107,7 +113,14 @@ def _query(
         physical=plan_physical(plan, context.catalog.retimed(), _idle_timeout(options, root)),
         inserts=isinstance(statement, st.InsertSelect),
         properties={key: str(value) for key, value in context.overrides.items()},
+        start_at=_start_at(options),
     )
+
+
+def _start_at(options: Options) -> StartAt | None:
+    text = options.text("START_AT")
+    with options.blaming("START_AT"):
+        return None if text is None else parse_start_at(text)
 
 
 def _has_empty_values(options: Options, result: Result) -> bool:
@@ -204,9 +217,6 @@ def _holds_key(key_format: Format, result: Result) -> bool:
 
 
 def _replaced_query(sink: Source, context: Context) -> Query | None:
-    if (old := context.catalog.sources.get(sink.name)) is None:
-        return None
-    check_upgrade(old, sink)
     writers = context.catalog.writers(sink.name)
     if inserters := [query.id for query in writers if query.inserts]:
         raise Rejected(
@@ -214,6 +224,51 @@ def _replaced_query(sink: Source, context: Context) -> Query | None:
             hint="TERMINATE each of those queries first",
         )
     return writers[0] if writers else None
+
+
+def _needs_rebuild(old: Source, replaced: Query | None, query: Query) -> bool:
+    """A stream may no longer hold what a table was made from, so that takes a START_AT."""
+    if not (old.derived and old.kind == query.sink.kind == "TABLE"):
+        return False
+    if query.start_at is not None:
+        return True
+    if any(source.kind == "STREAM" for source in query.sources):
+        return False
+    is_same_table = replace(old, statement="") == replace(query.sink, statement="")
+    return not (
+        replaced and is_same_table and replaced.physical.root.input == query.physical.root.input
+    )
+
+
+def _rebuilding(old: Source, replaced: Query | None, query: Query, context: Context) -> Query:
+    check_rebuild(old, query, context)
+    # The rebuild before this one may not have finished.
+    last = replaced.rebuild if replaced and replaced.rebuild else Rebuild((), False)
+    ids = (*last.replaces, replaced.id) if replaced else ()
+    rebuild = Rebuild(ids, last.changes_key or changes_key(old, query.sink))
+    return replace(
+        query,
+        start_at="EARLIEST" if query.start_at is None else query.start_at,
+        rebuild=rebuild if old.topic == query.sink.topic else None,
+        paused=bool(replaced and replaced.paused),
+    )
+
+
+def _in_place(replaced: Query, query: Query, options: Options) -> Query:
+    if query.start_at not in (None, replaced.start_at):
+        raise options.error(
+            "START_AT",
+            "a stream cannot be rebuilt, since its readers have had its rows",
+            "leave START_AT out, or DROP the stream and create it again",
+        )
+    physical = taking_over(replaced.physical, query.physical)
+    return replace(
+        replaced,
+        statement=query.statement,
+        plan=query.plan,
+        physical=physical,
+        properties=query.properties,
+    )
 
 
 def _insert_id(options: Options, context: Context) -> str:

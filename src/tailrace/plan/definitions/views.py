@@ -32,13 +32,23 @@ def create(statement: st.CreateView, context: Context) -> Outcome:
         raise Rejected(f"the view {name} would read itself")
     # Its own text has the positions that an error should show.
     _planned(tree.Derived(statement.query, name), context)
-    for reader in catalog.views:
-        if reader != name and name in _reached(parse_query(catalog.views[reader]), after.catalog):
-            try:
-                columns_of(reader, after)
-            except Rejected as error:
-                raise Rejected(f"that would break the view {reader}: {error.message}") from None
+    check_readers(name, after)
     return Outcome(command, "View created", change(statement, context, PutView(name, text)))
+
+
+def views_over(name: str, catalog: Catalog) -> list[str]:
+    """The views that read something, directly or through others."""
+    views = catalog.views.items()
+    return [view for view, text in views if name in _reached(parse_query(text), catalog)]
+
+
+def check_readers(name: str, after: Context) -> None:
+    """Refuses a new definition that a view could not read."""
+    for reader in views_over(name, after.catalog):
+        try:
+            columns_of(reader, after)
+        except (Rejected, NotFound) as error:
+            raise Rejected(f"that would break the view {reader}: {error.message}") from None
 
 
 def columns_of(view: str, context: Context) -> Planned:
@@ -65,8 +75,10 @@ def drop(statement: st.DropView, context: Context) -> Outcome:
     name, views = statement.name, context.catalog.views
     command = command_id("view", name, "drop")
     if name in views:
-        check_unread(name, context.catalog)
-        dropped = change(statement, context, RemoveView(name))
+        if not statement.cascade:
+            check_unread(name, context.catalog)
+        names = [*views_over(name, context.catalog), name]
+        dropped = change(statement, context, *map(RemoveView, names))
         return Outcome(command, f"View {quoted(name)} was dropped.", dropped)
     if not statement.if_exists:
         raise NotFound(f"there is no view {name}", hint=nearest_name(name, list(views)))

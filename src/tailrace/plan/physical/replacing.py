@@ -11,7 +11,10 @@ from tailrace.plan.logical.shapes import key_types, width
 from tailrace.plan.physical.stages import PhysicalPlan, Stage, Stateful
 from tailrace.schema import PSEUDOCOLUMNS, STRING, WINDOW_BOUNDS
 
-_HINT = "only filters and projections can change in place; drop it and create it again"
+_HINT = (
+    "only filters and projections can change in place; rebuild a table by adding "
+    "WITH (START_AT='EARLIEST'), or drop it and create it again"
+)
 _INPUT_FIELDS = ("input", "left", "right", "branches")
 
 

@@ -3,15 +3,18 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 from tailrace.log import Batch, Partition, Record
 from tailrace.plan.physical.stages import Stage
 from tailrace.runtime.exchange.packs import from_records
+from tailrace.runtime.outbox import Outbox
 from tailrace.runtime.processor import Environment, Processor
 from tailrace.runtime.state import MemoryDisk, State
 from tailrace.runtime.tasks.changelog import Changelog
 from tailrace.runtime.tasks.disk import RocksDisk
+from tailrace.runtime.tasks.held import HeldRows
 from tailrace.runtime.tasks.layout import Layout
 from tailrace.runtime.tasks.resources import Resources
 from tailrace.runtime.tasks.restore import Restore
@@ -29,10 +32,19 @@ class Task:
     """One partition of one stage. It is thrown away if a transaction fails."""
 
     def __init__(self, place: _Place, layout: Layout, environment: Environment) -> None:
-        stage, self.input, self.changelog = place
+        self.stage, self.input, self.changelog = place
+        self.held: HeldRows | None = None
+        """Of a rebuilt table, in the stage that writes it."""
+        if overflow := environment.overflow:
+            environment = replace(environment, overflow=lambda out: overflow(self._diverted(out)))
         self.state = State(self.changelog or MemoryDisk())
         self.processor = Processor(
-            layout.plan, stage, self.input.number, self.state, environment, layout.source_partitions
+            layout.plan,
+            self.stage,
+            self.input.number,
+            self.state,
+            environment,
+            layout.source_partitions,
         )
         # The plan numbers its stores from 1.
         self._pieces = self.state.open(0, raw=True)
@@ -57,6 +69,12 @@ class Task:
     def work(self) -> None:
         self._flushed = None
         self.processor.work()
+
+    def take(self) -> Outbox:
+        return self._diverted(self.processor.take())
+
+    def _diverted(self, outputs: Outbox) -> Outbox:
+        return self.held.divert(outputs) if self.held else outputs
 
     def flush(self, positions: Mapping[Partition, int], ends: Mapping[Partition, int]) -> None:
         position = positions[self.input]

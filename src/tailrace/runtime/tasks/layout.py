@@ -121,6 +121,23 @@ class Layout:
             return source_topic(self._log, name)
         return topic
 
+    def rebuild_topic(self) -> str:
+        name, replicas = f"{self.group}-rebuild", self._config.streaming.replication_factor or None
+        return self._log.create_topic(name, 2, replicas=replicas, config=_INBOX).name
+
+    def group_of(self, query_id: str) -> str:
+        return group_of(self._config.node, query_id)
+
+    def positions(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
+        """How far the whole query has committed, on whichever workers."""
+        stored = self._log.committed(self.group, partitions)
+        return {
+            p: stored[p].offset
+            if p in stored
+            else first_offset(self._starts.get(p.topic), self.inputs[p.topic], p.number, oldest)
+            for p, oldest in self._log.starts(partitions).items()
+        }
+
     def resume_from(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
         """The committed offsets, and the query's starting points where there are none."""
         stored = self._log.committed(self.group, partitions)

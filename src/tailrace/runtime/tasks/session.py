@@ -19,6 +19,7 @@ from tailrace.runtime.tasks.assignment import Assignment
 from tailrace.runtime.tasks.layout import Layout
 from tailrace.runtime.tasks.letters import Originals
 from tailrace.runtime.tasks.pace import Pace, Timer
+from tailrace.runtime.tasks.rebuild import WAIT_SECONDS, Rebuilder
 from tailrace.runtime.tasks.refusals import Refusals, Wariness
 from tailrace.runtime.tasks.report import Report
 from tailrace.runtime.tasks.resources import Resources
@@ -59,6 +60,8 @@ class Session:
         self._tidying, self._tidying_asleep = Timer(10), Timer(60)
         self._progress: object = None
         self._assignment: Assignment | None = None
+        self._rebuild = query.rebuild
+        self._rebuilder: Rebuilder | None = None
         self._held = False
         self._wary, self._began_wary = wary, bool(wary)
         # The same names after a restart take the old ones' places at once.
@@ -126,6 +129,9 @@ class Session:
 
     def _release(self) -> None:
         assignment, self._assignment = self._assignment, None
+        rebuilder, self._rebuilder = self._rebuilder, None
+        if rebuilder:
+            rebuilder.close()
         if assignment:
             assignment.close()
 
@@ -141,6 +147,10 @@ class Session:
             self._hold(assignment, True)
             # The group drops a member that stops polling.
             self._poll(0)
+        elif self._rebuild:
+            self._rebuilder = Rebuilder(
+                self._resources.log, self._layout, self._rebuild, assignment, self._transaction
+            )
 
     def _rest(self, assignment: Assignment) -> None:
         """A paused query stays in its group, which keeps its offsets from expiring."""
@@ -165,6 +175,8 @@ class Session:
             wait = min(self._watching.left(), self._pace.wait())
         else:
             wait = self._pace.wait()
+        if self._rebuilder:
+            wait = min(wait, 0 if self._rebuilder.is_busy else WAIT_SECONDS)
         batch = self._poll(wait)
         # What arrived after the order to stop belongs to the query's replacement.
         if assignment is not self._assignment or stopping():
@@ -174,8 +186,22 @@ class Session:
             self._feed(assignment, batch)
         self._observe(assignment)
         self._work(assignment)
+        if self._rebuilder and not batch:
+            # It waits for committed offsets, which must not lag behind.
+            self._pace.worked()
         if self._pace.commit_is_due() or self._is_full(assignment):
             self._checkpoint(assignment)
+        if self._rebuilder:
+            self._step_rebuild(self._rebuilder)
+
+    def _step_rebuild(self, rebuilder: Rebuilder) -> None:
+        if rebuilder.is_due:
+            # It reads topics to their ends, which our own open transaction would keep it from.
+            self._settle()
+            rebuilder.step()
+            self._settle()
+        if rebuilder.is_done:
+            self._rebuilder = None
 
     def _poll(self, wait: float) -> Batch | None:
         try:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from random import randrange
 
 from tailrace.formats import join_window
-from tailrace.log import Consumer, Offsets, Producer, partition_for
+from tailrace.log import Consumer, Offsets, Partition, Producer, partition_for
 from tailrace.runtime.exchange.packs import as_records
 from tailrace.runtime.outbox import Outbox, Written
 from tailrace.runtime.tasks.assignment import Task
@@ -57,7 +57,7 @@ class Transaction:
         return self._producer
 
     def write_outputs(self, task: Task) -> None:
-        self.write(task.processor.take())
+        self.write(task.take())
 
     def write(self, outputs: Outbox) -> None:
         if not outputs:
@@ -72,6 +72,15 @@ class Transaction:
         if len(self._incomplete) >= _INCOMPLETE_LETTERS:
             self._complete_letters()
         self.counts["late"] += outputs.late
+
+    def send(
+        self,
+        to: Partition,
+        keys: Sequence[bytes | None],
+        values: Sequence[bytes | None],
+        times: Sequence[int] | None = None,
+    ) -> None:
+        self._writer().send(to.topic, values, keys, partition=to.number, timestamps=times)
 
     def _complete_letters(self) -> None:
         letters, self._incomplete = self._incomplete, []

@@ -125,11 +125,13 @@ def drop(cursor: Cursor, _: Position) -> st.Statement:
         return connectors.drop(cursor)
     if cursor.accept("VIEW"):
         if_exists, at = cursor.accept("IF", "EXISTS"), cursor.token.position
-        return st.DropView(cursor.name(), if_exists, position=at)
+        return st.DropView(cursor.name(), if_exists, cursor.accept("CASCADE"), position=at)
     kind = None if cursor.accept("TYPE") else cursor.expect_any(*_KINDS)
     if_exists = cursor.accept("IF", "EXISTS")
     at = cursor.token.position
     name = cursor.name()
     if kind is None:
         return st.DropType(name, if_exists, position=at)
-    return st.DropSource(kind, name, if_exists, cursor.accept("DELETE", "TOPIC"), position=at)
+    cascade, delete_topic = cursor.accept("CASCADE"), cursor.accept("DELETE", "TOPIC")
+    cascade = cascade or cursor.accept("CASCADE")
+    return st.DropSource(kind, name, if_exists, delete_topic, cascade, position=at)

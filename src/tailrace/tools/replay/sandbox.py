@@ -79,8 +79,8 @@ class Sandbox:
         for schema in outcome.schemas:
             formats.register_schema(schema.side, self.schemas, if_absent=schema.if_absent)
         self.catalog = self.catalog.apply(change)
-        if deleted := outcome.deleted:
-            self._delete(deleted.topic)
+        for name in {source.topic for source in outcome.deleted}:
+            self._delete(name)
 
     def insert(self, statement: st.InsertValues) -> None:
         inserts = plan_insert(statement, self.context())
