@@ -206,6 +206,34 @@ def import_(
 
 
 @app.command()
+def backup(
+    directory: Annotated[Path, Argument(help="Where to keep it, on this machine.")],
+    url: Url = DEFAULT_URL,
+    user: UserName = None,
+    ca_file: CaFile = None,
+) -> None:
+    """Copy a running node's data, as of one moment."""
+    from tailrace.client.http import HttpTransport
+    from tailrace.tools.backup import save
+
+    with closing(HttpTransport(url, user, _password_of(user), ca_file)) as node:
+        size = save(node.backup(), directory)
+    print(f"Backed up {size:,} bytes to {directory}.")
+
+
+@app.command()
+def restore(
+    directory: Annotated[Path, Argument(help="What `tailrace backup` wrote.")],
+    data_dir: Annotated[Path, Option(help="The data directory to make.")],
+) -> None:
+    """Make a data directory from a backup."""
+    from tailrace.tools import backup
+
+    backup.restore(directory, data_dir)
+    print(f"Restored to {data_dir}. Serve it with the settings of the node that was backed up.")
+
+
+@app.command()
 def hash_password() -> None:
     """Hash a password for the setting users.<name>.password."""
     from tailrace.server import users

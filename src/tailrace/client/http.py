@@ -9,7 +9,14 @@ from typing import Any
 import httpx
 import msgspec
 
-from tailrace.client.protocol import PRODUCE_PATH, SQL_PATH, Failure, ProduceRequest, SqlRequest
+from tailrace.client.protocol import (
+    BACKUP_PATH,
+    PRODUCE_PATH,
+    SQL_PATH,
+    Failure,
+    ProduceRequest,
+    SqlRequest,
+)
 from tailrace.errors import ConfigError, Denied, LimitExceeded, TailraceError, Unavailable
 
 _TIMEOUT = httpx.Timeout(None, connect=10)
@@ -47,6 +54,10 @@ class HttpTransport:
     def produce(self, request: ProduceRequest) -> None:
         with self._request(PRODUCE_PATH, request) as response:
             response.read()
+
+    def backup(self) -> Iterator[bytes]:
+        with self._request(BACKUP_PATH, {}) as response:
+            yield from response.iter_bytes()
 
     def close_query(self, query_id: str) -> None:
         with self._request("/close-query", {"queryId": query_id}) as response:

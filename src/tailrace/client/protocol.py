@@ -8,6 +8,7 @@ from tailrace import errors
 from tailrace.errors import Position, TailraceError
 
 SQL_PATH = "/api/v1/sql"
+BACKUP_PATH = "/api/v1/backup"
 PRODUCE_PATH = "/api/v1/produce"
 
 KeyType = Literal["auto", "string", "int", "bigint", "double"]

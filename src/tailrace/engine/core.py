@@ -27,6 +27,7 @@ from tailrace.engine.results import Entity, Result, StatementFailed
 from tailrace.engine.scripts import Scripts
 from tailrace.engine.services import Services
 from tailrace.engine.session import Session
+from tailrace.engine.snapshots import Snapshots
 from tailrace.engine.writing import Inserter, Writer
 from tailrace.errors import Rejected, TailraceError
 from tailrace.formats import open_registry
@@ -117,6 +118,7 @@ class Engine:
         shards = partial(read_shards, config, peers)
         executor = Executor(warehouse, ingestion, bridge, system_tables, shards)
         stack.callback(executor.close)
+        self.snapshots = Snapshots(node, executor, ingestion)
 
         self._applier = applier = cluster.applier(executor)
         commands = stack.enter_context(closing(CommandLog(log, topic, self._apply, self._settle)))

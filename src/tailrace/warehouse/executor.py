@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from tailrace.warehouse.catalog import unique
 from tailrace.warehouse.catalog.show_create import ShowCreate
@@ -214,6 +214,10 @@ class Executor:
             show_create=self._show_create,
             system=self._system,
         )
+
+    def keeping_definitions(self) -> AbstractContextManager[None]:
+        """No definition changes until the block ends."""
+        return self._locks.holding([_DEFINITIONS], None)
 
     def _define(self, context: Context, tree: Tree) -> Result:
         if context.is_about_temporary:

@@ -1,11 +1,12 @@
-"""The HTTP routes for scripts in both dialects, and for producing messages."""
+"""The HTTP routes for scripts in both dialects, for producing messages, and for backups."""
 
+from contextlib import ExitStack, closing
 from functools import partial
 
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from tailrace.client.protocol import PRODUCE_PATH, SQL_PATH, ProduceRequest, SqlRequest
+from tailrace.client.protocol import BACKUP_PATH, PRODUCE_PATH, SQL_PATH, ProduceRequest, SqlRequest
 from tailrace.engine.core import Engine
 from tailrace.engine.results import Result
 from tailrace.schema import Row
@@ -15,6 +16,7 @@ from tailrace.server.http.streaming import Body, deliver_rows, in_thread, while_
 from tailrace.server.native.producing import produce
 from tailrace.server.native.script import Script, failure_line, rows_line, start_line
 from tailrace.server.users import session_of, user_of
+from tailrace.tools.backup import archive
 
 _SQL = decoder(SqlRequest)
 _PRODUCE = decoder(ProduceRequest)
@@ -23,6 +25,7 @@ _PRODUCE = decoder(ProduceRequest)
 def routes(engine: Engine) -> list[Route]:
     return [
         Route(SQL_PATH, _Sql(engine), methods=["POST"]),
+        Route(BACKUP_PATH, _Backup(engine), methods=["POST"]),
         Route(PRODUCE_PATH, _Produce(engine), methods=["POST"]),
     ]
 
@@ -30,11 +33,13 @@ def routes(engine: Engine) -> list[Route]:
 class _Endpoint:
     """An error before the first byte sets the status. A later one is the last line."""
 
+    media_type = b"application/x-ndjson"
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        body = Body(send, b"application/x-ndjson")
+        body = Body(send, self.media_type)
         try:
             await self._answer(scope, receive, body)
         except Exception as error:
@@ -53,6 +58,25 @@ class _Produce(_Endpoint):
         request = decode(await read_body(receive), _PRODUCE)
         await in_thread(partial(produce, self._engine, request, session_of(scope)))
         await body.write(encode({"produced": len(request.values)}) + b"\n", more=False)
+
+
+class _Backup(_Endpoint):
+    media_type = b"application/x-tar"
+
+    async def _answer(self, scope: Scope, receive: Receive, body: Body) -> None:
+        session_of(scope).require_admin("take a backup")
+        await read_body(receive)
+        idle_seconds, opened = self._engine.config.server.idle_timeout_seconds, ExitStack()
+        try:
+            folder = await in_thread(lambda: opened.enter_context(self._engine.snapshots.take()))
+            chunks = opened.enter_context(closing(archive(folder)))
+            async with while_connected(receive, idle_seconds) as active:
+                while (chunk := await in_thread(lambda: next(chunks, None))) is not None:
+                    await body.write(chunk)
+                    active()
+        finally:
+            await in_thread(opened.close)
+        await body.write(b"", more=False)
 
 
 class _Sql(_Endpoint):

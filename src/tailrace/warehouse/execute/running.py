@@ -167,7 +167,7 @@ class Locks:
         self._lock = threading.Lock()
 
     @contextmanager
-    def holding(self, names: Iterable[Hashable], run: Run) -> Iterator[None]:
+    def holding(self, names: Iterable[Hashable], run: Run | None) -> Iterator[None]:
         with self._lock:
             ordered = sorted(set(names), key=repr)
             locks = [self._locks.setdefault(name, threading.Semaphore()) for name in ordered]
@@ -175,7 +175,8 @@ class Locks:
         with ExitStack() as held:
             for lock in locks:
                 while not lock.acquire(timeout=0.1):
-                    run.check()
+                    if run:
+                        run.check()
                     if time.monotonic() > deadline:
                         message = f"waited {_TIMEOUT_SECONDS} s for another statement to finish"
                         raise Unavailable(message, hint="system.processes lists those that run")
