@@ -228,7 +228,7 @@ def _replaced_query(sink: Source, context: Context) -> Query | None:
 
 def _needs_rebuild(old: Source, replaced: Query | None, query: Query) -> bool:
     """A stream may no longer hold what a table was made from, so that takes a START_AT."""
-    if not (old.derived and old.kind == query.sink.kind == "TABLE"):
+    if old.is_database_copy or not (old.derived and old.kind == query.sink.kind == "TABLE"):
         return False
     if query.start_at is not None:
         return True
