@@ -15,6 +15,7 @@ LANDING = """
 CREATE STREAM events (n INT) WITH (KAFKA_TOPIC='{0}', FORMAT='JSON', PARTITIONS=2);
 CREATE TABLE landed (n Int32) ENGINE = MergeTree ORDER BY n;
 CREATE MATERIALIZED VIEW landing TO landed AS SELECT N AS n FROM streams.events;
+CREATE TABLE total WITH (KAFKA_TOPIC='{0}-total') AS SELECT COUNT(*) c FROM events;
 """
 LANDED = "SELECT count(), uniqExact(n) FROM landed"
 
@@ -29,51 +30,37 @@ def writer(node, topic):
     return write
 
 
-def test_a_restored_node_goes_on_with_no_row_lost_or_doubled(tmp_path):
-    with Node(tmp_path / "old") as node:
-        node.sql(LANDING.format("events") + "CREATE TABLE total AS SELECT COUNT(*) c FROM events;")
-        with repeating(writer(node, "events"), 0.02):
+@pytest.mark.parametrize("topics", ["embedded", pytest.param("kafka", marks=pytest.mark.soak)])
+def test_a_restored_node_goes_on_with_no_row_lost_or_doubled(tmp_path, request, unique, topics):
+    settings, topic, backup = {"ksql.service.id": unique("id")}, unique("t"), tmp_path / "backup"
+    if topics == "kafka":
+        settings["bootstrap.servers"] = request.getfixturevalue("kafka")
+    with Node(tmp_path / "old", settings) as node:
+        node.sql(LANDING.format(topic))
+        # More than a connection's buffers hold, so that the kill comes in the middle.
+        node.sql("CREATE TABLE big ENGINE = Log AS SELECT randomString(1000) s FROM numbers(30000)")
+        write = writer(node, topic)
+        write()
+        with closing(HttpTransport(node.url, None, None, None)) as transport:
+            chunks = transport.backup()
+            first = next(chunks)
+            node.kill()
+            with pytest.raises(Unavailable, match="lost the connection"):
+                save(chain([first], chunks), backup)
+        node.start()
+        with repeating(write, 0.02):
             eventually(lambda: node.sql(LANDED)[0][0])
-            done = run_tailrace("backup", tmp_path / "backup", "--url", node.url)
+            done = run_tailrace("backup", backup, "--url", node.url)
         assert done.returncode == 0, done.stderr
-        node.sql("DROP VIEW landing; DROP TABLE landed; DROP STREAM events DELETE TOPIC CASCADE;")
-    node = Node(tmp_path / "new")
-    assert run_tailrace("restore", tmp_path / "backup", "--data-dir", node.data_dir).returncode == 0
+        node.sql("DROP VIEW landing; DROP TABLE landed;")
+        if topics == "embedded":
+            node.sql("DROP STREAM events DELETE TOPIC CASCADE;")
+    node = Node(tmp_path / "new", settings)
+    restore(backup, node.data_dir)
     with node:
         node.sql("INSERT INTO events VALUES (-1);")
         [(written,)] = node.sql("SELECT count() FROM streams.events")
         assert written > 100
         eventually_equal(lambda: node.sql(LANDED), [(written, written)])
         eventually_equal(lambda: node.sql("SELECT c FROM total"), [(written,)])
-
-
-def test_a_kill_during_a_backup_harms_neither_the_node_nor_the_next_one(tmp_path, kafka, unique):
-    settings, topic = {"bootstrap.servers": kafka, "ksql.service.id": unique("id")}, unique("t")
-    with Node(tmp_path / "old", settings) as node:
-        node.sql(LANDING.format(topic))
-        # More than a connection's buffers hold, so that the kill comes in the middle.
-        node.sql("CREATE TABLE big ENGINE = Log AS SELECT randomString(1000) s FROM numbers(30000)")
-        write = writer(node, topic)
-        with closing(HttpTransport(node.url, None, None, None)) as transport:
-            write()
-            chunks = transport.backup()
-            first = next(chunks)
-            node.kill()
-            with pytest.raises(Unavailable, match="lost the connection"):
-                save(chain([first], chunks), tmp_path / "backup")
-        node.start()
-        with (
-            closing(HttpTransport(node.url, None, None, None)) as transport,
-            repeating(write, 0.02),
-        ):
-            eventually(lambda: node.sql(LANDED)[0][0])
-            save(transport.backup(), tmp_path / "backup")
-        write()
-        [(written,)] = node.sql("SELECT count() FROM streams.events")
-        node.sql("DROP VIEW landing; DROP TABLE landed;")
-        node.stop()
-    node = Node(tmp_path / "new", settings)
-    restore(tmp_path / "backup", node.data_dir)
-    with node:
-        eventually_equal(lambda: node.sql(LANDED), [(written, written)])
         assert node.sql("SELECT count() FROM big") == [(30000,)]

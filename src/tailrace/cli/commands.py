@@ -206,6 +206,36 @@ def import_(
 
 
 @app.command()
+def apply(
+    file: Annotated[Path, Argument(help="Definitions, in either dialect.")],
+    url: Url = DEFAULT_URL,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and run nothing.")] = False,
+    replace: Annotated[
+        bool, Option("--replace", help="Replace what has changed, which may rebuild tables.")
+    ] = False,
+    drop: Annotated[
+        bool, Option("--drop", help="Drop the streaming definitions that the file lacks.")
+    ] = False,
+    encoding: Encoding = None,
+    user: UserName = None,
+    ca_file: CaFile = None,
+) -> None:
+    """Bring a node to the definitions in a file."""
+    from tailrace.cli.terminal import visible
+    from tailrace.cli.text import read_text
+    from tailrace.client.http import HttpTransport
+    from tailrace.client.protocol import ApplyRequest
+
+    script = read_text(file, encoding)
+    with closing(HttpTransport(url, user, _password_of(user), ca_file)) as node:
+        for step in node.call("apply", ApplyRequest(script, True, replace, drop)):
+            note = step["note"] and f" ({step['note']})"
+            print(visible(f"{step['action']:<9} {step['subject']}{note}"), flush=True)
+        if not dry_run:
+            node.call("apply", ApplyRequest(script, False, replace, drop))
+
+
+@app.command()
 def backup(
     directory: Annotated[Path, Argument(help="Where to keep it, on this machine.")],
     url: Url = DEFAULT_URL,

@@ -8,6 +8,7 @@ from tailrace import errors
 from tailrace.errors import Position, TailraceError
 
 SQL_PATH = "/api/v1/sql"
+APPLY_PATH = "/api/v1/apply"
 BACKUP_PATH = "/api/v1/backup"
 PRODUCE_PATH = "/api/v1/produce"
 
@@ -37,6 +38,20 @@ class SessionState(Struct, forbid_unknown_fields=True):
 class SqlRequest(Struct, forbid_unknown_fields=True):
     sql: str
     session: SessionState = field(default_factory=SessionState)
+
+
+class ApplyRequest(Struct):
+    sql: str
+    dry_run: bool = False
+    replace: bool = False
+    drop: bool = False
+
+
+class ApplyStep(Struct):
+    action: str
+    subject: str
+    sql: str = ""
+    note: str = ""
 
 
 class ProduceRequest(Struct, forbid_unknown_fields=True):

@@ -6,7 +6,15 @@ from functools import partial
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from tailrace.client.protocol import BACKUP_PATH, PRODUCE_PATH, SQL_PATH, ProduceRequest, SqlRequest
+from tailrace.client.protocol import (
+    APPLY_PATH,
+    BACKUP_PATH,
+    PRODUCE_PATH,
+    SQL_PATH,
+    ApplyRequest,
+    ProduceRequest,
+    SqlRequest,
+)
 from tailrace.engine.core import Engine
 from tailrace.engine.results import Result
 from tailrace.schema import Row
@@ -16,8 +24,10 @@ from tailrace.server.http.streaming import Body, deliver_rows, in_thread, while_
 from tailrace.server.native.producing import produce
 from tailrace.server.native.script import Script, failure_line, rows_line, start_line
 from tailrace.server.users import session_of, user_of
+from tailrace.tools.applying import apply
 from tailrace.tools.backup import archive
 
+_APPLY = decoder(ApplyRequest)
 _SQL = decoder(SqlRequest)
 _PRODUCE = decoder(ProduceRequest)
 
@@ -25,6 +35,7 @@ _PRODUCE = decoder(ProduceRequest)
 def routes(engine: Engine) -> list[Route]:
     return [
         Route(SQL_PATH, _Sql(engine), methods=["POST"]),
+        Route(APPLY_PATH, _Apply(engine), methods=["POST"]),
         Route(BACKUP_PATH, _Backup(engine), methods=["POST"]),
         Route(PRODUCE_PATH, _Produce(engine), methods=["POST"]),
     ]
@@ -58,6 +69,13 @@ class _Produce(_Endpoint):
         request = decode(await read_body(receive), _PRODUCE)
         await in_thread(partial(produce, self._engine, request, session_of(scope)))
         await body.write(encode({"produced": len(request.values)}) + b"\n", more=False)
+
+
+class _Apply(_Endpoint):
+    async def _answer(self, scope: Scope, receive: Receive, body: Body) -> None:
+        request = decode(await read_body(receive), _APPLY)
+        steps = await in_thread(partial(apply, self._engine, request, session_of(scope)))
+        await body.write(encode(steps) + b"\n", more=False)
 
 
 class _Backup(_Endpoint):
