@@ -34,6 +34,9 @@ class _Arguments(Struct):
 
 _GROUP_BYTES = 1 << 20
 """With this much waiting for a commit, the request is not read further."""
+_LINGER_SECONDS = 0.02
+"""After a small group from a client that is not waiting for each row, to gather more."""
+_LINGER_ROWS = 500
 _ARGUMENTS = decoder(_Arguments)
 _ROW = decoder(dict[str, Any])
 
@@ -132,6 +135,8 @@ class Inserts:
             while group := await waiting.take():
                 outcomes = await in_thread(partial(_insert, inserter, group))
                 await acks.body.write(b"".join(map(acks.item, outcomes)))
+                if 1 < len(group) < _LINGER_ROWS:
+                    await asyncio.sleep(_LINGER_SECONDS)
             await acks.body.write(acks.tail(), more=False)
         except Exception as error:
             await acks.body.fail(acks.item(error) + acks.tail())
