@@ -76,7 +76,9 @@ def test_a_query_s_dead_letters_are_shown_but_not_replayed(api, query):
         "clicks",
         2,
     )
-    assert {"source": query, "count": 1, "replayable": False} in api("dead-letters/sources")
+    (listed,) = (each for each in api("dead-letters/sources") if each["source"] == query)
+    assert (listed["count"], listed["replayable"]) == (1, False)
+    assert [count for _, count in listed["causes"]] == [1]
     assert (
         api("dead-letters", source=query, skip=1) == api("dead-letters", source="' OR 1 --") == []
     )
