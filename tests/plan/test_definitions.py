@@ -77,7 +77,7 @@ def test_a_sink_takes_after_its_first_source(shop):
     outcome = shop.plan("CREATE TABLE t AS SELECT a, SUM(b), COUNT(*) FROM csv GROUP BY a")
     assert source_of(outcome).key_format.name == "KAFKA"
     assert source_of(outcome).value_format == Format("DELIMITED", delimiter=";")
-    assert outcome.topics == (NewTopic("app-T", 7, 1, {"cleanup.policy": "compact"}),)
+    assert outcome.topics == (NewTopic("app-T", 7, None, {"cleanup.policy": "compact"}),)
     assert outcome.query_id == f"CTAS_T_{shop.catalog.sequence}"
 
 
