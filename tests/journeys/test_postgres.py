@@ -6,6 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 from random import Random
 
+import httpx
 import pytest
 
 from tailrace.errors import TailraceError
@@ -179,6 +180,15 @@ def check_connector_statements(node, postgres, prefix):
     assert plugin in [row[0] for row in node.sql("SHOW CONNECTOR PLUGINS;")]
     wanted = {("Task 0", "RUNNING"), ("Topic", f"{prefix}.public.users"), ("Table", "USERS")}
     eventually(lambda: wanted <= set(map(tuple, node.sql("DESCRIBE CONNECTOR wrapped;"))))
+
+    def drawn():
+        parts = {
+            part["id"]: part for part in httpx.get(f"{node.url}/api/v1/pipeline").json()["nodes"]
+        }
+        state = parts.get("connector:WRAPPED", {}).get("state")
+        return state, parts[f"topic::{prefix}.public.users"]["inputs"]
+
+    eventually_equal(drawn, ("running", ["connector:WRAPPED"]))
     # Connect's own refusal repeats the value that it cannot use.
     with pytest.raises(TailraceError, match=r"Invalid value \[hidden\]") as refusal:
         node.sql(create_connector("bad", postgres, prefix, tasks_max=PASSWORD))

@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 import pytest
 
@@ -12,17 +13,24 @@ def test_a_hash_is_salted():
     assert hash_password("right") != HASHED
 
 
-def test_a_flood_of_logins_is_refused_and_does_not_lock_out_a_known_one():
-    users = Users({"ash.password": HASHED, "ash.role": "read-only"})
+def test_guessing_is_refused_and_slowed_and_locks_out_nobody_else():
+    names = "ash", "elm"
+    users = Users(
+        {f"{n}.{k}": v for n in names for k, v in (("password", HASHED), ("role", "admin"))}
+    )
 
     async def flood():
-        assert await users.authenticate("ash", "right") == User("ash", read_only=True)
-        guesses = [asyncio.create_task(users.authenticate("ash", str(n))) for n in range(32)]
+        guesses = [asyncio.create_task(users.authenticate("ash", str(n), "a")) for n in range(8)]
         await asyncio.sleep(0)
         with pytest.raises(Unavailable, match="too many logins"):
-            await users.authenticate("ash", "one more")
-        assert await users.authenticate("ash", "right")
-        assert await guesses[0] is None
+            await users.authenticate("ash", "one more", "a")
+        others = [("ash", "right", "b"), *[("elm", "right", "a")] * 50]
+        found = await asyncio.gather(*(users.authenticate(*login) for login in others))
+        assert set(found) == {User(name, read_only=False) for name in names}
+        assert await asyncio.gather(*guesses) == [None] * 8
+        began = time.monotonic()
+        assert await users.authenticate("ash", "right", "a")
+        assert time.monotonic() - began > 0.7
 
     asyncio.run(flood())
 

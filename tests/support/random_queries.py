@@ -19,7 +19,7 @@ class Query(NamedTuple):
 
     @property
     def for_sqlite(self):
-        """A comment spells out, for SQLite, that a comparison with NULL is false."""
+        """What is in a comment is for SQLite, such as that a comparison with NULL is false."""
         return re.sub(r" WITHIN UNBOUNDED|/\*|\*/", "", self.text)
 
 
@@ -115,7 +115,9 @@ class Generator:
         kind, within = ("JOIN", " WITHIN UNBOUNDED") if streams else (kind, "")
         items = _named(self._value("l."), self._value("r."), self._value(self.pick(["l.", "r."])))
         joined = f"{left.text} l {kind} {right.text} r{within} ON {' AND '.join(on)}"
-        return Query(f"SELECT {items} FROM {joined}{self._where('l.')}", streams)
+        # SQLite 3.40 can fail when it merges a RIGHT JOIN into the query around it.
+        apart = " /* LIMIT -1 OFFSET 0 */"
+        return Query(f"SELECT {items} FROM {joined}{self._where('l.')}{apart}", streams)
 
     def _subquery(self, depth):
         (source, is_stream), inner = self._from(depth), self._from(depth).text + " i"

@@ -21,7 +21,17 @@ from tailrace.status import FailedExpression, Status
 from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable, Table
 from tailrace.warehouse.warehouse import Warehouse
 
-Kind = Literal["topic", "stream", "streaming table", "query", "consumer", "view", "table"]
+Kind = Literal[
+    "topic", "stream", "streaming table", "query", "consumer", "view", "table", "connector"
+]
+
+
+class Connector(Struct):
+    name: str
+    is_source: bool
+    state: str
+    error: str | None
+    topics: list[str]
 
 
 class NodeShare(Struct, kw_only=True):
@@ -80,6 +90,7 @@ class Pipeline:
         ingestion: Ingestion,
         statuses: Statuses,
         dead_letters: DeadLetters,
+        connectors: Callable[[], list[Connector]],
     ) -> None:
         self._log = log
         self._catalog = catalog
@@ -87,6 +98,7 @@ class Pipeline:
         self._ingestion = ingestion
         self._statuses = statuses
         self._ends = Recent[dict[str, int]](self._read_ends, {})
+        self._connectors = Recent[list[Connector]](connectors, [])
         self._dead = Recent[dict[str, int]](dead_letters.counts, {})
 
     def graph(self) -> Graph:
@@ -94,6 +106,7 @@ class Pipeline:
         ends = self._ends.get()
         self._add_streaming(nodes, ends)
         self._add_columnar(nodes, ends)
+        self._add_connectors(nodes, ends)
         statuses, dead = self._statuses.all(), self._dead.get()
         ordered = _in_order(nodes)
         for node in ordered:
@@ -149,6 +162,21 @@ class Pipeline:
                     node.inputs.append(self._topic(nodes, str(where or ""), topic, ends))
             nodes[node.id] = node
 
+    def _add_connectors(self, nodes: dict[str, Node], ends: Mapping[str, int]) -> None:
+        for connector in self._connectors.get():
+            id = f"connector:{connector.name}"
+            topics = [self._topic(nodes, "", topic, ends) for topic in connector.topics]
+            nodes[id] = Node(
+                id=id,
+                kind="connector",
+                name=connector.name,
+                inputs=[] if connector.is_source else topics,
+                state=connector.state,
+                error=connector.error,
+            )
+            for topic in topics if connector.is_source else ():
+                nodes[topic].inputs.append(id)
+
     def _table_node(self, table: Table, catalog: Catalog) -> Node:
         name, view = table.name, catalog.views.get(table.name)
         writers = [v for v in catalog.views.values() if v.table == name and not v.name.hidden]
@@ -174,7 +202,8 @@ class Pipeline:
     def _topic(self, nodes: dict[str, Node], where: str, name: str, ends: Mapping[str, int]) -> str:
         where = "" if where == self._warehouse.config.node.bootstrap_servers else where
         sinks = [s for s in self._catalog().sources.values() if s.derived and s.topic == name]
-        id = f"topic:{where}:{name}"
+        if (id := f"topic:{where}:{name}") in nodes:
+            return id
         nodes[id] = Node(
             id=id,
             kind="topic",

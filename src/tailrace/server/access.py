@@ -142,7 +142,8 @@ class AccessControl:
         credentials = self._rules.credentials(scope, headers)
         if credentials is None:
             raise Unauthenticated("this node needs a user name and a password")
-        if user := await users.authenticate(*credentials):
+        address, _ = scope.get("client") or ("", 0)
+        if user := await users.authenticate(*credentials, address):
             return user
         raise Unauthenticated("the user name or the password is wrong")
 

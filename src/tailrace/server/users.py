@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tailrace.engine.session import Session
 from tailrace.errors import ConfigError, Unavailable
@@ -17,7 +17,17 @@ _COST, _BLOCK_SIZE, _ROUNDS = 14, 8, 5
 """One of OWASP's settings for scrypt: 16 MiB of memory."""
 _HASH = re.compile(r"scrypt:(1[0-7]):([1-8]):([1-9]):((?:[0-9a-f]{2})+):([0-9a-f]{64})")
 _ROLES = {"admin": False, "read-only": True}
-_MAX_WAITING = 32
+_MAX_WAITING = 32, 16, 8
+"""In all, from one address, and from one address for one user."""
+_FREE_FAILURES, _PAUSE_STEP_SECONDS, _LONGEST_PAUSE_SECONDS = 5, 0.25, 5.0
+_REMEMBERED_FAILURES = 10_000
+
+
+class _Login(NamedTuple):
+    address: str
+    name: str
+    """Hashed, so that what is remembered is small."""
+    seal: bytes
 
 
 @dataclass(frozen=True)
@@ -57,24 +67,49 @@ class Users:
         self._key = secrets.token_bytes(32)
         self._passed: dict[str, bytes] = {}
         self._hasher = ThreadPoolExecutor(1, "passwords")
-        self._waiting = 0
+        self._checks: dict[_Login, asyncio.Task[User | None]] = {}
+        self._failures: dict[tuple[str, str], int] = {}
+        """Since the last success, by address and user."""
 
     def __bool__(self) -> bool:
         return bool(self._users)
 
-    async def authenticate(self, name: str, password: str) -> User | None:
+    async def authenticate(self, name: str, password: str, address: str) -> User | None:
         """Returns None for a wrong name or password, and takes as long for either."""
         seal = hmac.digest(self._key, password.encode(errors="replace"), "sha256")
-        if self._remembers(name, seal):
+        login = _Login(
+            address, hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest(), seal
+        )
+        if self._remembers(name, seal) and not self._pause(login):
             return self._users[name][0]
-        if self._waiting >= _MAX_WAITING:
-            raise Unavailable("too many logins are waiting to be checked", hint="try again soon")
-        self._waiting += 1
-        try:
-            loop = asyncio.get_running_loop()
-            return await loop.run_in_executor(self._hasher, self._check, name, password, seal)
-        finally:
-            self._waiting -= 1
+        if (check := self._checks.get(login)) is None:
+            self._require_room(login)
+            check = self._checks[login] = asyncio.create_task(self._judge(login, name, password))
+            check.add_done_callback(lambda _: self._checks.pop(login))
+        return await asyncio.shield(check)
+
+    def _require_room(self, login: _Login) -> None:
+        """Whoever guesses fills only their own share of the queue."""
+        for shared, most in enumerate(_MAX_WAITING):
+            if sum(other[:shared] == login[:shared] for other in self._checks) >= most:
+                hint = "try again soon"
+                raise Unavailable("too many logins are waiting to be checked", hint=hint)
+
+    def _pause(self, login: _Login) -> float:
+        excess = self._failures.get(login[:2], 0) - _FREE_FAILURES
+        return min(excess * _PAUSE_STEP_SECONDS, _LONGEST_PAUSE_SECONDS) if excess > 0 else 0
+
+    async def _judge(self, login: _Login, name: str, password: str) -> User | None:
+        # The right password waits too, or a quick answer would give it away.
+        await asyncio.sleep(self._pause(login))
+        loop = asyncio.get_running_loop()
+        user = await loop.run_in_executor(self._hasher, self._check, name, password, login.seal)
+        failures = self._failures.pop(login[:2], 0)
+        if user is None:
+            self._failures[login[:2]] = failures + 1
+            if len(self._failures) > _REMEMBERED_FAILURES:
+                del self._failures[next(iter(self._failures))]
+        return user
 
     def _remembers(self, name: str, seal: bytes) -> bool:
         return hmac.compare_digest(self._passed.get(name, b""), seal)

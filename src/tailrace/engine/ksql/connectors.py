@@ -13,6 +13,7 @@ from tailrace.engine.results import Answer
 from tailrace.engine.services import Services
 from tailrace.engine.session import Session
 from tailrace.errors import ConfigError, NotFound, Rejected, Unavailable
+from tailrace.monitoring.pipeline import Connector
 from tailrace.sql import statements as st
 
 _HIDDEN = "[hidden]"
@@ -42,6 +43,25 @@ def answer(services: Services, statement: st.ConnectorStatement, session: Sessio
                 return _list(connect, kind)
             case st.ShowConnectorPlugins():
                 return _plugins(connect)
+
+
+def connectors_at(url: str) -> list[Connector]:
+    """For the pipeline page. Each has the first line of its failure, if a part of it has failed."""
+    if not url:
+        return []
+    found = []
+    with closing(_Connect(url)) as connect:
+        for name, about in connect.call("GET", "connectors?expand=status&expand=info").items():
+            if not (info := about.get("info")) or not (status := about.get("status")):
+                continue
+            parts = status["connector"], *status["tasks"]
+            trace = next((p.get("trace", "") for p in parts if p["state"] == "FAILED"), None)
+            state = status["connector"]["state"].lower() if trace is None else "error"
+            error = trace and _scrubbed(trace, _secrets(info["config"])).splitlines()[0]
+            found.append(
+                Connector(name, info["type"] == "source", state, error, _topics(connect, name))
+            )
+    return found
 
 
 class _Connect:
@@ -169,6 +189,13 @@ def _state(status: Any) -> str:
     return f"{'WARNING' if tasks and not running else state} ({running}/{len(tasks)} tasks RUNNING)"
 
 
+def _topics(connect: _Connect, name: str) -> list[str]:
+    try:
+        return sorted(connect.call("GET", f"{_path(name)}/topics")[name]["topics"])
+    except (NotFound, Unavailable):  # A worker may be set not to track them.
+        return []
+
+
 def _describe(connect: _Connect, name: str, services: Services) -> Answer:
     info = connect.call("GET", _path(name))
     secrets, plugin = _secrets(info["config"]), info["config"].get("connector.class")
@@ -181,10 +208,7 @@ def _describe(connect: _Connect, name: str, services: Services) -> Answer:
             "tasks": [],
             "type": info["type"],
         }
-    try:
-        topics = sorted(connect.call("GET", f"{_path(name)}/topics")[name]["topics"])
-    except (NotFound, Unavailable):  # A worker may be set not to track them.
-        topics = []
+    topics = _topics(connect, name)
     parts = {"Connector": status["connector"]} | {f"Task {t['id']}": t for t in status["tasks"]}
     rows: list[tuple[str, object]] = [("Name", name), ("Class", plugin), ("Type", info["type"])]
     for label, part in parts.items():

@@ -12,6 +12,7 @@ from starlette.routing import Route
 
 import tailrace
 from tailrace.engine.core import Engine
+from tailrace.engine.ksql.connectors import connectors_at
 from tailrace.engine.session import Session
 from tailrace.errors import Rejected
 from tailrace.monitoring import metrics, objects
@@ -56,7 +57,13 @@ def routes(engine: Engine) -> list[Route]:
     importer, executor = Importer(engine), engine.columnar.executor
     dead_letters = DeadLetters(warehouse, ingestion, lambda: engine.catalog)
     pipeline = Pipeline(
-        engine.log, lambda: engine.catalog, warehouse, ingestion, statuses, dead_letters
+        engine.log,
+        lambda: engine.catalog,
+        warehouse,
+        ingestion,
+        statuses,
+        dead_letters,
+        lambda: connectors_at(engine.config.language.connect_url),
     )
     collector = metrics.Metrics(
         statuses, engine.clustering.status, dead_letters, engine.services.queries, engine.health

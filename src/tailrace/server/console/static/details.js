@@ -129,7 +129,7 @@ export function detailsPanel() {
     const current = nextTurn();
     fill(definition);
     fill(outcome);
-    if (part.kind === "topic") return;
+    if (part.kind === "topic" || part.kind === "connector") return;
     const content = await get("definition", { id: part.id }).then(
       ({ statement, plan }) => [
         h("h3", {}, "Definition"),
