@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Collection
 
 from tailrace.log import Batch, Partition
@@ -32,14 +33,26 @@ class Computed(Pipeline):
         self._held_bytes = 0
         self._started = time.monotonic()
         self._quiet_ms = 0
+        self._records: Counter[str] = Counter()
+        self._letters: Counter[str] = Counter()
+        """Both are by topic."""
         self._stops = means.log.ends(reader.positions)
         super().__init__(pull, reader, means)
 
     def _read(self) -> None:
         for batch in self._reader.read_to(self._stops, patience=math.inf):
+            for partition, records in batch.by_partition().items():
+                self._records[partition.topic] += len(records)
             self._take(batch)
         self._quiet_ms = NEVER
         self._take(Batch())
+        passed_over = self._means.letters.passed_over
+        steps = self._plan.steps
+        scans = Counter(step.source.topic for step in steps if isinstance(step, nodes.Scan))
+        passed_over.any_read = all(
+            self._letters[t] < n * scans[t] for t, n in self._records.items()
+        )
+        passed_over.refuse_everything()
         width, rows = len(self.columns), list(map(decode, self._held.values()))
         if self._pull.order:
             rows.sort(key=sort_key(self._pull.order, width))
@@ -57,6 +70,7 @@ class Computed(Pipeline):
         return {p: End(max(stops.get(p, 0), positions[p]), self._quiet_ms) for p in partitions}
 
     def _show(self, output: Outbox) -> None:
+        self._letters.update(letter.topic for letter in output.dead_letters)
         check_time(self._started, self._means.settings.pull_timeout_seconds)
         if not self._is_table and not self._pull.order:
             self._hand_over([row for row, _ in output.rows])

@@ -152,6 +152,14 @@ def test_a_push_query_takes_back_a_row_whose_key_it_does_not_show(shop):
     cursor.close()
 
 
+def test_a_total_of_records_that_cannot_be_read_is_an_error_and_not_zero(shop):
+    shop.sql(
+        "CREATE TABLE wrong (id BIGINT PRIMARY KEY, n INT) WITH (KAFKA_TOPIC='users', VALUE_FORMAT='JSON')"
+    )
+    with pytest.raises(Rejected, match="no record can be read"):
+        shop.sql("SELECT COUNT(*) FROM wrong")
+
+
 def test_explain_says_which_state_grows(shop):
     plan = shop.sql("EXPLAIN SELECT COUNT(DISTINCT total) FROM sales EMIT CHANGES")
     assert "without bound" in plan

@@ -38,11 +38,12 @@ export function lineChart(series, { label, spellX, width, height }) {
   const x = scale(first, last, MARGIN.left, width - MARGIN.right);
   const y = scale(levels[0], levels.at(-1), height - MARGIN.bottom, MARGIN.top);
   const trace = (run) =>
-    `M${run.map(([at, value]) => `${x(at).toFixed(1)},${y(value).toFixed(1)}`).join("L")}h0`;
+    `M${run.map(([at, value]) => `${x(at).toFixed(1)},${y(value).toFixed(1)}`).join("L")}`;
   const area = (run) => `${trace(run)}V${y(0)}H${x(run[0][0])}Z`;
   const several = series.length > 1;
   const tone = (at) => (several ? `series-${at}` : "");
-  const path = (kind, each, draw) => svg("path", { class: kind, d: runs(each.points).map(draw).join("") });
+  const path = (kind, each, draw) =>
+    svg("path", { class: kind, d: runs(each.points).map(draw).join("") });
   const text = (content, x, y, anchor) => svg("text", { x, y, "text-anchor": anchor }, content);
   const chart = svg(
     "svg",
@@ -52,7 +53,12 @@ export function lineChart(series, { label, spellX, width, height }) {
       text(compact(level), MARGIN.left - 8, y(level) + 4, "end"),
     ]),
     !several && path("area", series[0], area),
-    series.map((each, at) => path(`line ${tone(at)}`, each, trace)),
+    series.map((each, at) => [
+      path(`line ${tone(at)}`, each, trace),
+      runs(each.points)
+        .filter((run) => run.length === 1)
+        .map(([[px, py]]) => svg("circle", { class: tone(at), cx: x(px), cy: y(py), r: 3.5 })),
+    ]),
     text(spellX(first), x(first), height - 4, "start"),
     text(spellX(last), x(last), height - 4, "end"),
   );

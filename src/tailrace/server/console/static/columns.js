@@ -115,7 +115,8 @@ function verdict(outcomes, sampled) {
   const failed = outcomes.filter((outcome) => outcome.reason).length;
   const checked = counted(outcomes.length, "sample");
   const rest = sampled > outcomes.length ? `; ${whole(sampled - outcomes.length)} not tried` : "";
-  const text = (failed ? `${failed} of ${checked} would fail` : `${checked}, none would fail`) + rest;
+  const text =
+    (failed ? `${failed} of ${checked} would fail` : `${checked}, none would fail`) + rest;
   return h("span.state", { "data-state": failed ? "error" : "running" }, text);
 }
 
@@ -129,7 +130,11 @@ export function columnStep(draft, { back, proceed, restart }) {
   ];
   const next = button(".primary", "Continue", proceed);
   // What is wrong with the table is for the next step to say.
-  const plain = { database: "default", table: "preview", ...(!spec.streaming_table && { mode: "append", keys: [] }) };
+  const plain = {
+    database: "default",
+    table: "preview",
+    ...(!spec.streaming_table && { mode: "append", keys: [] }),
+  };
   const trial = () => ({ spec: { ...specOf(draft), ...plain }, samples });
   const refresh = previewer(draft, trial, ({ preview: answer, error }) => {
     next.disabled = Boolean(error);
@@ -164,7 +169,8 @@ export function columnStep(draft, { back, proceed, restart }) {
     const own = column.origin === "field";
     const remove = () => {
       // Where fields go by position, each must still be read.
-      if (own && column.found && samples.length && POSITIONAL.test(spec.format)) column.stored = false;
+      if (own && column.found && samples.length && POSITIONAL.test(spec.format))
+        column.stored = false;
       else spec.columns.splice(spec.columns.indexOf(column), 1);
       // Otherwise every message that has this field would fail.
       if (own) skips.checked = spec.skip_unknown_fields = true;
@@ -216,7 +222,8 @@ export function columnStep(draft, { back, proceed, restart }) {
   const nextTurn = turns();
   async function reformat(format, delimiter = "") {
     const { cluster, brokers, topic } = spec;
-    if (!samples.length) return restart({ ...draft, spec: { ...spec, format, delimiter: delimiter || "," } });
+    if (!samples.length)
+      return restart({ ...draft, spec: { ...spec, format, delimiter: delimiter || "," } });
     const current = nextTurn();
     try {
       const inference = await post("import/infer", { cluster, brokers, topic, format, delimiter });
@@ -250,8 +257,7 @@ export function columnStep(draft, { back, proceed, restart }) {
           "header",
           {},
           h("h2.grow", {}, "Columns"),
-          spec.format.startsWith("CSV") &&
-            field("Delimiter", delimiter),
+          spec.format.startsWith("CSV") && field("Delimiter", delimiter),
           field(
             "Format",
             select(
@@ -275,8 +281,7 @@ export function columnStep(draft, { back, proceed, restart }) {
             "aria-label": "What the new column reads",
           }),
           button("", "Add column", add),
-          spec.format === "JSONEachRow" &&
-            h("label.choice.chip", {}, skips, "Ignore other fields"),
+          spec.format === "JSONEachRow" && h("label.choice.chip", {}, skips, "Ignore other fields"),
         ),
       ),
       h("section.panel", {}, h("header", {}, h("h2.grow", {}, "Preview"), status), preview),

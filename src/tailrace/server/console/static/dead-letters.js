@@ -42,7 +42,7 @@ export function deadLettersPage() {
     h("div"),
     h("footer"),
   ];
-  const causes = h("dl.facts.pad", { "aria-label": "Causes" });
+  const causes = h("dl.facts", { "aria-label": "Causes" });
   const outcome = h("div", { role: "status" });
   const content = h(
     "div.split",

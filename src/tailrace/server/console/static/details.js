@@ -37,7 +37,10 @@ function charts(part) {
 function facts(part) {
   const { watermark_ms: watermark, watermark_held_by: holder } = part;
   const listed = [
-    watermark !== undefined && ["Watermark", moment(watermark) + (holder ? `, held back by ${holder}` : "")],
+    watermark !== undefined && [
+      "Watermark",
+      moment(watermark) + (holder ? `, held back by ${holder}` : ""),
+    ],
     part.state_bytes && ["State", `${compact(part.state_bytes / 1e6)} MB`],
     part.late_records && ["Late records", whole(part.late_records)],
     ...(part.failed_expressions ?? []).map(({ expression, count, reason }) => [
@@ -89,7 +92,7 @@ function links(part) {
 }
 
 export function detailsPanel() {
-  const [title, shortcuts, controls] = [h("div.row.grow"), h("div.row"), h("div.row")];
+  const [title, shortcuts, controls] = [h("div.row.grow.title"), h("div.row"), h("div.row")];
   const [trouble, outcome, figures, shares, definition] = [
     h("div"),
     h("div"),

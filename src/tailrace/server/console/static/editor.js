@@ -57,7 +57,10 @@ export function editorPage() {
   let session;
   let running = null;
   // The focus may be anywhere, or nowhere once its button has been redrawn.
-  addEventListener("keydown", (event) => event.key === "Escape" && !element.hidden && running?.abort());
+  addEventListener(
+    "keydown",
+    (event) => event.key === "Escape" && !element.hidden && running?.abort(),
+  );
 
   async function run() {
     const { sql, mark } = code.script();

@@ -136,10 +136,14 @@ export function pipelinePage() {
       .filter((flow) => flow.some(matches))
       .flat();
     filter.hidden = !parts.length;
-    update(canvas, [parts.length, visible.map((part) => [part.id, part.inputs, needsAttention(part)])], () => {
-      graph = visible.length ? drawGraph(visible) : null;
-      return graph?.element ?? (parts.length ? empty("Nothing matches") : nothingYet());
-    });
+    update(
+      canvas,
+      [parts.length, visible.map((part) => [part.id, part.inputs, needsAttention(part)])],
+      () => {
+        graph = visible.length ? drawGraph(visible) : null;
+        return graph?.element ?? (parts.length ? empty("Nothing matches") : nothingYet());
+      },
+    );
     const figures = parts.length ? summary(parts) : [];
     update(totals, figures, () =>
       figures.map(([value, label, bad]) =>

@@ -15,7 +15,12 @@ const isEpochMs = (number) => number > 6e11 && number < 4.1e12;
 export const isNumeric = ({ type }) => NUMERIC.test(type) && !NESTED.test(type);
 const numberOf = (value) => (value === null ? NaN : Number(textOf(value)));
 // Times carry no zone here. Read and shown as UTC, they stay as written, with no daylight saving.
-const timeOf = (text) => Date.parse(`${String(text).replace(" ", "T").replace(/^.{10}$/, "$&T00:00")}Z`);
+const timeOf = (text) =>
+  Date.parse(
+    `${String(text)
+      .replace(" ", "T")
+      .replace(/^.{10}$/, "$&T00:00")}Z`,
+  );
 const spellTime = (ms) => new Date(ms).toISOString().slice(0, 19).replace("T", " ");
 
 /** A table's changes as its rows. With no `key`, a deletion repeats the whole row. */
@@ -38,7 +43,8 @@ function bars(columns, rows, { x, y }, label) {
     .map(([name, value]) => [name, numberOf(value), textOf(value)])
     .filter(([, value]) => Number.isFinite(value));
   const partial = all.length > MAX_BARS && `The first ${MAX_BARS} of ${whole(all.length)}. `;
-  const repeats = latest.size < rows.length && `Each bar is the last row with its ${columns[x].name}.`;
+  const repeats =
+    latest.size < rows.length && `Each bar is the last row with its ${columns[x].name}.`;
   return [barChart(all.slice(0, MAX_BARS), label), h("p.muted", {}, partial, repeats)];
 }
 
@@ -53,7 +59,7 @@ function across(column, rows, x) {
   return [(row) => numberOf(row[x]), timed ? spellTime : compact];
 }
 
-function lines(columns, rows, { x, y, by }, label) {
+function lines(columns, rows, { x, y, by }, label, width) {
   const [place, spellX] = across(columns[x], rows, x);
   const nameOf = (row) => (Number(by) < 0 ? "" : clipped(textOf(row[by]), 40));
   const placed = rows.filter((row) => Number.isFinite(place(row)));
@@ -61,20 +67,23 @@ function lines(columns, rows, { x, y, by }, label) {
     name,
     points: own.map((row) => [place(row), numberOf(row[y])]).sort((a, b) => a[0] - b[0]),
   }));
-  const partial = series.length > MAX_SERIES && `The first ${MAX_SERIES} of ${whole(series.length)} series.`;
-  const options = { label, spellX, width: 1000, height: 280 };
+  const partial =
+    series.length > MAX_SERIES && `The first ${MAX_SERIES} of ${whole(series.length)} series.`;
+  const options = { label, spellX, width, height: 280 };
   return [lineChart(series.slice(0, MAX_SERIES), options), partial && h("p.muted", {}, partial)];
 }
 
-export function chartOf(columns, rows, axes) {
+export function chartOf(columns, rows, axes, width) {
   const label = `${columns[axes.y].name} by ${columns[axes.x].name}`;
-  return (axes.shape === "bars" ? bars : lines)(columns, rows, axes, label);
+  return (axes.shape === "bars" ? bars : lines)(columns, rows, axes, label, width);
 }
 
 export function firstAxes(columns) {
   const timed = columns.findIndex(({ name, type }) => TIME.test(type) || name === "WINDOWSTART");
   const x = Math.max(timed, 0);
-  const by = columns.findIndex((column, at) => at !== x && !isNumeric(column) && !TIME.test(column.type));
+  const by = columns.findIndex(
+    (column, at) => at !== x && !isNumeric(column) && !TIME.test(column.type),
+  );
   return { x, y: columns.findLastIndex(isNumeric), by, shape: timed < 0 ? "bars" : "line" };
 }
 

@@ -96,7 +96,8 @@ export function resultView({ statement, columns = [], endless, format, key = [] 
       facts.filter(Boolean).join(" · "),
     );
     if (format) fill(grid, h("pre", {}, clipped(new TextDecoder().decode(pieces()[0]), 100000)));
-    else if (charting) fill(plot, chartOf(columns, currentRows(rows, deleted, key), axes));
+    else if (charting)
+      fill(plot, chartOf(columns, currentRows(rows, deleted, key), axes, plot.clientWidth || 1000));
     else if (columns.length) drawGrid();
   }
 

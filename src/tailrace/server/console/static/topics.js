@@ -128,7 +128,9 @@ export function topicStep(proceed) {
             error,
             button("", "Try again", () => ask(waiting, path, request, draw)),
             /has no messages/.test(error.message) &&
-              button(".primary", "Type the columns", () => proceed(blankDraft(where(), request.topic))),
+              button(".primary", "Type the columns", () =>
+                proceed(blankDraft(where(), request.topic)),
+              ),
           ),
         );
     }
