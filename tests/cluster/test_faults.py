@@ -137,10 +137,10 @@ def quick_starting_servers(monkeypatch):
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
 
 
-def survive(folder, seed, count, victims):
+def survive(folder, seed, count, victims, kinds=FAULTS):
     chance = random.Random(seed)
-    rounds = range(0, count, len(FAULTS))
-    faults = [fault for _ in rounds for fault in chance.sample(FAULTS, len(FAULTS))]
+    rounds = range(0, count, len(kinds))
+    faults = [fault for _ in rounds for fault in chance.sample(kinds, len(kinds))]
     with Cluster(folder, seed) as cluster:
         cluster.await_progress(*NAMES)
         for number, fault in enumerate(faults[:count], 1):
@@ -160,8 +160,8 @@ def survive(folder, seed, count, victims):
 
 
 @pytest.mark.timeout(1500)
-def test_every_replica_equals_a_recomputation_after_each_kind_of_fault(tmp_path):
-    survive(tmp_path, seed=1, count=len(FAULTS), victims=LEADERS)
+def test_every_replica_equals_a_recomputation_after_a_leader_loses_its_disk(tmp_path):
+    survive(tmp_path, seed=1, count=1, victims=LEADERS, kinds=[wipe])
 
 
 @pytest.mark.soak

@@ -155,7 +155,8 @@ def test_each_node_shows_the_lag_of_queries_on_all_nodes(shards, pair):
         # A pause has taken effect, when it returns, only on the node that was asked.
         node.sql("PAUSE ALL")
     shards.send(topic, range(5))
-    eventually_equal(lambda: list(map(lags, pair)), [[5], [5]])
+    # No task of a paused query is reading, so each node gives the lag of the whole.
+    eventually_equal(lambda: list(map(lags, pair)), [[5, 5], [5, 5]])
     pair[0].sql("TERMINATE ALL")
     eventually_equal(lambda: list(map(lags, pair)), [[], []])
 

@@ -156,7 +156,9 @@ def encode_inserts(
         timestamp = evaluate(insert.timestamp, registry) if insert.timestamp else None
         if timestamp is not None and timestamp < 0:
             raise Rejected(f"ROWTIME cannot be negative, as {timestamp} is")
-        encoded.append((*encoder.encode(key, value), now if timestamp is None else timestamp))
+        message = encoder.encode(key, value)
+        encoder.check_readable(*message)
+        encoded.append((*message, now if timestamp is None else timestamp))
     return encoded
 
 
