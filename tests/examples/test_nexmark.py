@@ -1,4 +1,4 @@
-"""Each Nexmark query gives the rows that SQLite computes from the same 100,000 events."""
+"""Each Nexmark query gives the rows that SQLite computes from the same events."""
 
 import json
 import re
@@ -17,7 +17,6 @@ from tests.support.plans import Local, Planned
 from tests.support.waiting import eventually_equal
 
 FOLDER = Path(__file__).parents[2] / "examples" / "nexmark"
-EVENTS = 100_000
 LABELS = [(number, f"label {number}") for number in range(0, 10_000, 3)]
 
 DAY = "date(date_time / 1000, 'unixepoch')"
@@ -91,9 +90,10 @@ RECOMPUTED = {
 }
 
 
-@pytest.fixture(scope="module")
-def site():
-    return list(events(EVENTS))
+@pytest.fixture(scope="module", params=[10_000, pytest.param(100_000, marks=pytest.mark.soak)])
+def site(request):
+    """The events of 100 seconds."""
+    return list(events(request.param, per_second=request.param // 100))
 
 
 @pytest.fixture(scope="module")
@@ -129,10 +129,12 @@ def plain(row):
 
 
 def test_events_come_in_the_benchmarks_proportions_and_some_are_hot(site):
-    assert Counter(topic for topic, _ in site) == {"person": 2000, "auction": 6000, "bid": 92_000}
+    rounds = len(site) // 50
+    shares = {"person": rounds, "auction": 3 * rounds, "bid": 46 * rounds}
+    assert Counter(topic for topic, _ in site) == shares
     bidders = Counter(event["bidder"] for topic, event in site if topic == "bid")
-    assert sum(count for _, count in bidders.most_common(20)) > 0.7 * 92_000
-    assert site[:500] == list(events(500)) != list(events(500, seed=1))
+    assert sum(count for _, count in bidders.most_common(20)) > 0.7 * shares["bid"]
+    assert list(events(500)) == list(events(500)) != list(events(500, seed=1))
 
 
 @pytest.mark.parametrize("number", [n for n in range(23) if n != 10])
@@ -142,8 +144,8 @@ def test_a_query_equals_its_recomputation(number, records, recomputed):
     local, output = Local(planned, coalesce=True), []
     topics = {source.topic for source in planned.plan.sources}
     wanted = [record for record in records if record.topic in topics]
-    for start in range(0, len(wanted) + 20_000, 20_000):
-        out = local.feed(wanted[start : start + 20_000], quiet=start >= len(wanted) or ())
+    for start in range(0, len(wanted) + (size := len(records) // 5), size):
+        out = local.feed(wanted[start : start + size], quiet=start >= len(wanted) or ())
         assert not out.dead_letters
         output += out.records("out")
     selected = re.sub(r"(?s).*?CREATE \w+ \w+ AS", "", query, count=1)
@@ -155,6 +157,8 @@ def test_the_bids_land_in_a_columnar_table(site, recomputed, tmp_path):
         for text in statements("sources") + statements("q10"):
             connection.execute(text)
         send(connection, iter(site))
-        eventually_equal(lambda: connection.query("SELECT count() FROM q10").rows, [(92_000,)])
+        eventually_equal(
+            lambda: connection.query("SELECT count() FROM q10").rows, [(recomputed(10).total(),)]
+        )
         rows = connection.query("SELECT * REPLACE toString(day) AS day FROM q10").rows
     assert Counter(map(tuple, rows)) == recomputed(10)

@@ -197,11 +197,11 @@ def test_windows_agree_and_late_records_keep_their_bytes(client):
     client.sql(declared(client.prefix, 4)[0])
     send(client.engine.log, s.more(200, 4, is_table=False))
     last = max(r.value["at"] for r in s.good if r.value["at"] < start + HOUR)
-    late = [r for r in s.good if r.value["at"] < start and r.key is not None]
+    late = [r for r in s.good if r.value["at"] < start]
     counts = Counter(
         (r.key, r.value["at"] // 1000 * 1000)
         for r in s.good
-        if r.key is not None and start <= r.value["at"] < last // 1000 * 1000
+        if start <= r.value["at"] < last // 1000 * 1000
     )
     expected = Counter((*group, n) for group, n in counts.items())
 
