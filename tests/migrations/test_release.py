@@ -50,7 +50,7 @@ def send(node, messages):
     ("topics", "state"),
     [
         ("embedded", "kept"),
-        ("embedded", "removed"),
+        pytest.param("embedded", "removed", marks=pytest.mark.soak),
         ("kafka", "kept"),
         pytest.param("kafka", "removed", marks=pytest.mark.soak),
     ],
