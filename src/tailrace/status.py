@@ -26,6 +26,16 @@ class FailedExpression(Struct, frozen=True):
     time_ms: int
 
 
+class StageStatus(Struct, frozen=True):
+    """One stage of a query's physical plan."""
+
+    read: int = 0
+    """Messages, if it reads a source."""
+    rows: int = 0
+    """Those that it has passed to the next stage, or to the result."""
+    state_bytes: int = 0
+
+
 class Status(Struct, kw_only=True):
     """Counts are of committed work, since the process that does it started."""
 
@@ -48,6 +58,8 @@ class Status(Struct, kw_only=True):
     commit_seconds: float = 0.0
     last_commit_ms: int = 0
     state_bytes: int = 0
+    stages: dict[str, StageStatus] = {}
+    """By their ids."""
     watermark_ms: int | None = None
     """None in a part that has no watermark, such as one that reads only tables."""
     watermark_held_by: str = ""
@@ -82,9 +94,21 @@ def combine(parts: Sequence[Status]) -> Status:
         commit_seconds=sum(part.commit_seconds for part in parts),
         last_commit_ms=max(part.last_commit_ms for part in parts),
         state_bytes=sum(part.state_bytes for part in parts),
+        stages=by_stage(each for part in parts for each in part.stages.items()),
         watermark_ms=slowest.watermark_ms if slowest else None,
         watermark_held_by=slowest.watermark_held_by if slowest else "",
     )
+
+
+def by_stage(parts: Iterable[tuple[str, StageStatus]]) -> dict[str, StageStatus]:
+    """Adds up the parts of each stage."""
+    totals: dict[str, StageStatus] = {}
+    for id, part in parts:
+        total = totals.get(id, StageStatus())
+        totals[id] = StageStatus(
+            total.read + part.read, total.rows + part.rows, total.state_bytes + part.state_bytes
+        )
+    return totals
 
 
 def sample(failures: Iterable[FailedExpression]) -> tuple[FailedExpression, ...]:

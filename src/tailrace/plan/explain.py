@@ -25,6 +25,13 @@ def explain(plan: nodes.Plan) -> str:
     return "\n".join([head, *_Explainer(several).step(root.input, 1)[0]])
 
 
+def step_texts(root: nodes.Sink | nodes.Output) -> list[str]:
+    """What each step does, in the order of `nodes.bottom_up`."""
+    explainer = _Explainer(len(nodes.scans(root)) > 1)
+    explainer.step(root.input, 0)
+    return explainer.texts
+
+
 def _described(source: Source) -> str:
     formats = f"{source.key_format.name} keys, {source.value_format.name} values"
     where = f"topic {source.topic}, partitions {source.partitions}, {formats}"
@@ -34,10 +41,12 @@ def _described(source: Source) -> str:
 class _Explainer:
     def __init__(self, qualify: bool) -> None:
         self._qualify = qualify
+        self.texts: list[str] = []
 
     def step(self, step: nodes.Step, depth: int) -> tuple[list[str], Names]:
         below = [self.step(child, depth + 1) for child in nodes.inputs(step)]
         text, names = self._line(step, [name for _, names in below for name in names])
+        self.texts.append(text)
         if not isinstance(step, nodes.Filter | nodes.Project | nodes.FlatMap):
             text += _notes(step, names)
         return ["  " * depth + text, *(line for lines, _ in below for line in lines)], names

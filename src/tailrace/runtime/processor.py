@@ -32,11 +32,13 @@ class Processor:
         self._wiring = Wiring(plan, stage, number, state, env, sources)
         self._wall_clock = env.wall_clock
         self.merge = self._wiring.merge
+        self._read = 0
 
     def feed_source(self, batch: Batch) -> None:
         """Takes records from one partition of the stage's source."""
         assert self._wiring.scanner is not None
         if len(batch):
+            self._read += len(batch)
             self._wiring.scanner(batch, self._wall_clock())
 
     def foresee(self, clock: int) -> None:
@@ -89,6 +91,12 @@ class Processor:
             table.tidy(self._wall_clock(), caught_up)
         for operator in self._wiring.operators:
             operator.flush()
+
+    def take_counts(self) -> tuple[int, int]:
+        """The messages read from a source and the rows passed on, since the last call."""
+        counts = self._read, self._wiring.rows_out
+        self._read = self._wiring.rows_out = 0
+        return counts
 
     def take(self) -> Outbox:
         return self._wiring.outbox.take()

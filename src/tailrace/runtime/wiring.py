@@ -109,6 +109,7 @@ class Wiring:
         self.scanner: Scanner | ChangeScanner | None = None
         self.merge: Merge | None = None
         self.timed_sender: TimedSender | None = None
+        self.rows_out = 0
         self._plan, self._stage, self._number = plan, stage, number
         self._state, self._env, self._sources = state, env, sources
         self._provenance = Provenance(env.query_id, [s.topic for s in plan.sources], self.outbox)
@@ -129,11 +130,11 @@ class Wiring:
         store = self._state.open
         match operator:
             case stages.Write():
-                return self._sink()
+                return self._counted(self._sink())
             case stages.Retract((shown,)):
                 return RetractingWriter(store(shown), self.outbox)
             case stages.Send(route):
-                return self._sender(route)
+                return self._counted(self._sender(route))
             case stages.TimedSend((progress,), route, of_table):
                 self.timed_sender = TimedSender(
                     route,
@@ -143,7 +144,7 @@ class Wiring:
                     store(progress),
                     of_table=of_table,
                 )
-                return self._add(self.timed_sender)
+                return self._counted(self._add(self.timed_sender))
             case stages.Chain(_, steps, exit):
                 return _Steps([self._plan.steps[place] for place in steps], exit, following)
             case stages.Unpack(width):
@@ -192,7 +193,7 @@ class Wiring:
                 return self._foreign_key_left(operator, following)
             case stages.ForeignKeyRight((rows, crowds, rounds), answers, skips_unchanged):
                 stores = store(rows, raw=True), store(crowds), store(rounds)
-                answer = self._sender(answers).send_to
+                answer = partial(self._answer, self._sender(answers))
                 right = self._add(ForeignKeyRight(*stores, answer, skips_unchanged))
                 self.channels[LEFT] = right.request
                 return right.change
@@ -214,6 +215,17 @@ class Wiring:
             case _:
                 raise AssertionError(f"{operator} has the wrong number of stores")
         return None
+
+    def _counted(self, emit: Emit) -> Emit:
+        def counted(records: list[Record]) -> None:
+            self.rows_out += len(records)
+            emit(records)
+
+        return counted
+
+    def _answer(self, sender: Sender, partition: int, rows: list[Any]) -> None:
+        self.rows_out += len(rows)
+        sender.send_to(partition, rows)
 
     def _sink(self) -> Emit:
         root, env = self._plan.root, self._env

@@ -18,6 +18,7 @@ from tailrace.runtime.tasks.held import HeldRows
 from tailrace.runtime.tasks.layout import Layout
 from tailrace.runtime.tasks.resources import Resources
 from tailrace.runtime.tasks.restore import Restore
+from tailrace.status import StageStatus
 
 _FEED_BYTES = 256 << 10
 
@@ -208,9 +209,12 @@ class Assignment:
         least, holder = min(marks, key=lambda mark: (mark[0], mark[1] is None))
         return max(least, 0), f"{holder.topic}[{holder.number}]" if holder else ""
 
-    @property
-    def state_bytes(self) -> int:
-        return sum(changelog.size for changelog in self._changelogs)
+    def take_figures(self) -> Iterator[tuple[str, StageStatus]]:
+        """By stage, the size of each task's state and what it has done since the last call."""
+        for stage, _, changelog in self._places:
+            yield stage.id, StageStatus(state_bytes=changelog.size if changelog else 0)
+        for task in self.tasks:
+            yield task.stage.id, StageStatus(*task.processor.take_counts())
 
     def close(self) -> None:
         self._resources.caches.release(self)

@@ -7,7 +7,7 @@ from tailrace.functions.failures import take_failures
 from tailrace.log import Offsets
 from tailrace.runtime.tasks.assignment import Assignment
 from tailrace.sources.times import wall_clock_ms
-from tailrace.status import State, Status, sample
+from tailrace.status import StageStatus, State, Status, by_stage, sample
 
 
 class Report:
@@ -47,7 +47,10 @@ class Report:
     def measure(self, assignment: Assignment, ends: Offsets) -> None:
         status = self.status
         status.lag_messages, status.lag_seconds = assignment.lag(ends)
-        status.tasks, status.state_bytes = len(assignment.tasks), assignment.state_bytes
+        earlier = [(id, StageStatus(each.read, each.rows)) for id, each in status.stages.items()]
+        status.stages = by_stage([*earlier, *assignment.take_figures()])
+        status.tasks = len(assignment.tasks)
+        status.state_bytes = sum(stage.state_bytes for stage in status.stages.values())
         status.watermark_ms, status.watermark_held_by = assignment.watermark
         if (
             status.state == "ERROR"
