@@ -22,7 +22,7 @@ from tailrace.schema import (
     SqlType,
 )
 from tailrace.warehouse.catalog.snapshot import Table, TableColumn
-from tailrace.warehouse.names import HIDDEN, TableName, quote
+from tailrace.warehouse.names import HIDDEN, TableName, literal, quote
 from tailrace.warehouse.staging.loading import Rows
 from tailrace.warehouse.store import Connection
 from tailrace.warehouse.values import ROWS_FORMAT, encode_rows
@@ -30,6 +30,10 @@ from tailrace.warehouse.values import ROWS_FORMAT, encode_rows
 # The digit is the format's version.
 STORED = TableName(HIDDEN, "dead_letters_1")
 VISIBLE = TableName(HIDDEN, "dead_letters")
+
+_VALUES = r"""'[^']*'|"[^"]*"|-?\b\d+(\.\d+)?\b"""
+CAUSE = f"replaceRegexpAll(toValidUTF8(reason), {literal(_VALUES)}, '…')"
+"""A letter's reason without the values in it, by which letters are grouped."""
 
 _LAST_TIME_MS = 2**43
 
@@ -55,6 +59,11 @@ TABLE = Table(
     engine="ReplacingMergeTree",
     all_columns=tuple(TableColumn(name, kind) for name, (kind, _) in _COLUMNS.items()),
 )
+
+
+def with_cause(cause: str | None) -> str:
+    """A condition for the letters of one cause, or with None for all."""
+    return "1" if cause is None else f"{CAUSE} = {literal(cause)}"
 
 
 def stored_time(timestamp: int) -> int:

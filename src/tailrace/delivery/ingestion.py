@@ -105,7 +105,7 @@ class Ingestion:
         feeds = [feed for feed in self._feeds.values() if feed.name.kind != "internal"]
         return [feed.status() for feed in sorted(feeds, key=lambda feed: feed.name.name)]
 
-    def replay(self, database: str, table: str) -> Replayed:
+    def replay(self, database: str, table: str, cause: str | None = None) -> Replayed:
         queries = (
             "a streaming query's dead letters cannot be replayed, since its state has moved on: "
             "produce the corrected messages to its source topic"
@@ -115,7 +115,7 @@ class Ingestion:
             context, supervisor = feed.working_context(), feed.supervisor
             assert supervisor is not None
             try:
-                return replay(context, supervisor.halted, self._log)
+                return replay(context, supervisor.halted, self._log, cause)
             except Halted:
                 raise Unavailable(f"{table} changed during the replay; run it again") from None
 
@@ -123,13 +123,13 @@ class Ingestion:
         """The name may also be that of a query, a stream or a table, which have no database."""
         self.discard_sources([str(name), name.name, name.name.upper()])
 
-    def discard_sources(self, sources: list[str]) -> None:
+    def discard_sources(self, sources: list[str], cause: str | None = None) -> None:
         feed = next(feed for feed in self._feeds.values() if feed.name.kind == "internal")
         with feed.replaying:
             context, supervisor = feed.working_context(), feed.supervisor
             assert supervisor is not None
             try:
-                discard(context, supervisor.halted, sources)
+                discard(context, supervisor.halted, sources, cause)
             except Halted:
                 raise Unavailable("the node is stopping; run it again") from None
 

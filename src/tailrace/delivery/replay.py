@@ -13,7 +13,7 @@ from tailrace.delivery.consuming.block import Block
 from tailrace.delivery.consuming.offsets import all_partitions, look_up, source_log
 from tailrace.delivery.consuming.stored_letters import pages
 from tailrace.delivery.consuming.writer import FeedContext, Writer
-from tailrace.delivery.dead_letters import VISIBLE, Letter
+from tailrace.delivery.dead_letters import VISIBLE, Letter, with_cause
 from tailrace.delivery.definition.settings import Subscription
 from tailrace.errors import NotFound, Rejected, did_you_mean
 from tailrace.log import Batch, Log, Partition
@@ -26,7 +26,9 @@ class Replayed(NamedTuple):
     """These stay, with their new reasons."""
 
 
-def replay(context: FeedContext, halted: threading.Event, own_log: Log) -> Replayed:
+def replay(
+    context: FeedContext, halted: threading.Event, own_log: Log, cause: str | None
+) -> Replayed:
     name = context.spec.feed.name
     if context.spec.graph.mirrored_key:
         raise Rejected(
@@ -58,7 +60,7 @@ def replay(context: FeedContext, halted: threading.Event, own_log: Log) -> Repla
     ):
         context.committer.settle()
         newer = newer_rows.NewerRows(connection, unique)
-        for letters in pages(connection, str(name)):
+        for letters in pages(connection, str(name), with_cause(cause)):
             page = _not_to_be_read_again(letters, positions, context.spec.subscription, own_log)
             block = new_block()
             block.add(Batch.of([letter.record for letter in page]))
@@ -84,7 +86,9 @@ def _not_to_be_read_again(
     return [letter for letter, (p, offset) in pairs if offset not in unread.get(p, ())]
 
 
-def discard(context: FeedContext, halted: threading.Event, names: Sequence[str]) -> None:
+def discard(
+    context: FeedContext, halted: threading.Event, names: Sequence[str], cause: str | None
+) -> None:
     """Removes the letters of the first name that has any, through the feed that stores letters."""
     with context.warehouse.store.connect() as connection:
         known = [name for (name,) in connection.rows(f"SELECT DISTINCT source FROM {VISIBLE.sql}")]
@@ -95,6 +99,6 @@ def discard(context: FeedContext, halted: threading.Event, names: Sequence[str])
         new_block = context.blocks(context.spec.open_reader())
         removals: list[Letter] = []
         with closing(Writer(context, halted, None, lambda *_: removals)) as writer:
-            for page in pages(connection, source):
+            for page in pages(connection, source, with_cause(cause)):
                 removals[:] = [letter.removal() for letter in page]
                 writer.land(new_block())

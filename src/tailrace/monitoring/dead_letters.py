@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from tailrace.delivery.dead_letters import VISIBLE
+from tailrace.delivery.dead_letters import CAUSE, VISIBLE, with_cause
 from tailrace.delivery.ingestion import Ingestion
 from tailrace.errors import NotFound
 from tailrace.plan.catalog import Catalog
@@ -14,7 +14,6 @@ from tailrace.warehouse.warehouse import Warehouse
 PAGE = 50
 MAX_SHOWN_BYTES = 64 << 10
 _CAUSES = 10
-_VALUES = r"""'[^']*'|"[^"]*"|-?\b\d+(\.\d+)?\b"""
 
 
 class LetterSource(Struct):
@@ -61,8 +60,7 @@ class DeadLetters:
                 f"""SELECT source, sum(n),
                     arraySlice(arrayReverseSort(x -> x.2, groupArray((cause, n))), 1, {_CAUSES})
                 FROM (
-                    SELECT source, count() AS n,
-                        replaceRegexpAll(toValidUTF8(reason), {literal(_VALUES)}, '…') AS cause
+                    SELECT source, count() AS n, {CAUSE} AS cause
                     FROM {VISIBLE.sql} GROUP BY source, cause
                 ) GROUP BY source ORDER BY source"""
             )
@@ -71,17 +69,17 @@ class DeadLetters:
             for name, count, causes in rows
         ]
 
-    def discard(self, source: str) -> None:
-        self._ingestion.discard_sources([source])
+    def discard(self, source: str, cause: str | None) -> None:
+        self._ingestion.discard_sources([source], cause)
 
-    def page(self, source: str, skip: int) -> list[ShownLetter]:
+    def page(self, source: str, cause: str | None, skip: int) -> list[ShownLetter]:
         """The newest first."""
         with self._warehouse.store.connect() as connection:
             rows = connection.rows(
                 f"""SELECT [toUnixTimestamp64Milli(time), partition, offset, attempts,
                         toInt64(length(ifNull(raw, '')))], topic, toValidUTF8(reason),
                     hex(left(key, {MAX_SHOWN_BYTES})), hex(left(raw, {MAX_SHOWN_BYTES}))
-                FROM {VISIBLE.sql} WHERE source = {literal(source)}
+                FROM {VISIBLE.sql} WHERE source = {literal(source)} AND {with_cause(cause)}
                 ORDER BY time DESC, topic, partition, offset DESC LIMIT {PAGE} OFFSET {skip:d}"""
             )
         letters = []
@@ -93,13 +91,13 @@ class DeadLetters:
             )
         return letters
 
-    def replay(self, source: str) -> dict[str, int]:
+    def replay(self, source: str, cause: str | None) -> dict[str, int]:
         if (name := self._feeds().get(source)) is None:
             raise NotFound(
                 f"{source[:300]} is not a HaKafka table, nor a view over a stream or a table",
                 hint="for a streaming query, produce the corrected messages to its source topic",
             )
-        replayed = self._ingestion.replay(*name)
+        replayed = self._ingestion.replay(*name, cause)
         return {"landed": replayed.landed, "failed": replayed.failed}
 
     def _feeds(self) -> dict[str, tuple[str, str]]:

@@ -41,6 +41,7 @@ class _Id(Struct):
 
 class _Source(Struct, forbid_unknown_fields=True):
     source: str
+    cause: str | None = None
 
 
 class _Page(_Source):
@@ -74,11 +75,11 @@ def routes(engine: Engine) -> list[Route]:
 
     def replay(request: _Source, session: Session) -> object:
         session.require_admin("replay dead letters")
-        return dead_letters.replay(request.source)
+        return dead_letters.replay(request.source, request.cause)
 
     def discard(request: _Source, session: Session) -> object:
         session.require_admin("discard dead letters")
-        dead_letters.discard(request.source)
+        dead_letters.discard(request.source, request.cause)
         return {}
 
     return [
@@ -88,7 +89,7 @@ def routes(engine: Engine) -> list[Route]:
         _get("pipeline", _Nothing, lambda *_: pipeline.graph()),
         _get("definition", _Id, lambda it, _: objects.definition(engine.catalog, executor, it.id)),
         _get("dead-letters/sources", _Nothing, lambda *_: dead_letters.sources()),
-        _get("dead-letters", _Page, lambda it, _: dead_letters.page(it.source, it.skip)),
+        _get("dead-letters", _Page, lambda it, _: dead_letters.page(it.source, it.cause, it.skip)),
         _post("dead-letters/replay", _Source, replay),
         _post("dead-letters/discard", _Source, discard),
         # These only read, but may call other brokers, which a link must not be able to cause.
