@@ -107,3 +107,24 @@ def test_the_wrong_port_is_named(node):
 def test_importing_the_package_loads_none_of_it():
     code = "import sys, tailrace; print([m for m in sys.modules if m.startswith('tailrace.')])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+LEAVING = """
+import atexit, threading, time
+import tailrace
+from tailrace.runtime.tasks.disk import RocksDisk
+
+atexit.register(lambda: print([thread.name for thread in threading.enumerate()]))
+close = RocksDisk.close
+RocksDisk.close = lambda disk: (time.sleep(1), close(disk))
+db = tailrace.open("data", {"workers": 1})
+db.execute("CREATE TABLE t (k INT PRIMARY KEY, v INT) WITH (KAFKA_TOPIC='t', FORMAT='JSON', PARTITIONS=1);")
+db.subscribe("SELECT * FROM t EMIT CHANGES;").close()
+"""
+
+
+def test_a_program_that_ends_waits_for_the_threads_of_its_node(tmp_path):
+    finished = subprocess.run(
+        [sys.executable, "-c", LEAVING], cwd=tmp_path, capture_output=True, text=True, timeout=180
+    )
+    assert (finished.returncode, finished.stdout, finished.stderr) == (0, "['MainThread']\n", "")

@@ -12,13 +12,14 @@ from itertools import chain, count
 from pathlib import Path
 from secrets import token_hex
 from threading import Lock
+from weakref import WeakSet
 
 from tailrace import formats, functions
 from tailrace.cluster.rpc.network import Network
 from tailrace.config.queries import QuerySettings
 from tailrace.errors import LimitExceeded, Rejected, Unavailable
 from tailrace.log import Log, partitions_of
-from tailrace.log.follower import POLL_SECONDS, Follower
+from tailrace.log.follower import POLL_SECONDS, Follower, FollowerThread
 from tailrace.plan.transient import ComputedPull, Pull, Push, Selection
 from tailrace.query.computed import Computed
 from tailrace.query.cursor import Cursor, Listed, Scan, Wait
@@ -26,6 +27,7 @@ from tailrace.query.passed_over import LetterWriter, PassedOver, PushLetters, Re
 from tailrace.query.pull import StreamScan, selected, stream_history
 from tailrace.query.push.pipeline import Means, Pipeline
 from tailrace.query.push.printing import Print, Printer
+from tailrace.query.push.reading import ReadingPush
 from tailrace.query.push.scalable import Joined, ScalablePush
 from tailrace.query.selector import selector_for
 from tailrace.query.shared import Shared
@@ -80,6 +82,8 @@ class Queries:
         # A push query needs this node's own cache, whoever owns the table.
         self._waiting_here = WaitingRoom(self.cache, settings.pull_timeout_seconds)
         self._pushes: dict[str, RunningPush] = {}
+        self._threads: WeakSet[FollowerThread] = WeakSet()
+        """A query's thread outlives its cursor by the time that it takes to close its files."""
         self._lock = Lock()
         self._ids = map(f"{token_hex(4).upper()}{{}}".format, count())
 
@@ -194,6 +198,11 @@ class Queries:
 
     def close(self) -> None:
         self.stop_pushes()
+        with self._lock:
+            threads = list(self._threads)
+        # A thread that is still inside RocksDB when Python exits aborts the process.
+        for thread in threads:
+            thread.join()
         self._waiting.close()
         self._waiting_here.close()
         self._shared.close()
@@ -258,6 +267,9 @@ class Queries:
         except BaseException:
             forget()
             raise
+        if isinstance(push.cursor, ReadingPush):
+            with self._lock:
+                self._threads.add(push.cursor.follower)
         push.cursor.on_close(forget)
         return push.cursor
 

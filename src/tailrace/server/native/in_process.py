@@ -1,5 +1,6 @@
 """Serves a connection from an engine in the same process, with no ports."""
 
+import atexit
 from collections.abc import Generator, Mapping
 from contextlib import closing
 from pathlib import Path
@@ -23,6 +24,8 @@ def open_directory(directory: str | Path, settings: Mapping[str, object] | None)
 class InProcess:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        # Its threads must have left chDB and RocksDB before Python ends them.
+        atexit.register(self.close)
 
     def run(self, request: SqlRequest) -> Generator[bytes, None, None]:
         with closing(Script(self._engine, request, ANONYMOUS)) as script:
@@ -38,6 +41,7 @@ class InProcess:
         self._engine.close_query(query_id, Session(user=ANONYMOUS.name))
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         self._engine.close()
 
 
