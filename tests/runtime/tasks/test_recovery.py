@@ -3,14 +3,15 @@
 import os
 import shutil
 import signal
+from contextlib import closing
 
 import pytest
 
 from tailrace.config.node import NodeSettings
-from tailrace.errors import Unavailable
-from tailrace.log import partitions_of
+from tailrace.log import Committed, Partition, partitions_of
 from tailrace.runtime.queries import group_of
-from tailrace.runtime.tasks.layout import Layout, state_folder
+from tailrace.runtime.tasks.layout import state_folder
+from tailrace.runtime.tasks.positions import positions_topic, read_positions, write_positions
 from tests.support.servers import Server
 from tests.support.waiting import eventually, eventually_equal
 
@@ -105,47 +106,58 @@ def test_a_frozen_worker_cannot_commit_when_it_wakes(crash, open_shop):
     shop.sell_and_check()
 
 
-def test_offsets_that_are_gone_stop_the_query_rather_than_repeat_it(open_shop):
+def test_a_groups_offsets_that_are_gone_or_old_change_nothing(open_shop):
     shop = open_shop()
-    shop.sell_and_check()
     streams = shop.streams
-    streams.supervisor.close()
-    streams.log.delete_group(group_of(streams.config.node, shop.id))
-    streams.restart()
-    assert "has lost its offset" in streams.wait_for(shop.id, state="ERROR").error
-    shop.check()
+    copy = streams.run("CREATE TABLE copy AS SELECT * FROM users")
+    log, groups = streams.log, [group_of(streams.config.node, id) for id in (shop.id, copy)]
+    users = partitions_of(log.topic(streams.topic("users")))
+
+    def go_back(group):
+        with closing(log.consumer(group)) as consumer:
+            consumer.commit(dict.fromkeys(users, 0))
+
+    for round, harm in enumerate((log.delete_group, go_back)):
+        shop.sell_and_check()
+        streams.supervisor.close()
+        for group in groups:
+            harm(group)
+        shutil.rmtree(streams.config.node.data_dir / "state")
+        streams.restart()
+        streams.send("users", [(100 + round, {"name": 100})])
+    shop.sell_and_check()
+    keys = [*range(shop.USERS), 100, 101]
+    eventually_equal(lambda: sorted(key for key, _ in streams.changes("copy")), keys)
 
 
 @embedded
-def test_offsets_that_are_gone_are_noticed_by_a_node_that_lost_its_state_too(open_shop):
+@pytest.mark.parametrize("also_lost", ["state", "group"])
+def test_deleted_positions_stop_the_query_rather_than_repeat_it(open_shop, also_lost):
     shop = open_shop()
     shop.sell_and_check()
     streams = shop.streams
     streams.supervisor.close()
-    log, group = streams.log, group_of(streams.config.node, shop.id)
-    log.purge(log.ends(partitions_of(log.topic(f"{group}-3-lookup-inbox"))))
-    log.delete_group(group)
-    shutil.rmtree(streams.config.node.data_dir / "state")
+    group = group_of(streams.config.node, shop.id)
+    streams.log.delete_topic(positions_topic(group))
+    if also_lost == "group":
+        streams.log.delete_group(group)
+    else:
+        shutil.rmtree(streams.config.node.data_dir / "state")
     streams.restart()
-    assert "has lost its offset" in streams.wait_for(shop.id, state="ERROR").error
+    said = "is missing from" if also_lost == "group" else "was deleted"
+    assert said in streams.wait_for(shop.id, state="ERROR").error
     shop.check()
 
 
-@embedded
-def test_offsets_older_than_those_that_were_acknowledged_are_refused(open_shop):
-    shop = open_shop()
-    shop.sell_and_check()
-    streams = shop.streams
-    query, _ = streams.supervisor._queries[shop.id]
-    streams.supervisor.close()
-    layout = Layout(streams.log, streams.config, query, {})
-    inputs = [partition for topic in layout.sources.values() for partition in partitions_of(topic)]
-    stored = layout.resume_from(inputs)
-    layout.acknowledge(stored)
-    assert layout.resume_from(inputs) == stored
-    layout.acknowledge({partition: offset + 1 for partition, offset in stored.items()})
-    with pytest.raises(Unavailable, match="going on would repeat records"):
-        layout.resume_from(inputs)
+def test_a_position_is_found_however_many_later_ones_there_are(log, node_settings):
+    group, idle, busy = node_settings.internal("far"), Partition("t", 0), Partition("t", 1)
+    log.create_topic(positions_topic(group), 1)
+    with closing(log.producer()) as producer:
+        for offset in range(3000):
+            write_positions(producer, group, {idle if offset < 2 else busy: Committed(offset)})
+        producer.flush()
+    found = read_positions(log, group, [idle, busy, Partition("t", 2)])
+    assert found == {idle: Committed(1), busy: Committed(2999)}
 
 
 @embedded

@@ -15,6 +15,7 @@ from tailrace.plan.definitions.views import columns_of
 from tailrace.plan.explain import explain
 from tailrace.plan.transient import Pull, plan_select
 from tailrace.runtime.queries import group_of
+from tailrace.runtime.tasks.positions import read_positions
 from tailrace.schema import ArrayType, Column, DecimalType, MapType, Source, SqlType, StructType
 from tailrace.sql import statements
 from tailrace.sql.tree import Select
@@ -201,7 +202,7 @@ def _offsets_entity(services: Services, query: Query) -> Entity:
     for topic in filter(None, (services.log.topic(source.topic) for source in query.sources)):
         partitions = partitions_of(topic)
         starts, ends = services.log.starts(partitions), services.log.ends(partitions)
-        committed = services.log.committed(group, partitions)
+        committed = read_positions(services.log, group, partitions, settled=False)
         offsets = [
             {
                 "partition": p.number,

@@ -17,9 +17,10 @@ from tailrace.config import Config
 from tailrace.errors import ConfigError
 from tailrace.log import Log, Topic, partitions_of
 from tailrace.migrations.v1.result_types import with_old_types
+from tailrace.migrations.v1.state import old_names
 from tailrace.migrations.v1.topics import has_old_topics, move_state, remove_old_folders
 from tailrace.plan.catalog import Catalog
-from tailrace.plan.changes import Change, PutQuery, decode_change
+from tailrace.plan.changes import Change, PutQuery, Query, decode_change
 from tailrace.plan.logical.nodes import Plan
 from tailrace.plan.physical.planner import plan_physical
 
@@ -71,6 +72,10 @@ class _History:
                 if _is_old(bytes(command.change)):
                     self._old[edit.query.id] = command.id
 
+    @property
+    def old_queries(self) -> list[Query]:
+        return [query for query in self.catalog.queries.values() if query.id in self._old]
+
     def next_command(self) -> bytes | None:
         """One that stores the physical plan of a query that has none yet."""
         for query in self.catalog.queries.values():
@@ -92,6 +97,10 @@ def upgrade_queries(config: Config, log: Log, commands: Topic, members: Members)
         command_log.catch_up()
         if history.next_command():
             _wait_for_old_nodes(config, members)
+        # A query with no state has no old topics to show that its offsets are still to be moved.
+        for query in history.old_queries:
+            if not old_names(query.physical):
+                move_state(config, log, query)
         while history.next_command():
             command_log.submit(history.next_command)
     topics = {topic.name: topic for topic in log.topics()}

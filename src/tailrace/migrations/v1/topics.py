@@ -1,7 +1,7 @@
 """Copies a query's internal topics into those of its physical plan, and then deletes them.
 
 The state goes first, in writes that are safe to repeat. One last transaction holds the rows between
-stages and the group's offsets, and an offset in the first new inbox shows that it has committed.
+stages and the positions, which were the group's offsets. A marker among those shows it committed.
 Nodes that start together share a transactional id, so only one of them can write.
 """
 
@@ -25,6 +25,7 @@ from tailrace.runtime.tasks.budget import Budget
 from tailrace.runtime.tasks.changelog import Changelog
 from tailrace.runtime.tasks.disk import Rocks, RocksDisk
 from tailrace.runtime.tasks.layout import Layout, state_folder
+from tailrace.runtime.tasks.positions import positions_topic, read_positions, write_positions
 from tailrace.runtime.tasks.restore import Restore
 from tailrace.sources.times import wall_clock_ms
 
@@ -76,15 +77,15 @@ class _Move:
         self._config = config
         self._log = log
         self._query = query
-        self._layout = layout = Layout(log, config, Query(id=query.id, plan=query.physical), {})
+        self._layout = layout = Layout(log, config, Query(id=query.id, plan=query.physical))
         self.group = layout.group
-        self._marker = Partition(next(iter(layout.inboxes.values())).name, 0)
+        self._marker = Partition(positions_topic(self.group), 0)
         self._names = old_names(query.physical)
         self._rocks = Rocks(config.streaming.rocksdb_bytes)
 
     @property
     def is_done(self) -> bool:
-        return bool(self._log.committed(self.group, [self._marker]))
+        return bool(read_positions(self._log, self.group, [self._marker]))
 
     def run(self, producer: Producer) -> bool:
         """False if the old topics are not those that the offsets were committed with."""
@@ -105,15 +106,17 @@ class _Move:
         for stage in stages:
             for partition, data in self._packs(stage, old, starts):
                 producer.send(layout.input_of(stage).name, [data], partition=partition)
-        sources = {p: committed[p] for p in layout.source_partitions if p in committed}
-        new_notes = {p: self._note(p, each) for p, each in sources.items()}
+        positions = {
+            p: Committed(committed[p].offset, self._note(p, committed[p]))
+            for p in layout.source_partitions & committed.keys()
+        }
         # An inbox is purged only up to a committed offset. With that gone, the query must not
         # start afresh, and a note that matches no topics stops it.
-        is_lost = any(start and p not in committed for p, start in starts.items())
-        new_notes[self._marker] = f"{_NOTE}lost" if is_lost else layout.notes[self._marker.topic]
-        offsets = {p: each.offset for p, each in sources.items()} | {self._marker: 0}
-        with closing(log.consumer(self.group)) as consumer:
-            producer.commit(offsets, consumer, new_notes)
+        if any(start and p not in committed for p, start in starts.items()):
+            inbox = next(iter(layout.inboxes.values()))
+            positions[Partition(inbox.name, 0)] = Committed(0, f"{_NOTE}lost")
+        write_positions(producer, self.group, positions | {self._marker: Committed(0)})
+        producer.commit()
         return True
 
     def _note(self, partition: Partition, committed: Committed) -> str:

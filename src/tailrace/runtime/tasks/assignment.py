@@ -16,11 +16,13 @@ from tailrace.runtime.tasks.changelog import Changelog
 from tailrace.runtime.tasks.disk import RocksDisk
 from tailrace.runtime.tasks.held import HeldRows
 from tailrace.runtime.tasks.layout import Layout
+from tailrace.runtime.tasks.pace import Timer
 from tailrace.runtime.tasks.resources import Resources
 from tailrace.runtime.tasks.restore import Restore
 from tailrace.status import StageStatus
 
 _FEED_BYTES = 256 << 10
+_RESTATE_SECONDS = 10
 
 
 class _Place(NamedTuple):
@@ -95,6 +97,7 @@ class Assignment:
         self.offsets = layout.resume_from(partitions)
         """What the tasks have been fed up to."""
         self._committed = dict(self.offsets)
+        self._restating = Timer(_RESTATE_SECONDS)
         self._marked: set[Partition] = set()
         self._purged: dict[Partition, int] = {}
         self._last_times: dict[Partition, int] = {}
@@ -163,9 +166,18 @@ class Assignment:
     def uncommitted(self) -> dict[Partition, int]:
         return {p: offset for p, offset in self.offsets.items() if offset != self._committed[p]}
 
+    def to_commit(self) -> dict[Partition, int]:
+        """The positions that have moved or whose state has changed, and now and then all.
+
+        A new owner waits only for a transaction that names its partition, and it finds a recent
+        position sooner than an old one.
+        """
+        changed = {task.input: self.offsets[task.input] for task in self.tasks if task.has_changes}
+        some = self.uncommitted() | changed
+        return dict(self.offsets) if self._restating.due() or not some else some
+
     def committed(self, offsets: Mapping[Partition, int]) -> None:
         self._committed |= offsets
-        self._layout.acknowledge(offsets)
         self.records_read = 0
         if new := offsets.keys() - self._marked:
             self._layout.remember_committed(new)

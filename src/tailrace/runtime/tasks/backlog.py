@@ -9,6 +9,7 @@ from tailrace.log import Follower, Log, Offsets, Partition, Record, partitions_o
 from tailrace.runtime.exchange.packs import has_rows
 from tailrace.runtime.queries import Query
 from tailrace.runtime.tasks.layout import first_offset, internal_name, is_note_of
+from tailrace.runtime.tasks.positions import read_positions
 
 # Markers take offsets too, so messages are counted by reading them. Past this many, offsets do.
 _COUNTED = 2000
@@ -45,10 +46,8 @@ class Backlog:
         ends = log.ends(p for topic in topics.values() for p in partitions_of(topic))
         if self.lag and ends == self._ends and time.monotonic() < self._measured + _FRESH_SECONDS:
             return
-        committed, starts = (
-            log.committed(self._group, ends),
-            {s.topic: s for s in self._query.starts},
-        )
+        committed = read_positions(log, self._group, ends, settled=False)
+        starts = {start.topic: start for start in self._query.starts}
         unread = {}
         for partition, oldest in log.starts(ends).items():
             topic, stored = topics[partition.topic], committed.get(partition)

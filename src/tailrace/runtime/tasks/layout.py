@@ -1,12 +1,12 @@
 """The topics and folders of one query, and where its reading begins."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tailrace.config import Config
-from tailrace.errors import Fenced, NotFound, Unavailable, UnknownVersion
-from tailrace.log import Committed, Log, Offsets, Partition, Topic, partitions_of
+from tailrace.errors import Fenced, NotFound, UnknownVersion
+from tailrace.log import Log, Partition, Topic, partitions_of
 from tailrace.plan.logical.nodes import Sink
 from tailrace.plan.physical.stages import Stage
 from tailrace.runtime.queries import (
@@ -16,6 +16,7 @@ from tailrace.runtime.queries import (
     group_of,
     safe_name,
 )
+from tailrace.runtime.tasks.positions import positions_topic, read_positions
 from tailrace.sources.starts import Start, source_topic
 
 TOMBSTONE_SECONDS = 86_400
@@ -27,6 +28,8 @@ _CHANGELOG = _SEGMENTS | {
     "cleanup.policy": "compact",
     "delete.retention.ms": str(TOMBSTONE_SECONDS * 1000),
 }
+# Kafka keeps the markers of transactions as long as it keeps tombstones, of which there are none.
+_POSITIONS = _CHANGELOG | {"delete.retention.ms": "600000"}
 _NOTE_PREFIX = "tailrace/"
 _NOTE_VERSION = "1"
 
@@ -52,18 +55,12 @@ def first_offset(start: Start | None, topic: Topic, number: int, oldest: int) ->
 
 
 class Layout:
-    """Making one creates whichever internal topics are missing.
+    """Making one creates whichever internal topics are missing."""
 
-    `acknowledged` has the last offsets that this worker committed, and outlives a failure.
-    """
-
-    def __init__(
-        self, log: Log, config: Config, query: Query, acknowledged: dict[Partition, Committed]
-    ) -> None:
+    def __init__(self, log: Log, config: Config, query: Query) -> None:
         assert isinstance(query.plan.root, Sink), "a persistent query writes to a topic"
         self._log = log
         self._config = config
-        self._acknowledged = acknowledged
         self._starts = {start.topic: start for start in query.starts}
         self.folder = state_folder(config, query.id)
         # The folder also shows that the query may have left topics behind.
@@ -90,7 +87,9 @@ class Layout:
         }
         self.inputs = self.sources | {topic.name: topic for topic in self.inboxes.values()}
         # Offsets mean nothing without the internal topics that they were committed with.
-        internal = [*self.inboxes.values(), *self.changelogs.values()]
+        replicas = config.streaming.replication_factor or None
+        own = log.create_topic(positions_topic(self.group), 1, replicas=replicas, config=_POSITIONS)
+        internal = [own, *self.inboxes.values(), *self.changelogs.values()]
         self._fingerprint = _digest(*sorted(topic.identity for topic in internal))
         self.notes = {
             name: f"{_NOTE_PREFIX}{_NOTE_VERSION}/{self._fingerprint}/{_digest(topic.identity)}"
@@ -130,7 +129,7 @@ class Layout:
 
     def positions(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
         """How far the whole query has committed, on whichever workers."""
-        stored = self._log.committed(self.group, partitions)
+        stored = read_positions(self._log, self.group, partitions)
         return {
             p: stored[p].offset
             if p in stored
@@ -139,29 +138,15 @@ class Layout:
         }
 
     def resume_from(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
-        """The committed offsets, and the query's starting points where there are none."""
-        stored = self._log.committed(self.group, partitions)
+        """The committed positions, and the query's starting points where there are none."""
+        # This waits for the last owner's transaction, which may not have sent its positions yet.
+        of_group = self._log.committed(self.group, partitions)
+        # An offset with no position was set by hand, or its note shows that the topic was deleted.
+        stored = of_group | read_positions(self._log, self.group, partitions)
         committed = {p: each for p, each in stored.items() if self._applies(p.topic, each.note)}
-        self._refuse_to_go_back(committed)
         fresh = self._log.starts(p for p in partitions if p not in committed)
         offsets = {p: self._first_offset(p, oldest) for p, oldest in fresh.items()}
         return offsets | {partition: each.offset for partition, each in committed.items()}
-
-    def acknowledge(self, offsets: Offsets) -> None:
-        for partition, offset in offsets.items():
-            self._acknowledged[partition] = Committed(offset, self.notes[partition.topic])
-
-    def _refuse_to_go_back(self, committed: Mapping[Partition, Committed]) -> None:
-        """A broker that has just started can serve an old state of the group."""
-        for partition, (offset, note) in committed.items():
-            known = self._acknowledged.get(partition)
-            if known and known.note == note and offset < known.offset:
-                raise Unavailable(
-                    f"Kafka gives offset {offset} for {partition.topic}[{partition.number}] in "
-                    f"group {self.group}, after it had stored {known.offset}, so going on would "
-                    "repeat records",
-                    hint="restart the broker that coordinates the group",
-                )
 
     def _applies(self, topic: str, note: str) -> bool:
         """False for an offset in an earlier topic of the same name."""
@@ -183,16 +168,16 @@ class Layout:
         was_purged = oldest > 0 and partition.topic not in self.sources
         if was_purged or self._mark(partition).exists():
             raise NotFound(
-                f"group {self.group} has lost its offset in {partition.topic}, so going on would "
-                "repeat records",
-                hint="Kafka forgets a group that is away for offsets.retention.minutes; set its "
-                "offsets with kafka-consumer-groups, or drop the query and create it again",
+                f"the position in {partition.topic} is missing from "
+                f"{positions_topic(self.group)}, so going on would repeat records",
+                hint=f"set the offsets of group {self.group} with kafka-consumer-groups, or drop "
+                "the query and create it again",
             )
         name, number = partition
         return first_offset(self._starts.get(name), self.inputs[name], number, oldest)
 
     def remember_committed(self, partitions: Iterable[Partition]) -> None:
-        """Leaves a trace, by which an offset that was lost is told from one that never was."""
+        """Leaves a trace, by which a position that was lost is told from one that never was."""
         for partition in partitions:
             mark = self._mark(partition)
             mark.parent.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,6 @@ from contextlib import closing
 
 from tailrace.errors import Fenced, Refused, TailraceError
 from tailrace.functions.failures import take_failures
-from tailrace.log import Committed, Partition
 from tailrace.runtime.queries import Query
 from tailrace.runtime.tasks.refusals import Wariness
 from tailrace.runtime.tasks.report import Report
@@ -54,15 +53,12 @@ class Runner(threading.Thread):
             self._after.join()
             self._after = None
         attempts = 0
-        acknowledged: dict[Partition, Committed] = {}
         longest = self._resources.config.streaming.retry_max_ms / 1000
         while not self._stopping.is_set():
             began = time.monotonic()
             take_failures()  # Work that was not committed is done again, and counted then.
             try:
-                session = Session(
-                    self._resources, self.query, self._slot, self.report, acknowledged, self._wary
-                )
+                session = Session(self._resources, self.query, self._slot, self.report, self._wary)
                 with closing(session):
                     session.run(self._stopping.is_set, lambda: self.query.paused)
             # A user's function may raise anything, even SystemExit.

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from tailrace.errors import Fenced, NotFound, TailraceError
-from tailrace.log import Batch, Committed, OffsetOutOfRange, Offsets, Partition
+from tailrace.log import Batch, OffsetOutOfRange, Offsets, Partition
 from tailrace.log.limits import Limits
 from tailrace.runtime.exchange.ends import WATCH_SECONDS, Ends
 from tailrace.runtime.queries import INTERNAL_RECORD_BYTES, Query, settings_for
@@ -39,7 +39,6 @@ class Session:
         query: Query,
         slot: int,
         report: Report,
-        acknowledged: dict[Partition, Committed],
         wary: Wariness,
     ) -> None:
         node, log = resources.config.node, resources.log
@@ -47,7 +46,7 @@ class Session:
         self._resources = resources
         self._query_id = query.id
         self._report = report
-        self._layout = layout = Layout(log, resources.config, query, acknowledged)
+        self._layout = layout = Layout(log, resources.config, query)
         self._environment = resources.environment(query.id, settings.buffering_bytes > 0)
         self._pace = Pace(
             settings.commit_interval_ms / 1000,
@@ -153,7 +152,7 @@ class Session:
             )
 
     def _rest(self, assignment: Assignment) -> None:
-        """A paused query stays in its group, which keeps its offsets from expiring."""
+        """A paused query stays in its group, which keeps its offsets there for lag tools."""
         if not self._held:
             self._settle()
             self._hold(assignment, True)
@@ -320,7 +319,7 @@ class Session:
                 # A consumer follows a name into a new topic, at its old offsets. And a merge that
                 # has not heard of a new partition may have gone on without its rows.
                 self._layout.check_sources()
-            offsets = offsets or dict(assignment.offsets)
+            offsets = assignment.to_commit()
             counts = self._transaction.commit(assignment.tasks, offsets, self._consumer)
             self._pace.committed(began)
             self._report.committed(assignment.records_read, counts, time.monotonic() - began)

@@ -10,13 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 from random import randrange
 
 from tailrace.formats import join_window
-from tailrace.log import Consumer, Offsets, Partition, Producer, partition_for
+from tailrace.log import Committed, Consumer, Offsets, Partition, Producer, partition_for
 from tailrace.runtime.exchange.packs import as_records
 from tailrace.runtime.outbox import Outbox, Written
 from tailrace.runtime.tasks.assignment import Task
 from tailrace.runtime.tasks.changelog import Changelog, Draft
 from tailrace.runtime.tasks.layout import Layout
 from tailrace.runtime.tasks.letters import Originals, encode_letter, lacks_original
+from tailrace.runtime.tasks.positions import write_positions
 from tailrace.runtime.tasks.refusals import Refusals, select
 from tailrace.schema import DeadLetter
 
@@ -152,6 +153,8 @@ class Transaction:
         # The group's check of the offsets is what stops a worker that has lost its partitions.
         assert offsets, "every transaction carries offsets"
         notes = {partition: self._layout.notes[partition.topic] for partition in offsets}
+        positions = {p: Committed(offset, notes[p]) for p, offset in offsets.items()}
+        write_positions(self._writer(), self._layout.group, positions)
         self._writer().commit(offsets, consumer, notes)
         self.is_open, self._last_used = False, time.monotonic()
 
