@@ -15,6 +15,7 @@ from bench.workloads.growth import growth
 from bench.workloads.idle import idle
 from bench.workloads.ingestion import ingest, upsert
 from bench.workloads.latency import latency
+from bench.workloads.nexmark import QUERIES, nexmark, nexmark_query
 from bench.workloads.operators import operators
 from bench.workloads.pull import pull
 from bench.workloads.streaming import run_job
@@ -30,6 +31,7 @@ _THROUGHPUT: dict[str, Workload] = {
 }
 WORKLOADS: dict[str, Workload] = {
     **_THROUGHPUT,
+    "nexmark": nexmark,
     "latency": latency,
     "pull": pull,
     "filter-formats": filter_formats,
@@ -38,25 +40,30 @@ WORKLOADS: dict[str, Workload] = {
     "failover": failover,
     **{f"{name}-growth": partial(growth, workload) for name, workload in _THROUGHPUT.items()},
 }
+_PARTS = {f"nexmark-q{number}": partial(nexmark_query, number) for number in QUERIES}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m bench", description="Tailrace beside its peers.")
-    parser.add_argument("workloads", nargs="*", help=f"{', '.join(WORKLOADS)}; all by default")
+    names = f"{', '.join(WORKLOADS)} (all by default), or nexmark-q0 to nexmark-q22"
+    parser.add_argument("workloads", nargs="*", help=names)
     parser.add_argument("--json", action="store_true", help="end with a JSON line a workload")
     parser.add_argument("--records", type=int, default=2_000_000, help="keys grow with them")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--peers", nargs="*", help="only these; none if no name follows")
+    parser.add_argument("--no-search", action="store_true", help="take each likeliest setup")
     parser.add_argument("--publish", action="store_true", help="update docs/performance.md")
     given = parser.parse_args()
-    if unknown := set(given.workloads) - WORKLOADS.keys():
+    if unknown := set(given.workloads) - WORKLOADS.keys() - _PARTS.keys():
         parser.error(f"there is no workload {min(unknown)}")
     # Collecting millions of prepared records would take processor time from the contenders.
     gc.disable()
     with running_server("kafka") as brokers:
-        options = Options(brokers, given.records, given.runs, given.peers)
+        options = Options(
+            brokers, given.records, given.runs, given.peers, search=not given.no_search
+        )
         for name in given.workloads or WORKLOADS:
-            figures = {"workload": name, **WORKLOADS[name](options)}
+            figures = {"workload": name, **(WORKLOADS | _PARTS)[name](options)}
             print(json.dumps(figures) if given.json else report.summary(figures), flush=True)
             if given.publish:
                 report.publish(figures)

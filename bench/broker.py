@@ -42,7 +42,9 @@ class Topics:
         self.prefix = f"bench{uuid.uuid4().hex[:8]}"
         self._client = {"bootstrap.servers": brokers, "log_level": 3}
         self._admin = AdminClient(self._client)
-        created = self._admin.create_topics([NewTopic(self[name], PARTITIONS) for name in names])
+        # Nexmark's events are dated in the past.
+        wanted = [NewTopic(self[name], PARTITIONS, config={"retention.ms": "-1"}) for name in names]
+        created = self._admin.create_topics(wanted)
         for future in created.values():
             future.result()
 

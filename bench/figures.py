@@ -2,7 +2,7 @@
 
 import statistics
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +18,8 @@ class Options:
     """None for all of them."""
     threads: int | None = None
     """None tries each number that a contender offers."""
+    search: bool = True
+    """Whether to look for each contender's best setup, or take its likeliest."""
 
 
 @dataclass(frozen=True)
@@ -31,16 +33,25 @@ class Run:
 class Setup(NamedTuple):
     threads: int
     commit_ms: int | None = None
+    backend: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.threads}" + (f", {self.commit_ms} ms" if self.commit_ms else "")
+        parts = self.threads, self.commit_ms and f"{self.commit_ms} ms", self.backend
+        return ", ".join(str(part) for part in parts if part)
 
 
 @dataclass(frozen=True)
 class Contender:
+    """Of the choices for its setup, the likeliest to be the best comes first."""
+
     run: Callable[[Setup], Run]
-    threads: tuple[int, ...] = (1, 2)
+    threads: tuple[int, ...] = (2, 1)
     commit_ms: tuple[int | None, ...] = (None,)
+    backends: tuple[str | None, ...] = (None,)
+
+
+class Unfinished(Exception):
+    """A contender ended or stalled, which rules its setup out."""
 
 
 class WrongResult(Exception):
@@ -67,19 +78,28 @@ def compare(
 
 
 def _best_setup(name: str, contender: Contender, options: Options, unit: str) -> tuple[Setup, Run]:
-    """Tries each number of threads, and then each other commit interval with the better."""
+    """Tries each choice of one part of the setup with the best of the parts before it."""
     best = max if unit.endswith("/s") else min
-    usual, *others = contender.commit_ms
-    tried: dict[Setup, Run] = {}
-
-    def best_with(setups: Iterable[Setup]) -> Setup:
-        tried.update({setup: _announced(name, setup, contender, unit) for setup in setups})
-        return best(tried, key=lambda setup: tried[setup].value)
-
-    offered = [options.threads] if options.threads else contender.threads
-    threads = best_with(Setup(threads, usual) for threads in offered).threads
-    setup = best_with(Setup(threads, commit_ms) for commit_ms in others)
-    return setup, tried[setup]
+    choices = {
+        "backend": contender.backends,
+        "threads": (options.threads,) if options.threads else contender.threads,
+        "commit_ms": contender.commit_ms,
+    }
+    setup = Setup(**{part: offered[0] for part, offered in choices.items()})
+    runs: dict[Setup, Run] = {}
+    for part, offered in choices.items():
+        failure = None
+        for each in (setup._replace(**{part: choice}) for choice in offered):
+            if each not in runs and (options.search or not runs):
+                try:
+                    runs[each] = _announced(name, each, contender, unit)
+                except Unfinished as error:
+                    print(f"  {name} ({each}): did not finish", file=sys.stderr)
+                    failure = error
+        if failure and not runs:
+            raise failure
+        setup = best(runs, key=lambda each: runs[each].value)
+    return setup, runs[setup]
 
 
 def _announced(name: str, setup: Setup, contender: Contender, unit: str) -> Run:

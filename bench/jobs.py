@@ -10,12 +10,12 @@ from bench import data
 from bench.broker import Topics
 from bench.figures import Setup
 from bench.node import Node
-from bench.peers import install
+from bench.peers import flink, install
 from bench.processes import Processes
 
 WARM_UP = 300_000
-COMMIT_MS = (100, 2000)
-"""Tailrace commits at the first interval, and at the second while it has a backlog."""
+COMMIT_MS = (2000, 100)
+"""Tailrace commits at the first interval while it has a backlog, and otherwise at the second."""
 QUIX = "quixstreams==3.28.1"
 
 EVENTS = """CREATE STREAM events (k BIGINT KEY, id BIGINT, ts BIGINT, user_id INT, service STRING,
@@ -40,6 +40,8 @@ class Job:
     """The warm-up, and then this many more."""
     recompute: Callable[[list[data.Message]], Results]
     collect: Callable[[Results, bytes, bytes | None], None]
+    finish: Callable[[Results], Results] = lambda results: results
+    """From what was collected to what is compared."""
 
 
 def _events(count: int) -> list[data.Message]:
@@ -112,7 +114,12 @@ def start_tailrace(
 
 
 def start_kafka_streams(job: Job, processes: Processes, topics: Topics, setup: Setup) -> None:
-    processes.start([*install.kafka_streams(), job.name, topics.brokers, topics.prefix, *setup])
+    where = job.name, topics.brokers, topics.prefix
+    processes.start([*install.kafka_streams(), *where, setup.threads, setup.commit_ms])
+
+
+def start_flink(job: Job, processes: Processes, topics: Topics, setup: Setup) -> None:
+    flink.start(job.name, processes, topics, setup)
 
 
 def start_quix(job: Job, processes: Processes, topics: Topics, setup: Setup) -> None:

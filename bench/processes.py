@@ -11,6 +11,8 @@ from typing import Self
 
 import psutil
 
+from bench.figures import Unfinished
+
 
 class Processes:
     """A context manager with a scratch folder. Whatever it started is killed at the end."""
@@ -52,7 +54,7 @@ class Processes:
 
     def check(self) -> None:
         if any(child.poll() is not None for child in self.children):
-            raise RuntimeError(f"a contender ended:\n{self.log[-4000:]}")
+            raise Unfinished(f"a contender ended:\n{self.log[-4000:]}")
 
     def watch(self) -> None:
         """Starts to measure the processes that run now, with their descendants."""

@@ -21,18 +21,33 @@ def python_with(requirement: str) -> Path:
 
 def kafka_streams() -> list[str]:
     """The command that runs the Kafka Streams program."""
-    pom, source = HERE / "kafka_streams/pom.xml", HERE / "kafka_streams/Peer.java"
+    return _java("kafka_streams", "-Xmx2g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
+
+
+def flink() -> list[str]:
+    """The command that runs a Flink job. Flink's makers publish its jars on PyPI."""
+    python = python_with("apache-flink-libraries==2.2.0")
+    (jars,) = python.parents[1].glob("lib/*/site-packages/pyflink/lib")
+    opened = (f"--add-opens=java.base/java.{name}=ALL-UNNAMED" for name in ("util", "lang"))
+    return _java("flink", "-Xms2g", "-Xmx6g", *opened, jars=jars)
+
+
+def _java(name: str, *flags: str, jars: Path | None = None) -> list[str]:
+    pom, source = HERE / name / "pom.xml", HERE / name / "Peer.java"
+
+    def classpath(folder: Path) -> str:
+        return f"{folder}:{folder}/*" + (f":{jars}/*" if jars else "")
 
     def install(folder: Path) -> None:
         goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
         fetch = ["mvn", "--batch-mode", "--quiet", "--file", pom, goal]
         subprocess.run([*fetch, f"-DoutputDirectory={folder}"], stdout=sys.stderr, check=True)
-        subprocess.run(["javac", "-cp", f"{folder}/*", "-d", folder, source], check=True)
+        compile = ["javac", "-proc:none", "-cp", classpath(folder), "-d", folder, source]
+        subprocess.run(compile, check=True)
 
     digest = sha256(pom.read_bytes() + source.read_bytes()).hexdigest()[:12]
-    folder = _once(f"kafka-streams-{digest}", install)
-    quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
-    return ["java", "-Xmx2g", "-XX:+UseParallelGC", quiet, "-cp", f"{folder}:{folder}/*", "Peer"]
+    folder = _once(f"{name}-{digest}", install)
+    return ["java", "-XX:+UseParallelGC", *flags, "-cp", classpath(folder), "Peer"]
 
 
 def _once(name: str, install: Callable[[Path], None]) -> Path:

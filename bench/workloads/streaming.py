@@ -9,10 +9,12 @@ from bench.broker import Topics
 from bench.data import Message
 from bench.figures import TAILRACE, Contender, Options, Run, Setup, WrongResult, compare
 from bench.jobs import Job, Results
+from bench.peers import flink
 from bench.processes import Processes
 
 # Quix is slow enough that the whole input would take it many minutes a run.
 _QUIX_SHARE = 10
+_JOIN_HOPS = 3
 
 Start = Callable[[Job, Processes, Topics, Setup], object]
 
@@ -31,8 +33,9 @@ def run_job(job: Job, options: Options) -> dict[str, object]:
     contenders = {
         TAILRACE: Contender(partial(whole, jobs.start_tailrace), threads=(2,)),
         "kafka_streams": Contender(
-            partial(whole, jobs.start_kafka_streams), commit_ms=jobs.COMMIT_MS
+            partial(whole, jobs.start_kafka_streams, commits=_JOIN_HOPS), commit_ms=jobs.COMMIT_MS
         ),
+        "flink": flink_contender(whole),
     }
     if job is not jobs.FK_JOIN:
         part = Input(job, messages[: len(messages) // _QUIX_SHARE], options.records // _QUIX_SHARE)
@@ -42,25 +45,33 @@ def run_job(job: Job, options: Options) -> dict[str, object]:
     return compare(contenders, options)
 
 
-def measure(job: Job, options: Options, given: Input, start: Start, setup: Setup) -> Run:
+def flink_contender(measure: Callable[..., Run]) -> Contender:
+    run = partial(measure, jobs.start_flink)
+    return Contender(run, commit_ms=jobs.COMMIT_MS, backends=flink.BACKENDS)
+
+
+def measure(
+    job: Job, options: Options, given: Input, start: Start, setup: Setup, commits: int = 2
+) -> Run:
+    """`commits` is how many of them a record may wait for."""
     with closing(Topics(options.brokers, *job.topics, "out")) as topics, Processes() as processes:
         start(job, processes, topics, setup)
-        return time_job(job, topics, processes, given, setup.commit_ms or 0)
+        return time_job(job, topics, processes, given, commits * (setup.commit_ms or 0))
 
 
-def time_job(
-    job: Job, topics: Topics, processes: Processes, given: Input, commit_ms: int = 0
-) -> Run:
-    settling.warm_up(topics, processes, given.warm_up, commit_ms)
+def time_job(job: Job, topics: Topics, processes: Processes, given: Input, held_ms: int = 0) -> Run:
+    settling.warm_up(topics, processes, given.warm_up, held_ms)
     reveal = topics.stage(given.timed)
     first = settling.sample(topics, processes)
     reveal()
-    samples = settling.settle(topics, processes, first, commit_ms)
+    samples = settling.settle(topics, processes, first, held_ms)
     results: Results = {}
     last = topics.read("out", partial(job.collect, results))
-    if results != given.expected:
-        wrong = len(results.items() ^ given.expected.items())
-        raise WrongResult(f"{wrong:,} rows differ, of {len(given.expected):,} expected")
+    if (results := job.finish(results)) != given.expected:
+        wrong = results.items() ^ given.expected.items()
+        raise WrongResult(
+            f"{len(wrong):,} rows differ, of {len(given.expected):,} expected: {wrong.pop()}"
+        )
     done = next(s for s in samples if all(map(int.__ge__, s.ends, last)))
     rate = len(given.timed) / (done.time - first.time)
     return Run(rate, done.cpu_seconds - first.cpu_seconds, processes.peak_bytes, len(given.timed))

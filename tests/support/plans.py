@@ -9,7 +9,6 @@ from tailrace.log import Batch, Partition, Record, Topic
 from tailrace.plan.catalog import Catalog
 from tailrace.plan.context import Context
 from tailrace.plan.definitions import plan_definition
-from tailrace.plan.transient import plan_select
 from tailrace.runtime.exchange.ends import QUIET_MS, End
 from tailrace.runtime.local import LocalQuery
 from tailrace.runtime.processor import Environment
@@ -101,10 +100,6 @@ class Planned:
                 (In(key, *bounds) if bounds else key, values.decode(record.value), record.timestamp)
             )
         return changes
-
-    def columns_of(self, select):
-        context = Context(self.catalog, self._topics, self.schemas, load_registry())
-        return [column.name for column in plan_select(parse(select), context).columns]
 
     def rows(self, records, names, convert=tuple):
         """What a query on the sink would read of it, with how often each row is there."""
