@@ -10,7 +10,7 @@ from tailrace.sql.anonymize import UNPARSED
 
 def logged(folder, text, namespace="a", anonymize=True):
     with closing(QueryLog(folder, namespace, anonymize)) as log:
-        log.start(text, log.shape("ksql", "SELECT ?"))(None)
+        log.start("ada", text, log.shape("ksql", "SELECT ?"))(None)
         return list(log.entries())[-1]
 
 
@@ -57,7 +57,7 @@ def test_both_dialects_are_logged_without_their_names(client):
 
 def test_a_statement_that_takes_no_time_still_has_a_start_and_an_end(tmp_path):
     with closing(QueryLog(tmp_path, "a", anonymize=True)) as log:
-        log.note("SELECT 1", log.shape("ksql", "SELECT ?"))
+        log.note("ada", "SELECT 1", log.shape("ksql", "SELECT ?"))
         start, end = log.entries()
     assert (start.event, end.event, end.query) == ("start", "end", "SELECT ?")
     assert start.query_id == end.query_id == logged(tmp_path, "SELECT 1").query_id

@@ -1,3 +1,4 @@
+from tests.support.console import api
 from tests.support.doors import node
 
-__all__ = ["node"]
+__all__ = ["api", "node"]

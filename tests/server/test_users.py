@@ -38,7 +38,7 @@ def test_guessing_is_refused_and_slowed_and_locks_out_nobody_else():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"ash.password": HASHED}, "users.ash.role must be admin or read-only"),
+        ({"ash.password": HASHED}, "users.ash.role must be admin, writer or read-only"),
         ({"ash.role": "admin"}, "users.ash.password must be a hash"),
         ({"ash.pasword": HASHED}, "there is no setting users.ash.pasword"),
     ],

@@ -1,4 +1,4 @@
-"""One node for the console's tests, with an admin and a read-only user, and calls to its API."""
+"""One node for the console's tests, with a user of each kind, and calls to its API."""
 
 import pytest
 
@@ -51,7 +51,13 @@ class Api:
 def api(tmp_path_factory, kafka):
     hashed = hash_password(PASSWORD)
     settings = {"kafka_cluster.outside.bootstrap.servers": kafka}
-    for name, role in (("admin", "admin"), ("reader", "read-only")):
+    settings |= {
+        "users.analyst.read": "shop.*, lab.open, lab.names, streams.sold, streams.prices_view",
+        "users.loader.read": "shop.*",
+        "users.loader.write": "shop.inbox, streams.sold",
+    }
+    roles = {"admin": "admin", "reader": "read-only", "analyst": "read-only", "loader": "writer"}
+    for name, role in roles.items():
         settings |= {f"users.{name}.password": hashed, f"users.{name}.role": role}
     with Node(tmp_path_factory.mktemp("console"), settings) as node:
         yield Api(node)

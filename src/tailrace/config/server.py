@@ -18,8 +18,8 @@ class ServerSettings:
     )
     users: dict[str, str] = family(
         "users",
-        "For each user, `<name>.password` (from `tailrace hash-password`) and `<name>.role`"
-        " (`admin` or `read-only`).",
+        "For each user, `<name>.password` (from `tailrace hash-password`), `<name>.role`"
+        " (`admin`, `writer` or `read-only`), and the lists `<name>.read` and `<name>.write`.",
         secret=True,
     )
     allow_anonymous: bool = setting(

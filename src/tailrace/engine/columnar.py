@@ -37,7 +37,7 @@ class Columnar:
     ) -> results.Result:
         """The caller reads the result to its end, or closes it."""
         with ExitStack() as logging:
-            logging.enter_context(self._logged(self.executor.split(sql)[0]))
+            logging.enter_context(self._logged(self.executor.split(sql)[0], session.user))
             statement = self.executor.prepare(sql, session, request)
             result = self._runner.run(statement, session, request)
             source = result.source if isinstance(result, NativeResult) else result
@@ -58,6 +58,7 @@ class Columnar:
             settings={name: value for name, value in kept if not name.startswith(_PARAMETER)},
             parameters={n.removeprefix(_PARAMETER): v for n, v in kept if n.startswith(_PARAMETER)},
             read_only=session.read_only,
+            rights=session.rights,
             user=session.user or "default",
         )
         session.running_query_id = request.query_id
@@ -99,10 +100,10 @@ class Columnar:
         self.executor.cancel(session.running_query_id)
 
     @contextmanager
-    def _logged(self, text: str) -> Iterator[None]:
+    def _logged(self, text: str, user: str) -> Iterator[None]:
         shape = self._query_log.shape("clickhouse", anonymize_clickhouse(text))
         plain = None if self._query_log.anonymizes else anonymize_clickhouse(text, keep_names=True)
-        finish = self._query_log.start(text, shape, plain)
+        finish = self._query_log.start(user, text, shape, plain)
         try:
             yield
         except BaseException as error:

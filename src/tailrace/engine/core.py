@@ -37,17 +37,19 @@ from tailrace.log.retention import Retention
 from tailrace.monitoring.expression_failures import FAILURE_COLUMNS, failure_rows
 from tailrace.monitoring.query_log import QUERY_LOG_COLUMNS, QueryLog, Shape
 from tailrace.monitoring.statuses import Statuses, query_lags
+from tailrace.monitoring.visibility import letter_sources, writable_topics
 from tailrace.plan.catalog import Catalog
 from tailrace.plan.inserts import insertable
 from tailrace.query.cursor import Cursor
 from tailrace.query.lookups import Lookups
 from tailrace.query.queries import Queries
+from tailrace.rights import Rights, lacking
 from tailrace.runtime.queries import create_dead_letter_topic
 from tailrace.runtime.supervisor import Supervisor
 from tailrace.sql.parser import parse_name
 from tailrace.sql.script import split
 from tailrace.warehouse.executor import Executor
-from tailrace.warehouse.external import LiveTable
+from tailrace.warehouse.external import ExternalTables, LiveTable, Sourced
 from tailrace.warehouse.warehouse import Warehouse
 
 _decode_command = msgspec.json.Decoder(StreamingCommand | ColumnarCommand).decode
@@ -84,7 +86,7 @@ class Engine:
             config.queries, log, schemas, functions, node.data_dir, peers, forward, letters
         )
         stack.callback(queries.close)
-        self._lookups: Lookups[Shape] = Lookups(queries)
+        self._lookups: Lookups[tuple[str, Shape]] = Lookups(queries)
         marks = node.internal("retention") if node.bootstrap_servers else None
         retention = Retention(log, marks, config.streaming.replication_factor or None)
         self.retention = stack.enter_context(closing(retention))
@@ -115,6 +117,7 @@ class Engine:
                 FAILURE_COLUMNS, lambda: failure_rows(statuses.of_queries())
             ),
         }
+        system_tables |= _by_source(system_tables, definitions, warehouse)
         shards = partial(read_shards, config, peers)
         executor = Executor(warehouse, ingestion, bridge, system_tables, shards)
         stack.callback(executor.close)
@@ -202,7 +205,7 @@ class Engine:
 
     def lookup(self, text: str, session: Session) -> Cursor | None:
         """Answers a repeated lookup by key without blocking. On None, call `query`."""
-        return self._streaming.lookup(text)
+        return self._streaming.lookup(text, session)
 
     def close_query(self, query_id: str, session: Session) -> None:
         self._streaming.close_query(query_id, session)
@@ -211,7 +214,7 @@ class Engine:
         self.services.queries.stop_pushes()
 
     def inserter(self, name: str, session: Session) -> Inserter:
-        session.require_admin("insert")
+        session.require_write(parse_name(name), "insert")
         self.services.commands.catch_up()
         target = insertable(parse_name(name), self.catalog)
         return Inserter(target, self.registry, self.services.writer)
@@ -225,10 +228,17 @@ class Engine:
         headers: Sequence[Headers] | None = None,
     ) -> None:
         """Writes all the messages or none. A missing topic is made, with one partition."""
-        session.require_admin("produce")
+        self.require_producer(topic, session)
         self.services.writer.produce(topic, values, keys, headers)
 
-    def command_statuses(self) -> dict[str, str]:
+    def require_producer(self, topic: str, session: Session) -> None:
+        session.require_writer("produce messages")
+        if session.read_only and topic not in writable_topics(self.catalog, session.rights):
+            hint = "it needs the right to every stream and table over it, and there must be one"
+            raise lacking("write", f"the topic {topic}", hint)
+
+    def command_statuses(self, session: Session) -> dict[str, str]:
+        session.rights.require_unlimited("list commands")
         # A command that fails its checks never reaches the log.
         return dict.fromkeys(list(self.services.definitions.command_ids), "SUCCESS")
 
@@ -239,6 +249,24 @@ class Engine:
     def cluster_id(self) -> str:
         """The same on all nodes that share definitions."""
         return sha256(self.services.commands.identity.encode()).hexdigest()[:22]
+
+
+def _by_source(
+    tables: ExternalTables, definitions: Definitions, warehouse: Warehouse
+) -> ExternalTables:
+    """The system tables that quote messages."""
+
+    def readable(rights: Rights) -> set[str]:
+        return letter_sources(definitions.catalog, warehouse.catalog, rights)
+
+    feeds = ("kafka_tables", "kafka_consumers", "kafka_log")
+    columns = dict.fromkeys(feeds, "concat(database, '.', table)")
+    columns |= {"dead_letters": "source", "expression_failures": "query_id"}
+    return {
+        name: Sourced(table, columns[name], readable)
+        for name, table in tables.items()
+        if name in columns and not isinstance(table, Sourced)
+    }
 
 
 def _open_query_log(config: Config) -> QueryLog:

@@ -9,8 +9,10 @@ from tailrace.engine.definitions import Definitions
 from tailrace.engine.writing import Writer
 from tailrace.log import Log
 from tailrace.monitoring.statuses import Statuses
+from tailrace.monitoring.visibility import visible_streams
 from tailrace.plan.catalog import Catalog
 from tailrace.query.queries import Queries
+from tailrace.rights import READ_ALL, Rights
 from tailrace.runtime.supervisor import Supervisor
 
 
@@ -26,7 +28,9 @@ class Services:
     commands: CommandLog
     queries: Queries
     writer: Writer
+    rights: Rights = READ_ALL
+    """Those of the user to whom `catalog` is shown."""
 
     @property
     def catalog(self) -> Catalog:
-        return self.definitions.catalog
+        return visible_streams(self.definitions.catalog, self.rights)

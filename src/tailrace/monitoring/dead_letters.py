@@ -7,7 +7,9 @@ from msgspec import Struct
 from tailrace.delivery.dead_letters import CAUSE, VISIBLE, with_cause
 from tailrace.delivery.ingestion import Ingestion
 from tailrace.errors import NotFound
+from tailrace.monitoring.visibility import letter_sources
 from tailrace.plan.catalog import Catalog
+from tailrace.rights import Rights, lacking
 from tailrace.warehouse.names import literal
 from tailrace.warehouse.warehouse import Warehouse
 
@@ -53,8 +55,14 @@ class DeadLetters:
             )
         return {source: int(count) for source, count in rows}
 
-    def sources(self) -> list[LetterSource]:
-        feeds = self._feeds().keys() - self._table_views()
+    def may_read(self, rights: Rights) -> Callable[[str], bool]:
+        """Says of a source whether a user may read its letters."""
+        if not rights.limited:
+            return lambda _: True
+        return letter_sources(self._catalog(), self._warehouse.catalog, rights).__contains__
+
+    def sources(self, rights: Rights) -> list[LetterSource]:
+        feeds, may_read = self._feeds().keys() - self._table_views(), self.may_read(rights)
         with self._warehouse.store.connect() as connection:
             rows = connection.rows(
                 f"""SELECT source, sum(n),
@@ -67,13 +75,18 @@ class DeadLetters:
         return [
             LetterSource(name, int(count), name in feeds, [(text, int(n)) for text, n in causes])
             for name, count, causes in rows
+            if may_read(name)
         ]
 
     def discard(self, source: str, cause: str | None) -> None:
         self._ingestion.discard_sources([source], cause)
 
-    def page(self, source: str, cause: str | None, skip: int) -> list[ShownLetter]:
+    def page(self, source: str, cause: str | None, skip: int, rights: Rights) -> list[ShownLetter]:
         """The newest first."""
+        if not self.may_read(rights)(source):
+            raise lacking(
+                "read", f"the dead letters of {source}", "they need the right to all that it reads"
+            )
         with self._warehouse.store.connect() as connection:
             rows = connection.rows(
                 f"""SELECT [toUnixTimestamp64Milli(time), partition, offset, attempts,

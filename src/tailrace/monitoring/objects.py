@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from tailrace.errors import NotFound
+from tailrace.monitoring.visibility import visible_streams
 from tailrace.plan.catalog import Catalog as StreamCatalog
 from tailrace.plan.explain import explain
+from tailrace.rights import READ_ALL, Rights
 from tailrace.schema import quoted
 from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable, Table, View
 from tailrace.warehouse.execute.results import ROWS, Rows
@@ -34,8 +36,9 @@ class Definition(Struct):
     plan: str | None = None
 
 
-def user_tables(catalog: Catalog) -> list[Table]:
-    return [table for name, table in sorted(catalog.tables.items()) if not name.hidden]
+def user_tables(catalog: Catalog, rights: Rights = READ_ALL) -> list[Table]:
+    tables = sorted(catalog.tables.items())
+    return [table for name, table in tables if not name.hidden and rights.reads(*name)]
 
 
 def engine_of(table: Table) -> str:
@@ -44,19 +47,20 @@ def engine_of(table: Table) -> str:
     return "HaUniqueMergeTree" if table.unique else "Ha" * bool(table.path) + table.engine
 
 
-def listing(streams: StreamCatalog, catalog: Catalog) -> list[Listed]:
+def listing(streams: StreamCatalog, catalog: Catalog, rights: Rights) -> list[Listed]:
     listed = []
-    for name, source in sorted(streams.sources.items()):
+    for name, source in sorted(visible_streams(streams, rights).sources.items()):
         columns = [ListedColumn(c.name, quoted(c.name), str(c.type)) for c in source.columns]
         listed.append(Listed(name, quoted(name), "ksql", source.kind, columns))
-    for table in user_tables(catalog):
+    for table in user_tables(catalog, rights):
         columns = [ListedColumn(c.name, quote(c.name), c.type) for c in table.columns]
         name = str(table.name).removeprefix("default.")
         listed.append(Listed(name, table.name.sql, "clickhouse", engine_of(table), columns))
     return listed
 
 
-def definition(streams: StreamCatalog, executor: Executor, id: str) -> Definition:
+def definition(streams: StreamCatalog, executor: Executor, id: str, rights: Rights) -> Definition:
+    streams = visible_streams(streams, rights)
     kind, _, name = id.partition(":")
     if kind == "query":
         query = streams.query(name)
@@ -65,7 +69,7 @@ def definition(streams: StreamCatalog, executor: Executor, id: str) -> Definitio
         plans = [explain(query.plan) for query in streams.writers(name)]
         return Definition(streams.source(name).statement, "\n\n".join(plans) or None)
     catalog = executor.warehouse.catalog
-    for table in user_tables(catalog):
+    for table in user_tables(catalog, rights):
         if id == f"table:{table.name}":
             # SHOW CREATE masks secrets.
             text, request = f"SHOW CREATE TABLE {table.name.sql}", Request(default_format=ROWS)

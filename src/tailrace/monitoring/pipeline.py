@@ -15,9 +15,11 @@ from tailrace.monitoring.dead_letters import DeadLetters
 from tailrace.monitoring.objects import engine_of, user_tables
 from tailrace.monitoring.recent import Recent
 from tailrace.monitoring.statuses import NodeStatus, Statuses, across_nodes
+from tailrace.monitoring.visibility import visible_streams
 from tailrace.plan.catalog import Catalog as StreamCatalog
+from tailrace.rights import Rights
 from tailrace.schema import quoted
-from tailrace.status import FailedExpression, Status
+from tailrace.status import FailedExpression, StageStatus, Status
 from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable, Table
 from tailrace.warehouse.warehouse import Warehouse
 
@@ -67,6 +69,7 @@ class Node(Struct, kw_only=True, omit_defaults=True):
     watermark_held_by: str = ""
     late_records: int = 0
     state_bytes: int = 0
+    stages: dict[str, StageStatus] = {}
     failed_expressions: tuple[FailedExpression, ...] = ()
     dead_letters: int = 0
     dead_letter_source: str | None = None
@@ -97,16 +100,19 @@ class Pipeline:
         self._warehouse = warehouse
         self._ingestion = ingestion
         self._statuses = statuses
+        self._dead_letters = dead_letters
         self._ends = Recent[dict[str, int]](self._read_ends, {})
         self._connectors = Recent[list[Connector]](connectors, [])
         self._dead = Recent[dict[str, int]](dead_letters.counts, {})
 
-    def graph(self) -> Graph:
+    def graph(self, rights: Rights) -> Graph:
         nodes: dict[str, Node] = {}
         ends = self._ends.get()
         self._add_streaming(nodes, ends)
         self._add_columnar(nodes, ends)
         self._add_connectors(nodes, ends)
+        if rights.limited:
+            nodes = self._visible(nodes, rights)
         statuses, dead = self._statuses.all(), self._dead.get()
         ordered = _in_order(nodes)
         for node in ordered:
@@ -116,6 +122,20 @@ class Pipeline:
             elif node.kind in ("view", "table"):
                 _inherit(node, [nodes[id] for id in node.inputs])
         return Graph(time.time(), ordered)
+
+    def _visible(self, nodes: dict[str, Node], rights: Rights) -> dict[str, Node]:
+        streams = visible_streams(self._catalog(), rights)
+        ids = {f"source:{name}" for name in streams.sources}
+        ids |= {f"query:{id}" for id in streams.queries}
+        ids |= {f"table:{t.name}" for t in user_tables(self._warehouse.catalog, rights)}
+        may_read = self._dead_letters.may_read(rights)
+        kept = [
+            node
+            for id, node in nodes.items()
+            if id in ids and (not node.dead_letter_source or may_read(node.dead_letter_source))
+        ]
+        topics = [nodes[id] for node in kept for id in node.inputs if id.startswith("topic:")]
+        return {node.id: node for node in (*topics, *kept)}
 
     def _add_streaming(self, nodes: dict[str, Node], ends: Mapping[str, int]) -> None:
         catalog = self._catalog()
@@ -237,7 +257,7 @@ def _measure(node: Node, statuses: Sequence[NodeStatus]) -> None:
         node.state = "no view"
     node.watermark_ms, node.watermark_held_by = whole.watermark_ms, whole.watermark_held_by
     node.late_records, node.state_bytes = whole.late_records, whole.state_bytes
-    node.failed_expressions = whole.failed_expressions
+    node.failed_expressions, node.stages = whole.failed_expressions, whole.stages
     node.lag_messages, node.lag_seconds = whole.lag_messages, whole.lag_seconds
     node.error = next((share.error for share in node.replicas if share.error), None)
 

@@ -27,6 +27,7 @@ QUERY_LOG_COLUMNS = {
     "query": "String",
     "duration_ms": "Float64",
     "error": "String",
+    "user": "String",
 }
 _MAX_FILE_BYTES = 16 * 1024 * 1024
 _MAX_WAITING = 200_000
@@ -46,6 +47,7 @@ class Entry(msgspec.Struct, gc=False):
     duration_ms: float
     error: str
     """The kind of error alone, since its message would repeat names and values."""
+    user: str = ""
     version: int = VERSION
 
 
@@ -68,7 +70,7 @@ class QueryLog:
         self._namespace = blake2b(namespace.encode() + b"\0", digest_size=16)
         self.anonymizes = anonymize
         self._waiting: deque[Entry] = deque(maxlen=_MAX_WAITING)
-        self._lookups: deque[tuple[float, str, Shape]] = deque(maxlen=_MAX_WAITING)
+        self._lookups: deque[tuple[float, str, str, Shape]] = deque(maxlen=_MAX_WAITING)
         self._lock = Lock()
         self._stop = Event()
         self._thread = Thread(target=self._write_regularly, name="query log", daemon=True)
@@ -77,22 +79,22 @@ class QueryLog:
     def shape(self, dialect: str, anonymized: str) -> Shape:
         return Shape(dialect, anonymized[:_MAX_TEXT], self._id(anonymized))
 
-    def start(self, text: str, shape: Shape, plain: str | None = None) -> Finish:
+    def start(self, user: str, text: str, shape: Shape, plain: str | None = None) -> Finish:
         """Logs a statement's start. `plain` stands for it when anonymizing is off."""
         about = self._about(text, shape, plain)
         began = time.time() * 1000
-        self._waiting.append(Entry(int(began), "start", *about, 0, ""))
+        self._waiting.append(Entry(int(began), "start", *about, 0, "", user))
 
         def finish(error: BaseException | None) -> None:
             now = time.time() * 1000
             event, kind = ("failure", type(error).__name__) if error else ("end", "")
-            self._waiting.append(Entry(int(now), event, *about, now - began, kind))
+            self._waiting.append(Entry(int(now), event, *about, now - began, kind, user))
 
         return finish
 
-    def note(self, text: str, shape: Shape) -> None:
+    def note(self, user: str, text: str, shape: Shape) -> None:
         """Logs a lookup's start and end at once. Its ids are computed at the next write."""
-        self._lookups.append((time.time(), text, shape))
+        self._lookups.append((time.time(), user, text, shape))
 
     def entries(self) -> Iterator[Entry]:
         self._write()
@@ -113,7 +115,7 @@ class QueryLog:
         for e in self.entries():
             moment = datetime.fromtimestamp(e.time_ms / 1000, UTC)
             ids = e.query_id, e.structural_id
-            yield moment, e.event, *ids, e.dialect, e.query, e.duration_ms, e.error
+            yield moment, e.event, *ids, e.dialect, e.query, e.duration_ms, e.error, e.user
 
     def close(self) -> None:
         self._stop.set()
@@ -139,11 +141,11 @@ class QueryLog:
         with self._lock:
             entries = [self._waiting.popleft() for _ in range(len(self._waiting))]
             for _ in range(len(self._lookups)):
-                at, text, shape = self._lookups.popleft()
+                at, user, text, shape = self._lookups.popleft()
                 about, time_ms = self._about(text, shape), int(at * 1000)
                 entries += (
-                    Entry(time_ms, "start", *about, 0, ""),
-                    Entry(time_ms, "end", *about, 0, ""),
+                    Entry(time_ms, "start", *about, 0, "", user),
+                    Entry(time_ms, "end", *about, 0, "", user),
                 )
             if not entries:
                 return

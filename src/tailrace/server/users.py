@@ -1,4 +1,4 @@
-"""Users, their roles and their hashed passwords."""
+"""Users, their roles and rights, and their hashed passwords."""
 
 import asyncio
 import hashlib
@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 
 from tailrace.engine.session import Session
 from tailrace.errors import ConfigError, Unavailable
+from tailrace.rights import READ_ALL, Grants, Rights, read_grants
 
 _COST, _BLOCK_SIZE, _ROUNDS = 14, 8, 5
 """One of OWASP's settings for scrypt: 16 MiB of memory."""
 _HASH = re.compile(r"scrypt:(1[0-7]):([1-8]):([1-9]):((?:[0-9a-f]{2})+):([0-9a-f]{64})")
-_ROLES = {"admin": False, "read-only": True}
+_ROLES = {"admin": (), "writer": ("read", "write"), "read-only": ("read",)}
+"""The lists of tables that a user of each role may have."""
 _MAX_WAITING = 32, 16, 8
 """In all, from one address, and from one address for one user."""
 _FREE_FAILURES, _PAUSE_STEP_SECONDS, _LONGEST_PAUSE_SECONDS = 5, 0.25, 5.0
@@ -34,6 +36,8 @@ class _Login(NamedTuple):
 class User:
     name: str
     read_only: bool
+    """Is no admin."""
+    rights: Rights = READ_ALL
 
 
 ANONYMOUS = User("default", read_only=False)
@@ -48,7 +52,7 @@ def user_of(scope: Mapping[str, Any]) -> User:
 
 def session_of(scope: Mapping[str, Any]) -> Session:
     user = user_of(scope)
-    return Session(user=user.name, read_only=user.read_only)
+    return Session(user=user.name, read_only=user.read_only, rights=user.rights)
 
 
 def hash_password(password: str) -> str:
@@ -124,10 +128,10 @@ class Users:
 
 def _name_in(key: str) -> str:
     name, _, attribute = key.rpartition(".")
-    if not name or attribute not in ("password", "role"):
+    if not name or attribute not in ("password", "role", "read", "write"):
         raise ConfigError(
             f"there is no setting users.{key}",
-            hint="a user has users.<name>.password and users.<name>.role",
+            hint="a user has users.<name>.password, .role, .read and .write",
         )
     return name
 
@@ -135,13 +139,35 @@ def _name_in(key: str) -> str:
 def _declared(name: str, settings: Mapping[str, str]) -> tuple[User, str]:
     role, stored = settings.get(f"{name}.role", ""), settings.get(f"{name}.password", "")
     if role not in _ROLES:
-        raise ConfigError(f"users.{name}.role must be admin or read-only, not {role!r}")
+        raise ConfigError(f"users.{name}.role must be admin, writer or read-only, not {role!r}")
     if not _HASH.fullmatch(stored):
         raise ConfigError(
             f"users.{name}.password must be a hash, not the password itself",
             hint="make one with `tailrace hash-password`",
         )
-    return User(name, _ROLES[role]), stored
+    return User(name, role != "admin", _rights(name, role, settings)), stored
+
+
+def _rights(name: str, role: str, settings: Mapping[str, str]) -> Rights:
+    grants: dict[str, Grants] = {}
+    for verb in ("read", "write"):
+        if (text := settings.get(f"{name}.{verb}")) is None:
+            continue
+        if verb not in _ROLES[role]:
+            hint = "an admin may do anything, and a read-only user writes nothing"
+            raise ConfigError(f"users.{name}.{verb} does not go with the role {role}", hint=hint)
+        try:
+            grants[verb] = read_grants(text)
+        except ValueError as error:
+            hint = "write database.table, database.*, streams.name, streams.* or *"
+            raise ConfigError(f"users.{name}.{verb} cannot hold '{error}'", hint=hint) from None
+    if role == "writer" and not grants.get("write"):
+        raise ConfigError(f"users.{name}.write must list what a writer may write")
+    return (
+        Rights(grants.get("read", frozenset()), grants.get("write", frozenset()))
+        if grants
+        else READ_ALL
+    )
 
 
 def _matches(password: str, stored: str) -> bool:

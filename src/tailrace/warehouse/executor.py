@@ -11,11 +11,13 @@ from tailrace.warehouse.execute import controls, producing, queries, writing
 from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.execute.results import ROWS, ROWS_SETTINGS, Result
 from tailrace.warehouse.execute.running import Locks, Run, Running
+from tailrace.warehouse.execute.streams import PermittedStreams
 from tailrace.warehouse.execute.system_tables import SystemTables
 from tailrace.warehouse.external import Consumption, ExternalTables, ShardReader, Streams
 from tailrace.warehouse.failures import failure
 from tailrace.warehouse.guard import remote
 from tailrace.warehouse.guard.allowed import denied
+from tailrace.warehouse.guard.rights import Reader, may_write
 from tailrace.warehouse.guard.sources import RESERVED_DATABASES
 from tailrace.warehouse.session import Request, Session, is_on
 from tailrace.warehouse.store import SettingValue
@@ -147,11 +149,13 @@ class Executor:
         bind_identifiers(tree, {**session.parameters, **request.parameters})
         request.warnings.extend(tuning.notices([*tuning.remove(tree), *request.settings]))
         effect = effect_of(tree)
-        if effect not in ("read", "session") and _is_read_only(session, request):
+        barred = session.read_only and not may_write(tree, database, session.rights)
+        if effect not in ("read", "session") and (barred or _asks_read_only(session, request)):
             hint = "over HTTP, a GET request only reads, so use POST"
+            hint = "it needs the admin role" if barred else hint
             raise failure("READONLY", "Cannot execute query in readonly mode", hint=hint)
         on_cluster = self._take_cluster(tree)
-        self.warehouse.guard.check(tree, database, self.warehouse.catalog, self._system.names)
+        self.check_reads(tree, database, session)
         if on_cluster and remote.has_password(tree):
             raise remote.kept_password()
         return Statement(
@@ -163,6 +167,12 @@ class Executor:
             on_cluster=on_cluster,
             data=data,
         )
+
+    def check_reads(self, tree: Tree, database: str, session: Session) -> None:
+        """Passes a tree through the guard, with the rights of the session's user."""
+        reader = Reader(session.rights, session.temporary if session.rights.limited else ())
+        catalog = self.warehouse.catalog
+        self.warehouse.guard.check(tree, database, catalog, self._system.names, reader)
 
     def _take_cluster(self, tree: Tree) -> bool:
         cluster = tree.pop("cluster") if isinstance(tree.get("cluster"), str) else ""
@@ -183,7 +193,10 @@ class Executor:
         asked = {**session.settings, **request.settings}
         chosen = {name: value for name, value in asked.items() if not tuning.is_ignored(name)}
         guard, catalog = self.warehouse.guard, self.warehouse.catalog
-        settings = {n: guard.setting(n, v, statement.database, catalog) for n, v in chosen.items()}
+        reader = Reader(session.rights)
+        settings = {
+            n: guard.setting(n, v, statement.database, catalog, reader) for n, v in chosen.items()
+        }
         if tree.pop("format_ast", None) or tree["type"] != "InsertQuery":
             settings |= trees.settings_of(tree.pop("settings_ast", None))
         if request.default_format == ROWS and not statement.format:
@@ -199,16 +212,15 @@ class Executor:
         reserved = statement.database in RESERVED_DATABASES
         database = "default" if reserved else statement.database
         run.begin(database, self.warehouse.guard.settings.defaults, settings)
-        listed = run.connection.rows("SHOW TEMPORARY TABLES") if run.session.connection else []
         return Context(
             statement=statement,
             run=run,
-            temporary=frozenset(name for (name,) in listed),
+            temporary=run.session.temporary,
             config=self._config,
             parser=self.warehouse.parser,
             guard=self.warehouse.guard,
             consumption=self._consumption,
-            streams=self._streams,
+            streams=PermittedStreams(self._streams, run.session),
             read_shards=self._read_shards,
             definitions=self.warehouse.definitions,
             show_create=self._show_create,
@@ -231,6 +243,6 @@ class Executor:
             return define(context, tree)
 
 
-def _is_read_only(session: Session, request: Request) -> bool:
+def _asks_read_only(session: Session, request: Request) -> bool:
     asked = (settings.get("readonly", 0) for settings in (session.settings, request.settings))
-    return session.read_only or request.read_only or any(map(is_on, asked))
+    return request.read_only or any(map(is_on, asked))

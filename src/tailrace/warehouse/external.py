@@ -1,10 +1,11 @@
 """What statements need from the rest of the node: consumers, streams, system tables and shards."""
 
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import IO, Literal, Protocol
 
+from tailrace.rights import Rights
 from tailrace.schema import Column, Field, Row
 from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable, View
 from tailrace.warehouse.names import TableName
@@ -114,7 +115,17 @@ class LiveTable:
     """Values that JSON can hold, and datetimes."""
 
 
-ExternalTables = Mapping[str, LiveTable | TableName]
+@dataclass(frozen=True)
+class Sourced:
+    """A table in `system` whose rows each need the right to what one column names."""
+
+    table: LiveTable | TableName
+    column: str
+    """An expression over the table's columns."""
+    readable: Callable[[Rights], Collection[str]]
+
+
+ExternalTables = Mapping[str, LiveTable | TableName | Sourced]
 """By name in `system`: live rows, or the hidden table that stores them."""
 
 SHARD_FORMAT = "Native"

@@ -3,11 +3,10 @@
 import re
 from typing import NamedTuple
 
+from tailrace.rights import STREAMS as STREAMS
+
 HIDDEN = "_tailrace"
 """Our own database. Users see no database whose name starts with this."""
-
-STREAMS = "streams"
-"""The database through which ClickHouse SQL sees streams and tables of the ksqlDB dialect."""
 
 _ESCAPE = re.compile(rb"\\(x[0-9A-Fa-f]{2}|.)", re.DOTALL)
 _MEANINGS = {

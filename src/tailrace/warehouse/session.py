@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from tailrace.rights import READ_ALL, Rights
 from tailrace.warehouse.store import Connection, SettingValue
 
 
@@ -20,9 +21,17 @@ class Session:
     parameters: dict[str, str] = field(default_factory=dict)
     """Values of `{name:Type}`, escaped as in TabSeparated."""
     read_only: bool = False
+    """The user is no admin, and writes only what `rights` names."""
     user: str = "default"
+    rights: Rights = READ_ALL
     connection: Connection | None = field(default=None, repr=False)
     """Kept from the first temporary table on, since those live in it."""
+
+    @property
+    def temporary(self) -> frozenset[str]:
+        """The names of its temporary tables."""
+        listed = self.connection.rows("SHOW TEMPORARY TABLES") if self.connection else []
+        return frozenset(name for (name,) in listed)
 
     def close(self) -> None:
         if self.connection:

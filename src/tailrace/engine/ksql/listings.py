@@ -13,6 +13,7 @@ from tailrace.engine.results import Answer
 from tailrace.engine.services import Services
 from tailrace.engine.session import Session
 from tailrace.log.names import INTERNAL_PREFIXES
+from tailrace.monitoring.visibility import readable_topics
 from tailrace.plan.catalog import Catalog
 from tailrace.schema import Source
 from tailrace.sql.statements import Show
@@ -61,6 +62,9 @@ def _views(services: Services, statement: Show, session: Session) -> Answer:
 def _topics(services: Services, statement: Show, session: Session) -> Answer:
     topics = sorted(services.log.topics(), key=lambda topic: topic.name)
     topics = [t for t in topics if statement.all or not t.name.startswith(_HIDDEN_TOPICS)]
+    if session.rights.limited:
+        readable = readable_topics(services.definitions.catalog, session.rights)
+        topics = [topic for topic in topics if topic.name in readable]
     entities = [{"name": t.name, "replicaInfo": [t.replicas] * t.partitions} for t in topics]
     rows = [(topic.name, topic.partitions, topic.replicas) for topic in topics]
     kind = "kafka_topics_extended" if statement.extended else "kafka_topics"

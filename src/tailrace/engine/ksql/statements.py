@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import islice
 
 from tailrace.cluster.membership.members import Members
@@ -12,11 +13,13 @@ from tailrace.engine.session import Session
 from tailrace.engine.writing import RowEncoder, encode_inserts
 from tailrace.errors import NotFound, Rejected, TailraceError, Unavailable, Unsupported
 from tailrace.monitoring.query_log import QueryLog, Shape
+from tailrace.monitoring.visibility import readable_topics
 from tailrace.plan.context import Context
 from tailrace.plan.inserts import plan_delete, plan_insert
 from tailrace.plan.transient import ComputedPull, Push, plan_select
 from tailrace.query.cursor import Cursor
 from tailrace.query.lookups import Lookups
+from tailrace.rights import STREAMS, Rights, lacking
 from tailrace.runtime.queries import settings_for
 from tailrace.sources.starts import offset_reset
 from tailrace.sql import statements as st
@@ -24,8 +27,8 @@ from tailrace.sql.anonymize import UNPARSED, anonymize
 from tailrace.sql.parser import parse
 from tailrace.sql.passwords import quotable, without_settings
 from tailrace.sql.script import Piece
-from tailrace.sql.tree import Select
-from tailrace.sql.walking import names_read
+from tailrace.sql.tree import Relation, Select
+from tailrace.sql.walking import names_read, walk
 
 _QUERIES = (Select, st.PrintTopic)
 _KEYS_IN_A_TRANSACTION = 100_000
@@ -33,7 +36,11 @@ _KEYS_IN_A_TRANSACTION = 100_000
 
 class Streaming:
     def __init__(
-        self, services: Services, query_log: QueryLog, lookups: Lookups[Shape], members: Members
+        self,
+        services: Services,
+        query_log: QueryLog,
+        lookups: Lookups[tuple[str, Shape]],
+        members: Members,
     ) -> None:
         self._services = services
         self._query_log = query_log
@@ -48,14 +55,17 @@ class Streaming:
             with _pointing_into(script):
                 statement = parse(piece.text, session.variables, piece.origin)
         except TailraceError as error:
-            self._query_log.start(shown, self._query_log.shape("ksql", UNPARSED))(error)
+            self._query_log.start(session.user, shown, self._query_log.shape("ksql", UNPARSED))(
+                error
+            )
             raise
         shape = self._query_log.shape("ksql", anonymize(statement))
-        finish = self._query_log.start(shown, shape)
+        finish = self._query_log.start(session.user, shown, shape)
         try:
             with _pointing_into(script):
                 _check_endpoint(statement, query)
                 self._await_command(session.after_command)
+                self._check_rights(statement, session.rights)
                 if not isinstance(statement, _QUERIES):
                     result = self._answer(statement, session).result(shown)
                     finish(None)
@@ -67,15 +77,17 @@ class Streaming:
         cursor.on_close(finish)
         return Result(piece.text, "ksql", cursor=cursor)
 
-    def lookup(self, text: str) -> Cursor | None:
+    def lookup(self, text: str, session: Session) -> Cursor | None:
         if (changes := self._members.changes) != self._seen_changes:
             # A table may have another owner now.
             self._lookups.forget()
             self._seen_changes = changes
         if (answer := self._lookups.answer(text)) is None:
             return None
-        cursor, shape = answer
-        self._query_log.note(text, shape)
+        cursor, (table, shape) = answer
+        if not session.rights.reads(STREAMS, table):
+            return None
+        self._query_log.note(session.user, text, shape)
         return cursor
 
     def close_query(self, query_id: str, session: Session) -> None:
@@ -85,6 +97,27 @@ class Streaming:
         if push.user != session.user:
             session.require_admin("end another user's query")
         push.cursor.stop()
+
+    def _check_rights(self, statement: st.Statement, rights: Rights) -> None:
+        """A view reads with the rights of the admin who made it."""
+        if not rights.limited:
+            return
+        self._know(*names_read(statement))
+        catalog = self._services.catalog
+        # Also a name that WITH seems to define, in case the planner takes it otherwise.
+        named = (node.name for node in walk(statement) if isinstance(node, Relation))
+        for name in (*names_read(statement), *filter(catalog.has, named)):
+            rights.require_read(STREAMS, name)
+        match statement:
+            case st.DescribeSource(name):
+                rights.require_read(STREAMS, name)
+            case st.PrintTopic(topic) if topic not in readable_topics(catalog, rights):
+                hint = "it needs the right to every stream and table over it, and there must be one"
+                raise lacking("read", f"the topic {topic}", hint)
+            case st.Explain(st.CreateAsSelect() | st.InsertSelect()):
+                rights.require_unlimited("explain a definition")
+            case _ if isinstance(statement, st.ConnectorStatement):
+                rights.require_unlimited("see connectors")
 
     def _context(self, session: Session) -> Context:
         given = properties.effective_properties(self._services.config, session)
@@ -105,7 +138,7 @@ class Streaming:
             return queries.push(planned, offset_reset(context.overrides), text, session.user)
         if isinstance(planned, ComputedPull):
             return queries.pull(planned, text, session.user)
-        self._lookups.remember(text, statement, planned, shape)
+        self._lookups.remember(text, statement, planned, (planned.selection.source.name, shape))
         if context.catalog is not self._services.catalog:
             self._lookups.forget()
         return queries.pull(planned)
@@ -123,7 +156,7 @@ class Streaming:
             self._services.commands.catch_up()
 
     def _answer(self, statement: st.Statement, session: Session) -> Answer:
-        services = self._services
+        services = replace(self._services, rights=session.rights)
         match statement:
             case st.ControlQuery("TERMINATE", str(id)) if id in services.queries.running():
                 self.close_query(id, session)
@@ -193,7 +226,7 @@ class Streaming:
         return Answer("currentStatus", warned, f"{outcome.message}. {warning}")
 
     def _insert(self, statement: st.InsertValues, session: Session) -> Answer:
-        session.require_admin("insert")
+        session.require_write(statement.target, "insert")
         self._know(statement.target)
         services = self._services
         inserts = plan_insert(statement, self._context(session))
@@ -204,7 +237,7 @@ class Streaming:
         return Answer(message=f"Inserted {_rows(len(values))}.")
 
     def _delete(self, statement: st.Delete, session: Session) -> Answer:
-        session.require_admin("delete")
+        session.require_write(statement.target, "delete")
         self._know(*names_read(statement), statement.target)
         services, count = self._services, 0
         target, pull = plan_delete(statement, self._context(session))

@@ -135,7 +135,7 @@ class ClickHouseApp:
         self, session: Session, tables: tuple[ExternalTable, ...]
     ) -> Iterator[Session]:
         """A copy of the session that has the request's files as temporary tables."""
-        with closing(Session()) as loader:
+        with closing(Session(user=session.user)) as loader:
             for table in tables:
                 create = f"CREATE TEMPORARY TABLE {quote(table.name)} ({table.structure}\n)"
                 insert = f"INSERT INTO {quote(table.name)} FORMAT {table.format}"
@@ -143,6 +143,8 @@ class ClickHouseApp:
                 statement = self._executor.prepare(create, loader)
                 if statement.tree.keys() & {"select", "storage"} or not table.format.isalnum():
                     raise Rejected(f"{table.name} needs a list of columns and a format's name")
+                # A column's default may read a table.
+                self._executor.check_reads(statement.tree, statement.database, session)
                 self._executor.run(statement, loader)
                 self._columnar.execute(insert, loader, Request(data=[table.data]))
             yield replace(session, connection=loader.connection)

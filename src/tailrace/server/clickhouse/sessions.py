@@ -31,7 +31,7 @@ class Sessions:
 
     @contextmanager
     def using(self, call: Call, user: User) -> Iterator[Session]:
-        fresh = Session(user=user.name, read_only=user.read_only)
+        fresh = Session(user=user.name, read_only=user.read_only, rights=user.rights)
         if not (name := call.options.get("session_id")):
             with closing(fresh):
                 yield fresh
@@ -68,8 +68,9 @@ class Sessions:
     def _make_room(self) -> None:
         # Clients open sessions by default, and most never put anything in them.
         for key, kept in self._kept.items():
-            unused = Session(user=kept.session.user, read_only=kept.session.read_only)
-            if kept.expires is not None and kept.session == unused:
+            session = kept.session
+            unused = Session(user=session.user, read_only=session.read_only, rights=session.rights)
+            if kept.expires is not None and session == unused:
                 del self._kept[key]
                 return
         hint = "an operator can raise clickhouse.max_sessions"

@@ -70,8 +70,22 @@ def routes(engine: Engine) -> list[Route]:
         statuses, engine.clustering.status, dead_letters, engine.services.queries, engine.health
     )
 
-    async def scrape(_: Request) -> Response:
+    async def scrape(request: Request) -> Response:
+        session_of(request.scope).rights.require_unlimited("read the metrics")
         return Response(await in_thread(collector.scrape), media_type=metrics.MEDIA_TYPE)
+
+    def catalog(_: _Nothing, session: Session) -> object:
+        return objects.listing(engine.catalog, warehouse.catalog, session.rights)
+
+    def definition(request: _Id, session: Session) -> object:
+        return objects.definition(engine.catalog, executor, request.id, session.rights)
+
+    def letters(request: _Page, session: Session) -> object:
+        return dead_letters.page(request.source, request.cause, request.skip, session.rights)
+
+    def preview(request: _Trial, session: Session) -> object:
+        session.rights.require_unlimited("try an import")
+        return importer.preview(request.spec, request.samples)
 
     def replay(request: _Source, session: Session) -> object:
         session.require_admin("replay dead letters")
@@ -85,17 +99,17 @@ def routes(engine: Engine) -> list[Route]:
     return [
         Route("/metrics", scrape),
         _get("node", _Nothing, lambda _, session: _node(engine, session)),
-        _get("catalog", _Nothing, lambda *_: objects.listing(engine.catalog, warehouse.catalog)),
-        _get("pipeline", _Nothing, lambda *_: pipeline.graph()),
-        _get("definition", _Id, lambda it, _: objects.definition(engine.catalog, executor, it.id)),
-        _get("dead-letters/sources", _Nothing, lambda *_: dead_letters.sources()),
-        _get("dead-letters", _Page, lambda it, _: dead_letters.page(it.source, it.cause, it.skip)),
+        _get("catalog", _Nothing, catalog),
+        _get("pipeline", _Nothing, lambda _, session: pipeline.graph(session.rights)),
+        _get("definition", _Id, definition),
+        _get("dead-letters/sources", _Nothing, lambda _, by: dead_letters.sources(by.rights)),
+        _get("dead-letters", _Page, letters),
         _post("dead-letters/replay", _Source, replay),
         _post("dead-letters/discard", _Source, discard),
         # These only read, but may call other brokers, which a link must not be able to cause.
         _post("import/topics", Cluster, importer.topics),
         _post("import/infer", TopicRequest, importer.infer),
-        _post("import/preview", _Trial, lambda it, _: importer.preview(it.spec, it.samples)),
+        _post("import/preview", _Trial, preview),
         _post("import/create", ImportSpec, importer.create),
     ]
 
@@ -110,6 +124,7 @@ def _node(engine: Engine, session: Session) -> object:
         "clusters": cluster_names(engine.config),
         "user": session.user,
         "read_only": session.read_only,
+        "writes": bool(session.rights.writable),
     }
 
 

@@ -77,11 +77,14 @@ class Admin:
         body = {"isHealthy": healthy, "details": details, "serverState": "READY"}
         return json_response(body, 200 if healthy else 503)
 
-    async def statuses(self, _: Request) -> Response:
-        return json_response({"commandStatuses": await in_thread(self._engine.command_statuses)})
+    async def statuses(self, request: Request) -> Response:
+        return json_response({"commandStatuses": await self._statuses(request)})
+
+    async def _statuses(self, request: Request) -> dict[str, str]:
+        return await in_thread(partial(self._engine.command_statuses, session_of(request.scope)))
 
     async def status(self, request: Request) -> Response:
-        statuses = await in_thread(self._engine.command_statuses)
+        statuses = await self._statuses(request)
         by_plain_id = {_plain(command): status for command, status in statuses.items()}
         status = by_plain_id.get(_plain(request.path_params["command"]))
         if status is None:

@@ -32,6 +32,7 @@ class Request(Struct, rename="camel"):
             variables={name: _text(value) for name, value in variables.items()},
             user=user.name,
             read_only=user.read_only,
+            rights=user.rights,
             after_command=self.command_sequence_number,
         )
 

@@ -24,7 +24,7 @@ _BY_POSITION = ("csv", "tsv", "tabseparated")
 
 
 def produce(engine: Engine, request: ProduceRequest, session: Session) -> None:
-    session.require_admin("produce messages")
+    engine.require_producer(request.topic, session)
     if request.header:
         check_header(engine, request.topic, request.header)
     values = [None if value is None else value.encode() for value in request.values]

@@ -28,6 +28,7 @@ class Script:
             clickhouse_settings=dict(state.settings),
             user=user.name,
             read_only=user.read_only,
+            rights=user.rights,
         )
         self._cancel = partial(engine.columnar.cancel, self.session)
         self._results = self._run(engine, request.sql)

@@ -190,6 +190,7 @@ class Importer:
 
 
 def _check_access(where: Cluster, session: Session) -> None:
+    session.rights.require_unlimited("sample topics")
     if where.cluster or where.brokers:
         session.require_admin("read another cluster")
 

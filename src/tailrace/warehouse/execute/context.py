@@ -18,7 +18,7 @@ from tailrace.warehouse.syntax.parser import Parser
 from tailrace.warehouse.syntax.statements import Statement
 from tailrace.warehouse.syntax.trees import Tree, find
 
-_PLAIN_DESCRIPTION = (
+PLAIN_DESCRIPTION = (
     "print_pretty_type_names = 0, describe_include_subcolumns = 0, "
     "describe_include_virtual_columns = 0"
 )
@@ -95,7 +95,7 @@ class Context:
         """For a result of any size."""
         if not (revision := self._native_revision()):
             return PipedResult(self.run, select, self.format)
-        columns = self.run.connection.rows(f"DESCRIBE ({select}) SETTINGS {_PLAIN_DESCRIPTION}")
+        columns = self.run.connection.rows(f"DESCRIBE ({select}) SETTINGS {PLAIN_DESCRIPTION}")
         result = PipedResult(self.run, select, native.SOURCE_FORMAT)
         return native.NativeResult(result, columns, revision)
 

@@ -12,7 +12,7 @@ from tailrace.schema import Row
 from tailrace.warehouse.catalog import merges, unique
 from tailrace.warehouse.catalog.snapshot import DistributedTable, KafkaTable, Table, TableColumn
 from tailrace.warehouse.execute import distributed, streams
-from tailrace.warehouse.execute.context import Context
+from tailrace.warehouse.execute.context import PLAIN_DESCRIPTION, Context
 from tailrace.warehouse.external import LiveTable, Stream
 from tailrace.warehouse.failures import failure
 from tailrace.warehouse.guard import filters
@@ -104,6 +104,8 @@ def resolve_stored(context: Context, tree: Tree, reference: Reference) -> bool:
         _read_target(context, reference, table, target)
         trees.drop_qualifier(tree, name)
     elif name.database in RESERVED_DATABASES:
+        if context.system.condition(name, context.run.session):
+            return False
         match context.system.replacement(name):
             case LiveTable():
                 return False
@@ -155,11 +157,34 @@ def _load(context: Context, tree: Tree, reference: Reference, with_rows: bool) -
         streams.unify_qualifiers(tree, reference)
         temporary = _load_stream(context, tree, reference, with_rows)
     else:
-        live = context.system.replacement(reference.name)
-        assert isinstance(live, LiveTable)
-        temporary = load_rows(context, live.columns, live.rows() if with_rows else ())
+        temporary = _load_system(context, reference.name, with_rows)
     reference.point_at(temporary)
     trees.drop_qualifier(tree, reference.name)
+
+
+def _load_system(context: Context, name: TableName, with_rows: bool) -> str:
+    """The rows that a user may see are copied by a statement of their own.
+
+    Inside the user's query, its aliases could change the condition, and its expressions could run
+    before the condition and quote a hidden row in an error.
+    """
+    run, condition = context.run, context.system.condition(name, context.run.session)
+    match context.system.replacement(name):
+        case LiveTable(columns, rows):
+            whole = load_rows(context, columns, rows() if with_rows else ())
+            if condition:
+                drop = f"ALTER TABLE {whole} DELETE WHERE NOT ({condition})"
+                run.connection.execute(f"{drop} SETTINGS mutations_sync = 1")
+            return whole
+        case TableName() as hidden:
+            select = f"SELECT * FROM {hidden.sql} WHERE {condition}"
+        case sql:
+            select = f"SELECT * FROM ({sql}) WHERE {condition}"
+    described = run.connection.rows(f"DESCRIBE ({select}) SETTINGS {PLAIN_DESCRIPTION}")
+    temporary = run.temporary_table(f"{quote(column)} {type}" for column, type, *_ in described)
+    if with_rows:
+        run.connection.execute(f"INSERT INTO {temporary} {select} SETTINGS limit = 0, offset = 0")
+    return temporary
 
 
 def _definition(column: TableColumn) -> str:

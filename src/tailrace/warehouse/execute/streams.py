@@ -4,13 +4,35 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from tailrace.errors import did_you_mean
 from tailrace.schema import SqlType, StructType
-from tailrace.warehouse.external import Stream, Streams
+from tailrace.warehouse.external import Stream, Streams, StreamSink
 from tailrace.warehouse.failures import failure
-from tailrace.warehouse.names import quote
+from tailrace.warehouse.names import STREAMS, quote
+from tailrace.warehouse.session import Session
 from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.references import Reference
 from tailrace.warehouse.syntax.trees import Tree
 from tailrace.warehouse.values import clickhouse_type
+
+
+class PermittedStreams:
+    """The database `streams`, as far as one user has the right to it."""
+
+    def __init__(self, streams: Streams, session: Session) -> None:
+        self._streams = streams
+        self._session = session
+
+    def find(self, name: str) -> Stream | None:
+        if stream := self._streams.find(name):
+            self._session.rights.require_read(STREAMS, stream.name)
+        return stream
+
+    def sink(self, name: str) -> StreamSink:
+        if self._session.read_only:
+            self._session.rights.require_write(STREAMS, name)
+        return self._streams.sink(name)
+
+    def names(self) -> list[str]:
+        return [name for name in self._streams.names() if self._session.rights.reads(STREAMS, name)]
 
 
 def find_stream(streams: Streams, name: str) -> Stream:

@@ -5,13 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
 from tailrace.config import Config
+from tailrace.rights import ANY, Rights
 from tailrace.warehouse.catalog.definitions import Definitions
 from tailrace.warehouse.catalog.show_create import ShowCreate
 from tailrace.warehouse.catalog.snapshot import Catalog, Table
 from tailrace.warehouse.execute.running import Running
-from tailrace.warehouse.external import ExternalTables, LiveTable
+from tailrace.warehouse.external import ExternalTables, LiveTable, Sourced
 from tailrace.warehouse.guard.allowed import SYSTEM_TABLES, denied
+from tailrace.warehouse.guard.sources import RESERVED_DATABASES
 from tailrace.warehouse.names import HIDDEN, TableName, literal
+from tailrace.warehouse.session import Session
 from tailrace.warehouse.syntax.parser import Parser
 from tailrace.warehouse.syntax.trees import Tree
 
@@ -28,6 +31,7 @@ OVERLAYS: dict[str, dict[str, str]] = {
 """Tables with a `database` column, and what replaces those of their columns that show paths."""
 
 _STANDARD = ("tables", "columns", "schemata", "views", "key_column_usage", "statistics")
+_OF_THE_NODE = ("macros", "clusters")
 _MACROS = {"macro": "String", "substitution": "String"}
 _PROCESSES = {"query_id": "String", "user": "String", "elapsed": "Float64", "query": "String"}
 
@@ -61,7 +65,7 @@ class SystemTables:
         if name.database != "system":
             return self._standard(name)
         if provided := self._provided.get(name.name):
-            return provided
+            return provided.table if isinstance(provided, Sourced) else provided
         if name.name not in OVERLAYS:
             return None
         replaced = OVERLAYS[name.name] | (self._as_written() if name.name == "tables" else {})
@@ -75,6 +79,31 @@ class SystemTables:
         # These are ALIAS columns, which `*` leaves out.
         aliases = {"tables": ", name AS table", "columns": ", name AS column"}.get(name.name, "")
         return _select(name, replaced, visible, aliases)
+
+    def condition(self, name: TableName, session: Session) -> str | None:
+        """Which of a table's rows a user may see. None for all, and none for a table of no rule."""
+        rights = session.rights
+        if not rights.limited:
+            return None
+        if name.database != "system":
+            if name.name.lower() == "schemata":
+                return _in_databases(rights, "schema_name")
+            return _in_tables(rights, "table_schema", "table_name")
+        match self._provided.get(name.name):
+            case _ if name.name in SYSTEM_TABLES or name.name in _OF_THE_NODE:
+                return None
+            case Sourced(_, column, readable):
+                return f"has([{', '.join(map(literal, readable(rights)))}], {column})"
+            case LiveTable(columns) if {"database", "table"} <= columns.keys():
+                return _in_tables(rights, "database", "table")
+            case LiveTable(columns) if "user" in columns:
+                return f"user = {literal(session.user)}"
+            case None if name.name == "databases":
+                return _in_databases(rights, "name")
+            case None:
+                is_named = name.name in ("tables", "dictionaries")
+                return _in_tables(rights, "database", "name" if is_named else "table")
+        return "0"
 
     def _standard(self, name: TableName) -> str:
         kind = name.name.lower()
@@ -124,6 +153,17 @@ class SystemTables:
     def _engine_full(self, storage: Tree) -> str:
         bare = self._parser.parse("CREATE TABLE t ENGINE = Null") | {"storage": storage}
         return self._parser.format(bare).partition("ENGINE = ")[2]
+
+
+def _in_databases(rights: Rights, column: str) -> str:
+    seen = {database for database, _ in rights.readable | rights.writable} | RESERVED_DATABASES
+    return f"{column} IN ({', '.join(map(literal, seen))})"
+
+
+def _in_tables(rights: Rights, database: str, table: str) -> str:
+    grants = {*rights.readable, *rights.writable, *((each, ANY) for each in RESERVED_DATABASES)}
+    pairs = ", ".join(f"({literal(each)}, {literal(name)})" for each, name in grants)
+    return f"(({database}, {table}) IN ({pairs}) OR ({database}, '{ANY}') IN ({pairs}))"
 
 
 def _select(name: TableName, replaced: Mapping[str, str], visible: str, more: str) -> str:

@@ -12,6 +12,7 @@ from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.execute.results import Result
 from tailrace.warehouse.failures import CURLY_QUOTES, curly_quote, failure
 from tailrace.warehouse.guard.allowed import denied
+from tailrace.warehouse.guard.rights import Reader
 from tailrace.warehouse.names import STREAMS, TableName, decode, encode, quote
 from tailrace.warehouse.store import Summary
 from tailrace.warehouse.syntax import trees
@@ -161,7 +162,8 @@ def _checked_rows(context: Context, values: str) -> str:
     rows = list(_rows(values))
     tree = context.parser.parse(f"SELECT {', '.join([*(f'tuple{row}' for row in rows), '1'])}")
     before = trees.copy(tree)
-    context.guard.check(tree, context.database, context.catalog, context.system.names)
+    reader = Reader(context.run.session.rights, context.temporary)
+    context.guard.check(tree, context.database, context.catalog, context.system.names, reader)
     reading.resolve(context, tree, with_rows=False)
     # The text is what runs, so it must be right as it stands.
     if tree != before or trees.find(tree, "SetQuery"):

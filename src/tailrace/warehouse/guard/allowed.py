@@ -37,11 +37,12 @@ ENGINES = (
     | {UNIQUE_ENGINE, DISTRIBUTED_ENGINE, *HA_ENGINES}
 )
 
-TABLE_FUNCTIONS = _words("""
+TABLE_FUNCTIONS_OF_NO_SOURCE = _words("""
     numbers numbers_mt zeros zeros_mt primes generateseries generate_series view viewexplain
-    dictionary values sqlstandardvalues format generaterandom null input merge file url
-    s3 postgresql
+    values sqlstandardvalues format generaterandom null input
 """)
+"""They read nothing but what their arguments hold, so they need no right."""
+TABLE_FUNCTIONS = TABLE_FUNCTIONS_OF_NO_SOURCE | _words("dictionary merge file url s3 postgresql")
 """In lower case. `guard.sources` looks at the arguments of those that take names, SQL or paths."""
 
 FUNCTION_CATEGORIES = _words("""

@@ -9,6 +9,7 @@ from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable
 from tailrace.warehouse.failures import failure
 from tailrace.warehouse.guard import allowed, filters, remote, sources
 from tailrace.warehouse.guard.allowed import AllowedLocations, denied
+from tailrace.warehouse.guard.rights import ReadCheck, Reader
 from tailrace.warehouse.guard.settings import Settings
 from tailrace.warehouse.names import HIDDEN, STREAMS, TableName
 from tailrace.warehouse.store import Connection, SettingValue
@@ -52,26 +53,30 @@ class Guard:
         self.formats = {n for (n,) in connection.rows("SELECT lower(name) FROM system.formats")}
         self.settings = Settings(connection, config, self.locations)
 
-    def check(self, tree: Tree, database: str, catalog: Catalog, system: Collection[str]) -> None:
+    def check(
+        self, tree: Tree, database: str, catalog: Catalog, system: Collection[str], reader: Reader
+    ) -> None:
         """Raises, or leaves the tree with its paths and names spelled out.
 
         `system` names the tables of that database which may be read.
         """
-        _Check(self, database, catalog, system).statement(tree)
+        _Check(self, database, catalog, system, reader).statement(tree)
 
     def setting(
-        self, name: str, value: SettingValue, database: str, catalog: Catalog
+        self, name: str, value: SettingValue, database: str, catalog: Catalog, reader: Reader
     ) -> SettingValue:
         """The value to use for a setting of a session or a request."""
         if name == filters.SETTING:
-            return _Check(self, database, catalog, ()).filters(value)
+            return _Check(self, database, catalog, (), reader).filters(value)
         return self.settings.checked(name, value)
 
 
 class _Check:
     def __init__(
-        self, guard: Guard, database: str, catalog: Catalog, system: Collection[str]
+        self, guard: Guard, database: str, catalog: Catalog, system: Collection[str], reader: Reader
     ) -> None:
+        self._reader = reader
+        self._reads = ReadCheck(reader, database, catalog) if reader.rights.limited else None
         self._guard = guard
         self._database = database
         self._catalog = catalog
@@ -90,6 +95,8 @@ class _Check:
         self._kind(tree)
         self._nodes(tree)
         remote.check_password_is_not_kept(tree)
+        if self._reads:
+            self._reads.statement(tree)
 
     def _kind(self, tree: Tree) -> None:
         match tree:
@@ -155,11 +162,14 @@ class _Check:
             self._guard.settings.check_clause(clause, of_table=True)
 
     def filters(self, value: object) -> str:
-        return filters.checked(value, self._guard.parser, self._nested)
+        name_of = self._reads.filtered if self._reads else str
+        return filters.checked(value, self._guard.parser, self._nested, name_of)
 
     def _nested(self, sql: str) -> Tree:
         tree = self._guard.parser.parse(sql)
-        _Check(self._guard, self._database, self._catalog, self._system).statement(tree)
+        _Check(self._guard, self._database, self._catalog, self._system, self._reader).statement(
+            tree
+        )
         return tree
 
     def _nodes(self, tree: Tree) -> None:

@@ -27,7 +27,9 @@ def read(value: Any, parser: Parser) -> list[tuple[str, str]]:
     return pairs
 
 
-def checked(value: Any, parser: Parser, check_sql: Callable[[str], Tree]) -> str:
+def checked(
+    value: Any, parser: Parser, check_sql: Callable[[str], Tree], name_of: Callable[[str], str]
+) -> str:
     """The setting's text, with each condition as the guard has seen it."""
     entries = []
     for table, text in read(value, parser):
@@ -38,7 +40,7 @@ def checked(value: Any, parser: Parser, check_sql: Callable[[str], Tree]) -> str
         if any(map(_reads_a_table, trees.walk(condition))):
             # chDB would read it as it is stored, with replaced rows and internal tables.
             raise denied(f"reading a table in {SETTING}", "put the condition in the WHERE")
-        entries.append(f"{literal(table)}:{literal(parser.format_expression(condition))}")
+        entries.append(f"{literal(name_of(table))}:{literal(parser.format_expression(condition))}")
     return f"{{{','.join(entries)}}}"
 
 

@@ -1,5 +1,6 @@
 """Checks whatever produces rows: table functions, engines and the sources of dictionaries."""
 
+import re
 from collections.abc import Callable, Collection
 from pathlib import PurePath
 
@@ -26,6 +27,7 @@ _FORMAT_OF_SUFFIX = {
     ".avro": "Avro",
     ".native": "Native",
 }
+_MAY_COMPUTE = re.compile(r"\(|default|\S\W+(alias|materialized|ephemeral)\W+\S", re.I)
 _STRUCTURE_AT = {"generaterandom": 0, "null": 0, "input": 0, "file": 2, "url": 2}
 
 
@@ -89,7 +91,7 @@ def _structure(function: str, operands: list[Tree]) -> str | None:
             raise denied("an expression as the first argument of values()")
         # A lone word, or anything that is not a list of columns, is a value.
         text = trees.text_of(operands[0]) or ""
-        return text if "(" in text or "default" in text.lower() else None
+        return text if _MAY_COMPUTE.search(text) else None
     at = 1 if function == "format" and len(operands) > 2 else _STRUCTURE_AT.get(function)
     if at is None or at >= len(operands) or operands[at]["type"] == "SetQuery":
         return None
@@ -134,7 +136,8 @@ def format_of_file(location: str) -> str:
 
 
 def check_merged(operands: list[Tree]) -> None:
-    if len(operands) > 1 and operands[0].get("name") != "currentDatabase":
+    is_current = operands and operands[0]["type"] == "Function"
+    if len(operands) > 1 and not (is_current and operands[0]["name"] == "currentDatabase"):
         check_database(name_argument(operands[0], "the database of a merge"))
     for operand in operands[-1:]:
         text_argument(operand, "the pattern of a merge")
