@@ -28,11 +28,14 @@ class Service:
             "ksql.service.id": self.unique("service"),
         }
 
+    def node(self, name):
+        """A new one, which has yet to start."""
+        own = {"shard": name[0], "replica": name[1:], "macros.rank": ord(name[1]) - 88}
+        self.nodes[name] = Node(self._folder / name, self._settings | own, launcher=LAUNCHER)
+        return self.nodes[name]
+
     def start(self, *names):
-        for name in names:
-            own = {"shard": name[0], "replica": name[1:], "macros.rank": ord(name[1]) - 88}
-            self.nodes[name] = Node(self._folder / name, self._settings | own, launcher=LAUNCHER)
-        return together(*(self.nodes[name].start for name in names))
+        return together(*(self.node(name).start for name in names))
 
     def wipe(self, name):
         self.nodes[name].kill()

@@ -13,6 +13,8 @@ STEPS = {
     "commit": "tailrace.cluster.replication:commits.commit",
     "offset check": "tailrace.cluster.replication.positions:Positions.write",
     "attach": "tailrace.cluster.replication:table.attach",
+    "freeze": "tailrace.engine.backup:holding.freeze",
+    "seeding": "tailrace.engine.backup.seeding:Seeding._catalog_command",
     "seal": "tailrace.cluster.replication.entries:IncomingParts.sync",
 }
 

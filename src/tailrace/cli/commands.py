@@ -239,15 +239,18 @@ def apply(
 def backup(
     directory: Annotated[Path, Argument(help="Where to keep it, on this machine.")],
     url: Url = DEFAULT_URL,
+    sources: Annotated[
+        bool, Option(help="On Kafka, also copy the topics that others write to streams and tables.")
+    ] = True,
     user: UserName = None,
     ca_file: CaFile = None,
 ) -> None:
-    """Copy a running node's data, as of one moment."""
+    """Copy a running node's data, or its whole cluster's, as of one moment."""
     from tailrace.client.http import HttpTransport
-    from tailrace.tools.backup import save
+    from tailrace.engine.backup.archive import save
 
     with closing(HttpTransport(url, user, _password_of(user), ca_file)) as node:
-        size = save(node.backup(), directory)
+        size = save(node.backup(sources=sources), directory)
     print(f"Backed up {size:,} bytes to {directory}.")
 
 
@@ -257,10 +260,12 @@ def restore(
     data_dir: Annotated[Path, Option(help="The data directory to make.")],
 ) -> None:
     """Make a data directory from a backup."""
-    from tailrace.tools import backup
+    from tailrace.engine.backup import archive, contents
 
-    backup.restore(directory, data_dir)
+    archive.restore(directory, data_dir)
     print(f"Restored to {data_dir}. Serve it with the settings of the node that was backed up.")
+    if (data_dir / contents.FOLDER).exists():
+        print("A new --service-id goes back to the backup's moment. The old one catches up.")
 
 
 @app.command()

@@ -55,8 +55,8 @@ class HttpTransport:
         with self._request(PRODUCE_PATH, request) as response:
             response.read()
 
-    def backup(self) -> Iterator[bytes]:
-        with self._request(BACKUP_PATH, {}) as response:
+    def backup(self, *, sources: bool = True) -> Iterator[bytes]:
+        with self._request(BACKUP_PATH, {"sources": sources}) as response:
             yield from response.iter_bytes()
 
     def close_query(self, query_id: str) -> None:

@@ -40,6 +40,11 @@ class SqlRequest(Struct, forbid_unknown_fields=True):
     session: SessionState = field(default_factory=SessionState)
 
 
+class BackupRequest(Struct):
+    sources: bool = True
+    """Whether to copy the records of Kafka topics that no query writes."""
+
+
 class ApplyRequest(Struct):
     sql: str
     dry_run: bool = False

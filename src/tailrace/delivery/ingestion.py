@@ -105,6 +105,16 @@ class Ingestion:
         feeds = [feed for feed in self._feeds.values() if feed.name.kind != "internal"]
         return [feed.status() for feed in sorted(feeds, key=lambda feed: feed.name.name)]
 
+    def topics_read(self) -> dict[TableName, dict[str, str]]:
+        """For each HaKafka table, the identity of each of its topics, or nothing if unknown."""
+        read = {}
+        for feed in self._feeds.values():
+            if feed.name.kind == "table" and (context := feed.context):
+                known = {p.topic: at.identity for p, at in context.committer.stored().items()}
+                topics = context.spec.subscription.topics
+                read[feed.name.name] = {topic: known.get(topic, "") for topic in topics}
+        return read
+
     def replay(self, database: str, table: str, cause: str | None = None) -> Replayed:
         queries = (
             "a streaming query's dead letters cannot be replayed, since its state has moved on: "

@@ -41,6 +41,7 @@ logger = logging.getLogger(__name__)
 _RETRY_SECONDS = 1.0
 _TRIM_SECONDS = 60.0
 _CATCH_UP_SECONDS = 5.0
+_BACKUP_SECONDS = 30.0
 _CLUSTER_COLUMNS = {
     "cluster": "String",
     "shard_num": "UInt32",
@@ -146,6 +147,11 @@ class Clustering:
 
     def status(self) -> list[ReplicaStatus]:
         return replica_statuses(self._warehouse.catalog, self._replicas, self._peers.members)
+
+    def catch_up(self) -> None:
+        """Waits until every table holds all that has been committed to it."""
+        for replica in self._replicas.running.values() if self._replicas else ():
+            replica.catch_up(_BACKUP_SECONDS)
 
     def require_current(self, name: TableName) -> None:
         """Raises `Unavailable` while this node's replica of a table is far behind the others."""

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from threading import Event
 
 from tailrace.cluster.commands.routing import Router
+from tailrace.delivery.consuming.ddl_lock import DdlLock
 from tailrace.engine.results import Result
 from tailrace.engine.session import Session
-from tailrace.errors import Position, TailraceError, Unsupported
+from tailrace.errors import Position, TailraceError, Unavailable, Unsupported
 from tailrace.monitoring.query_log import QueryLog
 from tailrace.query.cursor import Cursor, Scan
 from tailrace.schema import BYTES, STRING, Column, Row
@@ -31,6 +33,18 @@ class Columnar:
         self.executor = executor
         self._runner = router or executor
         self._query_log = query_log
+        self._writes = DdlLock()
+
+    @contextmanager
+    def pausing_writes(self, seconds: float) -> Iterator[None]:
+        """Waits for running writes, and keeps new ones waiting until the block ends."""
+        with ExitStack() as held:
+            try:
+                held.enter_context(self._writes.exclusive(seconds))
+            except TimeoutError:
+                message = f"waited {seconds:g} s for an INSERT to finish"
+                raise Unavailable(message, hint="system.processes lists those that run") from None
+            yield
 
     def execute(
         self, sql: str, session: sessions.Session, request: sessions.Request
@@ -39,7 +53,9 @@ class Columnar:
         with ExitStack() as logging:
             logging.enter_context(self._logged(self.executor.split(sql)[0], session.user))
             statement = self.executor.prepare(sql, session, request)
-            result = self._runner.run(statement, session, request)
+            is_write = statement.effect == "write"
+            with self._writes.shared(Event()) if is_write else nullcontext():
+                result = self._runner.run(statement, session, request)
             source = result.source if isinstance(result, NativeResult) else result
             if isinstance(source, results.PipedResult):
                 source.until_the_end.push(logging.pop_all())

@@ -16,6 +16,9 @@ from tailrace.cluster.rpc.network import Network
 from tailrace.cluster.rpc.shards import read_shards, serve_shard
 from tailrace.config import Config
 from tailrace.delivery.ingestion import Ingestion
+from tailrace.engine.backup.holding import Holds
+from tailrace.engine.backup.restoring import finish_restore
+from tailrace.engine.backup.taking import Snapshots
 from tailrace.engine.bridge import Bridge
 from tailrace.engine.clustering import Clustering
 from tailrace.engine.columnar import Columnar
@@ -27,7 +30,6 @@ from tailrace.engine.results import Entity, Result, StatementFailed
 from tailrace.engine.scripts import Scripts
 from tailrace.engine.services import Services
 from tailrace.engine.session import Session
-from tailrace.engine.snapshots import Snapshots
 from tailrace.engine.writing import Inserter, Writer
 from tailrace.errors import Rejected, TailraceError
 from tailrace.formats import open_registry
@@ -73,6 +75,7 @@ class Engine:
         stack.enter_context(closing(DataDirectory(node)))
         functions = load_registry(config.language.functions_module)
         self.log = log = stack.enter_context(closing(open_log(node)))
+        finish_restore(config, log)
         # Heartbeats need it, but it must close before they stop. It starts no worker yet.
         supervisor = Supervisor(config, log)
         self.peers = peers = Network(config, log, partial(query_lags, supervisor))
@@ -121,7 +124,6 @@ class Engine:
         shards = partial(read_shards, config, peers)
         executor = Executor(warehouse, ingestion, bridge, system_tables, shards)
         stack.callback(executor.close)
-        self.snapshots = Snapshots(node, executor, ingestion)
 
         self._applier = applier = cluster.applier(executor)
         commands = stack.enter_context(closing(CommandLog(log, topic, self._apply, self._settle)))
@@ -140,6 +142,8 @@ class Engine:
             queries,
             writer,
         )
+        holds = Holds(self.services, self.columnar, ingestion, cluster, peers)
+        self.snapshots = Snapshots(self.services, holds, peers)
         self._health = Health(self.services, warehouse)
         self._streaming = Streaming(self.services, query_log, self._lookups, peers.members)
         self._scripts = Scripts(self.services, self._streaming, self.columnar)
@@ -149,6 +153,7 @@ class Engine:
         commands.start()
         cluster.start(ingestion)
         stack.callback(cluster.stop)
+        stack.callback(holds.close)
 
     def _apply(self, index: int, data: bytes) -> None:
         command = _decode_command(data)

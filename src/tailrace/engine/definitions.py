@@ -1,7 +1,8 @@
 """The streaming catalog, as the command log makes it, and the persistent queries that it holds."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -195,6 +196,19 @@ class Definitions:
         for query in self.catalog.queries.values():
             if self._running.get(query.id) != query:
                 self._run(query)
+
+    def starts_of(self, query_id: str) -> tuple[Start, ...]:
+        return self._starts[query_id]
+
+    @contextmanager
+    def pausing_queries(self) -> Iterator[None]:
+        """On this node alone. The caller keeps commands from being applied meanwhile."""
+        with ExitStack() as paused:
+            for query in self._running.values():
+                if not query.paused:
+                    paused.callback(self._supervisor.resume, query.id)
+                    self._supervisor.pause(query.id)
+            yield
 
     def _run(self, query: changes.Query) -> None:
         was_running = query.id in self._running and not self._running[query.id].paused

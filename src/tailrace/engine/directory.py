@@ -10,6 +10,7 @@ import msgspec
 
 from tailrace import migrations
 from tailrace.config.node import NodeSettings
+from tailrace.engine.backup.contents import FOLDER
 from tailrace.errors import ConfigError, damaged_file
 from tailrace.versioned import decode_versioned
 
@@ -53,7 +54,9 @@ class DataDirectory:
 
     def _claim(self, wanted: _Manifest) -> None:
         path = self.path / "tailrace.json"
-        if not path.exists():
+        # A backup from Kafka belongs to whichever service and shard first starts from it.
+        is_unused = (self.path / FOLDER).exists() and not (self.path / "warehouse").exists()
+        if is_unused or not path.exists():
             _write_durably(path, msgspec.json.encode(wanted))
             return
         try:

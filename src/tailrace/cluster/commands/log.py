@@ -7,14 +7,15 @@ with no lock, and the loser is checked again against what the winner made.
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from threading import Event, RLock, Thread
 from uuid import uuid4
 
 import msgspec
 
 from tailrace.errors import TailraceError, Unavailable
-from tailrace.log import Follower, Log, Partition, Record, Topic
+from tailrace.log import Follower, Log, Partition, Record, Topic, reached
 from tailrace.versioned import decode_versioned
 
 VERSION = 1
@@ -25,6 +26,7 @@ _TOPIC_CONFIG = {
     "retention.bytes": "-1",
     "max.message.bytes": str(MAX_COMMAND_BYTES),
 }
+_PRODUCING = {"message.max.bytes": str(MAX_COMMAND_BYTES)}
 _FOLLOW_SECONDS = 0.2
 _POLL_RECORDS = 256
 _TIMEOUT_SECONDS = 60
@@ -41,6 +43,17 @@ class _Entry(msgspec.Struct):
 
 def create_command_topic(log: Log, name: str) -> Topic:
     return log.create_topic(name, 1, config=_TOPIC_CONFIG)
+
+
+def append_unchecked(log: Log, topic: str, commands: Sequence[bytes], *, after: int) -> None:
+    """For a log that no node follows yet, and that has `after` accepted commands."""
+    entries = [
+        msgspec.json.encode(_Entry(VERSION, uuid4().hex, number, msgspec.Raw(command)))
+        for number, command in enumerate(commands, after)
+    ]
+    with closing(log.producer(options=_PRODUCING)) as producer:
+        producer.send(topic, entries, partition=0)
+        producer.flush()
 
 
 class CommandLog:
@@ -69,7 +82,7 @@ class CommandLog:
         self._lock = RLock()
         self._stop = Event()
         self._thread = Thread(target=self._follow, name="commands", daemon=True)
-        self._producer = log.producer(options={"message.max.bytes": str(MAX_COMMAND_BYTES)})
+        self._producer = log.producer(options=_PRODUCING)
         self._follower = Follower(log, {self._partition: 0})
 
     def start(self) -> None:
@@ -83,6 +96,17 @@ class CommandLog:
                 # A command that fails is read again: skipping it would set this node apart.
                 self._follower.apply(batch, self._accept)
             self._settle()
+
+    @contextmanager
+    def holding(self) -> Iterator[int]:
+        """Catches up, and applies no more until the block ends. Gives the number accepted."""
+        with self._lock:
+            self.catch_up()
+            yield self.accepted
+
+    @property
+    def is_behind(self) -> bool:
+        return not reached(self._follower.positions, self._log.ends([self._partition]))
 
     def submit(self, check: Callable[[], bytes | None]) -> int | None:
         """Appends and applies the command that `check` makes from the latest definitions.

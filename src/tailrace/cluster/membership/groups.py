@@ -63,6 +63,10 @@ class Groups:
             if self._write(key, replace(record, group=group, members=members), found):
                 return group
 
+    def declare(self, key: str, group: Group) -> None:
+        """Records a group of a backup, which has no members yet."""
+        self._write(key, _Record(group), None)
+
     def leave(self, key: str, dropped_by: int) -> Group | None:
         """`dropped_by` is 0 unless a command dropped it everywhere. Gives the group if it ends."""
         while True:

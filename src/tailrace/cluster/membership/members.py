@@ -288,5 +288,15 @@ class Members:
         return {(m.node, m.presence.url) for m in self._table.members.values() if m.alive}
 
 
+def expect_members(config: Config, log: Log, nodes: Collection[NodeName]) -> None:
+    """Enters nodes as stopped, so that their shards count before they have started."""
+    topic = log.create_topic(config.node.internal("nodes"), 1, config=_TOPIC_CONFIG).name
+    replicates = bool(config.node.zookeeper)
+    absent = [Presence(n, "", "", replicates, left=True, formats=STATE_VERSION) for n in nodes]
+    with closing(log.producer()) as producer:
+        producer.send(topic, list(map(pack, absent)), list(map(pack, nodes)), partition=0)
+        producer.flush()
+
+
 def _rank(presence: Presence) -> tuple[int, str]:
     return presence.start, presence.token_hash

@@ -7,7 +7,7 @@ cluster the source is on.
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from typing import NamedTuple
 
@@ -56,6 +56,10 @@ class _Moved(Struct, frozen=True):
     places: dict[Partition, Place]
     reset: bool
 
+    @property
+    def key(self) -> bytes:
+        return digest(self.feed, self.group, sorted(map(tuple, self.places))).encode()
+
 
 class _Known(NamedTuple):
     place: Place
@@ -95,8 +99,7 @@ class Positions:
         reader, ends = move.reader, {}
         for own, places in sorted(self._by_partition(move.after).items()):
             moved = _Moved(reader.feed, reader.group, places, move.before is None)
-            key = digest(reader.feed, reader.group, sorted(map(tuple, places))).encode()
-            ends[own] = (claim := transaction.claim(own, pack(moved), key)) + 1
+            ends[own] = (claim := transaction.claim(own, pack(moved), moved.key)) + 1
             if not self.reach({own: claim}, CLAIM_SECONDS):
                 raise Contended(self._follower.error or "another node's commit has not ended")
         stored, before = self.of(reader), move.before
@@ -144,3 +147,28 @@ class Positions:
                     self._of_group[moved.group, partition, place[0]] = known
             if moved.reset:
                 self._resets.update(filter(None, (moved.feed, moved.group)))
+
+
+def copy_positions(
+    log: Log,
+    topic: str,
+    records: Iterable[Record],
+    move: Callable[[Partition, Place], tuple[Partition, Place]],
+) -> None:
+    """Makes a service's topic of positions anew, from the records of another's."""
+    latest: dict[tuple[str, str, Partition, str], Place] = {}
+    for record in records:
+        moved: _Moved = unpack(record.value, _Moved, f"a record in {record.topic}")
+        for partition, place in moved.places.items():
+            # They keep the order of their last writes, which decides within a consumer group.
+            latest.pop(name := (moved.feed, moved.group, partition, place[0]), None)
+            latest[name] = place
+    log.delete_topic(topic)
+    log.create_topic(topic, _PARTITIONS, config=_CONFIG)
+    with closing(log.producer()) as producer:
+        for (feed, group, old, _), place in latest.items():
+            partition, place = move(old, place)
+            moved = _Moved(feed, group, {partition: place}, reset=False)
+            own = partition_for(partition.topic.encode(), _PARTITIONS)
+            producer.send(topic, [pack(moved)], [moved.key], partition=own)
+        producer.flush()

@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from threading import Event
 
 from tailrace.cluster.membership.groups import Group, Groups, JoinRequest, Memberships
@@ -17,7 +17,8 @@ from tailrace.cluster.replication.replica import Replica
 from tailrace.cluster.replication.table import Applied, LocalTable, discard_snapshots, structure_of
 from tailrace.cluster.replication.transactions import FencedProducer
 from tailrace.cluster.rpc.network import Network
-from tailrace.cluster.stored import LocalState, unpack
+from tailrace.cluster.stored import LocalState, pack, unpack
+from tailrace.config.node import NodeSettings
 from tailrace.errors import NotFound, Rejected, TailraceError, Unavailable
 from tailrace.log import Log
 from tailrace.warehouse.staging.landing import find_targets
@@ -33,6 +34,7 @@ _TOPIC_CONFIG = {
     "segment.bytes": str(128 << 20),
     "max.message.bytes": str(2 << 20),
 }
+RESTORED_OFFSET = 1
 _PRODUCERS = 4
 _TABLE = "the table at "
 
@@ -41,6 +43,15 @@ _CHECK_SECONDS = 1.0
 
 def table_key(path: str) -> str:
     return _TABLE + path
+
+
+def begin_restored_topic(log: Log, node: NodeSettings, id: str) -> None:
+    """Makes a table's topic anew, so that only a replica at `RESTORED_OFFSET` need not copy it."""
+    log.delete_topic(topic := node.internal(f"table-{id}"))
+    log.create_topic(topic, 1, config=_TOPIC_CONFIG)
+    with closing(log.producer()) as producer:
+        producer.send(topic, [pack(Restored())], partition=0)
+        producer.flush()
 
 
 class Replicas:

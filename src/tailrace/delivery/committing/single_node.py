@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from tailrace.cluster.replication.positions import Place
 from tailrace.delivery.committing.coordination import Commit, Position, Positions
 from tailrace.delivery.definition.settings import Subscription
 from tailrace.delivery.definition.spec import FeedSpec
@@ -31,6 +32,8 @@ CREATE TABLE stopped (feed TEXT PRIMARY KEY);
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
+
+_PUT_POSITION = "INSERT OR REPLACE INTO positions VALUES (?, ?, ?, ?, ?)"
 
 logger = logging.getLogger(__name__)
 
@@ -74,13 +77,22 @@ class Journal:
             if not before.items() <= _positions(database, feed).items():
                 raise Fenced("the offsets have moved since this block was read")
             database.executemany(
-                "INSERT OR REPLACE INTO positions VALUES (?, ?, ?, ?, ?)",
+                _PUT_POSITION,
                 [(feed, *partition, *position) for partition, position in after.items()],
             )
             database.executemany("DELETE FROM parts WHERE name = ?", [(name,) for name in landed])
             database.executemany(
                 "INSERT INTO parts VALUES (NULL, ?, ?, ?)", [(feed, *part) for part in parts]
             )
+
+    def relocate(self, move: Callable[[Partition, Position], tuple[Partition, Place]]) -> None:
+        """Replaces every feed's positions, for topics that were restored from a backup."""
+        with self._transaction() as database:
+            rows = database.execute("SELECT * FROM positions").fetchall()
+            database.execute("DELETE FROM positions")
+            for feed, topic, number, *position in rows:
+                partition, place = move(Partition(topic, number), Position(*position))
+                database.execute(_PUT_POSITION, (feed, *partition, *place))
 
     def parts(self) -> list[tuple[str, str, str]]:
         """The feed, target and name of the parts that may not have landed, in commit order."""

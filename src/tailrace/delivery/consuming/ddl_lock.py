@@ -39,12 +39,14 @@ class DdlLock:
                     self._changed.notify_all()
 
     @contextmanager
-    def exclusive(self) -> Iterator[None]:
+    def exclusive(self, seconds: float | None = None) -> Iterator[None]:
+        """Raises `TimeoutError` if it is still shared after `seconds`."""
         with self._one_change:
             try:
                 with self._changed:
                     self._exclusive = True
-                    self._changed.wait_for(lambda: not self._blocks)
+                    if not self._changed.wait_for(lambda: not self._blocks, seconds):
+                        raise TimeoutError
                 yield
             finally:
                 with self._changed:

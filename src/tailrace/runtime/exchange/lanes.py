@@ -49,6 +49,7 @@ class Lane:
         self._saved = decode(store.get(self._key) or _NEW)
         self.first, self.end, self._taken, *told = self._saved
         self.clock, self.watermark, self.position, self.idle = told
+        self._is_inherited = True
         self._unsaved: deque[bytes] = deque()
         self._head: tuple[list[Record], list[int], int] | None = None
         self._target: End | None = None
@@ -68,6 +69,9 @@ class Lane:
         quiet_ms = min((end.quiet_ms for end in found), default=1 << 62)
         self._target = End(sum(end.offset for end in found), quiet_ms) if found else None
         self._observed_end, self.observed_watermark = self.end, self.watermark
+        if self._target and self._is_inherited and self.position > self._target.offset:
+            # It is an offset of the topic from which this one was restored.
+            self.position = -1
 
     @property
     def is_observed(self) -> bool:
@@ -99,7 +103,7 @@ class Lane:
         self.clock, self.idle = label.clock, label.idle
         self.watermark = max(self.watermark, label.watermark)
         if label.position >= 0:
-            self.position = label.position
+            self.position, self._is_inherited = label.position, False
 
     def hold(self, data: bytes) -> None:
         if has_rows(data):

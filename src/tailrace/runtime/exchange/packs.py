@@ -62,6 +62,15 @@ def read_label(data: bytes) -> Label:
     return Label(*_LABEL.unpack_from(data)[1:])
 
 
+def without_position(data: bytes) -> bytes:
+    """A record for a query whose sources have been copied, and so have other offsets."""
+    start = _PIECE.size if data[0] == _PIECE_MARK else 0
+    if start and _PIECE.unpack_from(data)[2]:
+        return data
+    label = read_label(data[start : start + _LABEL.size])._replace(position=-1)
+    return data[:start] + _LABEL.pack(PACK_VERSION, *label) + data[start + _LABEL.size :]
+
+
 def has_rows(data: bytes) -> bool:
     return len(data) > _LABEL.size + len(_NO_ROWS)
 

@@ -238,6 +238,8 @@ class Changelog:
     def restored(self, end: int) -> None:
         """Everything before `end` has been given to `restore`."""
         self._end = self._opened_at = end
+        # A changelog from a backup has new offsets, so these alone do not make a key unique.
+        self._serial = max((int.from_bytes(key[-8:]) for key in self._restored), default=0)
         self._new = _Generation(self._journal_start(end))
         self._large.load()
         records: dict[bytes, bytes] = {}

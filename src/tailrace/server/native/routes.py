@@ -12,9 +12,11 @@ from tailrace.client.protocol import (
     PRODUCE_PATH,
     SQL_PATH,
     ApplyRequest,
+    BackupRequest,
     ProduceRequest,
     SqlRequest,
 )
+from tailrace.engine.backup.archive import archive
 from tailrace.engine.core import Engine
 from tailrace.engine.results import Result
 from tailrace.schema import Row
@@ -25,9 +27,9 @@ from tailrace.server.native.producing import produce
 from tailrace.server.native.script import Script, failure_line, rows_line, start_line
 from tailrace.server.users import session_of, user_of
 from tailrace.tools.applying import apply
-from tailrace.tools.backup import archive
 
 _APPLY = decoder(ApplyRequest)
+_BACKUP = decoder(BackupRequest)
 _SQL = decoder(SqlRequest)
 _PRODUCE = decoder(ProduceRequest)
 
@@ -83,10 +85,11 @@ class _Backup(_Endpoint):
 
     async def _answer(self, scope: Scope, receive: Receive, body: Body) -> None:
         session_of(scope).require_admin("take a backup")
-        await read_body(receive)
+        request = decode(await read_body(receive) or b"{}", _BACKUP)
+        snapshot = self._engine.snapshots.take(sources=request.sources)
         idle_seconds, opened = self._engine.config.server.idle_timeout_seconds, ExitStack()
         try:
-            folder = await in_thread(lambda: opened.enter_context(self._engine.snapshots.take()))
+            folder = await in_thread(lambda: opened.enter_context(snapshot))
             chunks = opened.enter_context(closing(archive(folder)))
             async with while_connected(receive, idle_seconds) as active:
                 while (chunk := await in_thread(lambda: next(chunks, None))) is not None:

@@ -2,8 +2,8 @@
 
 import pytest
 
+from tailrace.engine.backup.archive import ARCHIVE, archive, restore, save
 from tailrace.errors import Rejected
-from tailrace.tools.backup import ARCHIVE, archive, restore, save
 
 
 @pytest.fixture
