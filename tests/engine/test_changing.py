@@ -123,6 +123,19 @@ def test_cascade_drops_what_is_computed_from_a_source(shop):
     assert {t.name for t in shop.engine.log.topics() if t.name[0] != "_"} == {"orders", "clicks"}
 
 
+def test_cascade_drops_materialized_views_and_keeps_their_targets(shop):
+    shop.sql("""CREATE TABLE a AS SELECT u, name FROM users;
+        CREATE TABLE names (u Int32, name String) ENGINE = HaUniqueMergeTree ORDER BY u UNIQUE KEY u;
+        CREATE MATERIALIZED VIEW naming TO names AS SELECT u, name FROM streams.a;
+        CREATE TABLE twin (u INT PRIMARY KEY, x INT) WITH (KAFKA_TOPIC='users', FORMAT='JSON');""")
+    with pytest.raises(Rejected, match="also used by TWIN"):
+        shop.sql("DROP TABLE users DELETE TOPIC CASCADE;")
+    assert shop.engine.warehouse.views_over("A") == ["default.naming"]
+    assert "Dropped materialized views: default.naming." in shop.sql("DROP TABLE users CASCADE;")
+    assert shop.sql("SELECT name FROM system.tables WHERE name LIKE 'nam%'") == [("names",)]
+    shop.sql("DROP TABLE names")
+
+
 def test_cascade_ends_an_insert_but_keeps_its_target(shop):
     shop.sql("""CREATE STREAM more (page STRING, ms INT)
           WITH (KAFKA_TOPIC='more', FORMAT='JSON', PARTITIONS=1);

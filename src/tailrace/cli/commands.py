@@ -214,7 +214,7 @@ def apply(
         bool, Option("--replace", help="Replace what has changed, which may rebuild tables.")
     ] = False,
     drop: Annotated[
-        bool, Option("--drop", help="Drop the streaming definitions that the file lacks.")
+        bool, Option("--drop", help="Drop what the file lacks, columnar tables and their rows too.")
     ] = False,
     encoding: Encoding = None,
     user: UserName = None,

@@ -55,7 +55,6 @@ class ApplyRequest(Struct):
 class ApplyStep(Struct):
     action: str
     subject: str
-    sql: str = ""
     note: str = ""
 
 

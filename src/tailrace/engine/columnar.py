@@ -1,7 +1,7 @@
 """Runs one statement of the ClickHouse dialect, wherever in the cluster it belongs, and logs it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from threading import Event
 
@@ -20,6 +20,7 @@ from tailrace.warehouse.execute import results
 from tailrace.warehouse.execute.native import NativeResult
 from tailrace.warehouse.executor import Executor
 from tailrace.warehouse.guard.sources import RESERVED_DATABASES
+from tailrace.warehouse.names import quote
 from tailrace.warehouse.syntax.anonymize import anonymize_clickhouse
 
 _PARAMETER = "param_"
@@ -110,6 +111,20 @@ class Columnar:
         cursor.on_close(lambda _: result.close())
         format = None if result.format == results.ROWS else result.format
         return Result(piece.text, "clickhouse", warning, cursor, type_names, format)
+
+    @property
+    def on_every_node(self) -> str:
+        """The clause, with a space before it, for an object that other nodes may have too."""
+        config = self.executor.warehouse.config
+        return f" ON CLUSTER {quote(config.cluster.name)}" if config.node.bootstrap_servers else ""
+
+    def drop_views_over(self, sources: Collection[str], session: Session) -> list[str]:
+        """Drops the materialized views that read some streams or tables, and names them."""
+        views = self.executor.warehouse.catalog.stream_views
+        names = sorted(view.name for view in views if view.stream and view.stream.name in sources)
+        for name in names:
+            self.run_text(f"DROP VIEW IF EXISTS {name.sql}{self.on_every_node}", session)
+        return list(map(str, names))
 
     def cancel(self, session: Session) -> None:
         """Kills the statement that a session is running, if any. It is safe from any thread."""

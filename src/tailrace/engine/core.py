@@ -145,7 +145,9 @@ class Engine:
         holds = Holds(self.services, self.columnar, ingestion, cluster, peers)
         self.snapshots = Snapshots(self.services, holds, peers)
         self._health = Health(self.services, warehouse)
-        self._streaming = Streaming(self.services, query_log, self._lookups, peers.members)
+        self._streaming = Streaming(
+            self.services, query_log, self._lookups, peers.members, self.columnar
+        )
         self._scripts = Scripts(self.services, self._streaming, self.columnar)
 
         commands.catch_up()

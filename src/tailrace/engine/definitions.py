@@ -101,7 +101,7 @@ class Definitions:
             if isinstance(edit, changes.RemoveSource) and (views := self._readers(edit.name)):
                 raise Rejected(
                     f"cannot drop {edit.name}, since {', '.join(views)} reads it",
-                    hint=f"run DROP VIEW {views[0]} first",
+                    hint=f"run DROP VIEW {views[0]} first, or add CASCADE",
                 )
             if isinstance(edit, changes.PutQuery) and edit.query.id not in self.catalog.queries:
                 self._refuse_earlier_records(edit.query)

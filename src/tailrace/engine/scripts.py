@@ -1,7 +1,7 @@
 """Runs a script in which each statement may be of either dialect."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from tailrace.engine.columnar import Columnar
@@ -24,18 +24,9 @@ class Scripts:
         self._columnar = columnar
 
     def run(self, script: str, session: Session) -> Iterator[Result]:
-        line_starts = [0, *(found.end() for found in re.finditer("\n", script))]
-        pieces = split(script)
-        while piece := next(pieces, None):
-            if self._dialect(piece, script, session) == "ksql":
-                yield self._run_streaming(piece, script, session)
-                continue
-            # The dialects quote differently, so they may not agree on where a statement ends.
-            start = line_starts[piece.origin.line - 1] + piece.origin.column - 1
-            end = statement_end(script, start)
-            if end != start + len(piece.text):
-                piece, pieces = Piece(script[start:end], piece.origin), _split_from(script, end)
-            yield self._columnar.run_piece(piece, script, session)
+        for piece, dialect in statements_of(script, lambda p: self._dialect(p, script, session)):
+            run = self._run_streaming if dialect == "ksql" else self._columnar.run_piece
+            yield run(piece, script, session)
 
     def _dialect(self, piece: Piece, script: str, session: Session) -> Dialect:
         chooser = Chooser(
@@ -76,6 +67,22 @@ class Scripts:
         )
         result = self._columnar.run_text(text, session)
         return [(name, engine) for name, engine in result.cursor or ()]
+
+
+def statements_of(
+    script: str, choose: Callable[[Piece], Dialect]
+) -> Iterator[tuple[Piece, Dialect]]:
+    """Each one's dialect is chosen only once the one before it has been taken."""
+    line_starts = [0, *(found.end() for found in re.finditer("\n", script))]
+    pieces = split(script)
+    while piece := next(pieces, None):
+        if (dialect := choose(piece)) == "clickhouse":
+            # The dialects quote differently, so they may not agree on where a statement ends.
+            start = line_starts[piece.origin.line - 1] + piece.origin.column - 1
+            end = statement_end(script, start)
+            if end != start + len(piece.text):
+                piece, pieces = Piece(script[start:end], piece.origin), _split_from(script, end)
+        yield piece, dialect
 
 
 def _parses(piece: Piece, session: Session) -> bool:

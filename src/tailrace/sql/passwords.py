@@ -1,4 +1,4 @@
-"""Keeps a connector's settings out of whatever repeats a statement, since some are passwords."""
+"""Keeps what may be a password out of whatever repeats a statement."""
 
 import re
 from dataclasses import replace
@@ -15,6 +15,14 @@ _CONNECTOR = re.compile(
     rf"\b(?:CREATE|REPLACE|SOURCE|SINK){_GAP}CONNECTOR\b|\bconnector\.class['\"`]\s*=", re.I | re.S
 )
 _UNPARSED = "[a connector's settings]"
+_ASSIGNMENT = re.compile(
+    rf"(?:{_GAP})?(?:(?P<define>DEFINE)\b[^='\"]*+|(?:SET|ALTER{_GAP}SYSTEM)\b[^=]*+(?==))",
+    re.I | re.S,
+)
+SECRET_NAME = re.compile(
+    r"pass|pwd|secret|token|credential|jaas|user\.?info|auth|headers|keyfile|keytab|[._]key\b(?!\.)",
+    re.I,
+)
 
 
 def has_settings(text: str) -> bool:
@@ -23,6 +31,9 @@ def has_settings(text: str) -> bool:
 
 def without_settings(text: str) -> str:
     """The statement as it may be shown. As in ksqlDB, only the connector's class is left."""
+    # Any variable may end up as a connector's password.
+    if (head := _ASSIGNMENT.match(text)) and (head["define"] or SECRET_NAME.search(head[0])):
+        return f"{head[0]}= '[string]';"
     if not has_settings(text):
         return text
     try:

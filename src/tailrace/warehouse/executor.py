@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from tailrace.warehouse.catalog import unique
 from tailrace.warehouse.catalog.show_create import ShowCreate
 from tailrace.warehouse.ddl.apply import define, define_temporary
+from tailrace.warehouse.ddl.comparing import Difference, differences
 from tailrace.warehouse.execute import controls, producing, queries, writing
 from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.execute.results import ROWS, ROWS_SETTINGS, Result
@@ -226,6 +227,14 @@ class Executor:
             show_create=self._show_create,
             system=self._system,
         )
+
+    def compare(self, sql: str, session: Session) -> list[Difference]:
+        """How a CREATE differs from the object of its name, which must exist."""
+        with (
+            self.begin(self.prepare(sql, session), session, Request()) as (context, tree),
+            self._locks.holding([_DEFINITIONS], context.run),
+        ):
+            return differences(context, tree)
 
     def keeping_definitions(self) -> AbstractContextManager[None]:
         """No definition changes until the block ends."""

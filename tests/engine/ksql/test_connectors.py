@@ -38,6 +38,16 @@ def test_no_error_or_log_shows_a_password(client, script):
     )
 
 
+def test_no_log_shows_a_variable_or_a_secret_property(client):
+    client.sql("DEFINE pw = 'hunter2'; /* a */ define b='hunter2';")
+    for refused in ("DEFINE pw 'hunter2';", "SET 'sasl.password' = 'hunter2';"):
+        with pytest.raises(TailraceError):
+            client.sql(refused)
+    logged = str(client.sql("SELECT query FROM system.query_log"))
+    assert "DEFINE pw = '[string]';" in logged
+    assert "hunter2" not in logged
+
+
 def test_a_node_with_no_connect_says_how_to_name_one(client):
     with pytest.raises(TailraceError, match=r"ksql\.connect\.url"):
         client.sql("SHOW CONNECTORS;")

@@ -15,12 +15,10 @@ from tailrace.engine.session import Session
 from tailrace.errors import ConfigError, NotFound, Rejected, Unavailable
 from tailrace.monitoring.pipeline import Connector
 from tailrace.sql import statements as st
+from tailrace.sql.passwords import SECRET_NAME
 
 _HIDDEN = "[hidden]"
 _TIMEOUT_SECONDS = 60.0
-_SECRET_NAME = re.compile(
-    r"pass|pwd|secret|token|credential|jaas|user\.?info|auth|headers|keyfile|keytab|[._]key$", re.I
-)
 _SECRET_PART = re.compile(
     r"""://[^/:@\s]*:([^\s]+)@ | :(?:thin|oci):[^/@\s]+/(\S+)@
       | (?:password|pwd|secret|token|key|sig)\s*=\s*(?:"([^"]+)"|'([^']+)'|([^&;\s]+))""",
@@ -111,7 +109,7 @@ def _path(name: str) -> str:
 def _secrets(config: Mapping[str, str | None]) -> list[str]:
     """The longest first. Some are a part of a setting, such as of a URL."""
     values = {name: value for name, value in config.items() if value}
-    found = {value for name, value in values.items() if _SECRET_NAME.search(name)}
+    found = {value for name, value in values.items() if SECRET_NAME.search(name)}
     for value in values.values():
         found.update(part for parts in _SECRET_PART.findall(value) for part in parts if part)
     return sorted(found, key=len, reverse=True)
@@ -126,8 +124,26 @@ def _warning(message: str) -> Answer:
     return Answer("warning_entity", {"message": message}, message)
 
 
-def _create(connect: _Connect, statement: st.CreateConnector) -> Answer:
-    name, config = statement.name, dict[str, str | None]()
+def changed_settings(url: str, statement: st.CreateConnector) -> list[str] | None:
+    """The names of those in which the running connector differs. None if there is none."""
+    wanted = _config(statement) | {"name": statement.name}
+    with closing(_Connect(url)) as connect:
+        try:
+            found = connect.call("GET", f"{_path(statement.name)}/config")
+        except NotFound:
+            return None
+    return sorted(key for key in found.keys() | wanted.keys() if found.get(key) != wanted.get(key))
+
+
+def reconfigure(url: str, statement: st.CreateConnector) -> None:
+    """The connector keeps its offsets."""
+    config = _config(statement) | {"name": statement.name}
+    with closing(_Connect(url)) as connect:
+        connect.call("PUT", f"{_path(statement.name)}/config", config, _secrets(config))
+
+
+def _config(statement: st.CreateConnector) -> dict[str, str | None]:
+    config = dict[str, str | None]()
     for each in statement.config:
         if each.name in config:
             raise Rejected(f"{each.name} is given twice", position=each.position)
@@ -135,6 +151,11 @@ def _create(connect: _Connect, statement: st.CreateConnector) -> Answer:
         config[each.name] = (
             None if value is None else str(value).lower() if type(value) is bool else str(value)
         )
+    return config
+
+
+def _create(connect: _Connect, statement: st.CreateConnector) -> Answer:
+    name, config = statement.name, _config(statement)
     if not (plugin := config.get("connector.class")):
         raise Rejected("the connector needs a 'connector.class'", hint="SHOW CONNECTOR PLUGINS")
     if name in connect.call("GET", "connectors"):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import islice
 
 from tailrace.cluster.membership.members import Members
+from tailrace.engine.columnar import Columnar
 from tailrace.engine.ksql import assertions, connectors, descriptions, listings, properties
 from tailrace.engine.results import Answer, Result
 from tailrace.engine.services import Services
@@ -14,7 +15,9 @@ from tailrace.engine.writing import RowEncoder, encode_inserts
 from tailrace.errors import NotFound, Rejected, TailraceError, Unavailable, Unsupported
 from tailrace.monitoring.query_log import QueryLog, Shape
 from tailrace.monitoring.visibility import readable_topics
+from tailrace.plan.changes import RemoveSource
 from tailrace.plan.context import Context
+from tailrace.plan.definitions import plan_definition
 from tailrace.plan.inserts import plan_delete, plan_insert
 from tailrace.plan.transient import ComputedPull, Push, plan_select
 from tailrace.query.cursor import Cursor
@@ -41,7 +44,9 @@ class Streaming:
         query_log: QueryLog,
         lookups: Lookups[tuple[str, Shape]],
         members: Members,
+        columnar: Columnar,
     ) -> None:
+        self._columnar = columnar
         self._services = services
         self._query_log = query_log
         self._lookups = lookups
@@ -203,9 +208,13 @@ class Streaming:
         session.require_admin("change definitions")
         given = properties.effective_properties(self._services.config, session)
         settings_for(self._services.config.streaming, {k: str(v) for k, v in given.items()})
+        views = self._drop_views_first(statement, session)
         outcome, number = self._services.definitions.define(
             statement, given, self._services.commands
         )
+        if views:
+            message = f"{outcome.message} Dropped materialized views: {', '.join(views)}."
+            outcome = replace(outcome, message=message)
         if statement == st.ControlQuery("TERMINATE", None):
             self._services.queries.stop_pushes()
         if outcome.warning:
@@ -224,6 +233,15 @@ class Streaming:
             return Answer("currentStatus", fields, outcome.message)
         warned = {**fields, "warnings": [{"message": warning}]}
         return Answer("currentStatus", warned, f"{outcome.message}. {warning}")
+
+    def _drop_views_first(self, statement: st.Definition, session: Session) -> list[str]:
+        """For CASCADE. The DROP is planned before, so one that is refused drops no view."""
+        if not isinstance(statement, st.DropSource) or not statement.cascade:
+            return []
+        self._services.commands.catch_up()
+        change = plan_definition(statement, self._context(session)).change
+        dropped = [e.name for e in change.edits if isinstance(e, RemoveSource)] if change else []
+        return self._columnar.drop_views_over(dropped, session)
 
     def _insert(self, statement: st.InsertValues, session: Session) -> Answer:
         session.require_write(statement.target, "insert")

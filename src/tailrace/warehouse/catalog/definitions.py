@@ -110,7 +110,9 @@ class Definitions:
     def _sync_helpers(self, stored: Mapping[TableName, Stored], catalog: Catalog) -> bool:
         """Drops the hidden objects that nothing needs, makes those missing, and says if it did."""
         views = ((id, e) for id, e in self.entries.by_id.items() if isinstance(e, ViewEntry))
-        keep = {source_of(id) for id, entry in views if entry.stream}
+        keep = {source_of(entry.stand_in or id) for id, entry in views if entry.stream}
+        # A crash may have come between a view's new query and its new entry.
+        keep |= {view.source for view in catalog.stream_views}
         missing: dict[TableName, tuple[str, str]] = {}
         for table in catalog.tables.values():
             if table.unique and table.inlet:

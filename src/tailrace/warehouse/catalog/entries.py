@@ -50,10 +50,14 @@ class ViewEntry(Struct, frozen=True, tag="view", kw_only=True):
     """A view, a materialized view or a dictionary, whose query may have been rewritten."""
 
     statement: str
+    declared: str = ""
+    """As it was written, but with every table's database. chDB's own text expands functions."""
     shapes: tuple[tuple[str, str, str], ...]
     """The database, name and shape of each table for which the query was rewritten or not."""
     target: tuple[str, str] | None = None
     stream: StreamInput | None = None
+    stand_in: str = ""
+    """The id in the name of the stream's hidden table, if that is not the view's own."""
     merges: tuple[tuple[str, str], ...] = ()
     """The database and pattern of each merge that it reads without FINAL."""
 

@@ -19,7 +19,7 @@ from tailrace.warehouse.syntax.parser import Parser
 from tailrace.warehouse.syntax.statements import rename_subject
 from tailrace.warehouse.syntax.trees import Tree
 
-_ADDED_BY_CHDB = {"auto_statistics_types": "", "default_compression_codec": "LZ4"}
+ADDED_BY_CHDB = {"auto_statistics_types": "", "default_compression_codec": "LZ4"}
 
 _Settings = Mapping[str, SettingValue]
 
@@ -84,5 +84,5 @@ def _hide_additions(create: Tree, table: Table) -> None:
         storage["settings"]["changes"] = [
             change
             for change in trees.changes(storage, "settings")
-            if _ADDED_BY_CHDB.get(change["name"]) != change["value"]["value"]
+            if ADDED_BY_CHDB.get(change["name"]) != change["value"]["value"]
         ]

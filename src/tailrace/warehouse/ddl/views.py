@@ -1,6 +1,7 @@
 """CREATE of whatever keeps a query: views, materialized views, dictionaries and functions."""
 
 from dataclasses import replace
+from uuid import uuid4
 
 from msgspec import structs
 
@@ -57,13 +58,28 @@ def create_function(context: Context, tree: Tree) -> Change:
     return Change(tree=tree)
 
 
-def create_materialized_view(context: Context, tree: Tree) -> Change:
-    check_shapes(context, {context.name: None})
-    _inline_source(tree["select"])
-    found = _qualified(context, tree["select"])
-    to = tree.get("targets", {}).get("targets", [{}])[0]
+def as_declared(context: Context, tree: Tree) -> Tree:
+    """What the entry of a new view or dictionary would have as `declared`."""
+    tree = trees.copy(tree)
+    if tree.get("is_materialized_view"):
+        _spell_out(context, tree)
+    elif tree.get("is_ordinary_view"):
+        _qualified(context, tree["select"])
+    return tree
+
+
+def _spell_out(context: Context, view: Tree) -> tuple[list[Reference], Tree]:
+    """Gives the tables that a materialized view reads, and its TO."""
+    _inline_source(view["select"])
+    to = view.get("targets", {}).get("targets", [{}])[0]
     if to.get("table_name"):
         to["table_database"] = to.get("table_database") or context.database
+    return _qualified(context, view["select"]), to
+
+
+def create_materialized_view(context: Context, tree: Tree) -> Change:
+    check_shapes(context, {context.name: None})
+    found, to = _spell_out(context, tree)
     written = trees.copy(tree)
     id = assign_id(tree)
     target = _target(context, to, id)
@@ -80,20 +96,32 @@ def modify_query(context: Context, command: Tree, view: View) -> ViewEntry:
     select = command["select"]
     _inline_source(select)
     found = _qualified(context, select)
-    if view.stream or any(reference.name.database == STREAMS for reference in found):
+    read = next((r.name for r in found if r.identifier is leftmost_table(select)), None)
+    stream = context.streams.find(read.name) if read and read.database == STREAMS else None
+    if (stream and stream.name) != (view.stream and view.stream.name):
         hint = "drop the view and create it again"
-        raise Unsupported("the query of a view over a stream cannot be modified", hint=hint)
+        raise Unsupported("MODIFY QUERY cannot change which stream a view follows", hint=hint)
+    entry = context.definitions.entries.by_id.get(view.id)
+    declared = entry.declared if isinstance(entry, ViewEntry) else ""
     current = context.show_create.create(context.catalog.table(view.name))
+    current = context.parser.parse(declared) if declared else current
     current = current or context.parser.parse(context.definitions.stored[view.name].statement)
     current.pop("columns_list", None)
     written = current | {"select": trees.copy(select)}
-    new = rewrite_select(context, select, found, view.id, context.catalog.table(view.table))
+    # The old query runs on from its own stand-in until the new one takes its place.
+    stand_in, target = uuid4().hex if stream else "", context.catalog.table(view.table)
+    new = rewrite_select(context, select, found, view.id, target, stand_in)
     used = [view.table, *(reference.name for reference in found)]
-    return _entry(context, written, {}, used, new)
+    return structs.replace(_entry(context, written, {}, used, new), stand_in=stand_in)
 
 
 def rewrite_select(
-    context: Context, select: Tree, found: list[Reference], id: str, target: Table
+    context: Context,
+    select: Tree,
+    found: list[Reference],
+    id: str,
+    target: Table,
+    stand_in: str = "",
 ) -> View:
     """Makes the SELECT one that chDB can run on each insert, and has ingestion approve it."""
     leftmost = leftmost_table(select)
@@ -104,7 +132,7 @@ def rewrite_select(
     reading.resolve_lasting(context, select, (r for r in found if r.name != first.name))
     stream = None
     if first.name.database == STREAMS:
-        source, stream = _stand_in(context, select, from_source, id, target)
+        source, stream = _stand_in(context, select, from_source, stand_in or id, target)
     elif first.name.database in RESERVED_DATABASES:
         raise Unsupported(f"a materialized view cannot follow {first.name}")
     else:
@@ -237,6 +265,7 @@ def _entry(
     tables = context.catalog.tables
     return ViewEntry(
         statement=context.parser.format(written) if rewritten else "",
+        declared=context.parser.format(written),
         shapes=tuple((*name, shape_of(tables[name])) for name in used if name in tables),
         target=(view.table.database, view.table.name)
         if view and view.table != view.target
