@@ -34,6 +34,24 @@ class ClusterSettings:
         "PEM certificates that other nodes' are checked against. Without it, the system's "
         "authorities and this node's own `tls.certificate` are trusted.",
     )
+    zookeeper_login: str = setting(
+        "cluster.zookeeper.login",
+        "",
+        "`user:password` in ZooKeeper's `digest` scheme. The cluster's znodes are then its alone.",
+        secret=True,
+    )
+    zookeeper_tls: bool = setting(
+        "cluster.zookeeper.tls.enable", False, "Connects to ZooKeeper by TLS, and verifies it."
+    )
+    zookeeper_ca: Path | None = setting(
+        "cluster.zookeeper.tls.ca", None, "PEM certificates to trust beside the system's."
+    )
+    zookeeper_certificate: Path | None = setting(
+        "cluster.zookeeper.tls.certificate", None, "A PEM certificate chain to show to ZooKeeper."
+    )
+    zookeeper_key: Path | None = setting(
+        "cluster.zookeeper.tls.key", None, "Its PEM private key, not encrypted."
+    )
     standby_reads: bool = setting(
         "ksql.query.pull.enable.standby.reads",
         False,
