@@ -127,6 +127,8 @@ class Format(Struct, frozen=True):
     schema_full_name: str | None = None
     nullable_representation: Literal["OPTIONAL", "WRAPPER", "FLAGGED"] | None = None
     """How Protobuf keeps NULLs. FLAGGED is OPTIONAL, with a flag for each array and map."""
+    subject_strategy: Literal["RecordNameStrategy", "TopicRecordNameStrategy"] | None = None
+    """What names the subject in the registry, unless the topic alone does."""
 
 
 class KeyWindow(Struct, frozen=True):

@@ -31,7 +31,7 @@ class RegistryServer:
         self.objections = []
         """Why any change of an existing subject is incompatible."""
         self.requests = 0
-        self._authorization = user_info and f"Basic {b64encode(user_info.encode()).decode()}"
+        self.authorization = user_info and f"Basic {b64encode(user_info.encode()).decode()}"
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._http.registry = self
         if tls:
@@ -52,7 +52,7 @@ class RegistryServer:
             return _problem(self.failing_with, "failing on purpose")
         if self.failing_next:
             return _problem(self.failing_next.pop(0), "failing on purpose")
-        if self._authorization and authorization != self._authorization:
+        if self.authorization and authorization != self.authorization:
             return _problem(401, "Unauthorized")
         url = urlsplit(target)
         serialized = parse_qs(url.query).get("format") == ["serialized"]

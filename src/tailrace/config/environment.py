@@ -10,6 +10,13 @@ from tailrace.errors import ConfigError, did_you_mean
 
 _CLIENT_VARIABLES = {"TAILRACE_URL", "TAILRACE_USER", "TAILRACE_PASSWORD", "TAILRACE_CA_FILE"}
 _JVM_ONLY = re.compile(r"KSQL_(\w*OPTS|JMX_\w+|LOG4J\w*|CLASSPATH|LOG_DIR|JAVA_\w+)")
+_JAAS_OPTIONS = {
+    "username": "username",
+    "password": "password",
+    "clientId": "oauthbearer.client.id",
+    "clientSecret": "oauthbearer.client.secret",
+    "scope": "oauthbearer.scope",
+}
 _SEPARATORS = {"_": ".", "__": "_", "___": "-"}
 
 
@@ -50,11 +57,24 @@ def _settings(name: str, value: str) -> Iterator[tuple[str, str]]:
         yield key, value
     elif name == "KSQL_LISTENERS":
         yield from _listener(value)
+    elif name == "KSQL_SASL_OAUTHBEARER_TOKEN_ENDPOINT_URL":
+        yield "kafka.sasl.oauthbearer.method", "oidc"
+        yield "kafka.sasl.oauthbearer.token.endpoint.url", value
     elif name in ("KSQL_SECURITY_PROTOCOL", "KSQL_SASL_MECHANISM"):
         yield "kafka." + _dotted(name.removeprefix("KSQL_")), value
     elif name == "KSQL_SASL_JAAS_CONFIG":
-        for option, _, text in re.findall(r"\b(username|password)\s*=\s*([\"'])(.*?)\2", value):
-            yield f"kafka.sasl.{option}", text
+        yield from _jaas(value)
+
+
+def _jaas(text: str) -> Iterator[tuple[str, str]]:
+    extensions = []
+    for option, _, value in re.findall(r"(\w+)\s*=\s*([\"'])(.*?)\2", text):
+        if option in _JAAS_OPTIONS:
+            yield f"kafka.sasl.{_JAAS_OPTIONS[option]}", value
+        elif option.startswith("extension_"):
+            extensions.append(f"{option.removeprefix('extension_')}={value}")
+    if extensions:
+        yield "kafka.sasl.oauthbearer.extensions", ",".join(extensions)
 
 
 def _key(spelled: str) -> str | None:

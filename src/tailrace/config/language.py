@@ -2,9 +2,15 @@
 
 from dataclasses import dataclass, fields
 
-from tailrace.config.setting import setting
+from tailrace.config.setting import family, setting
 
-_NODE_ONLY = ("schema_registry_url", "schema_registry_user_info", "connect_url", "functions_module")
+_NODE_ONLY = (
+    "schema_registry_url",
+    "schema_registry_user_info",
+    "schema_registry_bearer",
+    "connect_url",
+    "functions_module",
+)
 
 
 @dataclass(frozen=True)
@@ -19,6 +25,11 @@ class LanguageSettings:
         "ksql.schema.registry.basic.auth.user.info",
         "",
         "`user:password` for Schema Registry.",
+        secret=True,
+    )
+    schema_registry_bearer: dict[str, str] = family(
+        "ksql.schema.registry.bearer.auth",
+        "OAuth for Schema Registry: `issuer.endpoint.url`, `client.id`, `client.secret` and more.",
         secret=True,
     )
     connect_url: str = setting(

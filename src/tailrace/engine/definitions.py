@@ -172,8 +172,10 @@ class Definitions:
         if self._log.topic(source.topic):
             self._log.delete_topic(source.topic)
         for is_key, format in ((True, source.key_format), (False, source.value_format)):
-            if formats.features(format.name).infers:
-                subject = formats.subject_of(source.topic, is_key)
+            # Other topics may share a subject that only the record names.
+            is_shared = format.subject_strategy == "RecordNameStrategy"
+            if formats.features(format.name).infers and not is_shared:
+                subject = formats.subject_of(source.topic, is_key, format)
                 try:
                     self._schemas.delete_subject(subject)
                 except TailraceError as error:

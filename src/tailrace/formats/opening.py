@@ -10,6 +10,7 @@ from tailrace.formats.kafka import EmptyCodec, KafkaCodec
 from tailrace.formats.protobuf.codec import UnframedProtobufCodec
 from tailrace.formats.registry.http import HttpRegistry
 from tailrace.formats.registry.interface import Registry
+from tailrace.formats.registry.oauth import BearerAuth
 from tailrace.formats.schemas.framed import FramedCodec, FramedJsonCodec
 from tailrace.formats.schemas.topic_registry import TopicRegistry
 from tailrace.log.interface import Log
@@ -36,5 +37,7 @@ def open_codec(side: Side, registry: Registry, columns: Sequence[int] | None = N
 def open_registry(config: Config, log: Log) -> Registry:
     """Nothing is contacted or created until a schema is needed."""
     if url := config.language.schema_registry_url:
-        return HttpRegistry(url, config.language.schema_registry_user_info)
+        bearer = config.language.schema_registry_bearer
+        auth = BearerAuth(bearer) if bearer else None
+        return HttpRegistry(url, config.language.schema_registry_user_info, auth)
     return TopicRegistry(log, config.node.internal("schemas"))

@@ -13,7 +13,7 @@ from tailrace.schema import STRING, ArrayType, Field, Format, MapType, SqlType, 
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _NAMED_DELIMITERS = {"TAB": "\t", "SPACE": " "}
-_REGISTRY = frozenset({"SCHEMA_ID", "SCHEMA_FULL_NAME"})
+_REGISTRY = frozenset({"SCHEMA_ID", "SCHEMA_FULL_NAME", "SUBJECT_NAME_STRATEGY"})
 _PROTOBUF = frozenset({"SCHEMA_FULL_NAME", "PROTOBUF_NULLABLE_REPRESENTATION"})
 
 
@@ -72,6 +72,7 @@ def make_format(
     schema_id: int | None = None,
     schema_full_name: str | None = None,
     nullable_representation: str | None = None,
+    subject_strategy: str | None = None,
 ) -> Format:
     """The format that a WITH clause asks for. `wrap` is its WRAP_SINGLE_VALUE."""
     able = features(name)
@@ -81,6 +82,7 @@ def make_format(
         "SCHEMA_ID": schema_id,
         "SCHEMA_FULL_NAME": schema_full_name,
         "PROTOBUF_NULLABLE_REPRESENTATION": nullable_representation,
+        "SUBJECT_NAME_STRATEGY": subject_strategy,
     }
     for option, value in given.items():
         if value is not None and option not in able.properties:
@@ -92,6 +94,7 @@ def make_format(
         schema_id=schema_id,
         schema_full_name=_full_name(prefix, able, schema_full_name),
         nullable_representation=_representation(prefix, nullable_representation),
+        subject_strategy=_strategy(prefix, subject_strategy, schema_full_name),
     )
 
 
@@ -153,6 +156,23 @@ def _representation(prefix: str, text: str | None) -> Literal["OPTIONAL", "WRAPP
         case "WRAPPER":
             return "WRAPPER"
     raise Rejected(f"{prefix}PROTOBUF_NULLABLE_REPRESENTATION is OPTIONAL or WRAPPER, not {text!r}")
+
+
+def _strategy(
+    prefix: str, text: str | None, full_name: str | None
+) -> Literal["RecordNameStrategy", "TopicRecordNameStrategy"] | None:
+    """The name may be that of Confluent's class, with its package."""
+    name = (text or "TopicNameStrategy").rpartition(".")[2].lower()
+    if name == "topicnamestrategy":
+        return None
+    if name not in ("recordnamestrategy", "topicrecordnamestrategy"):
+        known = "TopicNameStrategy, RecordNameStrategy or TopicRecordNameStrategy"
+        raise Rejected(f"{prefix}SUBJECT_NAME_STRATEGY is {known}, not {text!r}")
+    if full_name is None:
+        raise Rejected(
+            f"{text} names the subject after the record, so give {prefix}SCHEMA_FULL_NAME"
+        )
+    return "TopicRecordNameStrategy" if name.startswith("topic") else "RecordNameStrategy"
 
 
 def _objection(side: Side, able: Features, field: Field) -> str | None:

@@ -66,6 +66,14 @@ def named(name: str, configured: Mapping[str, str]) -> tuple[str, dict[str, str]
     return brokers, options
 
 
+def keep_secret_at_home(named: Mapping[str, str], extra: Mapping[str, str]) -> None:
+    """A statement must not have a named connection's OAuth secret sent to a host of its choice."""
+    if any(option.startswith("sasl.oauthbearer.") for option in named):
+        for option in extra:
+            if re.search(r"oauthbearer\.token\.endpoint|https\.ca\.", option.lower()):
+                raise Denied(f"{_EXTRA} cannot set {option}: the named connection has set up OAuth")
+
+
 def extra_options(text: str) -> dict[str, str]:
     options = {}
     for name, value in _parsed(text).items():

@@ -146,15 +146,17 @@ class TableSettings:
             options["session.timeout.ms"] = str(session)
             options["max.poll.interval.ms"] = str(max(session, 300_000))
         brokers = connections.broker_list(self._text("kafka_broker_list"))
+        extra = connections.extra_options(self._text("extra_librdkafka_config"))
         if name := self._text("kafka_cluster"):
             if brokers:
                 raise Rejected("give kafka_broker_list or kafka_cluster, not both")
             brokers, named = connections.named(name, server.connections)
+            connections.keep_secret_at_home(named, extra)
             options |= named
         for setting, option in connections.OPTION_SETTINGS.items():
             if value := self._text(setting):
                 options[option] = value
-        return brokers, options | connections.extra_options(self._text("extra_librdkafka_config"))
+        return brokers, options | extra
 
     def _topics(self) -> tuple[str, ...]:
         names = [name.strip() for name in self._required("kafka_topic_list").split(",")]

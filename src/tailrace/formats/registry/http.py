@@ -75,8 +75,8 @@ class _Problem(msgspec.Struct):
 class HttpRegistry:
     """`urls` are comma-separated, and tried in turn. Each may hold `user:password@`."""
 
-    def __init__(self, urls: str, user_info: str = "") -> None:
-        self._clients = [_client(url.strip(), user_info) for url in urls.split(",")]
+    def __init__(self, urls: str, user_info: str = "", bearer: httpx.Auth | None = None) -> None:
+        self._clients = [_client(url.strip(), user_info, bearer) for url in urls.split(",")]
         self._known_schema = lru_cache(_CACHED_SCHEMAS)(self._fetch_schema)
 
     def by_id(self, schema_id: SchemaId, subject: str | None = None) -> Schema | None:
@@ -159,7 +159,7 @@ def _unusable(failures: dict[httpx.URL, Exception]) -> Unavailable:
     return kind(f"Schema Registry cannot be used: {'; '.join(causes)}")
 
 
-def _client(text: str, user_info: str) -> httpx.Client:
+def _client(text: str, user_info: str, bearer: httpx.Auth | None) -> httpx.Client:
     try:
         url = httpx.URL(text)
     except httpx.InvalidURL:
@@ -168,9 +168,11 @@ def _client(text: str, user_info: str) -> httpx.Client:
         raise ConfigError("ksql.schema.registry.url must look like https://host:8081")
     user, _, password = user_info.partition(":")
     auth = (url.username, url.password) if url.username else (user, password)
+    if bearer and auth[0]:
+        raise ConfigError("Schema Registry takes a password or a bearer token, but not both")
     return httpx.Client(
         base_url=url.copy_with(username=None, password=None, userinfo=b""),
-        auth=auth if auth[0] else None,
+        auth=auth if auth[0] else bearer,
         headers={"Accept": f"{_MEDIA_TYPE}, application/json", "Content-Type": _MEDIA_TYPE},
         timeout=_TIMEOUT_SECONDS,
     )

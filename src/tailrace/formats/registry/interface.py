@@ -6,6 +6,7 @@ from uuid import UUID
 from msgspec import Struct
 
 from tailrace.errors import Unavailable
+from tailrace.schema import Format
 
 SchemaKind = Literal["AVRO", "JSON", "PROTOBUF"]
 SchemaId = int | UUID
@@ -58,5 +59,8 @@ class Registry(Protocol):
     def close(self) -> None: ...
 
 
-def subject_of(topic: str, is_key: bool) -> str:
+def subject_of(topic: str, is_key: bool, format: Format | None = None) -> str:
+    if format and format.subject_strategy:
+        prefix = f"{topic}-" if format.subject_strategy == "TopicRecordNameStrategy" else ""
+        return f"{prefix}{format.schema_full_name}"
     return f"{topic}-{'key' if is_key else 'value'}"

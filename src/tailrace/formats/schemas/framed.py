@@ -135,7 +135,7 @@ class FramedCodec(Codec):
         return FramedReader(
             self._registry,
             kind,
-            subject_of(self.side.topic, self.side.is_key),
+            subject_of(self.side.topic, self.side.is_key, self.side.format),
             lambda schema: make(schema, self.side, range(len(self.side.fields))),
             (lambda schema: make(schema, self.side, self.columns)) if self._narrow else None,
             self.side.format.schema_id,

@@ -36,7 +36,7 @@ def infer_fields(
         return (Field("ROWKEY" if is_key else "ROWVAL", found),)
     if not isinstance(found, StructType) or not found.fields:
         raise Rejected(
-            f"the schema of {subject_of(topic, is_key)} is {found}, which has no fields",
+            f"the schema of {subject_of(topic, is_key, format)} is {found}, which has no fields",
             hint="set WRAP_SINGLE_VALUE=false to read it as one column",
         )
     return found.fields
@@ -99,7 +99,7 @@ def _has_schema(side: Side) -> bool:
 
 
 def _subject(side: Side) -> str:
-    return subject_of(side.topic, side.is_key)
+    return subject_of(side.topic, side.is_key, side.format)
 
 
 def _schema_to_write(side: Side, registry: Registry) -> Schema:

@@ -61,6 +61,7 @@ def format_of(
         schema_id=schema_id,
         schema_full_name=full_name,
         nullable_representation=options.text(f"{side}_PROTOBUF_NULLABLE_REPRESENTATION"),
+        subject_strategy=options.text(f"{side}_SUBJECT_NAME_STRATEGY"),
     )
 
 

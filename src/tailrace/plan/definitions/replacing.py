@@ -71,6 +71,7 @@ def _comparable_values(old: Source, new: Source) -> tuple[object, object]:
     def essentials(source: Source) -> object:
         of = source.value_format
         wrapped = of.wrapped or of.name == "DELIMITED"
-        return of.name, wrapped, of.delimiter, of.schema_full_name, of.nullable_representation
+        naming = of.schema_full_name, of.subject_strategy
+        return of.name, wrapped, of.delimiter, naming, of.nullable_representation
 
     return essentials(old), essentials(new)

@@ -206,7 +206,7 @@ def _inferred(
     of = format_of(options, context, "KEY" if is_key else "VALUE", 1)
     if not formats.features(of.name).infers:
         return []
-    subject = formats.subject_of(topic, is_key)
+    subject = formats.subject_of(topic, is_key, of)
     if is_key and of.schema_id is None and context.schemas.latest(subject) is None:
         raise Rejected(
             f"no key column is declared, and the registry has no subject {subject}",
