@@ -1,6 +1,9 @@
 """What only the embedded log has to do by itself: processes, durability and cleaning."""
 
+import fcntl
+import os
 import random
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -8,9 +11,10 @@ from contextlib import closing
 
 import pytest
 
-from tailrace.errors import UnknownVersion
+from tailrace.errors import ConfigError, UnknownVersion
 from tailrace.log import Partition
 from tailrace.log.embedded import cleaner
+from tailrace.log.embedded.database import Database
 from tailrace.log.embedded.log import EmbeddedLog
 from tests.support.topics import read, values, write
 from tests.support.waiting import eventually
@@ -54,6 +58,30 @@ def test_a_killed_process_leaves_its_commits_and_frees_its_partitions(log, tmp_p
         assert consumer.positions() == {}
         other.kill()
     assert eventually(lambda: consumer.poll(10, 1)).values() == [b"committed"]
+
+
+def test_a_write_ahead_log_that_was_cut_is_noticed(log, tmp_path, tmp_path_factory):
+    log.create_topic("t", 1)
+    for value in (b"a", b"b"):
+        write(log, "t", [value])
+    whole, cut = (shutil.copytree(tmp_path, tmp_path_factory.mktemp("log") / "c") for _ in "12")
+    os.truncate(cut / "log.sqlite-wal", (cut / "log.sqlite-wal").stat().st_size - 100)
+    with pytest.raises(ConfigError, match=r"log\.sqlite-wal is damaged: 1 commits are missing"):
+        EmbeddedLog(cut)
+    (cut / "commits").unlink()
+    for folder, kept in ((whole, [b"a", b"b"]), (cut, [b"a"])):
+        with closing(EmbeddedLog(folder)) as reopened:
+            assert values(reopened, "t") == kept
+
+
+def test_no_other_process_can_write_until_a_commit_has_checkpointed(tmp_path):
+    with closing(Database(tmp_path)) as database, (tmp_path / "commits").open() as others:
+        with database.writing() as connection:
+            # SQLite's own lock ends with the commit, before the checkpoint.
+            connection.commit()
+            with pytest.raises(BlockingIOError):
+                fcntl.flock(others, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(others, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def test_an_unknown_format_is_refused(log, tmp_path):

@@ -1,14 +1,15 @@
 """The SQLite file behind embedded topics, connections to it, and the queries that all share."""
 
 import fcntl
+import os
 import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tailrace.errors import ConfigError, Unavailable, UnknownVersion
+from tailrace.errors import ConfigError, Unavailable, UnknownVersion, damaged_file
 from tailrace.log.batch import Partition
 from tailrace.log.interface import Offsets
 from tailrace.log.names import no_partition, no_topic
@@ -16,6 +17,8 @@ from tailrace.log.names import no_partition, no_topic
 VERSION = 1
 _BUSY_SECONDS = 30
 _SPARE_CONNECTIONS = 4
+_COUNT_FILE = "commits"
+_READ_WRITE = os.O_RDWR | os.O_CREAT
 
 _SCHEMA = f"""
 PRAGMA page_size = 16384;
@@ -53,9 +56,14 @@ class Database:
         self._closed = False
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            with (folder / "create.lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                self._prepare()
+            self._count_file = os.fdopen(os.open(folder / _COUNT_FILE, _READ_WRITE, 0o666), "rb")
+            """The number of commits, outside SQLite. Writers also lock it."""
+            try:
+                with self._only_writer():
+                    self._prepare()
+            except BaseException:
+                self.close()
+                raise
         except (OSError, Unavailable) as error:
             raise ConfigError(f"cannot keep topics in {folder}: {error}") from None
 
@@ -66,6 +74,29 @@ class Database:
                 connection.executescript(_SCHEMA)
             elif version != VERSION:
                 raise UnknownVersion(f"the embedded log in {self.folder}", version, VERSION)
+            connection.execute("CREATE TABLE IF NOT EXISTS commits AS SELECT 0 AS count")
+            (count,) = connection.execute("SELECT count FROM commits").fetchone()
+        # SQLite reads a write-ahead log as far as it is sound, and says nothing of the rest.
+        if (lost := int.from_bytes(os.pread(self._count_file.fileno(), 8, 0)) - count) > 0:
+            error = damaged_file(self.folder / "log.sqlite-wal", f"{lost} commits are missing")
+            error.hint = f"{error.hint}. To go on without them, delete {self.folder / _COUNT_FILE}"
+            raise error
+
+    @contextmanager
+    def _only_writer(self) -> Iterator[None]:
+        """Holds off the other writers, in all processes, until a commit and its checkpoint end.
+
+        A checkpoint beside another connection's write can lose a commit in SQLite before 3.51.3
+        (its WAL-reset bug). Apart from commits, only the last connection to close checkpoints.
+        """
+        with self._writing:
+            if self._closed:
+                raise Unavailable("the embedded log is closed")
+            fcntl.flock(self._count_file, fcntl.LOCK_EX)
+            try:
+                yield
+            finally:
+                fcntl.flock(self._count_file, fcntl.LOCK_UN)
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
@@ -113,14 +144,22 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """One transaction, on disk when the block ends."""
-        # SQLite's own lock is waited for by sleeping, so threads queue here instead.
-        with self._writing, self._connection() as connection:
+        with self._only_writer(), self._connection() as connection:
             connection.execute("BEGIN IMMEDIATE")
+            changes = connection.total_changes
             yield connection
+            if connection.total_changes == changes:
+                connection.commit()
+                return
+            connection.execute("UPDATE commits SET count = count + 1")
+            (count,) = connection.execute("SELECT count FROM commits").fetchone()
             connection.commit()
+            # A count that is behind raises no alarm, so this needs no sync, and may fail.
+            with suppress(OSError):
+                os.pwrite(self._count_file.fileno(), count.to_bytes(8), 0)
 
     def release_space(self) -> None:
-        with self._writing, self._connection() as connection:
+        with self._only_writer(), self._connection() as connection:
             connection.executescript("PRAGMA incremental_vacuum(4096)")
 
     def close(self) -> None:
@@ -128,6 +167,8 @@ class Database:
         spare, self._spare = self._spare, []
         for connection in spare:
             connection.close()
+        with self._writing:
+            self._count_file.close()
 
 
 def now_ms() -> int:
