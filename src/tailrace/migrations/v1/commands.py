@@ -90,13 +90,12 @@ class _History:
 
 def upgrade_queries(config: Config, log: Log, commands: Topic, members: Members) -> None:
     """Safe to repeat after a crash, and while other nodes do the same."""
+    _wait_for_old_nodes(config, members)
     if not any(log.ends(partitions_of(commands)).values()):
         return
     history = _History()
     with closing(CommandLog(log, commands, history.apply, lambda: None)) as command_log:
         command_log.catch_up()
-        if history.next_command():
-            _wait_for_old_nodes(config, members)
         # A query with no state has no old topics to show that its offsets are still to be moved.
         for query in history.old_queries:
             if not old_names(query.physical):
@@ -117,8 +116,7 @@ def _wait_for_old_nodes(config: Config, members: Members) -> None:
     while old := [m.node for m in members.known() if m.alive and m.presence.formats == 1]:
         if time.monotonic() > deadline:
             raise ConfigError(
-                f"{old[0]} runs an earlier release, whose queries must stop before their state is "
-                "upgraded",
+                f"{old[0]} runs an earlier release, which cannot share a cluster with this one",
                 hint="stop every node, and then start them with this release",
             )
         time.sleep(0.2)
