@@ -15,6 +15,25 @@ COLUMNS = "(n UInt32, s String, tags Array(String), twice UInt64 MATERIALIZED n 
 ROWS = "SELECT toUInt32(number) AS n, concat('it''s ', toString(n % 4)), [toString(n % 3)] FROM numbers(12)"
 
 
+ON_SHARDS = [
+    "SELECT count(*), count(), SUM(n), avg(maybe), min(s), count(DISTINCT s), maxMerge(seen) FROM @",
+    "SELECT sum(maybe), uniq(maybe), min(n), count(maybe) FROM @ WHERE n > 1e9",
+    "SELECT s, sum(n) / count() AS mean FROM @ GROUP BY s HAVING mean > 99999 ORDER BY mean DESC",
+    "SELECT n % 3 AS n, argMax(s, @.n) AS last FROM @ GROUP BY 1 ORDER BY 1",
+    "WITH n % 7 AS day SELECT day + 1, countIf(maybe > 2) FROM @ WHERE day > 2 GROUP BY day ORDER BY day",
+    "SELECT maybe, pair.a, quantilesExact(0.1, 0.5)(n % 2 = 0 ? 1 : 2) IS NULL FROM @ WHERE n < 9 GROUP BY ALL ORDER BY ALL",
+    "SELECT s, maybe, sum(n) FROM @ GROUP BY s, maybe WITH ROLLUP WITH TOTALS ORDER BY ALL",
+    "SELECT arrayMap(n -> n + 1, tags) AS t2, sumArray(tags) FROM @ GROUP BY t2 ORDER BY t2",
+    "SELECT s, rank() OVER (ORDER BY sum(n) DESC) FROM @ GROUP BY s ORDER BY s",
+    "SELECT max(total) FROM (SELECT s, sum(n) AS total FROM @ GROUP BY s)",
+    "SELECT DISTINCT s, n % 2 FROM @ ORDER BY ALL",
+    "SELECT n, s FROM @ ORDER BY s DESC, n * -1 LIMIT 3 OFFSET 2",
+    "SELECT * EXCEPT seen FROM @ WHERE arrayExists(x -> x = 2, tags) ORDER BY n DESC LIMIT 2",
+    "SELECT intDiv(n, 3) AS third FROM @ ORDER BY 1 LIMIT 1 WITH TIES",
+    "SELECT 1 FROM @ LIMIT 2",
+]
+
+
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory, kafka, zookeeper):
     with service(tmp_path_factory, kafka, zookeeper, "1a", "2a", "2b") as running:
@@ -54,6 +73,14 @@ def node(cluster):
         "SELECT n FROM @ WHERE n IN (SELECT n + 4 FROM @ WHERE n < 3)",
         "SELECT number FROM numbers(20) WHERE (toUInt32(number), 'it''s 0', ['0']) IN @",
         "SELECT n FROM @ WHERE n > 100",
+        "SELECT avg(n), uniqExact(s), quantileExact(0.25)(n), min(n), sum(DISTINCT n % 4) FROM @",
+        "SELECT min(n), max(s), count() FROM @ WHERE n > 7",
+        "SELECT s, count() AS c FROM @ GROUP BY s HAVING c > 2 ORDER BY sum(n) DESC LIMIT 2",
+        "SELECT DISTINCT s FROM @",
+        "SELECT n FROM @ ORDER BY s, n DESC LIMIT 2, 3",
+        "SELECT s, n FROM @ ORDER BY n LIMIT 1 BY s LIMIT 3",
+        "SELECT n, sum(n) OVER () FROM @ ORDER BY n LIMIT 2",
+        "SELECT arrayJoin(tags) AS tag, count() FROM @ GROUP BY tag",
         "SELECT n FROM @ WHERE n > 2 ORDER BY n SETTINGS limit = 2, offset = 3",
     ],
 )
@@ -79,13 +106,29 @@ def test_only_the_columns_and_rows_that_a_query_needs_are_fetched(node):
         node.sql("SELECT never FROM all_huge WHERE n < 4")
 
 
-def test_a_read_past_the_limit_is_refused(tmp_path):
+def test_a_read_past_the_limit_is_refused_and_partial_results_stay_within_it(tmp_path):
     with Node(tmp_path, {"cluster.distributed.max.bytes": 100_000}) as alone:
         alone.sql("""
             CREATE VIEW v AS SELECT number AS n FROM numbers(1e12);
             CREATE TABLE d AS v ENGINE = Distributed(default, default, v)""")
+        alone.sql("""
+            CREATE TABLE t (n UInt32, s LowCardinality(String), maybe Nullable(Int8), tags Array(UInt8),
+                pair Tuple(a UInt8, b String), seen AggregateFunction(max, UInt32)) ENGINE = MergeTree ORDER BY n;
+            INSERT INTO t SELECT number, toString(number % 4), nullIf(number % 5, 0), [number % 3], (number % 2, 'b'),
+                initializeAggregation('maxState', toUInt32(number)) FROM numbers(200000);
+            CREATE TABLE all_t AS t ENGINE = Distributed(default, default, t)""")
+        for query in ON_SHARDS:
+            answers = [
+                httpx.post(
+                    alone.clickhouse_url,
+                    content=f"{query.replace('@', table)} FORMAT TSVWithNamesAndTypes",
+                    trust_env=False,
+                )
+                for table in ("all_t", "t")
+            ]
+            assert answers[0].text == answers[1].raise_for_status().text, query
         with pytest.raises(LimitExceeded, match="exceed 100,000 bytes"):
-            alone.sql("SELECT max(n) FROM d")
+            alone.sql("SELECT n FROM d ORDER BY n")
         eventually_equal(lambda: rows(alone, "SELECT count() FROM system.processes"), [(1,)])
 
 

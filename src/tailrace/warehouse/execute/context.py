@@ -95,9 +95,14 @@ class Context:
         """For a result of any size."""
         if not (revision := self._native_revision()):
             return PipedResult(self.run, select, self.format)
-        columns = self.run.connection.rows(f"DESCRIBE ({select}) SETTINGS {PLAIN_DESCRIPTION}")
+        columns = self.describe(select)
         result = PipedResult(self.run, select, native.SOURCE_FORMAT)
         return native.NativeResult(result, columns, revision)
+
+    def describe(self, select: str) -> list[tuple[str, str]]:
+        """The names and types of a SELECT's columns."""
+        found = self.run.connection.rows(f"DESCRIBE ({select}) SETTINGS {PLAIN_DESCRIPTION}")
+        return [(name, type) for name, type, *_ in found]
 
     def _native_revision(self) -> int:
         revision = self.run.request.native_revision if self.format.lower() == "native" else 0

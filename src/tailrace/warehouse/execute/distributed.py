@@ -6,6 +6,7 @@ from contextlib import closing
 from functools import partial
 
 from tailrace.warehouse.catalog.snapshot import INTERNAL_PREFIX, DistributedTable, TableColumn
+from tailrace.warehouse.execute import pushdown
 from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.external import SHARD_FORMAT, SHARD_PARAMETER, ShardRead
 from tailrace.warehouse.names import literal, quote
@@ -18,7 +19,6 @@ _SHARD = TableColumn("_shard_num", "UInt32", "MATERIALIZED")
 _ROW = TableColumn(f"{INTERNAL_PREFIX}row", "UInt8")
 """Stands for each row when the query names no column."""
 _CHUNK_BYTES = 1 << 20
-_CLOCKS = {"now", "now64", "today", "yesterday"}
 _PASSED_ON = re.compile(
     r"session_timezone|final|transform_null_in|(date_time|cast)_\w+"
     r"|max_(execution_time|memory_usage|threads)"
@@ -36,12 +36,23 @@ def load(context: Context, tree: Tree, reference: Reference, with_rows: bool) ->
     remote = context.parser.parse(f"SELECT 1 FROM {table.remote.sql} AS {quote(reference.alias)}")
     select = trees.find(remote, "SelectQuery")[0]
     _move_modifiers(reference, trees.find(select, "TableExpression")[0])
-    if all(_PASSED_ON.fullmatch(name) or _OF_NO_FILTER.fullmatch(name) for name in settings):
+    can_move = all(_PASSED_ON.fullmatch(n) or _OF_NO_FILTER.fullmatch(n) for n in settings)
+    if can_move:
         _move_filters(context, tree, reference, table, select)
     starred = _takes_all_columns(reference.select)
     columns = _needed(table, trees.names_in(tree), starred)
     select["select"] = trees.listing(_selected(context, column) for column in columns)
     temporary = context.run.temporary_table(f"{quote(c.name)} {c.type}" for c in columns)
+    names = [column.name for column in columns]
+    if (
+        with_rows
+        and can_move
+        and (split := pushdown.split(context, tree, reference, names, temporary))
+    ):
+        remote = _over(context, split.on_shards, remote, columns)
+        if split.here:
+            trees.become(reference.select, split.here)
+            temporary, names = split.results, list(split.columns)
     if with_rows:
         run = context.run
         read = ShardRead(
@@ -51,15 +62,26 @@ def load(context: Context, tree: Tree, reference: Reference, with_rows: bool) ->
             parameters={**run.session.parameters, **run.request.parameters},
             user=run.session.user,
         )
-        _fill(context, temporary, columns, read)
+        _fill(context, temporary, names, read)
     if starred:
         _hide_from_asterisk(context, temporary, [c for c in columns if not c.in_asterisk])
     return temporary
 
 
-def _fill(context: Context, temporary: str, columns: list[TableColumn], read: ShardRead) -> None:
-    names = ", ".join(quote(column.name) for column in columns)
-    insert = f"INSERT INTO {temporary} ({names})"
+def _over(context: Context, select: Tree, rows: Tree, columns: list[TableColumn]) -> Tree:
+    """`select`, reading `rows` with the types that the Distributed table declares."""
+    typed = ", ".join(
+        f"CAST({quote(c.name)}, {literal(c.type)}) AS {quote(c.name)}" for c in columns
+    )
+    query = context.parser.parse(f"SELECT 1 FROM (SELECT {typed} FROM (SELECT 1))")
+    outer = trees.find(query, "SelectQuery")[0]
+    trees.become(trees.find(query, "SelectWithUnionQuery")[-1], rows)
+    outer.update(select)
+    return query
+
+
+def _fill(context: Context, temporary: str, names: list[str], read: ShardRead) -> None:
+    insert = f"INSERT INTO {temporary} ({', '.join(map(quote, names))})"
     with closing(context.read_shards(read, context.run.check)) as answers:
         for answer in answers:
             chunks = iter(partial(answer.read, _CHUNK_BYTES), b"")
@@ -89,7 +111,7 @@ def _move_filters(
     shadowed = {node["alias"] for node in trees.walk(tree) if "alias" in node}
     shadowed |= {trees.parts(name)[-1] for name in trees.find(tree, "TableIdentifier")}
     columns = {column.name for column in table.columns}
-    functions = context.guard.functions.deterministic | _CLOCKS
+    functions = context.guard.functions.deterministic | pushdown.CLOCKS
 
     def is_portable(node: Tree) -> bool:
         match node.get("type"):
