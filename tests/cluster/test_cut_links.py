@@ -1,6 +1,6 @@
 """A node that is alive, and that another node cannot reach."""
 
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +11,7 @@ from tailrace.query.table_cache.owners import owner_among
 from tests.support.links import Link
 from tests.support.node import Node
 from tests.support.replicas import Service, all_show, rows, together
-from tests.support.servers import free_ports
+from tests.support.servers import Server, free_ports
 from tests.support.waiting import eventually
 
 NEAR, FAR = NodeName(1, "a"), NodeName(2, "a")
@@ -73,3 +73,46 @@ def test_a_cut_link_fails_distributed_reads_by_name_and_pull_queries_go_on(linke
     assert rows(far, total) == [(3,)]
     link.mend()
     eventually(lambda: rows(near, total) == [(3,)])
+
+
+@pytest.mark.soak
+def test_a_node_that_has_long_been_cut_off_refuses_reads_unless_all_are(tmp_path, zookeeper):
+    with ExitStack() as stack:
+        kafka = stack.enter_context(Server("kafka", tmp_path / "kafka"))
+        links = [stack.enter_context(closing(Link(kafka))) for _ in "ab"]
+        settings = {
+            "zookeeper": zookeeper,
+            "cluster.session.timeout.ms": 2000,
+            "cluster.max.staleness.ms": 2000,
+            "ksql.query.pull.enable.standby.reads": "true",
+        }
+        a, b = (
+            stack.enter_context(
+                Node(tmp_path / n, settings | {"bootstrap.servers": link.address, "replica": n})
+            )
+            for n, link in zip("ab", links, strict=True)
+        )
+        a.sql("""
+            CREATE TABLE t ON CLUSTER default (n UInt8) ENGINE = HaMergeTree ORDER BY n;
+            CREATE TABLE kv (k INT PRIMARY KEY, v INT) WITH (KAFKA_TOPIC = 'kv', FORMAT = 'JSON', PARTITIONS = 1);
+            INSERT INTO t VALUES (1); INSERT INTO kv VALUES (1, 1)""")
+        reads = "SELECT max(n) FROM t", "SELECT v FROM kv WHERE k = 1"
+        for query in reads * 2:
+            all_show([b], query, [(1,)])
+
+        def refuses(query):
+            try:
+                b.sql(query)
+            except Unavailable as error:
+                return "cut off from Kafka, and replica a of shard 1 is not" in error.message
+
+        links[1].cut()
+        a.sql("INSERT INTO t VALUES (2); INSERT INTO kv VALUES (1, 2)")
+        for query in reads:
+            eventually(lambda query=query: refuses(query))
+        links[0].cut()
+        all_show([b], reads[0], [(1,)])
+        for link in links:
+            link.mend()
+        for query in reads:
+            all_show([b], query, [(2,)])

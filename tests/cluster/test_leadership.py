@@ -155,15 +155,34 @@ def test_letters_that_two_stopped_replicas_replay_at_once_land_once(shard):
     all_show([a, b], letters, [(0,)])
 
 
-def test_letters_that_each_replica_has_read_for_itself_are_not_replayed(shard):
+def test_a_replica_replays_only_the_letters_of_a_feed_that_it_runs_for_itself(shard):
     a, b, topic = shard.nodes["1a"], shard.nodes["1b"], shard.topic()
     shard.send(topic, [3])
+    create = "CREATE TABLE {} ON CLUSTER default (n Int32) ENGINE = MergeTree ORDER BY n"
     a.sql(f"""
         CREATE STREAM numbers (n INT) WITH (KAFKA_TOPIC = '{topic}', VALUE_FORMAT = 'JSON');
-        CREATE TABLE own ON CLUSTER default (n Int32) ENGINE = MergeTree ORDER BY n;
-        CREATE MATERIALIZED VIEW owning ON CLUSTER default TO own
-        AS SELECT n FROM streams.numbers WHERE NOT throwIf(n = 3)""")
-    letters = "SELECT count() FROM system.dead_letters WHERE source = 'default.owning'"
-    all_show([a, b], letters, [(2,)])
-    with pytest.raises(TailraceError, match="cannot be told from those of other replicas"):
-        a.sql("SYSTEM REPLAY DEAD LETTERS owning")
+        {create.format("own")}; {create.format("apart")};
+        CREATE TABLE relay ON CLUSTER default (n Int32) ENGINE = MergeTree ORDER BY n;
+        CREATE MATERIALIZED VIEW relaying ON CLUSTER default TO own
+        AS SELECT n FROM relay WHERE NOT throwIf(n = 3);
+        CREATE MATERIALIZED VIEW owning ON CLUSTER default TO relay AS SELECT n FROM streams.numbers;
+        CREATE TABLE apart_in ON CLUSTER default (n Int32) ENGINE = HaKafka('/apart/{{replica}}', '{{replica}}')
+        SETTINGS kafka_topic_list = '{topic}', kafka_group_name = '{topic}-{{replica}}',
+            kafka_format = 'JSONEachRow', stream_flush_interval_ms = 50;
+        CREATE MATERIALIZED VIEW parting ON CLUSTER default TO apart
+        AS SELECT n FROM apart_in WHERE NOT throwIf(n = 3)""")
+    feeds = [
+        ("owning", "relaying", "relay", "own"),
+        ("apart_in", "parting", "apart_in", "apart"),
+    ]
+    for name, view, source, table in feeds:
+        letters = f"SELECT count() FROM system.dead_letters WHERE source = 'default.{name}'"
+        all_show([a, b], letters, [(2,)])
+        a.sql(f"""ALTER TABLE {view} ON CLUSTER default MODIFY QUERY SELECT n FROM {source};
+            SYSTEM REPLAY DEAD LETTERS {name}""")
+        all_show([a, b], letters, [(1,)])
+        # A message that is read again takes its letter away.
+        b.sql(f"SYSTEM RESET CONSUME OFFSET {name} TO EARLIEST")
+        all_show([a, b], letters, [(0,)])
+        b.sql(f"SYSTEM REPLAY DEAD LETTERS {name}")
+        all_show([a, b], f"SELECT n FROM {table}", [(3,)])

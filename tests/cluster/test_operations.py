@@ -97,8 +97,9 @@ def test_a_replacement_need_not_wait_for_dead_letters_that_only_a_lost_node_had(
         purge(shard, tables - {own})
         assert old.stop() == 0
         [new] = shard.start("1b")
-        shard.send(topic, [-1, 1])
         eventually(lambda: "no other replica is alive" in feed(new, "kept_in", "last_exception"))
+        assert not feed(new, "kept_in", "is_leader")
+        shard.send(topic, [-1, 1])
         if remedy == "retire":
             url = f"{new.url}/api/v1/nodes/1/a"
             httpx.delete(url, timeout=DEADLINE, trust_env=False).raise_for_status()

@@ -94,6 +94,11 @@ def all_show(nodes, query, expected):
         eventually_equal(lambda node=node: read(node), expected)
 
 
+def advance_sequence(node, seconds):
+    """Puts the clock that orders a node's writes to unique tables ahead, by using up its numbers."""
+    node.sql(f"SELECT max(generateSnowflakeID()) FROM numbers({seconds * 1000 * 4096})")
+
+
 def pipeline(name, topic, settings="", engine="HaMergeTree ORDER BY n"):
     """Statements that land a topic of numbers in the table `name`, by way of `name_in`."""
     return f"""

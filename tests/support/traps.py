@@ -5,6 +5,8 @@ import os
 import pkgutil
 import signal
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 LAUNCHER = (sys.executable, "-P", __file__)
@@ -26,6 +28,17 @@ def arm(node, moment, action=signal.SIGKILL):
     draft.rename(node.folder / moment)
 
 
+@contextmanager
+def holding(node, moment):
+    """Holds up the thread that comes to a step, and no other. `has_sprung` tells that one has."""
+    (gate := node.folder / f"{moment}.held").touch()
+    arm(node, moment, 0)
+    try:
+        yield
+    finally:
+        gate.unlink()
+
+
 def has_sprung(node, moment):
     return not (node.folder / moment).exists()
 
@@ -37,6 +50,8 @@ def _spring(trap):
     except FileNotFoundError:
         return
     os.kill(os.getpid(), action)
+    while trap.with_suffix(".held").exists():
+        time.sleep(0.02)
 
 
 def _wrap(folder, step, function):

@@ -16,6 +16,13 @@ class ClusterSettings:
         "may round it into its own limits.",
         minimum=1000,
     )
+    max_staleness_ms: int = setting(
+        "cluster.max.staleness.ms",
+        60_000,
+        "How long a node that is cut off from Kafka, while others may not be, still answers from "
+        "its own replicas and table caches.",
+        minimum=1000,
+    )
     retention_ms: int = setting(
         "cluster.replication.retention.ms",
         86_400_000,

@@ -66,6 +66,20 @@ def with_cause(cause: str | None) -> str:
     return "1" if cause is None else f"{CAUSE} = {literal(cause)}"
 
 
+def new_id(owner: str) -> int:
+    """A letter with an owner has a negative id, whose upper half is a hash of the owner."""
+    return -1 - (_hash(owner) << 32 | secrets.randbits(32)) if owner else secrets.randbits(63)
+
+
+def owned_by(owner: str) -> str:
+    """A condition for the letters that have this owner, or none."""
+    return f"(id >= 0 OR bitShiftRight(-1 - id, 32) = {_hash(owner):d})" if owner else "1"
+
+
+def _hash(owner: str) -> int:
+    return int.from_bytes(sha256(owner.encode(errors="replace")).digest()[:4]) >> 1
+
+
 def stored_time(timestamp: int) -> int:
     return min(max(timestamp, 0), _LAST_TIME_MS)
 
@@ -96,7 +110,7 @@ class Letter(NamedTuple):
             [value for _, value in headers],
             (self.reason or "").encode(errors="replace"),
             self.attempts,
-            secrets.randbits(63) if self.id is None else self.id,
+            new_id("") if self.id is None else self.id,
             int(self.reason is None),
         )
 

@@ -13,7 +13,7 @@ from tailrace.delivery.consuming.block import Block
 from tailrace.delivery.consuming.offsets import all_partitions, look_up, source_log
 from tailrace.delivery.consuming.stored_letters import pages
 from tailrace.delivery.consuming.writer import FeedContext, Writer
-from tailrace.delivery.dead_letters import VISIBLE, Letter, with_cause
+from tailrace.delivery.dead_letters import VISIBLE, Letter, owned_by, with_cause
 from tailrace.delivery.definition.settings import Subscription
 from tailrace.errors import NotFound, Rejected, did_you_mean
 from tailrace.log import Batch, Log, Partition
@@ -39,7 +39,7 @@ def replay(
         raise Rejected(f"{name} has no view, so its dead letters have nowhere to go")
     positions = context.committer.stored()
     if isinstance(context.committer, ReplicatedFeed):
-        context.committer.require_replayable(context.spec)
+        context.committer.require_replayable()
         context = replace(context, committer=ReplicatedReplay(context.committer, name=str(name)))
     page: list[Letter] = []
 
@@ -60,7 +60,8 @@ def replay(
     ):
         context.committer.settle()
         newer = newer_rows.NewerRows(connection, unique)
-        for letters in pages(connection, str(name), with_cause(cause)):
+        wanted = f"{owned_by(context.spec.letter_owner)} AND {with_cause(cause)}"
+        for letters in pages(connection, str(name), wanted):
             page = _not_to_be_read_again(letters, positions, context.spec.subscription, own_log)
             block = new_block()
             block.add(Batch.of([letter.record for letter in page]))

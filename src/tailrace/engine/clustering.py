@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import groupby
@@ -20,6 +21,7 @@ from tailrace.cluster.membership.zookeeper import ZooKeeper
 from tailrace.cluster.progress import CommandProgress
 from tailrace.cluster.replication.inserts import Inserts
 from tailrace.cluster.replication.positions import Positions
+from tailrace.cluster.replication.replica import Replica
 from tailrace.cluster.replication.replicas import Replicas
 from tailrace.cluster.replication.restrictions import is_replicated
 from tailrace.cluster.replication.status import REPLICA_COLUMNS, ReplicaStatus, replica_statuses
@@ -121,10 +123,20 @@ class Clustering:
             self._maintainer.start()
 
     def _guard_reads(self, replicas: Replicas) -> None:
-        """Refuses reads of replicas that are being rebuilt, and has damaged ones copied again."""
+        """Refuses reads of replicas that are far behind, and has damaged ones copied again."""
+        members = self._peers.members
+        caught_up: defaultdict[str, int] = defaultdict(int)
+        """For each table, after which of this node's long absences."""
+
+        def is_behind(id: str, replica: Replica) -> bool:
+            return replica.is_rebuilding or members.is_stale or caught_up[id] != members.returns
 
         def await_replica(id: str) -> None:
-            replica = replicas.of(id)
+            replica, returns = replicas.of(id), members.returns
+            self._peers.require_fresh()
+            if caught_up[id] != returns and members.in_touch:
+                replica.catch_up(_CATCH_UP_SECONDS)
+                caught_up[id] = returns
             replica.follower.notify()
             if not replica.follower.wait(lambda: not replica.is_rebuilding, _CATCH_UP_SECONDS):
                 raise replica.unready()
@@ -132,7 +144,9 @@ class Clustering:
         incomplete, shared = self._warehouse.incomplete, replicas.memberships
         incomplete.await_replica = await_replica
         incomplete.rebuilding = lambda: [
-            id for id, replica in replicas.running.items() if id in shared and replica.is_rebuilding
+            id
+            for id, replica in replicas.running.items()
+            if id in shared and is_behind(id, replica)
         ]
         for id in incomplete.damaged:
             if id in replicas.running and id in shared:
@@ -183,7 +197,7 @@ class Clustering:
             groups = Groups(zookeeper, peers.node, peers.members.retired)
             replicas = Replicas(warehouse, log, state, groups, peers, progress, letters)
             stack.callback(replicas.close)
-            elections = Elections(zookeeper, peers.node, peers.in_touch)
+            elections = Elections(zookeeper, peers.node, peers.in_touch, peers.has_crashed)
             session.callback(elections.close)
             coordination = Replicated(
                 warehouse, log, replicas, positions, elections, peers, progress.begun
@@ -213,6 +227,7 @@ class Clustering:
         trimmed = -interval
         while not self._stopping.wait(_RETRY_SECONDS):
             try:
+                replicas.check_disk()
                 if replicas.settle():
                     with ingestion.changing():
                         pass

@@ -49,7 +49,7 @@ class Lookups(Generic[T]):
         """Never blocks. None unless the shape is known and its cache is following its topic."""
         if not (match := _LOOKUP.fullmatch(text)) or not (known := self._shapes.get(match[1])):
             return None
-        if known.cache.error or (key := known.read_key(match[2])) is None:
+        if known.cache.error or self._queries.is_stale or (key := known.read_key(match[2])) is None:
             return None
         rows = [known.selector.project(change.row) for change in known.cache.get((key,))]
         cursor = Listed(self._queries.pull_id(), known.columns, rows)

@@ -68,6 +68,7 @@ class Queries:
     ) -> None:
         self._settings = settings
         self._log = log
+        self._network = network
         self._schemas = schemas
         self.functions = functions
         self._letters = LetterWriter(log, letters_topic)
@@ -86,6 +87,11 @@ class Queries:
         """A query's thread outlives its cursor by the time that it takes to close its files."""
         self._lock = Lock()
         self._ids = map(f"{token_hex(4).upper()}{{}}".format, count())
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether this node has long been cut off from the brokers."""
+        return self._network is not None and self._network.members.is_stale
 
     def pull_id(self) -> str:
         return f"query_{next(self._ids)}"
@@ -124,6 +130,8 @@ class Queries:
 
     def cache(self, table: Source, goal: Goal | None = None) -> TableCache:
         """This node's cache, at the goal or with all that is committed now. Raises `Behind`."""
+        if self._network:
+            self._network.require_fresh()
         cache = self._shared.cache(table)
         try:
             cache.catch_up(goal)

@@ -5,7 +5,8 @@ import pytest
 
 from tailrace.errors import TailraceError, Unavailable
 from tailrace.log import Partition
-from tests.support.replicas import all_show, column, pipeline, rows, together
+from tests.support import traps
+from tests.support.replicas import advance_sequence, all_show, column, pipeline, rows, together
 from tests.support.waiting import DEADLINE, eventually, eventually_equal
 
 
@@ -49,6 +50,27 @@ def test_unique_tables_and_the_views_below_them_agree(pair, version):
     all_show(pair, f"SELECT k FROM {name}_seen ORDER BY k", [(1,), (1,), (2,), (2,), (3,)])
 
 
+def test_the_later_write_to_a_unique_table_wins_though_its_nodes_clock_is_behind(shard, pair):
+    a, b = pair
+    topic, tables = shard.topic(), {"late": "", "late_v": ", v"}
+    for table, version in tables.items():
+        a.sql(f"""CREATE TABLE {table} ON CLUSTER default (k Int8, s String, v UInt8 DEFAULT 1)
+            ENGINE = HaUniqueMergeTree('{{shard}}', '{{replica}}'{version}) ORDER BY k UNIQUE KEY k""")
+        b.sql(f"""CREATE TABLE {table}_in (n Int8) ENGINE = HaKafka SETTINGS kafka_topic_list = '{topic}',
+            kafka_group_name = '{topic}{table}', kafka_format = 'JSONEachRow', stream_flush_interval_ms = 50;
+            CREATE MATERIALIZED VIEW {table}_load TO {table} AS SELECT n AS k, 'fed' AS s FROM {table}_in""")
+    advance_sequence(a, 30)
+    for table in tables:
+        insert = f"INSERT INTO {table} (k, s)"
+        a.sql(f"{insert} SELECT number + 1, 'a' FROM numbers(5); DELETE FROM {table} WHERE k = 2")
+        b.sql(f"{insert} VALUES (1, 'b'), (2, 'b'), (4, 'b'); DELETE FROM {table} WHERE k = 3")
+        a.sql(f"{insert} VALUES (4, 'a')")
+    shard.send(topic, [5])
+    for table in tables:
+        expected = [(1, "b"), (2, "b"), (4, "a"), (5, "fed")]
+        all_show(pair, f"SELECT k, s FROM {table} ORDER BY k", expected)
+
+
 def test_alters_among_blocks_and_inserts_lose_and_double_nothing(shard, pair):
     a, b = pair
     topic = shard.topic(2)
@@ -90,6 +112,7 @@ def _works(node, statement):
         ("DELETE FROM firm WHERE k IN (SELECT 1)", "a subquery may differ"),
         ("DELETE FROM firm WHERE _part = 'all_1_1_0'", "_part may differ"),
         ("ALTER TABLE firm ADD COLUMN t DateTime DEFAULT now()", r"now\(\) may differ"),
+        ("ALTER TABLE firm DETACH PARTITION 1", "parts of its own"),
         ("ALTER TABLE firm DROP PART 'all_1_1_0'", "parts of its own"),
         ("ALTER TABLE firm UPDATE s = toString(toUInt8(s) + 1) WHERE 1", "Cannot parse"),
         ("ALTER TABLE firm MODIFY COLUMN s UInt8", "Cannot parse"),
@@ -169,12 +192,20 @@ def test_a_replica_that_missed_what_the_topic_has_lost_copies_a_snapshot(shard, 
         ALTER TABLE deep UPDATE v = v + 1 WHERE 1""")
     topic = Partition(*column(a, "SELECT topic FROM system.replicas WHERE table = 'deep'"), 0)
     shard.log.purge(shard.log.ends([topic]))
-    b.start()
-    a.sql("INSERT INTO deep VALUES (30001, '', 2)")
+    # Commands go on while it copies, and it runs them on the copy afterwards.
+    with traps.holding(b, "after seal"):
+        b.start()
+        eventually(lambda: traps.has_sprung(b, "after seal"))
+        a.sql("""INSERT INTO deep VALUES (30002, '', 0); DELETE FROM deep WHERE k > 30000;
+            INSERT INTO deep VALUES (30001, '', 1)""")
+        with pytest.raises(TailraceError, match="throwIf"):
+            a.sql("DELETE FROM deep WHERE throwIf(k = 30001) OR k = 5")
+        a.sql("ALTER TABLE deep UPDATE v = v + 1 WHERE k > 30000")
     summary = "SELECT count(), min(k), sum(v), sum(cityHash64(s)) FROM deep"
     assert rows(a, summary)[0][:3] == (30001, 1, 60002)
     all_show([b], summary, rows(a, summary))
-    assert "deep was copied from another replica" in b.log
+    assert b.log.count("deep was copied from another replica") == 1
+    assert "changed meanwhile" not in b.log
 
 
 def test_with_no_snapshot_to_copy_a_replica_waits_to_be_restored_and_landed_blocks_are_purged(

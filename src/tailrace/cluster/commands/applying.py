@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from tailrace.cluster.commands.execution import ColumnarCommand, Execution
 from tailrace.cluster.commands.reports import Report, Reports, verdict
@@ -91,7 +92,8 @@ class Applier:
         self, number: int, command: ColumnarCommand, subject: Table | None
     ) -> list[Replica]:
         progress = self._progress
-        if progress.outcome_of(number) is None and (refusal := self._refusal(number, command)):
+        refusal = self._refusal(number, command) if progress.outcome_of(number) is None else ""
+        if refusal:
             progress.conclude(number, refusal)
         try:
             statement = self._execution.prepare(command, subject)
@@ -102,14 +104,26 @@ class Applier:
         subjects = subjects_of(statement, self._warehouse.catalog)
         changes = self._replicas and mutations.changes_table(statement.tree)
         shared = [table for table in subjects if changes and is_replicated(table)]
+        repeat = None
         with ExitStack() as held:
             if progress.outcome_of(number) is None:
+                if len(statement.tables) == 1 and mutations.changes_only_rows(statement.tree):
+                    repeat = partial(self._repeat, command)
                 self._hold(shared, number, held)
                 self._run(number, command, statement, subjects, shared)
             for replica in (replicas := self._following(shared)):
                 assert self._replicas is not None
-                self._replicas.pass_command(replica, number)
+                if refusal:
+                    self._replicas.skip_command(replica, number)
+                else:
+                    self._replicas.pass_command(replica, number, repeat)
         return replicas
+
+    def _repeat(self, command: ColumnarCommand, id: str) -> None:
+        """The table may have been renamed since."""
+        tables = self._warehouse.catalog.tables.values()
+        if table := next((each for each in tables if each.id == id), None):
+            self._execution.repeat(command, self._execution.prepare(command, table), table)
 
     def _run(
         self,

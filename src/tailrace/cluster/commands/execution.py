@@ -101,6 +101,12 @@ class Execution:
                 for table in shared:
                     mutations.finish(table.name, connection)
 
+    def repeat(self, command: ColumnarCommand, statement: Statement, table: Table) -> None:
+        """For a copy of a table from before the command. Any thread may call it."""
+        self._execute(command, statement, [table])
+        with self._warehouse.store.connect() as connection:
+            mutations.finish(table.name, connection)
+
     def has_changed(self, statement: Statement) -> bool:
         """Whether the command that was begun last has changed its subjects."""
         return self._fingerprint(statement) != self._progress.last.before

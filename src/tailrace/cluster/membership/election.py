@@ -76,8 +76,16 @@ class Election:
 class Elections:
     """Thread-safe."""
 
-    def __init__(self, zookeeper: ZooKeeper, node: NodeName, in_touch: Callable[[], bool]) -> None:
-        """A node that is not `in_touch` with Kafka is no candidate."""
+    def __init__(
+        self,
+        zookeeper: ZooKeeper,
+        node: NodeName,
+        in_touch: Callable[[], bool],
+        has_crashed: Callable[[NodeName], bool] = lambda _: False,
+    ) -> None:
+        """A node that is not `in_touch` with Kafka is no candidate, nor is one that has crashed."""
+        self._has_crashed = has_crashed
+        self._crashed: set[NodeName] = set()
         self.error: Exception | None = None
         self._in_touch = in_touch
         self._zookeeper = zookeeper
@@ -162,14 +170,17 @@ class Elections:
         wanted = {urlsafe_b64encode(pack(candidate)).decode() for candidate in standing}
         for name in wanted - listed.keys():
             self._zookeeper.create(f"candidates/{name}", ephemeral=True)
+        own = {candidate.election for candidate in standing}
+        rivals = {other.node for other in listed.values() if other.election in own}
+        # Its session would last for seconds yet.
+        self._crashed = set(filter(self._has_crashed, rivals))
         for name in listed.keys() - wanted:
             # One that is out of touch may have been replaced, and must leave its successor alone.
             is_predecessor = listed[name].node == self._node and self._in_touch()
             if is_predecessor or listed[name].process == self._process:
                 self._zookeeper.delete(f"candidates/{name}")
-        self._candidates = [
-            other for other in listed.values() if other.node != self._node
-        ] + standing
+        gone = {self._node, *self._crashed}
+        self._candidates = [other for other in listed.values() if other.node not in gone] + standing
 
     def _decide(self, election: Election) -> None:
         path, asked, led = f"leaders/{election.name}", time.monotonic(), election.leads
@@ -182,7 +193,8 @@ class Elections:
         wins = bool(leader and leader.mine and deserves)
         # It may also be this node's from before a crash, which need not be waited out.
         inherited = leader and leader.data == pack(self._node) and self._in_touch()
-        if leader and not wins and (leader.mine or inherited):
+        abandoned = leader and leader.data in map(pack, self._crashed) and deserves
+        if leader and not wins and (leader.mine or inherited or abandoned):
             election.lease = 0.0
             self._zookeeper.delete(path)
         elif not leader and deserves:

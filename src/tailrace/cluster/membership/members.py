@@ -5,6 +5,7 @@ is taken for dead while the brokers are down. Nothing that is stored depends on 
 """
 
 import logging
+import math
 import socket
 import time
 from collections.abc import Callable, Collection
@@ -29,6 +30,7 @@ _TOPIC_CONFIG = {
     "segment.ms": "600000",
 }
 _HEARTBEATS_PER_TIMEOUT = 6
+_LATE_BEATS = 1.2
 _CATCH_UP_SECONDS = 30
 _LEAVE_SECONDS = 2
 
@@ -117,6 +119,8 @@ class Members:
         self.lags = lags
         self.changes = 0
         """Rises when a node comes, goes or moves."""
+        self.returns = 0
+        """Rises when this node hears the brokers again after it `is_stale`."""
         self.displaced = False
         """Whether another process has taken this node's name."""
         home = digest(socket.gethostname(), str(node.data_dir.resolve()))
@@ -129,6 +133,8 @@ class Members:
         self._partition = Partition(node.internal("nodes"), 0)
         self._read = 0
         self._last_heard = time.monotonic()
+        self._heard: dict[NodeName, float] = {}
+        self._max_staleness = max(config.cluster.max_staleness_ms / 1000, self._timeout)
         self._writing = Lock()
         self._follower = FollowerThread("members", self._follow)
         self._joined = False
@@ -144,6 +150,16 @@ class Members:
     def in_touch(self) -> bool:
         """False once the brokers have brought no heartbeat for a timeout, not even our own."""
         return not self._joined or time.monotonic() < self._last_heard + self._timeout
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether it has been out of touch for `cluster.max.staleness.ms`."""
+        return self._joined and time.monotonic() > self._last_heard + self._max_staleness
+
+    def is_late(self, node: NodeName) -> bool:
+        """Whether a node's heartbeat is overdue, long before it counts as dead."""
+        patience = _LATE_BEATS * self._timeout / _HEARTBEATS_PER_TIMEOUT
+        return self.in_touch and time.monotonic() > self._heard.get(node, math.inf) + patience
 
     def catch_up(self) -> None:
         """Takes in every heartbeat that was written before this call."""
@@ -277,12 +293,15 @@ class Members:
                     self.changes += 1
 
     def _take(self, record: Record) -> None:
+        self.returns += self.is_stale
         self._last_heard = time.monotonic()
         what = f"a record in {record.topic}"
         if record.value is None:
             self._table.forget(unpack(record.key, NodeName, what))
         else:
-            self._table.hear(unpack(record.value, Presence, what), record.timestamp)
+            presence: Presence = unpack(record.value, Presence, what)
+            self._table.hear(presence, record.timestamp)
+            self._heard[presence.node] = self._last_heard
 
     def _addresses(self) -> set[tuple[NodeName, str]]:
         return {(m.node, m.presence.url) for m in self._table.members.values() if m.alive}

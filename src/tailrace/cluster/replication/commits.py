@@ -24,6 +24,7 @@ class TableParts(NamedTuple):
     structure: str
     """The table's, when the parts were made."""
     parts: Sequence[Path]
+    sequence: int = 0
 
 
 def commit(
@@ -46,6 +47,16 @@ def commit(
     return written
 
 
+def last_sequence(replicas: Sequence[Replica], letters: Replica, seconds: float) -> int:
+    """Of all the writes to these unique tables that were committed before the call.
+
+    Dead letters count too, since a replay must see which rows came after its message failed.
+    """
+    for replica in replicas:
+        replica.read_to_end(seconds)
+    return max(replica.sequence for replica in (*replicas, letters))
+
+
 def _await_current(replica: Replica) -> None:
     """A claim holds up every other writer, so a replica that is far behind makes none."""
     if not replica.follower.wait(lambda: replica.is_current or replica.is_changing, CLAIM_SECONDS):
@@ -54,7 +65,7 @@ def _await_current(replica: Replica) -> None:
 
 
 def _write(transaction: Transaction, write: TableParts) -> int:
-    replica, block = write.replica, Block(uuid4().hex, write.structure)
+    replica, block = write.replica, Block(uuid4().hex, write.structure, write.sequence)
     claim = transaction.claim(replica.partition, pack(block))
     replica.follower.notify()
     if not replica.follower.wait(

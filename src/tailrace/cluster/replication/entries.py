@@ -31,6 +31,8 @@ class Block(Struct, frozen=True, tag="block"):
 
     id: str
     structure: str
+    sequence: int = 0
+    """Later writes to a unique table outrank this, whatever their nodes' clocks say."""
 
 
 class Chunk(Struct, frozen=True, tag="chunk"):

@@ -6,13 +6,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 
-from tailrace.cluster.replication.commits import TableParts, commit
+from tailrace.cluster.replication.commits import TableParts, commit, last_sequence
 from tailrace.cluster.replication.positions import Positions
 from tailrace.cluster.replication.replica import Replica
 from tailrace.cluster.replication.replicas import Replicas
-from tailrace.cluster.replication.transactions import Contended, InDoubt
+from tailrace.cluster.replication.transactions import CLAIM_SECONDS, Contended, InDoubt
 from tailrace.errors import Fenced, TailraceError, Unavailable
 from tailrace.warehouse.catalog import unique
 from tailrace.warehouse.catalog.snapshot import Table
@@ -38,7 +39,7 @@ class _Copy:
         self.graph = graph
         self.catalog = warehouse.catalog
         self._connection = warehouse.store.connect({"fsync_metadata": 0, "max_query_size": 1 << 26})
-        self._copies = copies = Copies(self._connection)
+        self.copies = copies = Copies(self._connection)
         self._views: list[TableName] = []
         try:
             self.names = {
@@ -66,7 +67,7 @@ class _Copy:
         return [Path(path) for (path,) in found]
 
     def clear(self) -> None:
-        for copy in self._copies.staged:
+        for copy in self.copies.staged:
             self._connection.execute(f"TRUNCATE TABLE {copy.sql}")
 
     def close(self) -> None:
@@ -74,7 +75,7 @@ class _Copy:
         with suppress(TailraceError), closing(self._connection):
             for view in self._views:
                 self._connection.execute(f"DROP TABLE IF EXISTS {view.sql} SYNC")
-            self._copies.drop()
+            self.copies.drop()
 
 
 class Inserts:
@@ -101,7 +102,7 @@ class Inserts:
         """From a unique table, where a delete is a row."""
 
         def stage(copy: _Copy) -> Result:
-            insert = unique.deletion(table, tree["predicate"], context.parser)
+            insert = unique.deletion(table, tree["predicate"], context.parser, copy.copies.lead)
             insert["database"], insert["table"] = map(trees.identifier, copy.names[table.name])
             reading.resolve_lasting(context, insert, reading.find_references(context, insert))
             return context.execute(insert)
@@ -119,14 +120,29 @@ class Inserts:
             replica.catch_up(_TIMEOUT_SECONDS)
         with self._copy_of(graph) as copy:
             copy.part_limits.check()
+            if ranked := [self._replicas.of(table.id) for table in graph.stored if table.unique]:
+                copy.copies.rank_after(self._last_sequence(context, ranked), graph)
             result = stage(copy)
-            writes = map(TableParts, replicas, structures, map(copy.parts, graph.stored))
+            sequence = repeat(copy.copies.last_sequence() if ranked else 0)
+            writes = map(TableParts, replicas, structures, map(copy.parts, graph.stored), sequence)
             written = self._commit(context, [write for write in writes if write.parts])
         for replica, offset in written.items():
             # The rows are committed, so an error would invite the client to write them twice.
             with suppress(Unavailable):
                 replica.reach(offset, _TIMEOUT_SECONDS)
         return result
+
+    def _last_sequence(self, context: Context, replicas: list[Replica]) -> int:
+        letters = self._replicas.of(self._replicas.dead_letters_id)
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        while True:
+            context.run.check()
+            try:
+                return last_sequence(replicas, letters, CLAIM_SECONDS)
+            except Contended as error:
+                if time.monotonic() > deadline:
+                    raise Unavailable(f"nothing was written: {error.message}") from None
+            time.sleep(0.05)
 
     def _commit(self, context: Context, writes: list[TableParts]) -> dict[Replica, int]:
         deadline = time.monotonic() + _TIMEOUT_SECONDS

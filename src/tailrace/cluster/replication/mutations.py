@@ -39,6 +39,14 @@ def changes_table(tree: Tree) -> bool:
     return tree["type"] in kinds
 
 
+def changes_only_rows(tree: Tree) -> bool:
+    """Of a statement that changes a table: whether it leaves the definition as it is."""
+    if tree["type"] != "AlterQuery":
+        return tree["type"] in ("DeleteQuery", "UpdateQuery", "DropQuery", "OptimizeQuery")
+    kinds = {command["command_type"] for command in trees.find(tree, "AlterCommand")}
+    return kinds <= {"DELETE", "UPDATE", "DROP_PARTITION"}
+
+
 def check(tree: Tree, table: Table, connection: Connection, parser: Parser) -> None:
     """Raises if replicas could get different results."""
     expressions = [node.get(key) for node in trees.walk(tree) for key in ("predicate", "partition")]

@@ -15,7 +15,9 @@ from tailrace.cluster.replication.entries import (
     IncomingParts,
     Restored,
 )
+from tailrace.cluster.replication.missed import Missed
 from tailrace.cluster.replication.table import LocalTable
+from tailrace.cluster.replication.transactions import Contended
 from tailrace.cluster.stored import pack, unpack
 from tailrace.errors import Unavailable
 from tailrace.log import Batch, Follower, FollowerThread, Log, OffsetOutOfRange, Partition, Record
@@ -51,6 +53,9 @@ class Replica:
         self.read = table.applied.offset
         self.end: int | None = None
         """The topic's last known end offset."""
+        self.sequence = table.applied.sequence
+        """The greatest of the blocks that were read."""
+        self.missed = Missed(table.applied.command)
         self.barrier = 0
         """The command of the last barrier that was read."""
         self.stopped_at = 0
@@ -84,7 +89,7 @@ class Replica:
     def is_rebuilding(self) -> bool:
         """Whether it lacks rows that were written before it started, or before it was copied."""
         if self.table.applied.lost:
-            self._has_caught_up, self._first_end = False, None
+            self._has_caught_up = False
         elif not self._has_caught_up and (end := self._first_end) is not None:
             self._has_caught_up = self.holds(end)
         return not self._has_caught_up
@@ -122,6 +127,15 @@ class Replica:
         ):
             raise self.unready()
 
+    def read_to_end(self, seconds: float) -> None:
+        """As `catch_up`, without waiting for the blocks to land. It yields to a command."""
+        end = self._log.ends([self.partition], uncommitted=True)[self.partition]
+        self.follower.notify()
+        self.follower.wait(lambda: self.read >= end or self.is_changing or self.error, seconds)
+        if self.error or self.read < end:
+            why = f"{self} is being altered" if self.is_changing else self.unready().message
+            raise Contended(why)
+
     def unready(self) -> Unavailable:
         why = self.error or f"it is {self.behind} records behind"
         return Unavailable(f"this replica of {self} is not up to date: {why}")
@@ -146,8 +160,10 @@ class Replica:
         self._queue.clear()
         self.table.recover()
         if self.table.applied.lost:
+            self._first_end, self._has_caught_up = None, False
             self._last_timestamp = self._last_timestamp or time.time_ns() // 1_000_000
             self._restore(self)
+        self.sequence = max(self.sequence, self.table.applied.sequence)
         self.read, self.barrier = self.table.applied.offset, 0
         with closing(
             Follower(self._log, {self.partition: self.read}, options=_OPTIONS)
@@ -188,6 +204,8 @@ class Replica:
             return
         if isinstance(entry, Barrier):
             self.barrier = max(self.barrier, entry.command)
+        elif isinstance(entry, Block):
+            self.sequence = max(self.sequence, entry.sequence)
         self._queue.append(_Waiting(entry, record.offset, record.timestamp, self.table.incoming()))
 
     def _advance(self) -> bool:
@@ -208,7 +226,7 @@ class Replica:
         parts = tuple(name for block in blocks for name in block.incoming.sync())
         following = self._queue[len(blocks)].offset if len(self._queue) > len(blocks) else self.read
         with self.table.lock:
-            self.table.record(offset=following, pending=parts)
+            self.table.record(offset=following, pending=parts, sequence=self.sequence)
             self.table.land()
         for _ in blocks:
             self._queue.popleft()
@@ -219,6 +237,15 @@ class Replica:
         fits = isinstance(entry, Block) and entry.structure == self.structure
         return fits and waiting.incoming.complete
 
+    def _repeat(self, command: int, run: Callable[[], None]) -> None:
+        with self.table.lock:
+            if not self.table.applied.lost:
+                self.table.land()
+                # After a crash or a failure in between, the table is copied again.
+                self.table.record(lost=f"command {command} has not finished")
+                run()
+                self.table.record(lost="", command=command)
+
     def _pass(self, command: int) -> bool:
         self.stopped_at = command
         self.follower.notify()
@@ -226,7 +253,9 @@ class Replica:
         while table.applied.command < command and not table.applied.lost:
             if self.follower.stopping.is_set():
                 return False
-            if self._done() >= command > table.applied.command:
+            if repeat := self.missed.run_of(command):
+                self._repeat(command, repeat)
+            elif self._done() >= command > table.applied.command:
                 self.require_snapshot(
                     f"command {command} changed the other replicas, and not this one"
                 )

@@ -6,6 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from functools import partial
+from tempfile import TemporaryFile
 from threading import Event
 
 from tailrace.cluster.membership.groups import Group, Groups, JoinRequest, Memberships
@@ -36,6 +38,7 @@ _TOPIC_CONFIG = {
 }
 RESTORED_OFFSET = 1
 _PRODUCERS = 4
+_PROBE = bytes(4096)
 _TABLE = "the table at "
 
 _CHECK_SECONDS = 1.0
@@ -76,6 +79,7 @@ class Replicas:
         self.memberships = Memberships(groups, state, peers.shards, self._ended)
         self.dead_letters_id = dead_letters
         """Every feed needs that table and no user can recreate it, so it never waits for a copy."""
+        self.disk_error = ""
         self._warehouse = warehouse
         self._log = log
         self._state = state
@@ -139,6 +143,16 @@ class Replicas:
             self._start_wanted()
             return joined
 
+    def check_disk(self) -> None:
+        """A leader whose disk is full would hold up its shard, and nothing else shows it."""
+        try:
+            with TemporaryFile(dir=self._warehouse.store.path, buffering=0) as probe:
+                probe.write(_PROBE)
+        except OSError as error:
+            self.disk_error = f"this node cannot write to its disk: {error.strerror}"
+        else:
+            self.disk_error = ""
+
     def trim(self) -> None:
         """Purges the blocks that have landed here, once other replicas have had time for them."""
         retention = self._warehouse.config.cluster.retention_ms
@@ -157,11 +171,29 @@ class Replicas:
         except Rejected:
             return None
 
-    def pass_command(self, replica: Replica, command: int) -> None:
-        """Lets a replica continue past a barrier, once its command has run."""
+    def pass_command(
+        self, replica: Replica, command: int, repeat: Callable[[str], None] | None
+    ) -> None:
+        """Lets a replica continue past a barrier, once its command has run.
+
+        `repeat` runs the command again, on a copy from before it of the table with that id.
+        """
         with replica.table.lock:
+            table = replica.table
+            again = partial(repeat, table.id) if repeat and table.applied.lost else None
+            replica.missed.add(command, again)
             replica.structure = structure_of(replica.table.id, self._warehouse.store)
             replica.table.record(command=max(command, replica.table.applied.command))
+        replica.follower.notify()
+
+    def skip_command(self, replica: Replica, command: int) -> None:
+        """As `pass_command`, for one that was refused. The replica may be anywhere before it."""
+        with replica.table.lock:
+            applied = replica.table.applied
+            if applied.lost or replica.missed.last > applied.command:
+                replica.missed.skip(command)
+            else:
+                replica.table.record(command=max(command, applied.command))
         replica.follower.notify()
 
     def force_restore(self, id: str) -> None:

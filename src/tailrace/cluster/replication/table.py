@@ -31,6 +31,8 @@ class Applied(Struct, frozen=True):
     pending: tuple[str, ...] = ()
     replacing: bool = False
     """Whether `pending` is a snapshot, and the old rows have yet to go."""
+    sequence: int = 0
+    """The greatest of its blocks'."""
 
 
 class LocalTable:

@@ -16,13 +16,17 @@ from urllib.parse import urlsplit
 
 from tailrace.cluster.membership.members import Members, NodeName
 from tailrace.config import Config
-from tailrace.errors import ConfigError, NotFound, Unavailable
+from tailrace.errors import ConfigError, NotFound, TailraceError, Unavailable
 from tailrace.log import Log
 
 if TYPE_CHECKING:
     from tailrace.cluster.rpc.transport import Transport
 
 Handler = Callable[[bytes], Iterator[bytes]]
+
+_IN_TOUCH = "in-touch"
+_VERDICT_SECONDS = 1.0
+_PROBE_SECONDS = 0.25
 
 
 class Network:
@@ -41,6 +45,10 @@ class Network:
         self._closed = False
         self.members = Members(config, log, _hash(self._token.encode()), lags)
         self.node = self.members.node
+        self._verdict = (0.0, "")
+        """Until when it holds, and why this node may be behind."""
+        self._asking = Lock()
+        self.serve(_IN_TOUCH, lambda _: iter([b"1" if self.members.in_touch else b"0"]))
 
     def advertise(self, ksql_port: int, clickhouse_port: int) -> None:
         """Tells the others that this node's ports are open."""
@@ -63,6 +71,41 @@ class Network:
     def in_touch(self) -> bool:
         """False while this node is cut off from Kafka, and once another process has its name."""
         return self.members.in_touch and not self.members.displaced
+
+    def require_fresh(self) -> None:
+        """Raises once this node has long been cut off from Kafka, unless all the others are too."""
+        if not self.members.is_stale:
+            return
+        with self._asking:
+            if time.monotonic() > self._verdict[0]:
+                why = self._why_behind()
+                self._verdict = time.monotonic() + _VERDICT_SECONDS, why
+        if why := self._verdict[1]:
+            raise Unavailable(
+                f"this node has long been cut off from Kafka, and {why}, so its rows may be old",
+                hint="ask another node, or raise cluster.max.staleness.ms",
+            )
+
+    def _why_behind(self) -> str:
+        for member in self.members.known():
+            try:
+                if b"1" in list(self.fetch(member.node, _IN_TOUCH, b"")):
+                    return f"{member.node} is not"
+            except TailraceError:
+                if member.alive:
+                    return f"from {member.node}"
+        return ""
+
+    def has_crashed(self, node: NodeName) -> bool:
+        """Whether its heartbeat is late and its machine says that nothing listens on its port."""
+        if node == self.node or not self.members.is_late(node):
+            return False
+        try:
+            url = urlsplit(self._url_of(node))
+            socket.create_connection((url.hostname, url.port or 0), _PROBE_SECONDS).close()
+        except (OSError, Unavailable) as error:
+            return isinstance(error, ConnectionRefusedError)
+        return False
 
     def failed_lately(self, node: NodeName) -> bool:
         """Whether a call found it unreachable, so that another choice is likely to be quicker."""

@@ -31,12 +31,17 @@ class Commit:
     """None for a starting point, a reset or a replay."""
     resets: bool = False
     """The user has set the positions, so what they were does not matter."""
+    sequence: int = 0
+    """At least the greatest write sequence among its rows for unique tables."""
 
 
 class Committer(Protocol):
     """The durable state of one feed. Its consumers share it, so it is thread-safe."""
 
     def stored(self) -> Positions: ...
+
+    def last_sequence(self) -> int | None:
+        """What the next rows for unique tables must outrank. None if only this node writes them."""
 
     def commit(self, commit: Commit) -> None:
         """All or nothing. The staged parts may be deleted once it returns.

@@ -82,11 +82,14 @@ class Replicated:
         memberships, subscription = self._replicas.memberships, spec.subscription
         self._subscriptions[spec.feed.id] = subscription
         if spec.feed.id not in memberships:
-            return replace(spec, member=spec.feed.id)
+            # Each replica reads for itself, so it has letters of its own.
+            owner = f"replica {self._peers.node.replica}"
+            return replace(spec, member=spec.feed.id, letter_owner=owner)
         group = memberships.group_of(spec.feed.id)
         if spec.feed.kind == "view":
             subscription = _split(subscription, group.shards, self._shard)
-        return replace(spec, subscription=subscription, member=group.id)
+        key = memberships.key_of(spec.feed.id) if spec.feed.kind == "table" else None
+        return replace(spec, subscription=subscription, member=group.id, letter_owner=key or "")
 
     def committer(self, spec: FeedSpec) -> ReplicatedFeed:
         # The shards of a view share its offsets, but each elects a leader of its own.
@@ -97,8 +100,7 @@ class Replicated:
                 election, prefix, self._log, self._replicas, self._positions, self._elections
             )
         feed = self._feeds[spec.feed.id]
-        tables = [table.id or self._letters for table in spec.graph.stored]
-        feed.define(_reader(spec), tables, reads_targets=spec.graph.reads_its_targets)
+        feed.define(_reader(spec), spec.graph)
         return feed
 
     def leadership(self, spec: FeedSpec, changed: Callable[[], None]) -> ReplicatedLeadership:

@@ -17,10 +17,9 @@ from tailrace.cluster.replication.transactions import CLAIM_SECONDS, FencedProdu
 from tailrace.cluster.stored import digest
 from tailrace.delivery.committing.coordination import Commit, Position
 from tailrace.delivery.definition.settings import Subscription
-from tailrace.delivery.definition.spec import FeedSpec
 from tailrace.errors import Fenced, Rejected, Unavailable
 from tailrace.log import Log, Partition
-from tailrace.warehouse.staging.landing import StagedPart
+from tailrace.warehouse.staging.graph import Graph
 
 logger = logging.getLogger(__name__)
 
@@ -57,10 +56,13 @@ class ReplicatedFeed:
         self._producers: dict[int, FencedProducer] = {}
         self._reader = Reader("")
         self._tables: Sequence[str] = ()
+        self._unique: Sequence[str] = ()
         self._reads_targets = False
 
-    def define(self, reader: Reader, tables: Sequence[str], *, reads_targets: bool) -> None:
-        self._reader, self._tables, self._reads_targets = reader, tables, reads_targets
+    def define(self, reader: Reader, graph: Graph) -> None:
+        self._reader, self._reads_targets = reader, graph.reads_its_targets
+        self._tables = [table.id or self.replicas.dead_letters_id for table in graph.stored]
+        self._unique = [table.id for table in graph.stored if table.unique]
 
     @property
     def resets(self) -> int:
@@ -69,20 +71,27 @@ class ReplicatedFeed:
     def stored(self) -> dict[Partition, Position]:
         return {p: Position(*place) for p, place in self.positions.of(self._reader).items()}
 
+    def last_sequence(self) -> int | None:
+        if not self._unique:
+            return None
+        letters = self.replicas.of(self.replicas.dead_letters_id)
+        ranked = list(map(self.replicas.of, self._unique))
+        return commits.last_sequence(ranked, letters, CLAIM_SECONDS)
+
     def commit(self, commit: Commit) -> None:
         if commit.consumer is not None:
             move = Move(self._reader, commit.after, commit.before)
-            self._write(self._producer(commit.consumer), commit.parts, move)
+            self._write(self._producer(commit.consumer), commit, move)
         elif commit.resets:
-            self.write_as_any((), Move(self._reader, commit.after, None))
+            self.write_as_any(commit, Move(self._reader, commit.after, None))
         else:
             assert not commit.parts, "a replay commits through `ReplicatedReplay`"
             self._store_starting_point(commit)
 
-    def write_as_any(self, parts: Sequence[StagedPart], move: Move) -> dict[Replica, int]:
+    def write_as_any(self, commit: Commit, move: Move) -> dict[Replica, int]:
         """Needs no leadership. Gives the offset that each replica must reach to show the parts."""
         with self.replicas.producer() as producer:
-            return self._write(producer, parts, move)
+            return self._write(producer, commit, move)
 
     def settle(self) -> None:
         """Waits for earlier blocks to be visible, if the feed's views read their own targets."""
@@ -95,31 +104,23 @@ class ReplicatedFeed:
             # A change to the table is waiting for this call, and the commit will yield to it.
             replica.catch_up(CLAIM_SECONDS, or_until_changing=True)
 
-    def require_replayable(self, spec: FeedSpec) -> None:
-        election, memberships = self.election, self.replicas.memberships
+    def require_replayable(self) -> None:
+        election = self.election
         # A view that reads its targets must not run beside the leader's blocks.
         if election and election.stands and not election.leads:
             raise Rejected("replay dead letters on the replica that leads, where is_leader is 1")
-        if (
-            spec.feed.id not in memberships
-            and len(memberships.members(self.replicas.dead_letters_id)) > 1
-        ):
-            raise Rejected(
-                f"{spec.feed.name} fills a table of this node alone, "
-                "so its dead letters cannot be told from those of other replicas",
-                hint="produce the messages again, or give the view a HaMergeTree as its target",
-            )
 
     def unfit(self, *, strictly: bool) -> str:
         """Why this node should not lead, or empty. Only `strictly` is lag alone a reason."""
         running = self.replicas.running
-        for id in self._tables:
+        # Any block may hold a dead letter.
+        for id in (*self._tables, self.replicas.dead_letters_id):
             if not (replica := running.get(id)):
                 if id in self.replicas.memberships:
                     return "a table that it writes has not joined its replicas"
             elif replica.error or (strictly and not replica.is_current):
                 return replica.unready().message
-        return ""
+        return self.replicas.disk_error
 
     def take_over(self, consumers: int) -> None:
         """Fences the last leader, and learns how far it got."""
@@ -150,17 +151,18 @@ class ReplicatedFeed:
             if partition in commit.before and commit.before[partition].identity == identity
         }
         try:
-            self.write_as_any((), Move(reader, commit.after, before))
+            self.write_as_any(commit, Move(reader, commit.after, before))
         except Fenced:
             logger.debug("another replica has stored the starting point")
 
-    def _write(
-        self, producer: FencedProducer, parts: Sequence[StagedPart], move: Move
-    ) -> dict[Replica, int]:
+    def _write(self, producer: FencedProducer, commit: Commit, move: Move) -> dict[Replica, int]:
         paths: defaultdict[Replica, list[Path]] = defaultdict(list)
-        for part in parts:
+        for part in commit.parts:
             paths[self.replicas.of(part.target.id)].append(part.path)
-        loads = [TableParts(replica, replica.structure, each) for replica, each in paths.items()]
+        loads = [
+            TableParts(replica, replica.structure, each, commit.sequence)
+            for replica, each in paths.items()
+        ]
         return commits.commit(producer, loads, self.positions, move)
 
 
@@ -242,13 +244,16 @@ class ReplicatedReplay:
     def stored(self) -> dict[Partition, Position]:
         return self._feed.stored()
 
+    def last_sequence(self) -> int | None:
+        return self._feed.last_sequence()
+
     def settle(self) -> None:
         self._feed.catch_up()
 
     def commit(self, commit: Commit) -> None:
         token = {_REPLAYS: (uuid4().hex, 0)}
         try:
-            written = self._feed.write_as_any(commit.parts, Move(self._reader, token, self._token))
+            written = self._feed.write_as_any(commit, Move(self._reader, token, self._token))
         except Fenced:
             if self._positions.of(self._reader) == self._token:
                 raise

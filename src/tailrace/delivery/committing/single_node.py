@@ -143,6 +143,9 @@ class LocalCommitter:
     def stored(self) -> Positions:
         return self._journal.positions(self._feed)
 
+    def last_sequence(self) -> None:
+        return None
+
     def commit(self, commit: Commit) -> None:
         linked = landing.link(commit.parts)
         parts = [(part.target.id, part.name) for part in linked]

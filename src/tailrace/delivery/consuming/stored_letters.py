@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from tailrace.delivery.consuming.block import Block
-from tailrace.delivery.dead_letters import STORED, Letter, stored_time
+from tailrace.delivery.dead_letters import STORED, Letter, owned_by, stored_time
+from tailrace.delivery.definition.spec import FeedSpec
 from tailrace.log import Partition, Record
 from tailrace.warehouse.names import literal
 from tailrace.warehouse.store import Connection, Store
@@ -44,9 +45,10 @@ class EarlierLetters:
     They must go as the messages land or fail anew, or a replay would land those a second time.
     """
 
-    def __init__(self, store: Store, source: str) -> None:
+    def __init__(self, store: Store, spec: FeedSpec) -> None:
         self._store = store
-        self._source = source
+        self._source = str(spec.feed.name)
+        self._owned = owned_by(spec.letter_owner)
         self._last: dict[Partition, int] | None = None
 
     def of(self, block: Block, span: range) -> list[Letter]:
@@ -59,9 +61,8 @@ class EarlierLetters:
         if not bounds:
             return []
         with self._store.connect({"max_query_size": 1 << 26}) as connection:
-            found = [
-                e for page in pages(connection, self._source, " OR ".join(bounds)) for e in page
-            ]
+            where = f"{self._owned} AND ({' OR '.join(bounds)})"
+            found = [each for page in pages(connection, self._source, where) for each in page]
         # In a topic that was created again, the same offset is another message.
         messages = {_identity(block.record(at)) for at in span} if found else set()
         return [letter for letter in found if _identity(letter.record) in messages]

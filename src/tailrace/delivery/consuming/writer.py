@@ -17,6 +17,8 @@ from tailrace.delivery.definition.spec import FeedSpec
 from tailrace.delivery.reading.reader import Reader
 from tailrace.delivery.status import Amounts, Report
 from tailrace.errors import BadRecord, LimitExceeded, TailraceError, Unavailable
+from tailrace.warehouse.staging.landing import StagedPart
+from tailrace.warehouse.staging.loading import Rows
 from tailrace.warehouse.staging.script import used_virtuals, wants_tombstones
 from tailrace.warehouse.staging.stage import Stage, TooLarge
 from tailrace.warehouse.warehouse import Warehouse
@@ -53,7 +55,7 @@ class Writer:
         check: Check | None = None,
     ) -> None:
         self._check = check
-        self._earlier = EarlierLetters(context.warehouse.store, str(context.spec.feed.name))
+        self._earlier = EarlierLetters(context.warehouse.store, context.spec)
         self._context = context
         self._halted = halted
         self._consumer = consumer
@@ -90,11 +92,12 @@ class Writer:
     def _land_or_divide(self, block: Block, span: range) -> list[range]:
         """Commits a span, or returns the spans to try in its place."""
         started = time.monotonic()
-        letters, parts = self._letters(block, span), []
+        letters, sequence = self._letters(block, span), 0
+        parts: list[StagedPart] = []
         try:
             rows = block.rows(span)
             if rows.count or letters:
-                parts = self._open_stage().write(rows, dead_letters.rows_of(letters))
+                parts, sequence = self._write(rows, letters)
         except LimitExceeded:
             if len(span) < 2:
                 raise
@@ -107,7 +110,8 @@ class Writer:
             block.reading.refuse(span[0], reason)
             return [span]
         after = block.positions_at(span, block.before)
-        self._context.committer.commit(Commit(parts, block.before, after, self._consumer))
+        commit = Commit(parts, block.before, after, self._consumer, sequence=sequence)
+        self._context.committer.commit(commit)
         block.before = after
         if span:
             size = block.reading.size * len(span) // len(block)
@@ -115,6 +119,13 @@ class Writer:
             amounts = Amounts(len(span), rows.count, size, dead)
             self._context.report.block(self._consumer, started, amounts)
         return []
+
+    def _write(self, rows: Rows, letters: list[Letter]) -> tuple[list[StagedPart], int]:
+        stage = self._open_stage()
+        if (earlier := self._context.committer.last_sequence()) is not None:
+            stage.rank_after(earlier)
+        parts = stage.write(rows, dead_letters.rows_of(letters))
+        return parts, 0 if earlier is None else stage.last_sequence()
 
     def _divide(self, block: Block, span: range, error: BadRecord) -> list[range]:
         try:
@@ -146,10 +157,11 @@ class Writer:
     def _new_letters(self, block: Block, span: range) -> list[Letter]:
         spec = self._context.spec
         source = str(spec.feed.name)
-        letters = [Letter(source, block.record(at), reason) for at, reason in block.failures(span)]
-        # Where each replica reads for itself, earlier letters may be another's.
-        earlier = [] if spec.member == spec.feed.id else self._earlier.of(block, span)
-        return letters + [letter.removal() for letter in earlier]
+        letters = [
+            Letter(source, block.record(at), reason, id=dead_letters.new_id(spec.letter_owner))
+            for at, reason in block.failures(span)
+        ]
+        return letters + [letter.removal() for letter in self._earlier.of(block, span)]
 
 
 def _halves(span: range) -> list[range]:

@@ -30,6 +30,8 @@ class FeedSpec:
     """Whatever else decides how a message becomes parts."""
     member: str = ""
     """Names its consumers in their group, where the feed's id does not tell nodes apart."""
+    letter_owner: str = ""
+    """Tells its dead letters from those of a feed of the same name on another replica."""
 
     @property
     def has_targets(self) -> bool:

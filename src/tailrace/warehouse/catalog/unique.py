@@ -165,11 +165,12 @@ def _inlet_column(column: TableColumn) -> str:
     return f"{quote(column.name)} {column.type}{default}"
 
 
-def deletion(table: Table, predicate: Tree, parser: Parser) -> Tree:
-    """An INSERT of a delete without a version for each row that matches."""
+def deletion(table: Table, predicate: Tree, parser: Parser, lead: int = 0) -> Tree:
+    """An INSERT of a delete without a version for each row that matches. See `next_sequence`."""
     stored = (c for c in table.columns if c.default_kind not in ("ALIAS", "EPHEMERAL"))
     names = ", ".join(quote(column.name) for column in stored)
-    column, rank = (f", {NEW_RANK}", f", {_rank(_NEXT, '0', '0')}") if table.inlet else ("", "")
+    epoch = next_sequence(lead)
+    column, rank = (f", {NEW_RANK}", f", {_rank(epoch, '0', '0')}") if table.inlet else ("", "")
     insert = parser.parse(
         f"INSERT INTO {table.name.sql} ({names}, {DELETE_FLAG}{column}) "
         f"SETTINGS insert_allow_materialized_columns = 1 "
@@ -240,13 +241,28 @@ def catch_up_sequence(connection: Connection, catalog: Catalog) -> None:
         connection.execute(f"SELECT max(generateSnowflakeID()) FROM numbers({count})")
 
 
+def next_sequence(lead: int) -> str:
+    """The expression for a write's sequence number, `lead` ahead of this node's clock."""
+    return f"{_NEXT} + {lead:d}" if lead else _NEXT
+
+
+def sequence_column(table: Table) -> str | None:
+    """The column that draws the numbers: a unique table's, or if it has a version its inlet's."""
+    drawn = (column.name for column in table.all_columns if column.default_expression == _NEXT)
+    return next((name for name in drawn if name in (RANK, _SEQUENCE)), None)
+
+
+def draw_sequence(connection: Connection) -> int:
+    return int(connection.query(f"SELECT {_NEXT}", "TSV"))
+
+
 def sequence_at(time_ms: int) -> int:
     """The least sequence number of a write at this time or later."""
     return time_ms << _CLOCK_SHIFT
 
 
 def _now(connection: Connection) -> int:
-    return int(connection.query("SELECT generateSnowflakeID()", "TSV")) >> _CLOCK_SHIFT
+    return draw_sequence(connection) >> _CLOCK_SHIFT
 
 
 def _highest(connection: Connection, table: Table) -> int:

@@ -8,6 +8,7 @@ import secrets
 from collections import Counter
 from dataclasses import dataclass
 
+from tailrace.warehouse.catalog import unique
 from tailrace.warehouse.catalog.snapshot import DELETE_FLAG, Table, View
 from tailrace.warehouse.names import HIDDEN, TableName
 from tailrace.warehouse.staging.column_types import guarded
@@ -44,7 +45,9 @@ class Copies:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._prefix = secrets.token_hex(8)
-        self._made: list[TableName] = []
+        self._made: dict[TableName, TableName] = {}
+        self.lead = 0
+        """How far the sequence numbers of unique tables' rows are ahead of this node's clock."""
         self.memory: list[TableName] = []
         self.staged: dict[TableName, TableName] = {}
         """From each copy that makes parts to its real table."""
@@ -71,12 +74,31 @@ class Copies:
     def _copy(self, table: TableName, engine: str) -> TableName:
         copy = TableName(STAGING, f"{self._prefix}_{len(self._made)}")
         self._connection.execute(f"CREATE TABLE {copy.sql} AS {table.sql} {engine}")
-        self._made.append(copy)
+        self._made[copy] = table
         return copy
+
+    def rank_after(self, sequence: int, graph: Graph) -> None:
+        """Makes the next rows outrank a write that a node with a faster clock has made."""
+        lead = sequence and max(0, sequence + 1 - unique.draw_sequence(self._connection))
+        if lead == self.lead:
+            return
+        # If a statement below fails, the next call must run them all again.
+        self.lead = -1
+        for copy, name in self._made.items():
+            if (table := graph.tables.get(name)) and (column := unique.sequence_column(table)):
+                self._connection.execute(
+                    f"ALTER TABLE {copy.sql} MODIFY COLUMN {column} "
+                    f"MATERIALIZED {unique.next_sequence(lead)}"
+                )
+        self.lead = lead
+
+    def last_sequence(self) -> int:
+        """No row that has been written has a greater one."""
+        return unique.draw_sequence(self._connection) + self.lead
 
     def drop(self) -> None:
         while self._made:
-            self._connection.execute(f"DROP TABLE IF EXISTS {self._made.pop().sql} SYNC")
+            self._connection.execute(f"DROP TABLE IF EXISTS {self._made.popitem()[0].sql} SYNC")
 
 
 def wants_tombstones(graph: Graph) -> bool:

@@ -60,6 +60,7 @@ class Stage:
     def __init__(self, store: Store, parser: Parser, graph: Graph, rejects: Table) -> None:
         self._connection = store.connect({**_SETTINGS, **write_settings(graph.tables.values())})
         self._copies = Copies(self._connection)
+        self._graph = graph
         self._dirty = False
         try:
             self._script = Script(graph, self._copies, self._connection, parser)
@@ -100,6 +101,12 @@ class Stage:
     def copies(self) -> dict[TableName, TableName]:
         """For each stored table, the private one that holds what `write` has staged for it."""
         return {name: copy for copy, name in self._copies.staged.items()}
+
+    def rank_after(self, sequence: int) -> None:
+        self._copies.rank_after(sequence, self._graph)
+
+    def last_sequence(self) -> int:
+        return self._copies.last_sequence()
 
     def attempt(self, rows: Rows) -> None:
         """Runs rows through the views and stores nothing. With no rows, it runs every view."""
