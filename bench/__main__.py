@@ -14,6 +14,7 @@ from bench.workloads.formats import filter_formats
 from bench.workloads.growth import growth
 from bench.workloads.idle import idle
 from bench.workloads.ingestion import ingest, upsert
+from bench.workloads.inserts import inserts_stream
 from bench.workloads.latency import latency
 from bench.workloads.nexmark import QUERIES, nexmark, nexmark_query
 from bench.workloads.operators import operators
@@ -34,6 +35,7 @@ WORKLOADS: dict[str, Workload] = {
     "nexmark": nexmark,
     "latency": latency,
     "pull": pull,
+    "inserts-stream": inserts_stream,
     "filter-formats": filter_formats,
     "operators": operators,
     "idle": idle,

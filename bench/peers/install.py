@@ -24,6 +24,11 @@ def kafka_streams() -> list[str]:
     return _java("kafka_streams", "-Xmx2g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
 
 
+def inserts_client() -> list[str]:
+    """The command that streams rows to `/inserts-stream`."""
+    return _java("inserts_client", "-Xmx512m")
+
+
 def flink() -> list[str]:
     """The command that runs a Flink job. Flink's makers publish its jars on PyPI."""
     python = python_with("apache-flink-libraries==2.2.0")

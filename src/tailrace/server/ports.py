@@ -25,6 +25,9 @@ from tailrace.errors import ConfigError
 _LOGGING = {"handlers": {}, "loggers": {"_granian": {"propagate": True}}}
 _MAX_HEADER_BYTES = 1 << 20
 _MAX_STREAMS = 2048
+# ksqlDB's Java client ignores flow control, and sends a row a frame. Granian ends a connection
+# whose unread frames, at 256 bytes each, fill half its window: here, past 131,072 of them.
+_CONNECTION_WINDOW_BYTES, _STREAM_WINDOW_BYTES = 64 << 20, 16 << 20
 _PRIVATE_KEY = re.compile(rb"-----BEGIN (\w+ )?PRIVATE KEY-----([^-]*)")
 # The object identifiers, in DER, of RSA and of P-256, P-384 and Ed25519.
 _RSA = bytes.fromhex("06092a864886f70d010101")
@@ -92,7 +95,10 @@ class Port:
                 max_buffer_size=_MAX_HEADER_BYTES,
             ),
             http2_settings=HTTP2Settings(
-                max_concurrent_streams=_MAX_STREAMS, max_headers_size=_MAX_HEADER_BYTES
+                max_concurrent_streams=_MAX_STREAMS,
+                max_headers_size=_MAX_HEADER_BYTES,
+                initial_connection_window_size=_CONNECTION_WINDOW_BYTES,
+                initial_stream_window_size=_STREAM_WINDOW_BYTES,
             ),
             log_level=LogLevels.error,
             log_dictconfig={**_LOGGING},

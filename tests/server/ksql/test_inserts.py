@@ -6,6 +6,10 @@ from decimal import Decimal
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
+from h2.connection import H2Connection
+from h2.events import DataReceived
+from hyperframe.frame import DataFrame
+
 from tailrace.config.loading import load
 from tailrace.server.ksql.inserts import Inserts
 from tests.support.doors import create_stream, http, json_lines
@@ -73,6 +77,32 @@ def test_each_row_is_acknowledged_while_the_request_is_still_open(node, unique):
         send('me": "Elm"}\n')
         assert next_ack() == {"status": "ok", "seq": 1}
     assert node.sql(f"SELECT * FROM {stream};") == [(1, "Ash"), (2, "Elm")]
+
+
+def test_a_burst_of_frames_that_ignores_flow_control_keeps_its_order(node, unique):
+    """So does ksqlDB's Java client send rows."""
+    stream, address, count = create_stream(node, unique()), urlsplit(node.url), 10_000
+    lines = [json.dumps({"target": stream}), *(f'{{"id": 1, "name": "{n}"}}' for n in range(count))]
+    frames = [DataFrame(1, f"{line}\n".encode()).serialize() for line in lines]
+    connection, answer = H2Connection(), b""
+    connection.initiate_connection()
+    route = {":method": "POST", ":path": "/inserts-stream", ":scheme": "http"}
+    connection.send_headers(1, [*route.items(), (":authority", address.netloc)])
+    with socket.create_connection((address.hostname, address.port), timeout=60) as client:
+        client.sendall(connection.data_to_send())
+        while not connection.local_flow_control_window(1) > 1 << 20:
+            connection.receive_data(client.recv(1 << 16))
+        client.sendall(connection.data_to_send() + b"".join(frames))
+        while answer.count(b"\n") < count:
+            received = client.recv(1 << 16)
+            assert received, "the node hung up"
+            for event in connection.receive_data(received):
+                if isinstance(event, DataReceived):
+                    answer += event.data
+                    connection.acknowledge_received_data(len(event.data), 1)
+            client.sendall(connection.data_to_send())
+    assert json_lines(answer.decode()) == [{"status": "ok", "seq": n} for n in range(count)]
+    assert node.sql(f"SELECT name FROM {stream};") == [(str(n),) for n in range(count)]
 
 
 def test_an_unknown_target_is_refused_before_any_row(node):

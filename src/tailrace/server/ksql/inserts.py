@@ -1,7 +1,8 @@
 """`/inserts-stream`: rows come in and acknowledgements go out on one request, a line each."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,6 @@ from tailrace.engine.writing import Inserter
 from tailrace.errors import Rejected, TailraceError
 from tailrace.server.http.asgi import (
     JSON,
-    ClientLeft,
     TooLarge,
     decode,
     decoder,
@@ -22,7 +22,8 @@ from tailrace.server.http.asgi import (
     respond,
 )
 from tailrace.server.http.errors import ksql_error, ksql_error_response
-from tailrace.server.http.streaming import Body, idle_error, in_thread
+from tailrace.server.http.read_ahead import chunks_of
+from tailrace.server.http.streaming import Body, in_thread
 from tailrace.server.ksql.framing import DELIMITED
 from tailrace.server.ksql.requests import Request
 
@@ -108,7 +109,10 @@ class Inserts:
         self._settings = engine.config.server
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        batches = self._lines(receive)
+        async with aclosing(self._lines(scope, receive)) as batches:
+            await self._answer(scope, batches, send)
+
+    async def _answer(self, scope: Scope, batches: AsyncIterator[list[bytes]], send: Send) -> None:
         try:
             first = await anext(batches, None)
             if first is None:
@@ -142,29 +146,26 @@ class Inserts:
             await acks.body.fail(acks.item(error) + acks.tail())
         finally:
             reading.cancel()
+            await asyncio.wait([reading])
 
-    async def _lines(self, receive: Receive) -> AsyncIterator[list[bytes]]:
+    async def _lines(self, scope: Scope, receive: Receive) -> AsyncGenerator[list[bytes], None]:
         """The complete lines of each chunk, without blank ones."""
         limit, idle = self._settings.max_request_bytes, self._settings.idle_timeout_seconds
-        pending, more = bytearray(), True
-        while more:
-            try:
-                async with asyncio.timeout(idle):
-                    message = await receive()
-            except TimeoutError:
-                raise idle_error(idle) from None
-            if message["type"] != "http.request":
-                raise ClientLeft
-            chunk, more = message.get("body", b""), message.get("more_body", False)
-            pending += chunk
-            if b"\n" in chunk or not more:
-                *lines, pending = (pending if more else pending + b"\n").split(b"\n")
-                if any(len(line) > limit for line in lines):
+        pending = bytearray()
+        async with aclosing(chunks_of(scope, receive, idle)) as chunks:
+            async for chunk in chunks:
+                pending += chunk
+                if b"\n" in chunk:
+                    *lines, rest = bytes(pending).split(b"\n")
+                    pending = bytearray(rest)
+                    if max(map(len, lines)) > limit:
+                        raise TooLarge("a row", limit, "http.max_request_bytes")
+                    if batch := list(filter(bytes.strip, lines)):
+                        yield batch
+                if len(pending) > limit:
                     raise TooLarge("a row", limit, "http.max_request_bytes")
-                if batch := [bytes(line) for line in lines if line.strip()]:
-                    yield batch
-            if len(pending) > limit:
-                raise TooLarge("a row", limit, "http.max_request_bytes")
+        if pending.strip():
+            yield [bytes(pending)]
 
 
 def _insert(inserter: Inserter, lines: list[bytes]) -> list[TailraceError | None]:
