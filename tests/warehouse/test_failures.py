@@ -26,7 +26,7 @@ CURLY = "\u2019 is a curly quote; write straight ones, as in 'text' and `name`"
             "INSERT INTO t (k, ver) FORMAT CSV x,1\n",
             "Cannot parse input: expected ',' before: 'x,1\\n': (at row 1)",
         ),
-        ("SELECT 1 FROM t GRUP BY k", "Syntax error at BY"),
+        ("SELECT 1 FROM t GRUP BY k", "Syntax error at GRUP"),
         (
             "SELECT (1",
             "Syntax error at the end of the statement. Unmatched parentheses: '(' at position 8 is never closed",
@@ -55,3 +55,35 @@ def test_a_syntax_error_has_its_place_and_a_short_list_of_what_may_follow(sql):
         sql("SELECT '\u00e9'\nFROM t ORDER k")
     assert raised.value.position == Position(2, 14, 1)
     assert len(raised.value.message) < 100
+
+
+@pytest.mark.parametrize(
+    ("text", "typo", "keyword"),
+    [
+        ("SELECT n FORM t", "FORM", "FROM"),
+        ("SELECT * form t", "form", "FROM"),
+        ("SELECT '\u00e9' FROM t WHER n > 1", "WHER", "WHERE"),
+        ("SELECT n FROM t GROPU BY n", "GROPU", "GROUP"),
+        ("SELECT n FROM t ORDR BY n LIMT 5", "ORDR", "ORDER"),
+        ("SELECT n FROM t LIMT 5", "LIMT", "LIMIT"),
+        ("SELECT n FROM a LEFT JION b USING n", "JION", "JOIN"),
+        ("SELECT n FROM a JION b ON a.n = b.n", "JION", "JOIN"),
+        ("SELECT DISTINT n m FROM t", "DISTINT", "DISTINCT"),
+        ("CREATE TABEL t (n Int8) ENGINE = Memory", "TABEL", "TABLE"),
+        ("CREATE TABLE t (n Int8) ENGIN = Memory", "ENGIN", "ENGINE"),
+    ],
+)
+def test_a_misspelt_keyword_is_marked_and_not_the_token_after_it(sql, text, typo, keyword):
+    with pytest.raises(TailraceError) as raised:
+        sql(text)
+    assert raised.value.position == Position(1, text.index(typo) + 1, len(typo))
+    assert raised.value.hint == f"did you mean {keyword}?"
+
+
+@pytest.mark.parametrize(
+    "text", ["SELECT n FROM orders o p", "SELECT total amount price FROM t", "SELECT (form"]
+)
+def test_a_name_that_is_only_like_a_keyword_is_not_blamed(sql, text):
+    with pytest.raises(TailraceError) as raised:
+        sql(text)
+    assert raised.value.hint is None
