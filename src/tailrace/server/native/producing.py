@@ -10,6 +10,7 @@ from tailrace.errors import Rejected
 from tailrace.formats.headers import FieldNames
 from tailrace.schema import STRING, Source
 from tailrace.server.http.asgi import encode
+from tailrace.tools.importing.spec import BY_POSITION
 
 _KEY_WRITERS: dict[str, Callable[[str], bytes]] = {
     "string": str.encode,
@@ -19,8 +20,6 @@ _KEY_WRITERS: dict[str, Callable[[str], bytes]] = {
     "JSON string": encode,
 }
 _KAFKA_KEYS = {"INTEGER": "int", "BIGINT": "bigint", "TIMESTAMP": "bigint", "DOUBLE": "double"}
-
-_BY_POSITION = ("csv", "tsv", "tabseparated")
 
 
 def produce(engine: Engine, request: ProduceRequest, session: Session) -> None:
@@ -89,5 +88,5 @@ def _readers_by_position(engine: Engine, topic: str) -> Iterator[tuple[str, list
             yield source.name, [field.name for field in source.value_fields]
     for table in engine.warehouse.catalog.kafka_tables:
         topics = str(table.settings.get("kafka_topic_list")).replace(" ", "").split(",")
-        if topic in topics and str(table.settings.get("kafka_format")).lower() in _BY_POSITION:
+        if topic in topics and str(table.settings.get("kafka_format")).lower() in BY_POSITION:
             yield str(table.name), [column.name for column in table.columns if column.in_asterisk]

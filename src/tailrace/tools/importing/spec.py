@@ -11,6 +11,8 @@ from tailrace.formats.registry.frames import VALUE_HEADER, with_frame
 from tailrace.log import Record
 
 MAX_COLUMNS = 1000
+BY_POSITION = ("csv", "tsv", "tabseparated")
+"""The formats, in lower case, whose fields fill the columns in order."""
 
 Origin = Literal["field", "key", "int_key", "bigint_key", "partition", "offset", "timestamp"]
 """A field of the message's value, or something that Kafka keeps beside it."""

@@ -1,5 +1,6 @@
 """Writes an import's three statements. Names are quoted, and ClickHouse spells the types."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from tailrace.errors import Rejected
 from tailrace.log.names import is_legal
 from tailrace.tools.importing.column_types import is_name
 from tailrace.tools.importing.layouts import unused
-from tailrace.tools.importing.spec import METADATA, ImportColumn, ImportSpec, Origin
+from tailrace.tools.importing.spec import BY_POSITION, METADATA, ImportColumn, ImportSpec, Origin
 from tailrace.warehouse.catalog.snapshot import DELETE_FLAG
 from tailrace.warehouse.failures import ClickHouseError
 from tailrace.warehouse.names import STREAMS, TableName, literal, quote
@@ -18,6 +19,7 @@ from tailrace.warehouse.store import Connection, SettingValue, Store
 
 # Someone is watching for the first rows, so they should not wait out the default.
 _FLUSH_MS = 1000
+_PLACE = re.compile(r"c\d+")
 _NO_KEY = "the message has no value for the unique key"
 
 
@@ -65,7 +67,24 @@ def checked(spec: ImportSpec, store: Store) -> ImportSpec:
     with store.connect({"print_pretty_type_names": 0}) as connection:
         spellings: dict[str, str] = {}
         columns = [replace(c, type=_type(c, connection, spellings)) for c in spec.columns]
-    return replace(spec, columns=columns)
+    return _with_named_places(replace(spec, columns=columns))
+
+
+def _with_named_places(spec: ImportSpec) -> ImportSpec:
+    """Gives the HaKafka table the user's names in place of `c1`, `c2`, which no message has.
+
+    A header that comes later is compared with that table's names, and known by them.
+    """
+    if spec.format.lower() not in BY_POSITION:
+        return spec
+    columns = [
+        replace(column, field=None)
+        if column.stored and _PLACE.fullmatch(column.source) and not column.name.startswith("_")
+        else column
+        for column in spec.columns
+    ]
+    named = replace(spec, columns=columns)
+    return named if len({field.source for field in named.fields}) == len(spec.fields) else spec
 
 
 def statements(spec: ImportSpec, placement: Placement) -> list[str]:
