@@ -32,7 +32,7 @@ STORED = TableName(HIDDEN, "dead_letters_1")
 VISIBLE = TableName(HIDDEN, "dead_letters")
 
 _VALUES = r"""'[^']*'|"[^"]*"|-?\b\d+(\.\d+)?\b"""
-CAUSE = f"replaceRegexpAll(toValidUTF8(reason), {literal(_VALUES)}, '…')"
+CAUSE = f"leftUTF8(replaceRegexpAll(toValidUTF8(reason), {literal(_VALUES)}, '…'), 500)"
 """A letter's reason without the values in it, by which letters are grouped."""
 
 _LAST_TIME_MS = 2**43

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from tailrace.errors import NotFound
+from tailrace.monitoring.diagram import DrawnStage, diagram
 from tailrace.monitoring.visibility import visible_streams
 from tailrace.plan.catalog import Catalog as StreamCatalog
 from tailrace.plan.explain import explain
@@ -34,6 +35,7 @@ class Listed(Struct):
 class Definition(Struct):
     statement: str
     plan: str | None = None
+    stages: list[DrawnStage] = []
 
 
 def user_tables(catalog: Catalog, rights: Rights = READ_ALL) -> list[Table]:
@@ -64,7 +66,7 @@ def definition(streams: StreamCatalog, executor: Executor, id: str, rights: Righ
     kind, _, name = id.partition(":")
     if kind == "query":
         query = streams.query(name)
-        return Definition(query.statement, explain(query.plan))
+        return Definition(query.statement, explain(query.plan), diagram(query.physical))
     if kind == "source":
         plans = [explain(query.plan) for query in streams.writers(name)]
         return Definition(streams.source(name).statement, "\n\n".join(plans) or None)

@@ -82,6 +82,8 @@ class Graph(Struct):
     time: float
     nodes: list[Node]
     """Each after its inputs, unless they form a loop."""
+    failing: list[str]
+    """The checks of `/healthcheck` that do not pass."""
 
 
 class Pipeline:
@@ -94,6 +96,7 @@ class Pipeline:
         statuses: Statuses,
         dead_letters: DeadLetters,
         connectors: Callable[[], list[Connector]],
+        health: Callable[[], dict[str, bool]],
     ) -> None:
         self._log = log
         self._catalog = catalog
@@ -103,6 +106,7 @@ class Pipeline:
         self._dead_letters = dead_letters
         self._ends = Recent[dict[str, int]](self._read_ends, {})
         self._connectors = Recent[list[Connector]](connectors, [])
+        self._health = Recent[dict[str, bool]](health, {"kafka": False}, at_first={})
         self._dead = Recent[dict[str, int]](dead_letters.counts, {})
 
     def graph(self, rights: Rights) -> Graph:
@@ -121,7 +125,8 @@ class Pipeline:
                 _measure(node, statuses)
             elif node.kind in ("view", "table"):
                 _inherit(node, [nodes[id] for id in node.inputs])
-        return Graph(time.time(), ordered)
+        failing = [check for check, passes in self._health.get().items() if not passes]
+        return Graph(time.time(), ordered, failing)
 
     def _visible(self, nodes: dict[str, Node], rights: Rights) -> dict[str, Node]:
         streams = visible_streams(self._catalog(), rights)

@@ -20,9 +20,11 @@ _STALE_SECONDS = 10.0
 class Recent(Generic[T]):
     """At most one reading is under way. While it fails or hangs, the value is `unknown`."""
 
-    def __init__(self, read: Callable[[], T], unknown: T) -> None:
+    def __init__(self, read: Callable[[], T], unknown: T, at_first: T | None = None) -> None:
+        """`at_first` stands in while the first reading is only slow."""
         self._read = read
-        self._unknown = self._value = unknown
+        self._unknown = unknown
+        self._value = unknown if at_first is None else at_first
         self._lock = Lock()
         self._reader: Thread | None = None
         self._began = 0.0

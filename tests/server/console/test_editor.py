@@ -1,4 +1,4 @@
-"""The editor and the pipeline page show what is so, in real Chromium."""
+"""The editor shows what is so, in real Chromium."""
 
 from playwright.sync_api import expect
 
@@ -19,6 +19,9 @@ def test_a_double_click_runs_once_and_a_dropped_database_locks_nothing(api, page
     expect(page.get_by_text("Line 3: Unknown table engine MergTree")).to_be_visible()
     run(page, "SELECT number\nFROM numbers(3)\nWHERE numbr > 1")
     expect(page.locator("mark")).to_have_text("numbr")
+    run(page, "SELECT number\nFROM numbers(3) WHER\nnumber > 1")
+    expect(page.locator("mark")).to_have_text("WHER")
+    expect(page.get_by_text("did you mean WHERE?")).to_be_visible()
 
 
 def test_a_live_chart_draws_a_tables_current_rows_until_escape(api, page):
@@ -76,23 +79,3 @@ def test_history_keeps_all_but_secrets_from_every_tab(api, page):
     page.locator(".script").first.click()
     page.locator(".script").last.click()
     expect(page.get_by_label("SQL")).to_have_value(long)
-
-
-def test_the_pipeline_puts_trouble_first_and_shows_a_querys_progress(api, page):
-    api.sql("""SET 'auto.offset.reset' = 'earliest';
-        CREATE STREAM ticks (n INT, at BIGINT)
-          WITH (KAFKA_TOPIC='ticks', FORMAT='JSON', PARTITIONS=1, TIMESTAMP='at');
-        CREATE TABLE tocks AS SELECT SUM(1 / n) FROM ticks WINDOW TUMBLING (SIZE 1 SECOND) EMIT FINAL;
-        INSERT INTO ticks VALUES (0, 9000), (1, 1);
-        CREATE TABLE unread (n Int8) ENGINE = HaKafka
-          SETTINGS kafka_topic_list = 'ticks', kafka_group_name = 'g', kafka_format = 'JSONEachRow';""")
-    page.goto(f"{api.node.url}/ui")
-    expect(page.locator(".node", has_text="unread")).to_contain_text("no view")
-    page.get_by_label("Filter the pipeline").fill("nothing of the kind")
-    expect(page.locator(".node")).to_have_count(0)
-    page.get_by_label("Filter the pipeline").fill("tocks")
-    page.locator(".node", has_text="CTAS_TOCKS").press("Enter")
-    details = page.get_by_role("region", name="Details")
-    expect(details.locator("dt")).to_contain_text(["Watermark", "Late records", "Failed 1 time"])
-    api.sql("DROP TABLE tocks; DROP TABLE unread;")
-    expect(details).to_be_hidden()

@@ -1,8 +1,11 @@
 """The import wizard stores what it shows, in real Chromium."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
+from tailrace.errors import Rejected
 from tests.support.browser import press
 from tests.support.waiting import eventually_equal
 
@@ -51,7 +54,7 @@ def test_an_upsert_takes_tombstones_and_sets_aside_messages_with_no_key(api, pag
 
     press(page, "Pipeline", "link")
     page.goto(f"{api.node.url}/ui#dead-letters?source=default.stock_kafka")
-    expect(page.get_by_label("Causes").locator("dt")).to_have_text(["2"])
+    expect(page.get_by_label("Causes").locator("b")).to_have_text(["2"])
     expect(page.get_by_label("Causes")).to_contain_text("no value for the unique key")
     press(page, "Discard all")
     press(page, "Discard")
@@ -99,3 +102,56 @@ def test_an_empty_topic_takes_typed_columns_and_the_table_step_outlasts_an_outag
     page.unroute("**/import/preview")
     api.produce("void", [{"n": 4}])
     finish(api, page, "SELECT * FROM void", [(4,)])
+
+
+def test_names_given_to_csv_columns_are_checked_against_a_later_header(api, page, begin):
+    begin("routes", ["Oslo,Bergen,1", "Rome,Milan,2"])
+    for place, name in (("c1", "origin"), ("c2", "goal"), ("c3", "n")):
+        page.get_by_label(f"Name of {place}").fill(name)
+    expect(page.get_by_role("region", name="Preview")).to_contain_text("origin")
+    press(page, "Continue")
+    rows = [("Oslo", "Bergen"), ("Rome", "Milan")]
+    finish(api, page, "SELECT origin, goal FROM routes ORDER BY n", rows)
+    with pytest.raises(Rejected, match="the header has origin as field 2"):
+        api.produce("routes", ["Lyon,Paris,3"], header=["goal", "origin", "n"])
+    api.produce("routes", ["goal,origin,n\nLyon,Paris,3", "origin,goal,n\nParis,Lyon,4"])
+    rows.append(("Paris", "Lyon"))
+    eventually_equal(lambda: api.sql("SELECT origin, goal FROM routes ORDER BY n"), rows)
+    [(reason,)] = api.sql("SELECT reason FROM system.dead_letters WHERE topic = 'routes'")
+    assert "another order" in reason
+
+
+def test_a_debezium_topic_becomes_a_current_copy_of_its_table(api, page):
+    id, name = (
+        {"field": "id", "type": "int32"},
+        {"field": "name", "type": "string", "optional": True},
+    )
+    row = {"type": "struct", "optional": True, "fields": [id, name]}
+    parts = [
+        *(row | {"field": side} for side in ("before", "after")),
+        {"field": "source", "type": "struct", "fields": [{"field": "lsn", "type": "int64"}]},
+        {"field": "op", "type": "string"},
+    ]
+
+    def send(lsn, op, key, text=None):
+        after = None if op == "d" else {"id": key, "name": text}
+        event = {"before": None, "after": after, "source": {"lsn": lsn}, "op": op}
+        value = {"schema": {"type": "struct", "fields": parts}, "payload": event}
+        keyed = {"schema": {"type": "struct", "fields": [id]}, "payload": {"id": key}}
+        api.produce("db.public.guests", [value], [json.dumps(keyed)], key_type="string")
+
+    for event in [(1, "r", 1, "Ada"), (2, "c", 2, "Bo"), (3, "u", 1, "Ava")]:
+        send(*event)
+    page.goto(f"{api.node.url}/ui#import?topic=db.public.guests")
+    expect(page.get_by_text("Debezium's change events")).to_be_visible()
+    press(page, "Continue")
+    expect(page.get_by_label("Type of name")).to_have_value("Nullable(String)")
+    press(page, "Continue")
+    page.get_by_label("Table name").fill("guests")
+    expect(page.get_by_role("region", name="Statements").locator("pre")).to_contain_text(
+        ["ENVELOPE='DEBEZIUM'", "`guests`", "MATERIALIZED VIEW"]
+    )
+    copy = "SELECT id, name FROM guests ORDER BY id"
+    finish(api, page, copy, [(1, "Ava"), (2, "Bo")])
+    send(4, "d", 2)
+    eventually_equal(lambda: api.sql(copy), [(1, "Ava")])

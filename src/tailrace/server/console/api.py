@@ -65,6 +65,7 @@ def routes(engine: Engine) -> list[Route]:
         statuses,
         dead_letters,
         lambda: connectors_at(engine.config.language.connect_url),
+        engine.health,
     )
     collector = metrics.Metrics(
         statuses, engine.clustering.status, dead_letters, engine.services.queries, engine.health

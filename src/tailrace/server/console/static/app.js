@@ -50,11 +50,22 @@ function outage(error) {
   return h("div.notice.bad", {}, advice);
 }
 
+const FAILURES = {
+  kafka:
+    "The node cannot reach Kafka. Queries and imports wait, and go on by themselves. Columnar tables can still be read.",
+  commandRunner: "The node cannot apply the cluster's definitions. Its log says why.",
+  storage: "A table's files are damaged, so reading it fails. The node's log names it.",
+  membership: "Another node has taken this one's shard and replica name.",
+};
+
 function showStatus() {
   const { node, parts, error } = live;
+  const failure = live.failing.map((check) => FAILURES[check]).find(Boolean);
   document.body.classList.toggle("offline", Boolean(error));
-  update(byId("outage"), error?.message ?? "", () => error && outage(error));
-  const role = node?.read_only ? " (read-only)" : "";
+  update(byId("outage"), error?.message ?? failure ?? "", () =>
+    error ? outage(error) : failure && h("div.notice.bad", {}, failure),
+  );
+  const role = node?.writes ? " (writer)" : node?.read_only ? " (read-only)" : "";
   fill(byId("identity"), node && `Shard ${node.shard} · ${node.replica} · ${node.user}${role}`);
   const dead = (parts ?? []).reduce((sum, part) => sum + (part.dead_letters ?? 0), 0);
   fill(byId("dead-count"), compact(dead)).hidden = !dead;

@@ -25,6 +25,15 @@ function letterView(letter, open) {
   );
 }
 
+/** Of a source's letters with this cause, or with null of all. */
+const countOf = ({ count, causes }, cause) =>
+  cause === null ? count : causes.find(([text]) => text === cause)?.[1];
+
+const described = ({ source, cause }, mark = ".") =>
+  cause === undefined
+    ? `all the dead letters of ${source}${mark}`
+    : `the dead letters of ${source} with this cause${mark}\n${cause}`;
+
 function advice({ source, replayable }) {
   if (!replayable)
     return "Only a HaKafka table or a view that still exists can replay. For a streaming query, produce the corrected messages to its source topic.";
@@ -42,8 +51,8 @@ export function deadLettersPage() {
     h("div"),
     h("footer"),
   ];
-  const causes = h("dl.facts", { "aria-label": "Causes" });
-  const outcome = h("div", { role: "status" });
+  const causes = h("ul.causes", { "aria-label": "Causes" });
+  const outcome = h("div", { role: "status", tabindex: -1 });
   const content = h(
     "div.split",
     { hidden: true },
@@ -72,29 +81,39 @@ export function deadLettersPage() {
     content,
   );
   const nextTurn = turns();
-  let [wanted, skip, seen] = [null, 0, null];
+  let [wanted, cause, skip, seen] = [null, null, 0, null];
 
-  function discard(source) {
+  /** The button that was pressed may be gone by now, so the focus moves to the outcome. */
+  function report(notice) {
+    fill(outcome, notice).focus();
+  }
+
+  function discard(event, group) {
+    const control = event.currentTarget;
     async function confirmed() {
-      const done = await post("dead-letters/discard", { source }).then(
-        () => h("div.notice", {}, `Discarded the dead letters of ${source}.`),
+      const done = await post("dead-letters/discard", group).then(
+        () => h("div.notice", {}, `Discarded ${described(group)}`),
         problem,
       );
-      fill(outcome, done);
+      report(done);
       load();
     }
-    const question = h("div", {}, `Discard all the dead letters of ${source}, for good?`);
-    const keep = button("", "Keep them", () => fill(outcome));
-    fill(outcome, h("div.notice.warn", {}, question, keep, button("", "Discard", confirmed)));
+    const question = h("div.grow", {}, `Discard, for good, ${described(group, "?")}`);
+    const keep = button("", "Keep them", () => {
+      fill(outcome);
+      control.focus();
+    });
+    const answers = h("div.row", {}, keep, button("", "Discard", confirmed));
+    fill(outcome, h("div.notice.warn", {}, question, answers));
     keep.focus();
   }
 
-  async function replay(event, source) {
-    const control = event.currentTarget;
+  async function replay(event, group) {
+    const [control, { source }] = [event.currentTarget, group];
     control.disabled = true;
-    fill(outcome, h("div.notice", {}, `Replaying ${source}…`));
+    report(h("div.notice", {}, `Replaying ${source}…`));
     try {
-      const { landed, failed } = await post("dead-letters/replay", { source });
+      const { landed, failed } = await post("dead-letters/replay", group);
       fill(
         outcome,
         h(
@@ -110,10 +129,33 @@ export function deadLettersPage() {
     load();
   }
 
+  function causeView({ source, replayable }, [text, count]) {
+    const group = { source, cause: text };
+    const choose = () => {
+      [cause, skip] = [cause === text ? null : text, 0];
+      load();
+    };
+    const action = (verb, act) =>
+      button(".small", verb, (event) => act(event, group), {
+        "aria-label": `${verb} those with ${text}`,
+        ...forAdmins(),
+      });
+    return h(
+      "li",
+      {},
+      button(".item", [h("b", {}, whole(count)), h("span", {}, text)], choose, {
+        title: "Show only these",
+      }),
+      action("Discard", discard),
+      replayable && action("Replay", replay),
+    );
+  }
+
   function draw(sources, chosen, page) {
     [content.hidden, blank.hidden] = [!chosen, Boolean(chosen)];
     if (!chosen) return;
-    const { source, count, replayable } = chosen;
+    const { source, replayable } = chosen;
+    const count = countOf(chosen, cause);
     update(list, [sources, source], () => [
       h("h3", {}, "Sources"),
       sources.map((each) =>
@@ -133,14 +175,16 @@ export function deadLettersPage() {
         "header",
         {},
         h("div.grow", {}, h("h2", {}, source), h("p.muted", {}, advice(chosen))),
-        button("", "Discard all", () => discard(source), forAdmins()),
+        button("", "Discard all", (event) => discard(event, { source }), forAdmins()),
         replayable &&
-          button(".primary", "Replay all", (event) => replay(event, source), forAdmins()),
+          button(".primary", "Replay all", (event) => replay(event, { source }), forAdmins()),
       ),
     );
-    update(causes, chosen.causes, () =>
-      chosen.causes.map(([cause, count]) => [h("dt", {}, whole(count)), h("dd", {}, cause)]),
+    update(causes, [chosen, forAdmins()], () =>
+      chosen.causes.map((each) => causeView(chosen, each)),
     );
+    for (const [at, item] of causes.querySelectorAll(".item").entries())
+      item.ariaPressed = String(chosen.causes[at][0] === cause);
     update(letters, page, () => page.map((letter, at) => letterView(letter, at < 3)));
     const turn = (text, by, disabled) =>
       button(
@@ -171,8 +215,10 @@ export function deadLettersPage() {
       const sources = await get("dead-letters/sources");
       const chosen = sources.find((each) => each.source === wanted) ?? sources[0];
       wanted = chosen?.source;
-      if (skip >= chosen?.count) skip = 0;
-      const page = chosen && (await get("dead-letters", { source: chosen.source, skip }));
+      if (chosen && !countOf(chosen, cause)) cause = null;
+      if (chosen && skip >= countOf(chosen, cause)) skip = 0;
+      const asked = { source: wanted, skip, ...(cause !== null && { cause }) };
+      const page = chosen && (await get("dead-letters", asked));
       if (current()) draw(sources, chosen, page);
     } catch (error) {
       if (current() && !live.error) fill(outcome, problem(error));
@@ -188,7 +234,7 @@ export function deadLettersPage() {
   return {
     element,
     show(parameters) {
-      [wanted, skip] = [parameters.get("source") ?? wanted, 0];
+      [wanted, cause, skip] = [parameters.get("source") ?? wanted, null, 0];
       fill(outcome);
       load();
     },

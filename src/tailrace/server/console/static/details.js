@@ -3,9 +3,10 @@
 import { execute, get } from "./api.js";
 import { lineChart } from "./charts.js";
 import { button, fill, h, link, problem, scroller, table, turns, update } from "./dom.js";
-import { clock, compact, counted, duration, moment, whole } from "./format.js";
+import { bytes, clock, compact, counted, duration, moment, whole } from "./format.js";
 import { sqlBlock } from "./highlight.js";
 import { forAdmins, live } from "./live.js";
+import { stageDiagram } from "./stages.js";
 
 const KINDS = { consumer: "HaKafka", "streaming table": "Streaming table" };
 const capital = (word) => word[0].toUpperCase() + word.slice(1);
@@ -41,7 +42,7 @@ function facts(part) {
       "Watermark",
       moment(watermark) + (holder ? `, held back by ${holder}` : ""),
     ],
-    part.state_bytes && ["State", `${compact(part.state_bytes / 1e6)} MB`],
+    part.state_bytes && ["State", bytes(part.state_bytes)],
     part.late_records && ["Late records", whole(part.late_records)],
     ...(part.failed_expressions ?? []).map(({ expression, count, reason }) => [
       `Failed ${counted(count, "time")}`,
@@ -100,17 +101,18 @@ export function detailsPanel() {
     h("div"),
     h("div.definition"),
   ];
-  const progress = h("dl.facts");
+  const [progress, stages] = [h("dl.facts"), h("div")];
   const element = h(
     "section.panel",
     { "aria-label": "Details", hidden: true },
     h("header", {}, title, shortcuts, controls),
     trouble,
     outcome,
+    stages,
     h("div.details", {}, h("div", {}, figures, progress, shares), definition),
   );
   const nextTurn = turns();
-  let shown = null;
+  let [shown, diagram, described] = [null, null, false];
 
   async function act(verb) {
     const { actions, name } = shown;
@@ -130,22 +132,31 @@ export function detailsPanel() {
 
   async function describe(part) {
     const current = nextTurn();
-    fill(definition);
-    fill(outcome);
+    for (const each of [definition, outcome, stages]) fill(each);
+    [diagram, described] = [null, true];
     if (part.kind === "topic" || part.kind === "connector") return;
-    const content = await get("definition", { id: part.id }).then(
-      ({ statement, plan }) => [
-        h("h3", {}, "Definition"),
-        scroller("", "Definition", sqlBlock(statement)),
-        plan && [h("h3", {}, "Plan"), scroller("", "Plan", h("pre", {}, plan))],
-      ],
-      problem,
+    const answer = await get("definition", { id: part.id }).catch((error) => ({ error }));
+    if (!current() || !shown) return;
+    const { statement, plan, error } = answer;
+    if (error) {
+      // After an outage it is asked for again.
+      described = error.status < 500;
+      return fill(definition, problem(error));
+    }
+    fill(
+      definition,
+      h("h3", {}, "Definition"),
+      scroller("", "Definition", sqlBlock(statement)),
+      plan && [h("h3", {}, "Plan"), scroller("", "Plan", h("pre", {}, plan))],
     );
-    if (current()) fill(definition, content);
+    if (!answer.stages.length) return;
+    diagram = stageDiagram(answer.stages);
+    diagram.show(shown);
+    fill(stages, diagram.element);
   }
 
   function show(part) {
-    if (part && part.id !== shown?.id) describe(part);
+    if (part && (part.id !== shown?.id || (!described && !live.error))) describe(part);
     shown = part;
     element.hidden = !part;
     if (!part) return;
@@ -163,6 +174,7 @@ export function detailsPanel() {
     update(trouble, part.error ?? "", () => part.error && problem({ message: part.error }));
     update(shares, [part.id, part.replicas], () => part.replicas && replicas(part));
     fill(figures, charts(part));
+    diagram?.show(part);
     update(progress, part, () => facts(part));
   }
 

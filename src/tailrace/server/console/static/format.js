@@ -13,6 +13,11 @@ export const clock = (ms) => new Date(ms).toLocaleTimeString("en-GB");
 export const moment = (ms) => new Date(ms).toLocaleString("sv");
 export const clipped = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
 
+export function bytes(count) {
+  const power = Math.min(4, Math.floor(Math.log10(Math.max(1, count * 1.0005)) / 3));
+  return `${compact(count / 1000 ** power)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+}
+
 export function duration(seconds) {
   if (seconds < 10) return `${Number(seconds.toFixed(1))} s`;
   if (seconds < 120) return `${Math.round(seconds)} s`;

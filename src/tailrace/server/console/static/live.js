@@ -7,29 +7,35 @@ const HISTORY_SECONDS = 300;
 // Counts rise a block at a time, and a block may take 7.5 s to fill.
 const RATE_SECONDS = 10;
 
-export const live = { node: null, parts: null, error: null, history: new Map() };
+export const live = { node: null, parts: null, failing: [], error: null, history: new Map() };
 const listeners = [];
 
 export const watch = (listener) => listeners.push(listener);
 
 function record(part, time) {
   const points = (live.history.get(part.id) ?? []).filter((p) => p.time > time - HISTORY_SECONDS);
-  const count = part.messages;
+  const { messages: count, stages = {} } = part;
   // A count that fell was reset by a restart, so the points before it give no rate.
   if (count < points.at(-1)?.count) for (const point of points) point.count = undefined;
   const known = points.filter((point) => point.count !== undefined);
   const since = known.findLast((point) => point.time <= time - RATE_SECONDS) ?? known[0];
-  part.rate =
-    since && count !== undefined ? (count - since.count) / (time - since.time) : undefined;
-  return [...points, { time, count, rate: part.rate, lag: part.lag_messages }];
+  const slope = (now, then = 0) => Math.max(0, now - then) / (time - since.time);
+  if (since && count !== undefined) {
+    part.rate = slope(count, since.count);
+    for (const [id, stage] of Object.entries(stages)) {
+      stage.rate = slope(stage.rows, since.stages[id]?.rows);
+      stage.read_rate = slope(stage.read, since.stages[id]?.read);
+    }
+  }
+  return [...points, { time, count, stages, rate: part.rate, lag: part.lag_messages }];
 }
 
 async function read() {
   try {
     live.node ??= await get("node");
-    const { time, nodes } = await get("pipeline");
+    const { time, nodes, failing } = await get("pipeline");
     live.history = new Map(nodes.map((part) => [part.id, record(part, time)]));
-    Object.assign(live, { parts: nodes, error: null });
+    Object.assign(live, { parts: nodes, failing, error: null });
   } catch (error) {
     Object.assign(live, { node: null, error });
   }

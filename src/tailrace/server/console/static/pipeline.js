@@ -1,13 +1,13 @@
 // The pipeline page: the graph with its live figures, and the chosen part's details below it.
 
 import { detailsPanel, kindOf, stateBadge } from "./details.js";
-import { empty, h, heading, link, svg, update } from "./dom.js";
+import { empty, h, heading, link, update } from "./dom.js";
 import { compact, counted, duration } from "./format.js";
-import { flows, layout, needsAttention } from "./layout.js";
+import { drawGraph } from "./graph.js";
+import { flows, needsAttention } from "./layout.js";
 import { live, watch } from "./live.js";
 
 const CARD = { width: 176, height: 78 };
-const STEP = { x: 216, y: 94 };
 
 function figures(part) {
   const rate = part.rate === undefined ? "" : `${compact(part.rate)}/s`;
@@ -27,53 +27,12 @@ function card(part) {
   ];
 }
 
-function edge(from, to) {
-  const [x1, y1] = [from.column * STEP.x + CARD.width, from.row * STEP.y + CARD.height / 2];
-  const [x2, y2] = [to.column * STEP.x, to.row * STEP.y + CARD.height / 2];
-  const bend = (STEP.x - CARD.width) * 0.6;
-  // An edge that skips columns runs in the gap between two rows of cards.
-  const lane = y1 + STEP.y / 2;
-  const detour = `C${x1 + bend},${y1} ${x1 + 8},${lane} ${x1 + 2 * bend},${lane}H${x2 - 2 * bend}
-    C${x2 - 8},${lane} ${x2 - bend},${y2} ${x2},${y2}`;
-  const direct = `C${x1 + bend},${y1} ${x2 - bend},${y2} ${x2},${y2}`;
-  return svg("path", { d: `M${x1},${y1}${to.column - from.column === 1 ? direct : detour}` });
-}
-
-function drawGraph(parts) {
-  const places = layout(parts);
-  const cards = new Map();
-  const edges = [];
-  const inReadingOrder = [...places.keys()].map((id) => parts.find((part) => part.id === id));
-  for (const part of inReadingOrder) {
-    const place = places.get(part.id);
-    const element = h("a.node", {
-      href: link("pipeline", { id: part.id }),
-      "data-kind": part.kind,
-      title: part.name,
-    });
-    Object.assign(element.style, {
-      left: `${place.column * STEP.x}px`,
-      top: `${place.row * STEP.y}px`,
-    });
-    cards.set(part.id, element);
-    edges.push(
-      ...part.inputs.map((from) => ({ from, to: part.id, path: edge(places.get(from), place) })),
-    );
-  }
-  const width =
-    Math.max(...[...places.values()].map((place) => place.column)) * STEP.x + CARD.width;
-  const height = Math.max(...[...places.values()].map((place) => place.row)) * STEP.y + CARD.height;
-  const lines = svg(
-    "svg",
-    { width, height, "aria-hidden": "true" },
-    edges.map(({ path }) => path),
-  );
-  return { element: h("div.graph", {}, lines, [...cards.values()]), cards, edges };
-}
+const emptyCard = ({ id, kind, name }) =>
+  h("a.node", { href: link("pipeline", { id }), "data-kind": kind, title: name });
 
 function summary(parts) {
   const workers = parts.filter((part) => part.actions);
-  const failing = workers.filter((part) => part.state === "error").length;
+  const failing = parts.filter((part) => part.state === "error").length;
   const running = workers.filter((part) => part.state === "running").length;
   const lag = Math.max(0, ...workers.map((part) => part.lag_seconds));
   const rate = workers.reduce((sum, part) => sum + (part.rate ?? 0), 0);
@@ -140,7 +99,7 @@ export function pipelinePage() {
       canvas,
       [parts.length, visible.map((part) => [part.id, part.inputs, needsAttention(part)])],
       () => {
-        graph = visible.length ? drawGraph(visible) : null;
+        graph = visible.length ? drawGraph(visible, CARD, emptyCard) : null;
         return graph?.element ?? (parts.length ? empty("Nothing matches") : nothingYet());
       },
     );

@@ -187,7 +187,9 @@ export function topicStep(proceed) {
             h(
               "p.muted",
               {},
-              `${spec.format} with ${counted(spec.columns.length, "column")}, inferred from ${source}`,
+              spec.streaming_table
+                ? "Debezium's change events. The import keeps a current copy of their table."
+                : `${spec.format} with ${counted(spec.columns.length, "column")}, inferred from ${source}`,
             ),
           ),
           button(".primary", "Continue", () => proceed(draftOf(inference))),

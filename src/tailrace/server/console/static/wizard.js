@@ -91,7 +91,7 @@ function tableStep(draft, { back, done }) {
         hint: "Choose another database, or another name for the table.",
       };
       const forbidden = live.node?.read_only && {
-        message: "Your role is read-only.",
+        message: "Your role cannot create tables.",
         hint: "An admin can run these statements for you.",
       };
       const obstacle = error ?? (taken || forbidden);
