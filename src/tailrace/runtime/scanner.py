@@ -7,10 +7,10 @@ from tailrace.errors import Rejected
 from tailrace.log import Batch
 from tailrace.plan.logical import nodes
 from tailrace.plan.logical.shapes import key_columns, width, window_parts
+from tailrace.runtime.code import names, tuple_of
 from tailrace.runtime.exchange.senders import TimedSender
 from tailrace.runtime.operators.base import SLICE, Record
 from tailrace.runtime.operators.chain import Entry
-from tailrace.runtime.operators.code import names, tuple_of
 from tailrace.runtime.operators.provenance import Provenance
 from tailrace.sources.reader import SourceReader
 from tailrace.sources.times import BadTime, clocks_of

@@ -52,15 +52,23 @@ class SortedMap:
         place = bisect_left(keys, key)
         return values[place] if place < len(keys) and keys[place] == key else None
 
-    def put(self, key: bytes, value: Any) -> None:
+    def put(self, key: bytes, value: Any, *, replace: bool = True) -> bool:
+        """Says whether the key was new."""
         path, page = self._path(key)
         keys, values, _ = page
         place = bisect_left(keys, key)
-        if place < len(keys) and keys[place] == key:
-            values[place] = value
-        else:
+        if is_new := place == len(keys) or keys[place] != key:
             keys.insert(place, key)
             values.insert(place, value)
+        elif replace:
+            values[place] = value
+        else:
+            return False
+        if path or len(keys) > PAGE_ENTRIES:
+            self._store_changed(path, page)
+        return is_new
+
+    def _store_changed(self, path: list[tuple[Page, int]], page: Page) -> None:
         for parent, place in reversed(path):
             self._pages.put(parent[1][place], page)
             if len(page[0]) <= PAGE_ENTRIES:

@@ -6,6 +6,7 @@ from typing import Any
 
 from tailrace.functions.values import signed
 from tailrace.plan.logical.nodes import Sort
+from tailrace.runtime.code import define
 from tailrace.schema import BYTES, DOUBLE, STRING, DecimalType, SqlType
 
 _SIGN = 1 << 63
@@ -70,4 +71,14 @@ def sort_key(order: Sequence[Sort], start: int) -> Callable[[Sequence[Any]], byt
                 result += b"\1" + (inverted(convert(value)) if descending else convert(value))
         return result
 
-    return key
+    if not all(convert is _of_integer for _, convert, _, _ in parts):
+        return key
+    # Integers and times, the commonest case, give the same bytes in one call.
+    terms = (
+        f"1, {_SIGN - 1} - row[{place}]" if descending else f"1, {_SIGN} + row[{place}]"
+        for place, _, descending, _ in parts
+    )
+    body = [f"try: return pack({', '.join(terms)})", "except TypeError: return with_nulls(row)"]
+    namespace = {"pack": Struct(">" + "BQ" * len(parts)).pack, "with_nulls": key}
+    quick: Callable[[Sequence[Any]], bytes] = define(namespace, "key", "row", body)
+    return quick

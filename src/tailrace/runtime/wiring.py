@@ -11,11 +11,12 @@ from tailrace.log import Partition
 from tailrace.plan.expressions import columns_used
 from tailrace.plan.logical import nodes
 from tailrace.plan.physical import stages
-from tailrace.plan.physical.stages import LEFT, RIGHT, PhysicalPlan, Route, Stage
+from tailrace.plan.physical.stages import LEFT, PARTIALS, RIGHT, PhysicalPlan, Route, Stage
 from tailrace.runtime.exchange.merge import Merge
 from tailrace.runtime.exchange.senders import Sender, TimedSender
+from tailrace.runtime.operators.aggregates.combining import Combine, Partials
 from tailrace.runtime.operators.aggregates.folding import Folding, Timing, result_entry
-from tailrace.runtime.operators.aggregates.groups import Combine, Distinct, Groups, Results
+from tailrace.runtime.operators.aggregates.groups import Distinct, Groups, Results
 from tailrace.runtime.operators.aggregates.sessions import Sessions
 from tailrace.runtime.operators.aggregates.windows import LocalDays, TimeWindows
 from tailrace.runtime.operators.base import (
@@ -50,10 +51,10 @@ from tailrace.runtime.operators.tables import (
     unpacking,
 )
 from tailrace.runtime.operators.timeline import Timeline
-from tailrace.runtime.operators.top_n import TopN, order_of
+from tailrace.runtime.operators.top_n import Contenders, FirstRow, TopN, order_of
 from tailrace.runtime.outbox import Outbox
 from tailrace.runtime.scanner import Scanner, source_entry
-from tailrace.runtime.state import MemoryDisk, State
+from tailrace.runtime.state import State
 from tailrace.runtime.values import encode
 from tailrace.sources.reader import SourceReader
 from tailrace.sources.times import wall_clock_ms
@@ -169,9 +170,10 @@ class Wiring:
             case stages.Union(place):
                 emit = self._listed(union := self._step(place, nodes.Union), following)
                 return emit if nodes.is_table(union) else Relay(emit)
-            case stages.TopN((roots, pages), place):
-                top = self._step(place, nodes.TopN)
-                return TopN(top, store(roots), store(pages), self._listed(top, following))
+            case stages.Contenders(place):
+                return Contenders(self._step(place, nodes.TopN), following)
+            case stages.TopN():
+                return self._top_n(operator, following)
             case stages.Over(numbers, place):
                 emit = self._listed(over := self._step(place, nodes.Over), following)
                 late, opened = self._provenance.late, list(map(store, numbers))
@@ -181,10 +183,11 @@ class Wiring:
                 emit = self._joined(join, following)
                 test = pair_test(join, self._env.functions)
                 return self._add(HashJoin(join, test, list(map(store, numbers)), emit))
-            case stages.Combine(place):
-                step, nowhere = self._step(place, nodes.Aggregate), State(MemoryDisk()).open(1)
-                folding = Folding(step, self._env.functions, nowhere)
-                return self._add(Combine(folding, not self._env.coalesce, following))
+            case stages.Combine(place, route) if self._env.coalesce:
+                partials = Partials(self._step(place, nodes.Aggregate), self._env.functions)
+                return self._add(Combine(partials, self._counted(self._sender(route)), following))
+            case stages.Combine():
+                return following
             case stages.Aggregate():
                 return self._aggregate(operator, following)
             case stages.StreamStreamJoin() | stages.StreamTableJoin() | stages.TableTableJoin():
@@ -260,6 +263,14 @@ class Wiring:
         is_kept = self._step(spread.step, nodes.HashJoin).outer[spread.channel]
         return Spread(store, None, bytes([0, spread.channel]) if is_kept else None, emit)
 
+    def _top_n(self, operator: stages.TopN, following: _Steps) -> object:
+        step, (roots, pages) = self._step(operator.step, nodes.TopN), operator.stores
+        store, emit, coalesce = self._state.open, self._listed(step, following), self._env.coalesce
+        if nodes.is_table(step.input) or step.has_positions:
+            return self._add(TopN(step, store(roots), store(pages), emit, coalesce=coalesce))
+        emit = self._add(Coalesce(emit)) if coalesce else emit
+        return FirstRow(step, store(roots, raw=True), store(pages), emit)
+
     def _aggregate(self, aggregate: stages.Aggregate, following: _Steps) -> object:
         step = self._step(aggregate.step, nodes.Aggregate)
         if not step.calls and not step.window:
@@ -277,18 +288,20 @@ class Wiring:
         results = Results(
             chain, filtered, self._passing_on(following.emit), "close" if final else timing
         )
-        folding = Folding(
-            step, functions, self._state.open(pages), filtered=filtered, combined=aggregate.combined
-        )
+        folding = Folding(step, functions, self._state.open(pages), filtered=filtered)
         store = self._state.open(numbers[0], shape=folding.shape)
         if window and window.kind == "SESSION":
             stores = [store, *map(self._state.open, numbers[1:])]
             return self._add(Sessions(window, folding, stores, results, late))
         groups = Groups(folding, store, results, encode((1,)) if step.total else None)
         if window is None:
+            self.channels[PARTIALS] = lambda partials, _: groups.take_partials(partials)
             return self._add(groups)
-        kind = LocalDays if window.zone else TimeWindows
-        return self._add(kind(window, groups, Timeline(store), late))
+        if window.zone:
+            return self._add(LocalDays(window, groups, Timeline(store), late))
+        sums_panes = step.is_combinable and results.timing != "each"
+        panes = Partials(step, functions) if sums_panes else None
+        return self._add(TimeWindows(window, groups, Timeline(store), late, panes))
 
     def _join(
         self,

@@ -1,18 +1,19 @@
 """The JSON format: a typed decoder for clean records, and the lenient one for the rest."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import starmap
 from math import isfinite
 from operator import itemgetter
 from typing import Any
 
-from tailrace.formats.codec import Codec, Failures, Side, each
+from tailrace.formats.codec import REFUSED, Codec, Failures, Side, each
 from tailrace.formats.json.layout import Layout, ReadMany, has_layout, is_plain_name, struct_of
 from tailrace.formats.json.lenient import fitter, row_fitter
 from tailrace.formats.json.text import dumps, parse, with_finite_numbers
 from tailrace.formats.registry.frames import frame_size
 from tailrace.formats.values import types_within
-from tailrace.schema import DOUBLE, Row
+from tailrace.schema import BIGINT, DOUBLE, INTEGER, STRING, Row
 
 _MOST_PATIENCE = 1024
 
@@ -32,12 +33,16 @@ class JsonCodec(Codec):
         plain = not (nested or side.bare) and all(map(is_plain_name, self._names))
         self._struct = struct_of(self._names, [Any] * len(self._names)) if plain else None
         self._finite = True
+        self._is_plain_value = side.bare and side.type in (INTEGER, BIGINT, STRING)
 
     def encode_batch(self, rows: Sequence[Row | None]) -> tuple[list[bytes | None], Failures]:
         # A NaN or an infinity shows in the sum, which is far cheaper than testing each value.
         self._finite = all(
             isfinite(sum(filter(None, map(double, filter(None, rows))))) for double in self._doubles
         )
+        if self._is_plain_value and all(rows) and (None,) not in rows:
+            with suppress(*REFUSED):
+                return list(starmap(dumps, filter(None, rows))), {}
         return super().encode_batch(rows)
 
     def _read(self, data: bytes) -> Row | None:

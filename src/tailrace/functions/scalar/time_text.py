@@ -1,6 +1,6 @@
 """Dates, times and timestamps to and from text, in the patterns of Java's DateTimeFormatter."""
 
-from functools import partial
+from functools import lru_cache, partial
 
 from tailrace.functions.family import Family
 from tailrace.functions.java import zones
@@ -16,6 +16,7 @@ family = Family("DATE / TIME")
 
 _NOT_OF_A_DATE = TIME_LETTERS | ZONE_LETTERS
 _NOT_OF_A_TIME = DATE_LETTERS | ZONE_LETTERS
+_FRACTION_LETTERS = frozenset("SAnN")
 _PATTERN = Checked(formatter)
 _DATE_PATTERN = Checked(partial(formatter, absent=_NOT_OF_A_DATE))
 _TIME_PATTERN = Checked(partial(formatter, absent=_NOT_OF_A_TIME))
@@ -30,6 +31,14 @@ _TIME_PATTERN = Checked(partial(formatter, absent=_NOT_OF_A_TIME))
 @family.function([TIMESTAMP, _PATTERN, ZONE], STRING)
 def format_timestamp(timestamp: int, pattern: str, zone: str = "UTC") -> str:
     """The timestamp as text, by the clocks of a zone."""
+    if _FRACTION_LETTERS.isdisjoint(pattern):
+        timestamp -= timestamp % 1000
+    return _formatted(timestamp, pattern, zone)
+
+
+@lru_cache(maxsize=1024)
+def _formatted(timestamp: int, pattern: str, zone: str) -> str:
+    """Neighbouring records are mostly of the same second."""
     return formatter(pattern)(zones.moment(timestamp, zones.zone(zone)))
 
 

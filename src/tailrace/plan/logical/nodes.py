@@ -109,7 +109,14 @@ class Aggregate(Struct, frozen=True, tag="aggregate"):
         """The place among `calls` of one that counts a group's rows."""
         return next((place for place, call in enumerate(self.calls) if call == COUNT_ROWS), None)
 
+    @property
+    def is_combinable(self) -> bool:
+        """Whether partial results of a stream give the same, in whatever order they come."""
+        plain = all(call.function in _COMBINABLE and not call.distinct for call in self.calls)
+        return bool(self.calls) and plain and not self.carried and not is_table(self.input)
 
+
+_COMBINABLE = ("COUNT", "SUM", "AVG", "MIN", "MAX")
 EXTREMES = ("MIN", "MAX", "TOPK", "TOPKDISTINCT")
 """The aggregates whose results come from the least or the greatest few values."""
 COUNT_ROWS = AggregateCall("COUNT", (constant(1, INTEGER),), (), BIGINT)

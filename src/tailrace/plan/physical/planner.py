@@ -16,15 +16,13 @@ from tailrace.plan.physical import stages
 from tailrace.plan.physical.stages import (
     FIRST_ANSWERS,
     LEFT,
+    PARTIALS,
     RIGHT,
     AsOf,
     Exit,
     PhysicalPlan,
     Route,
 )
-
-_COMBINED = ("COUNT", "SUM", "AVG", "MIN", "MAX")
-"""The aggregates that give the same from partial results, in whatever order those come."""
 
 
 def plan_physical(
@@ -131,7 +129,7 @@ class _Planner:
         return draft
 
     def _aggregate(self, step: nodes.Aggregate) -> _Draft:
-        feeder, place, combined = self._draft_of(step.input), self._place(step), False
+        feeder, place = self._draft_of(step.input), self._place(step)
         if nodes.is_table(step.input):
             # Each task takes back what it added, so it does not matter if a key has moved on.
             feeder.may_move_keys = False
@@ -139,20 +137,17 @@ class _Planner:
             feeder.operators.append(stages.Regroup(feeder.stores(1)))
         else:
             self._end_chain(feeder, Exit("group", len(step.key), keeps_null_keys=True))
-            partial = all(call.function in _COMBINED and not call.distinct for call in step.calls)
-            if combined := step.total and partial and not self._in_one_thread:
-                feeder.operators.append(stages.Combine(place))
         draft = self._new("aggregate", step, feeder)
         if step.total:
             draft.partitions = 1
         if step.window:
             self._merge(draft, feeder)
         else:
+            if step.is_combinable:
+                feeder.operators.append(stages.Combine(place, Route(draft.index, PARTIALS)))
             self._send(draft, feeder)
         is_session = step.window is not None and step.window.kind == "SESSION"
-        draft.operators.append(
-            stages.Aggregate(draft.stores(4 if is_session else 2), place, combined)
-        )
+        draft.operators.append(stages.Aggregate(draft.stores(4 if is_session else 2), place))
         return draft
 
     def _hash_join(self, join: nodes.HashJoin) -> _Draft:
@@ -179,6 +174,8 @@ class _Planner:
         feeder = self._by_key(self._draft_of(step.input), exit)
         if of_table:
             feeder.operators.append(stages.Spread(feeder.stores(1), place, LEFT))
+        else:
+            feeder.operators.append(stages.Contenders(place))
         draft = self._new("top", step, feeder)
         self._send(draft, feeder)
         draft.operators.append(stages.TopN(draft.stores(2), place))

@@ -18,6 +18,8 @@ from tailrace.schema import Source
 
 LEFT, RIGHT, FIRST_ANSWERS = 0, 1, 2
 """The channels of an inbox. Each foreign-key join in a stage has its own for answers."""
+PARTIALS = 1
+"""The channel on which an aggregate takes what `Combine` has summed up."""
 
 
 class Route(Struct, frozen=True):
@@ -117,15 +119,20 @@ class Spread(Stateful, frozen=True, tag="spread"):
 
 
 class Combine(Struct, frozen=True, tag="combine"):
-    """Sums up a task's records for an aggregate that has one group."""
+    """Sums up a task's records by key, for an aggregate. What it does not sum goes on."""
+
+    step: int
+    partials: Route
+
+
+class Contenders(Struct, frozen=True, tag="contenders"):
+    """Drops the rows of a stream that can no longer be in a top N."""
 
     step: int
 
 
 class Aggregate(Stateful, frozen=True, tag="aggregate"):
     step: int
-    combined: bool = False
-    """Whether its input comes from `Combine`."""
 
 
 class HashJoin(Stateful, frozen=True, tag="hash_join"):
@@ -204,6 +211,7 @@ Operator = (
     | Identify
     | Spread
     | Combine
+    | Contenders
     | HashJoin
     | Union
     | TopN

@@ -20,9 +20,9 @@ from tailrace.plan.expressions import Call, ColumnAt, Expression, columns_used, 
 from tailrace.plan.logical import nodes
 from tailrace.plan.logical.shapes import column_types, key_columns, key_types, key_window, width
 from tailrace.plan.physical.stages import Exit
+from tailrace.runtime.code import block, define, names, tuple_of
 from tailrace.runtime.expressions import ExpressionWriter
 from tailrace.runtime.operators.base import SLICE, Emit, Record
-from tailrace.runtime.operators.code import block, define, names, tuple_of
 from tailrace.runtime.values import NULL_KEY, decode, encode
 from tailrace.schema import BYTES, STRING, ArrayType, MapType, SqlType
 

@@ -14,10 +14,10 @@ from typing import Any
 from tailrace.functions import Registry
 from tailrace.plan.logical import nodes
 from tailrace.plan.logical.shapes import width
+from tailrace.runtime.code import define
 from tailrace.runtime.expressions import ExpressionWriter, compile_row
 from tailrace.runtime.operators.aggregates.folding import CallCode
 from tailrace.runtime.operators.base import SLICE, Emit, Late, Record, TimedOperator
-from tailrace.runtime.operators.code import define
 from tailrace.runtime.operators.timeline import Timeline, stamp, time_of
 from tailrace.runtime.sorted_map import SortedMap, new_root, next_number
 from tailrace.runtime.state import Store

@@ -12,7 +12,10 @@ from tailrace.plan.logical import nodes
 from tailrace.runtime.sorted_map import SortedMap, new_root
 from tailrace.runtime.sorting import inverted, sortable
 from tailrace.runtime.state import Store
-from tailrace.runtime.values import encode
+from tailrace.runtime.values import decode, encode
+from tailrace.schema import DOUBLE
+
+_RECENT_VALUES = 20_000
 
 State = list[Any]
 """The inner aggregator's state, and the root of a map whose values are [count, arguments]."""
@@ -22,7 +25,10 @@ def counted(inner: Aggregator, call: AggregateCall, undone: bool, pages: Store) 
     """The aggregator for a call. `undone` says whether rows may be taken back."""
     if undone and call.function in nodes.EXTREMES:
         return _Extreme(inner, call, pages)
-    return Counted(inner, pages) if call.distinct else inner
+    if not call.distinct:
+        return inner
+    is_plain = all(each.type != DOUBLE for each in call.arguments)
+    return (_Growing if is_plain and not undone else Counted)(inner, pages)
 
 
 class Counted(Aggregator):
@@ -73,6 +79,37 @@ class Counted(Aggregator):
 
     def discard(self, state: State) -> None:
         SortedMap(self._pages, state[1]).clear()
+
+
+class _Growing(Counted):
+    """Where nothing is taken back, the map needs only its keys, which are the packed arguments."""
+
+    def __init__(self, inner: Aggregator, pages: Store) -> None:
+        super().__init__(inner, pages)
+        self._recent: dict[tuple[int, bytes], State] = {}
+        """Values that maps of several pages were just found to have, by the identity of their
+        state. The state is kept so that no other can take that identity."""
+
+    def _add(self, state: State, *arguments: Any) -> State:
+        key = encode(arguments)
+        keys, _, has_pages = root = state[1]
+        if has_pages:
+            if (seen := (id(state), key)) in self._recent:
+                return state
+            if len(self._recent) >= _RECENT_VALUES:
+                self._recent.clear()
+            self._recent[seen] = state
+        elif key in keys:
+            return state
+        if SortedMap(self._pages, root).put(key, None, replace=False):
+            state[0] = self._inner.add(state[0], *arguments)
+        return state
+
+    def merge(self, earlier: State, later: State) -> State:
+        for key, _ in SortedMap(self._pages, later[1]).items():
+            self._add(earlier, *decode(key))
+        self.discard(later)
+        return earlier
 
 
 class _Extreme(Counted):

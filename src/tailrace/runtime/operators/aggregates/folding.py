@@ -13,11 +13,11 @@ from tailrace.functions import Registry
 from tailrace.plan.expressions import AggregateCall
 from tailrace.plan.logical import nodes
 from tailrace.plan.logical.shapes import width
+from tailrace.runtime.code import block, define, names, tuple_of
 from tailrace.runtime.expressions import ExpressionWriter
 from tailrace.runtime.operators.aggregates.counted import Counted, counted
 from tailrace.runtime.operators.base import Record
 from tailrace.runtime.operators.chain import Entry
-from tailrace.runtime.operators.code import block, define, names, tuple_of
 from tailrace.runtime.state import Store
 
 
@@ -88,8 +88,6 @@ def result_entry(step: nodes.Aggregate) -> Entry:
 
 
 class Folding:
-    """With `combined`, each record it takes has the states of some others, from `states_of`."""
-
     def __init__(
         self,
         step: nodes.Aggregate,
@@ -97,10 +95,8 @@ class Folding:
         pages: Store,
         *,
         filtered: bool = False,
-        combined: bool = False,
     ) -> None:
         self._step = step
-        self._combined = combined
         self._filtered = filtered
         fields = names("f", len(step.carried) + len(step.calls))
         self.shape = msgspec.defstruct("Group", fields, bases=(Group,))
@@ -125,10 +121,11 @@ class Folding:
         for field, call in self._calls:
             call.discard(getattr(group, field))
 
-    def fold(self, store: Store, timing: Timing) -> Fold:
+    def fold(self, store: Store, timing: Timing, *, of_partials: bool = False) -> Fold:
         """The loop that adds records to the groups in their slots, which must be loaded.
 
-        It returns the results that are due, and marks the groups that wait for a commit.
+        It returns the results that are due, and marks the groups that wait for a commit. With
+        `of_partials`, each record's row is the `states_of` a group.
         """
         self._writer.namespace.update(cache=store.cache, dirty=store.dirty)
         body = [
@@ -148,7 +145,7 @@ class Folding:
                 undo += call.undo(f"group.{field}", self._columns)
             body += ["old, row = row", *block("if old is not None:", undo)]
             body += block("if row is not None:", self._add())
-        elif self._combined:
+        elif of_partials:
             for place, (field, call) in enumerate(self._calls):
                 body.append(f"group.{field} = {call.merge(f'group.{field}', f'row[{place}]')}")
         else:
@@ -176,8 +173,8 @@ class Folding:
         take_due: Callable[..., list[Record]] = self._define("take_due", "entries", lines)
         return take_due
 
-    def combine(self) -> Callable[[list[Group], Any, int], Group]:
-        """From the groups of some sessions, earliest first, a row and a time, to their union."""
+    def combine(self) -> Callable[[list[Group], list[Record], int], Group]:
+        """From the groups of some sessions, earliest first, records and a time, to their union."""
         merge = [
             f"group.{field} = {call.merge(f'group.{field}', f'other.{field}')}"
             for field, call in self._calls
@@ -186,10 +183,10 @@ class Folding:
             f"group = groups[0] if groups else {self._fresh()}",
             "group.time = time",
             *block("for other in groups[1:]:", merge),
-            *self._add(),
+            *block("for _, row, _, _ in records:", self._add()),
             "return group",
         ]
-        combine: Callable[..., Group] = self._define("combine", "groups, row, time", lines)
+        combine: Callable[..., Group] = self._define("combine", "groups, records, time", lines)
         return combine
 
     def _fresh(self) -> str:

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
-from tailrace.runtime.operators.aggregates.folding import Folding, Group, Timing, states_of
+from tailrace.runtime.operators.aggregates.folding import Folding, Group, Timing
 from tailrace.runtime.operators.base import SLICE, Emit, Operator, Record
 from tailrace.runtime.operators.chain import Chain
-from tailrace.runtime.state import MemoryDisk, State, Store
+from tailrace.runtime.state import Store
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,7 @@ class Groups(Operator):
         self._total = total if total and store.get(total) is None else None
         self._results = results
         self._fold = folding.fold(store, results.timing)
+        self._merge = folding.fold(store, results.timing, of_partials=True)
         self._to_records = folding.results()
         self._take_due = folding.take_due()
 
@@ -41,6 +41,14 @@ class Groups(Operator):
     def add(self, slots: list[bytes], records: list[Record]) -> None:
         self._store.load(slots)
         self._show(self._fold(slots, records), self._store.cache)
+
+    def take_partials(self, partials: list[Record]) -> None:
+        self.merge([partial[0] for partial in partials], partials)
+
+    def merge(self, slots: list[bytes], partials: list[Record]) -> None:
+        """As `add`, for records whose rows are the states of some others."""
+        self._store.load(slots)
+        self._show(self._merge(slots, partials), self._store.cache)
 
     @property
     def pending(self) -> bool:
@@ -99,30 +107,6 @@ class Distinct:
             if bool(after) != bool(before):
                 out.append((key, () if after else None, time, cause))
         self._emit(out)
-
-
-class Combine(Operator):
-    """Sums up a task's records, so that a commit sends one to the aggregate's only task."""
-
-    def __init__(self, folding: Folding, each_record: bool, emit: Emit) -> None:
-        self._store = State(MemoryDisk()).open(1)
-        self._fold = folding.fold(self._store, "close")
-        self._each_record = each_record
-        self._cause: Any = None
-        self._emit = emit
-
-    def __call__(self, records: list[Record]) -> None:
-        for some in [[record] for record in records] if self._each_record else [records]:
-            self._fold([record[0] for record in some], some)
-            self._cause = some[-1][3] if some else self._cause
-            if self._each_record:
-                self.flush()
-
-    def flush(self) -> None:
-        groups = self._store.cache
-        self._emit([(key, states_of(g), g.time, self._cause) for key, g in groups.items()])
-        groups.clear()
-        self._store.dirty.clear()
 
 
 def _without_needless_tombstones(

@@ -62,20 +62,41 @@ class Sessions(TimedOperator):
 
     def __call__(self, records: list[Record], channels: list[int]) -> None:
         self._bounds.load(record[0] for record in records)
-        for record in records:
-            self._add(record)
+        for run in self._runs(records):
+            key, _, time, _ = run[0]
+            sessions = self._bounds.cache.get(key)
+            if self.deadline(time) > self.watermark and not (sessions and sessions[-1][0] > time):
+                self._add(run)
+            else:
+                # One may be late, or reach a later session.
+                for record in run:
+                    self._add([record])
         self._send()
 
-    def _add(self, record: Record) -> None:
-        key, row, time, cause = record
+    def _runs(self, records: list[Record]) -> list[list[Record]]:
+        """Records of one key, in order of time and with no gap, can move their session at once."""
+        if self._results.timing == "each":
+            return [[record] for record in records]
+        runs: list[list[Record]] = []
+        latest: dict[bytes, list[Record]] = {}
+        for record in records:
+            if (run := latest.get(record[0])) and 0 <= record[2] - run[-1][2] <= self._gap:
+                run.append(record)
+            else:
+                runs.append(run := [record])
+                latest[record[0]] = run
+        return runs
+
+    def _add(self, run: list[Record]) -> None:
+        (key, _, time, _), (_, _, end, cause) = run[0], run[-1]
         sessions = self._bounds.cache.get(key) or []
-        near = self._near(sessions, time)
-        end = max([time, *(session[0] for session in near)])
-        start = min([time, *(session[1] for session in near)])
-        # Before an open session's start, the record might reach a closed one that is forgotten.
-        earliest = near[0][0] if near and near[0][1] <= time else time
+        near, start, earliest = self._near(sessions, time), time, time
+        if near:
+            start, end = min(start, near[0][1]), max(end, near[-1][0])
+            # Before an open session's start, the record might reach a closed one that is forgotten.
+            earliest = near[0][0] if near[0][1] <= time else time
         if end < self.watermark - self._lifetime or earliest < self._first_open:
-            self._late(record, f"its session had closed at watermark {self.watermark}")
+            self._late(run[0], f"its session had closed at watermark {self.watermark}")
             return
         groups = []
         for session in near:
@@ -84,7 +105,7 @@ class Sessions(TimedOperator):
             del sessions[bisect_left(sessions, session)]
             if start != end:
                 self._retract(slot, group, session[0], cause)
-        slot, group = _slot(key, end, start), self._combine(groups, row, end)
+        slot, group = _slot(key, end, start), self._combine(groups, run, end)
         insort(sessions, [end, start])
         self._bounds.put(key, sessions)
         self._groups.put(slot, group)

@@ -1,22 +1,34 @@
 """Tumbling and hopping windows. A window's state is deleted when its grace period ends."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from math import gcd
 
 from tailrace.days import DAY_MS, local_day, midnight
 from tailrace.plan.logical import nodes
+from tailrace.runtime.operators.aggregates.combining import Partials
 from tailrace.runtime.operators.aggregates.groups import Groups
 from tailrace.runtime.operators.base import STEP, Late, Record, TimedOperator
-from tailrace.runtime.operators.timeline import Timeline, stamp
+from tailrace.runtime.operators.timeline import STAMP_BYTES, Timeline, stamp
 from tailrace.schema import KeyWindow
 
 
 class TimeWindows(TimedOperator):
-    """A group's slot is its window's start, then its key."""
+    """A group's slot is its window's start, then its key.
+
+    A pane is a span of time whose records are all in the same hopping windows. With `panes`, a
+    batch is summed up by key and pane before it is copied to those.
+    """
 
     def __init__(
-        self, window: nodes.Window, groups: Groups, timeline: Timeline, late: Late
+        self,
+        window: nodes.Window,
+        groups: Groups,
+        timeline: Timeline,
+        late: Late,
+        panes: Partials | None = None,
     ) -> None:
+        self._panes = panes
         self._size, self._grace = window.size_ms, window.grace
         self._advance = window.advance_ms or window.size_ms
         self._is_tumbling = self._advance == self._size and window.zone is None
@@ -36,25 +48,23 @@ class TimeWindows(TimedOperator):
         return self._end_of(self._starts(time)[0]) + self._grace
 
     def __call__(self, records: list[Record], channels: list[int]) -> None:
-        size, times = self._size, [record[2] for record in records]
-        first = min(times) // size * size
-        if self._is_tumbling and first >= self._first_open:
-            # Each record has one window, and none is late.
+        times = [record[2] for record in records]
+        first = self._starts(min(times))[0]
+        none_is_late = first >= self._first_open
+        if none_is_late and self._is_tumbling:
             self._timeline.expect(first)
-            self._groups.add(self._tumbling_slots(records, first, max(times)), records)
+            self._groups.add(_slots(records, times, self._size), records)
+        elif none_is_late and self._panes is not None:
+            self._panes.add(_slots(records, times, gcd(self._size, self._advance)), records)
+            taken = self._panes.take()
+            partials = [(slot[STAMP_BYTES:], row, time, cause) for slot, row, time, cause in taken]
+            self._assign_each(partials, self._groups.merge)
         else:
-            self._assign_each(records)
+            self._assign_each(records, self._groups.add)
 
-    def _tumbling_slots(self, records: list[Record], first: int, latest: int) -> list[bytes]:
-        size = self._size
-        if latest < first + size:
-            start = stamp(first)
-            return [start + record[0] for record in records]
-        numbers = [record[2] // size for record in records]
-        stamps = {number: stamp(number * size) for number in set(numbers)}
-        return [stamps[n] + record[0] for n, record in zip(numbers, records, strict=True)]
-
-    def _assign_each(self, records: list[Record]) -> None:
+    def _assign_each(
+        self, records: list[Record], add: Callable[[list[bytes], list[Record]], None]
+    ) -> None:
         first_open = self._first_open
         slots: list[bytes] = []
         repeated: list[Record] = []
@@ -71,9 +81,9 @@ class TimeWindows(TimedOperator):
                 slots.append(stamps[start] + record[0])
                 repeated.append(record)
                 if len(slots) >= STEP:
-                    self._groups.add(slots, repeated)
+                    add(slots, repeated)
                     slots, repeated = [], []
-        self._groups.add(slots, repeated)
+        add(slots, repeated)
 
     def _reason(self, start: int, in_others: bool) -> str:
         closed = f"its window from {start} to {self._end_of(start)} had closed"
@@ -93,6 +103,16 @@ class TimeWindows(TimedOperator):
 
     def flush(self) -> None:
         self._groups.flush()
+
+
+def _slots(records: list[Record], times: list[int], size: int) -> list[bytes]:
+    """Each record's key, after the start of the span of `size` that holds it."""
+    if (first := min(times) // size * size) + size > max(times):
+        start = stamp(first)
+        return [start + record[0] for record in records]
+    numbers = [time // size for time in times]
+    stamps = {number: stamp(number * size) for number in set(numbers)}
+    return [stamps[n] + record[0] for n, record in zip(numbers, records, strict=True)]
 
 
 class LocalDays(TimeWindows):

@@ -27,6 +27,8 @@ class RecentRows:
         self._store = store
         self._timeline = Timeline(store)
         self._width = span + 1
+        self._start, self._stamp = -self._width, b""
+        """Of the bucket that was last added to, as far as the timeline knows of it."""
 
     def load(self, spans: Iterable[tuple[bytes, int, int]]) -> None:
         self._store.load(
@@ -38,17 +40,18 @@ class RecentRows:
         return range(first - first % self._width, last + 1, self._width)
 
     def add(self, key: bytes, item: Item) -> None:
-        time = item[0]
-        start = time - time % self._width
-        slot = stamp(start) + key
-        entry = self._store.get(slot) or [0, 0, []]
+        if not 0 <= item[0] - self._start < self._width:
+            self._start = item[0] - item[0] % self._width
+            self._stamp = stamp(self._start)
+            self._timeline.expect(self._start)
+        slot, store = self._stamp + key, self._store
+        entry = store.cache.get(slot) or store.get(slot) or [0, 0, []]
         if entry[1] >= CHUNK_BYTES:
-            self._store.put(_chunk(slot, entry[0]), entry)
+            store.put(_chunk(slot, entry[0]), entry)
             entry = [entry[0] + 1, 0, []]
         entry[1] += _ITEM_BYTES + len(item[2])
         entry[2].append(item)
-        self._store.put(slot, entry)
-        self._timeline.expect(start)
+        store.cache[slot] = store.dirty[slot] = entry
 
     def match(self, key: bytes, first: int, last: int, meets: Meets) -> list[Item]:
         """The items in a span, in order and as they were. They wait no longer."""
@@ -81,6 +84,7 @@ class RecentRows:
 
     def expire_before(self, time: int) -> None:
         self._timeline.take_before(time - time % self._width)
+        self._start = -self._width
 
 
 def _chunk(slot: bytes, number: int) -> bytes:

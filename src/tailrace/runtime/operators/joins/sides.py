@@ -7,9 +7,9 @@ from typing import Any
 from tailrace.functions import Registry
 from tailrace.plan.logical import nodes
 from tailrace.plan.logical.shapes import key_types, key_window, width, window_parts
+from tailrace.runtime.code import define, names, tuple_of
 from tailrace.runtime.expressions import ExpressionWriter
 from tailrace.runtime.operators.chain import Entry, keyed_entry
-from tailrace.runtime.operators.code import define, names, tuple_of
 from tailrace.runtime.operators.joins.foreign_key_left import PAIR_AT
 from tailrace.runtime.values import encode
 

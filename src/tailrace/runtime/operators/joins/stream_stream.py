@@ -23,6 +23,9 @@ from tailrace.runtime.values import decode, has_null
 SERIAL = b"serial"
 _SERIAL_BYTES = 8
 
+_Candidate = tuple[int, bytes, Any]
+"""A time, a packed row, and its values if the join has a further condition."""
+
 
 def _slot(key: bytes, time: int, serial: int) -> bytes:
     return stamp(time) + key + serial.to_bytes(_SERIAL_BYTES)
@@ -69,6 +72,46 @@ class StreamStreamJoin(TimedOperator):
                 (key, time, time) if channel == side else (key, time - behind, time + ahead)
                 for (key, _, time, _), channel in zip(records, channels, strict=True)
             )
+        times = [record[2] for record in records]
+        first, last = min(times), max(times)
+        is_plain = not any(self._sides.outer) and self.deadline(first) > self.watermark
+        if is_plain and last - first <= self._span:
+            self._join_inner(records, channels, first, last)
+        else:
+            self._join_each(records, channels)
+        self._progress.put(SERIAL, self._serial)
+        self._send()
+
+    def _join_inner(
+        self, records: list[Record], channels: list[int], first: int, last: int
+    ) -> None:
+        """For records that are close in time and not late. A key's rows are looked up once."""
+        test, ahead, serial = self._test, self._ahead, self._serial
+        found: tuple[dict[bytes, list[_Candidate]], ...] = {}, {}
+        for (key, row, time, cause), side in zip(records, channels, strict=True):
+            other = LEFT + RIGHT - side
+            if (candidates := found[other].get(key)) is None:
+                if has_null(key):
+                    continue
+                items = self._rows[other].match(key, first - ahead[other], last + ahead[side], None)
+                candidates = [(item[0], item[2], test and decode(item[2])) for item in items]
+                found[other][key] = candidates
+            own = decode(row) if test and candidates else ()
+            for other_time, match, values in candidates:
+                if not -ahead[other] <= other_time - time <= ahead[side]:
+                    continue
+                if test and not (test(own, values) if side == LEFT else test(values, own)):
+                    continue
+                pair = (row, match) if side == LEFT else (match, row)
+                self._out.append((key, pair, time if time > other_time else other_time, cause))
+            serial += 1
+            self._rows[side].add(key, [time, serial, row, False])
+            found[side].pop(key, None)
+            if len(self._out) >= STEP:
+                self._send()
+        self._serial = serial
+
+    def _join_each(self, records: list[Record], channels: list[int]) -> None:
         first_open = self._first_open(LEFT), self._first_open(RIGHT)
         for record, side in zip(records, channels, strict=True):
             if has_null(record[0]):
@@ -79,8 +122,6 @@ class StreamStreamJoin(TimedOperator):
                 self._join(side, record, first_open[LEFT + RIGHT - side])
             if len(self._out) >= STEP:
                 self._send()
-        self._progress.put(SERIAL, self._serial)
-        self._send()
 
     def _join(self, side: int, record: Record, others_open: int) -> None:
         key, row, time, cause = record
