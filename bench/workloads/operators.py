@@ -11,7 +11,6 @@ from random import Random
 
 from bench.figures import TAILRACE, Options
 from tailrace.config.language import LanguageSettings
-from tailrace.config.streaming import StreamingSettings
 from tailrace.functions import load_registry
 from tailrace.log import Batch, Partition, Record
 from tailrace.runtime.exchange.ends import End
@@ -68,7 +67,7 @@ def _microseconds(text: str, rows: int) -> float:
     env = Environment(
         query_id="Q", functions=sandbox.functions, schemas=sandbox.schemas, coalesce=True
     )
-    query = LocalQuery(plan, env, [partition], cache_bytes=StreamingSettings().state_cache_bytes)
+    query = LocalQuery(plan, env, [partition], cache_bytes=1 << 30)
 
     def feed(records: list[Record], size: int) -> None:
         for start in range(0, len(records), size):

@@ -28,23 +28,33 @@ class StreamingSettings:
         "until the next commit. SET overrides it.",
         minimum=0,
     )
+    memory_bytes: int = setting(
+        "state.memory.bytes",
+        0,
+        "Memory for the state of all the node's persistent queries, which workers and queries take "
+        "as they need it. 0 is a quarter of what the machine or the node's cgroup has.",
+        minimum=0,
+    )
     state_cache_bytes: int = setting(
         "state.cache.bytes",
-        256 << 20,
-        "Decoded state that each worker keeps in memory, for all its queries together.",
-        minimum=0,
+        -1,
+        "Decoded state that each worker keeps in memory. With -1, they share half of "
+        "`state.memory.bytes`.",
+        minimum=-1,
     )
     journal_bytes: int = setting(
         "state.journal.bytes",
-        192 << 20,
-        "Committed changes that each worker keeps in memory before it writes them to RocksDB.",
-        minimum=0,
+        -1,
+        "Committed changes that each worker keeps in memory before it writes them to RocksDB. "
+        "With -1, they share three eighths of `state.memory.bytes`.",
+        minimum=-1,
     )
     rocksdb_bytes: int = setting(
         "state.rocksdb.bytes",
-        128 << 20,
-        "Memory for RocksDB's blocks and write buffers in each worker.",
-        minimum=8 << 20,
+        -1,
+        "Memory for RocksDB's blocks and write buffers in each worker, 8 MiB at least. With -1, "
+        "they divide an eighth of `state.memory.bytes`.",
+        minimum=-1,
     )
     replication_factor: int = setting(
         "ksql.streams.replication.factor",

@@ -20,6 +20,7 @@ from tailrace.errors import NotFound, TailraceError, Unavailable
 from tailrace.log import Log, OffsetOutOfRange
 from tailrace.runtime.queries import Query, group_of
 from tailrace.runtime.tasks.backlog import Backlog
+from tailrace.runtime.tasks.budget import create_usage_file
 from tailrace.runtime.tasks.layout import state_folder
 from tailrace.runtime.workers.handle import WorkerHandle
 from tailrace.runtime.workers.messages import Run
@@ -41,7 +42,8 @@ class Supervisor:
         self._config = config
         self._log = log
         count = config.streaming.workers or _cores()
-        self._workers = [WorkerHandle(config) for _ in range(count)]
+        self._usage = os.fdopen(create_usage_file(count), "rb")
+        self._workers = [WorkerHandle(config, self._usage.fileno(), n) for n in range(count)]
         self._queries: dict[str, tuple[Query, list[WorkerHandle]]] = {}
         self._backlogs: dict[str, Backlog] = {}
         """Of the queries that have failed or are paused, whose workers cannot tell."""
@@ -181,6 +183,7 @@ class Supervisor:
             worker.begin_closing()
         for worker in self._workers:
             worker.close()
+        self._usage.close()
         if self._watcher.ident:
             self._watcher.join(1)
 

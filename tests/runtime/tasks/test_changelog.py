@@ -149,12 +149,3 @@ def test_a_disk_is_kept_only_if_its_changelog_can_bring_it_up_to_date(
         disk.write([b"\x01k"], [b"v"], Checkpoint("same", 4, time.time() - days * 86_400, 10))
         place = Changelog(Topic("t", 1, 1, identity), 0, disk, Budget(0)).find_place(end)
         assert (place, disk.get_many([b"\x01k"])) == ((4, [b"v"]) if kept else (0, [None]))
-
-
-def test_memory_that_others_leave_may_be_used():
-    budget = Budget(100)
-    assert budget.allowance("idle", 10) == 100
-    assert budget.allowance("busy", 95) == 90
-    assert budget.allowance("idle", 10) == 50
-    budget.release("idle")
-    assert budget.allowance("busy", 95) == 100

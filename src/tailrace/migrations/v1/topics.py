@@ -21,7 +21,7 @@ from tailrace.migrations.v1.state import Converter, Entry, Scan, old_names
 from tailrace.plan import changes
 from tailrace.plan.physical.stages import Stage
 from tailrace.runtime.queries import INTERNAL_RECORD_BYTES, Query, group_of
-from tailrace.runtime.tasks.budget import Budget
+from tailrace.runtime.tasks.budget import open_budgets
 from tailrace.runtime.tasks.changelog import Changelog
 from tailrace.runtime.tasks.disk import Rocks, RocksDisk
 from tailrace.runtime.tasks.layout import Layout, state_folder
@@ -81,7 +81,8 @@ class _Move:
         self.group = layout.group
         self._marker = Partition(positions_topic(self.group), 0)
         self._names = old_names(query.physical)
-        self._rocks = Rocks(config.streaming.rocksdb_bytes)
+        self._budgets = open_budgets(config.streaming)
+        self._rocks = Rocks(self._budgets.rocksdb_bytes)
 
     @property
     def is_done(self) -> bool:
@@ -168,7 +169,7 @@ class _Move:
     def _restored(self, stage: Stage, topic: Topic, number: int) -> Iterator[Scan]:
         """The changelog's own format is unchanged, and so is that of its copy on disk."""
         folder = self._layout.folder / f"{self._names[stage.id]}-{number}"
-        disk, memory = RocksDisk(self._rocks, folder), Budget(self._config.streaming.journal_bytes)
+        disk, memory = RocksDisk(self._rocks, folder), self._budgets.journals
         with closing(Changelog(topic, number, disk, memory)) as changelog:
             with closing(Restore(self._log, [changelog])) as restore:
                 while not restore.done:

@@ -120,7 +120,7 @@ class Assignment:
         if stage.id not in self._layout.changelogs:
             return None
         disk = RocksDisk(self._resources.rocks, self._layout.folder / f"{stage.id}-{number}")
-        topic, journals = self._layout.changelogs[stage.id], self._resources.journals
+        topic, journals = self._layout.changelogs[stage.id], self._resources.budgets.journals
         return opened.enter_context(closing(Changelog(topic, number, disk, journals)))
 
     @property
@@ -185,11 +185,11 @@ class Assignment:
 
     def cache_is_full(self) -> bool:
         used = sum(task.state.cached_bytes for task in self.tasks)
-        return used > self._resources.caches.allowance(self, used)
+        return used > self._resources.budgets.caches.allowance(self, used)
 
     def trim_caches(self) -> None:
         sizes = [task.state.cached_bytes for task in self.tasks]
-        if (used := sum(sizes)) > (allowed := self._resources.caches.allowance(self, used)):
+        if (used := sum(sizes)) > (allowed := self._resources.budgets.caches.allowance(self, used)):
             for task, size in zip(self.tasks, sizes, strict=True):
                 task.state.trim(size * allowed // used)
 
@@ -229,5 +229,5 @@ class Assignment:
             yield task.stage.id, StageStatus(*task.processor.take_counts())
 
     def close(self) -> None:
-        self._resources.caches.release(self)
+        self._resources.budgets.caches.release(self)
         self._opened.close()

@@ -7,7 +7,7 @@ from tailrace.formats import open_registry
 from tailrace.functions import load_registry
 from tailrace.log import Log
 from tailrace.runtime.processor import Environment
-from tailrace.runtime.tasks.budget import Budget
+from tailrace.runtime.tasks.budget import Budgets
 from tailrace.runtime.tasks.disk import Rocks
 
 
@@ -15,11 +15,10 @@ from tailrace.runtime.tasks.disk import Rocks
 class Resources:
     config: Config
     log: Log
+    budgets: Budgets
 
     def __post_init__(self) -> None:
-        self.rocks = Rocks(self.config.streaming.rocksdb_bytes)
-        self.caches = Budget(self.config.streaming.state_cache_bytes)
-        self.journals = Budget(self.config.streaming.journal_bytes)
+        self.rocks = Rocks(self.budgets.rocksdb_bytes)
         self._schemas = open_registry(self.config, self.log)
 
     def environment(self, query_id: str, coalesce: bool) -> Environment:

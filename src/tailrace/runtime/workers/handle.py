@@ -24,8 +24,9 @@ _EXIT_SECONDS = 8
 
 
 class WorkerHandle:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, usage_file: int, place: int) -> None:
         self._config = config
+        self._usage_file, self._place = usage_file, place
         self.wanted: dict[str, Run] = {}
         self._process: subprocess.Popen[bytes] | None = None
         self._connection: Connection | None = None
@@ -101,7 +102,7 @@ class WorkerHandle:
             # -P keeps the working directory from shadowing modules.
             command = [sys.executable, "-P", "-m", __package__, str(theirs.fileno())]
             process = self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()]
+                command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno(), self._usage_file]
             )
             theirs.close()
             # Orders go from another thread, or each side could wait for the other to read.
@@ -121,7 +122,8 @@ class WorkerHandle:
         return f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
 
     def _brief(self, connection: Connection) -> None:
-        setup = Setup(self._config, logging.getLogger("tailrace").getEffectiveLevel())
+        level = logging.getLogger("tailrace").getEffectiveLevel()
+        setup = Setup(self._config, level, self._usage_file, self._place)
         with self._sending, suppress(OSError):
             if self._closing.is_set():
                 self._terminate()

@@ -14,6 +14,9 @@ class Setup(msgspec.Struct, frozen=True):
 
     config: Config
     log_level: int
+    usage_file: int
+    place: int
+    """Which of the node's workers this is."""
 
 
 class Run(msgspec.Struct, frozen=True, tag="run"):

@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 from msgspec.structs import replace
 
 from tailrace.log import open_log
+from tailrace.runtime.tasks.budget import open_budgets
 from tailrace.runtime.tasks.resources import Resources
 from tailrace.runtime.tasks.runner import Runner
 from tailrace.runtime.workers import messages
@@ -106,7 +107,8 @@ def main(descriptor: int) -> None:
     logging.basicConfig(
         level=setup.log_level, format="%(asctime)s %(levelname)s worker %(process)d: %(message)s"
     )
-    worker = Worker(connection, Resources(setup.config, open_log(setup.config.node)))
+    budgets = open_budgets(setup.config.streaming, setup.usage_file, setup.place)
+    worker = Worker(connection, Resources(setup.config, open_log(setup.config.node), budgets))
     # Batches and caches are millions of containers without cycles, which collection would walk
     # again and again.
     gc.freeze()
