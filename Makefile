@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TEST := $(BIN)/python -m pytest -m 'not soak' --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test soak lint bench chaos cluster
+.PHONY: install demo test test-plain soak lint bench chaos cluster
 
 install: .venv/.installed
 
-.venv/.installed: pyproject.toml constraints.txt src/tailrace/log/kafka/_native.c
+.venv/.installed: pyproject.toml constraints.txt src/tailrace/log/kafka/_native.c src/tailrace/formats/_flat.c
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tailrace needs Python 3.11 or later: run make with PYTHON=python3.12, for example")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
@@ -15,7 +16,12 @@ demo: install
 	$(BIN)/tailrace demo
 
 test: install
-	$(BIN)/python -m pytest -m 'not soak' --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(TEST)
+
+# The same tests without the C modules, which the next target builds again.
+test-plain: install
+	find src -name '*.so' -delete && rm .venv/.installed
+	$(TEST)
 
 soak: install
 	$(BIN)/python -m pytest -m soak --timeout 3600

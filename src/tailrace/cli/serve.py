@@ -22,6 +22,7 @@ def run_node(flags: Mapping[str, object], assigned: Sequence[str], file: Path | 
 
     # Modules live for ever, so collecting among them only slows the start and later pauses.
     gc.disable()
+    from tailrace.formats import has_native_formats
     from tailrace.log import has_native_client
     from tailrace.server.node import running
 
@@ -31,7 +32,8 @@ def run_node(flags: Mapping[str, object], assigned: Sequence[str], file: Path | 
     gc.enable()
     with running(config) as node:
         path = "in batches" if has_native_client() else "one at a time, as the C module is missing"
-        logger.info("Kafka's messages move %s", path)
+        codecs = "C" if has_native_formats() else "Python, as the C module is missing"
+        logger.info("Kafka's messages move %s; Avro and Protobuf are read in %s", path, codecs)
         logger.info("ready: ksqlDB at %s, ClickHouse at %s", node.ksql_url, node.clickhouse_url)
         wait(stop)
         logger.info("stopping")

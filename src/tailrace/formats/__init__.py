@@ -6,6 +6,7 @@ and `check_schema`.
 """
 
 from tailrace.formats.codec import Codec, Failures, Side
+from tailrace.formats.flat import has_native_formats
 from tailrace.formats.kafka import join_window, join_windows, split_window
 from tailrace.formats.opening import open_codec, open_registry
 from tailrace.formats.properties import check_columns, features, make_format
@@ -24,6 +25,7 @@ __all__ = [
     "check_columns",
     "check_schema",
     "features",
+    "has_native_formats",
     "infer_fields",
     "join_window",
     "join_windows",

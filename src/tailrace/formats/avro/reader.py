@@ -21,8 +21,9 @@ from tailrace.formats.avro.numbers import (
     read_number,
 )
 from tailrace.formats.avro.resolution import Resolved
-from tailrace.formats.avro.schema import Member, Node
+from tailrace.formats.avro.schema import Member, Node, flat_step
 from tailrace.formats.codec import Convert, Misfit, Side, picker
+from tailrace.formats.flat import Step, accelerated
 from tailrace.formats.registry.frames import FRAME_SIZE
 from tailrace.formats.schema_rules import (
     Reader,
@@ -40,6 +41,7 @@ from tailrace.formats.values import (
     TIME_UNITS,
     Temporal,
     decimal_from_bytes,
+    integer_fitter,
     out_of_range,
     spelling_of,
 )
@@ -88,7 +90,35 @@ _TEMPORALS: dict[tuple[str, str], Callable[[int], date | time]] = {
 
 def reader(root: Node, side: Side, columns: Sequence[int]) -> Reader:
     """Reads a framed message into a row of some columns."""
-    return _Compiler().row_reader(root, side, columns)
+    read = _Compiler().row_reader(root, side, columns)
+    if root.kind != "record" or root.absent or side.bare:
+        return read
+    sources = [_source(root, field.name) for field in side.fields]
+    steps = []
+    for member in root.members:
+        takers = [index for index, source in enumerate(sources) if source is member]
+        places = [at for at, index in enumerate(columns) if index in takers] or [-1]
+        if len(takers) > 1 or len(places) > 1:
+            return read
+        steps.append(_step(member.node, side.fields[takers[0]].type if takers else None, places[0]))
+    return accelerated("read_avro", steps, read, (None,) * len(columns), bytes(FRAME_SIZE))
+
+
+def _step(node: Node, wanted: SqlType | None, place: int) -> Step | None:
+    if (found := flat_step(node)) is None:
+        return None
+    scalar, step = found
+    if wanted is None:
+        return step
+    try:
+        convert = _conversion(scalar, wanted)
+    except Misfit:
+        return None
+    if scalar.kind == "enum":
+        convert = then(scalar.symbols.__getitem__, convert)
+    if isinstance(wanted, Primitive) and wanted.name in TIME_UNITS:
+        convert = then(convert, integer_fitter(wanted))
+    return step._replace(place=place, convert=convert)
 
 
 def record_reader(root: Node, wanted: Wanted) -> Callable[[bytes], Any]:

@@ -9,10 +9,11 @@ from typing import Any
 from tailrace import schema as sql
 from tailrace.errors import Rejected
 from tailrace.formats.codec import Side
+from tailrace.formats.flat import Kind, Step
 from tailrace.formats.json.text import dumps, loads
 from tailrace.formats.registry.interface import Registry, Schema
 from tailrace.formats.schema_rules import Walk, one_type, with_references
-from tailrace.formats.values import declared_decimal
+from tailrace.formats.values import RANGES, declared_decimal
 
 NO_DEFAULT: Any = object()
 
@@ -51,6 +52,17 @@ _PRIMITIVES: dict[str, Any] = {
     "DATE": {"type": "int", "logicalType": "date"},
     "TIME": {"type": "int", "logicalType": "time-millis"},
     "TIMESTAMP": {"type": "long", "logicalType": "timestamp-millis"},
+}
+
+_FLAT = {
+    "boolean": Kind.BOOLEAN,
+    "int": Kind.ZIGZAG32,
+    "enum": Kind.ZIGZAG32,
+    "long": Kind.ZIGZAG64,
+    "float": Kind.FLOAT,
+    "double": Kind.DOUBLE,
+    "string": Kind.STRING,
+    "bytes": Kind.BYTES,
 }
 
 _PROMOTIONS = {
@@ -117,6 +129,18 @@ class Node:
         """For a time finer than milliseconds, against a column of that kind of time."""
         kind, ticks = _FINE_TIMES.get(self.logical, (None, None))
         return ticks if self.kind == "long" and kind == column else None
+
+
+def flat_step(node: Node) -> tuple[Node, Step] | None:
+    """For a scalar, or a union of one with null: that scalar, and how the C module finds it."""
+    if len(node.branches) != 1 or len(node.children) > 2 or node.branches[0].kind not in _FLAT:
+        return None
+    (scalar,) = node.branches
+    tags = {child.kind: 2 * index for index, child in enumerate(node.children)}
+    kind, allowed = _FLAT[scalar.kind], RANGES["INTEGER" if scalar.kind == "int" else "BIGINT"]
+    if scalar.kind == "enum":
+        allowed = range(len(scalar.symbols))
+    return scalar, Step(kind, -1, tags.get(scalar.kind, -1), tags.get("null", -1), allowed)
 
 
 def parse(schema: Schema, registry: Registry) -> Node:

@@ -6,8 +6,9 @@ from functools import lru_cache, partial
 from operator import call
 from typing import Any
 
-from tailrace.formats.avro.schema import NO_DEFAULT, Member, Node
+from tailrace.formats.avro.schema import NO_DEFAULT, Member, Node, flat_step
 from tailrace.formats.codec import Convert, Misfit, Side, each, picker
+from tailrace.formats.flat import Step, accelerated
 from tailrace.formats.schema_rules import Writer, clash, coercion, inside, places, then, unchanged
 from tailrace.formats.values import decimal_to_bytes, misfit
 from tailrace.schema import ArrayType, DecimalType, Field, MapType, Row, SqlType, StructType
@@ -32,9 +33,19 @@ def writer(root: Node, side: Side) -> Writer:
             write = (_conversion(root, side.type) or unchanged) if raw else _value(root, side.type)
         return lambda row: each([side.fields[0].name], [write], row)[0]
     if root.kind == "record":
-        return _record(root, side.fields)
+        write_row = _record(root, side.fields)
+        filled = places(side.fields, [member.name for member in root.members])
+        steps = [_step(m.node, side.fields, filled.get(m.name)) for m in root.members]
+        return accelerated("write_avro", steps, write_row)
     write, names = _value(root, side.type), [field.name for field in side.fields]
     return lambda row: write(dict(zip(names, row, strict=True)))
+
+
+def _step(node: Node, fields: Sequence[Field], place: int | None) -> Step | None:
+    if place is None or (found := flat_step(node)) is None or found[0].kind in ("enum", "float"):
+        return None
+    scalar, step = found
+    return step._replace(place=place, convert=_conversion(scalar, fields[place].type))
 
 
 def _long(number: int) -> bytes:

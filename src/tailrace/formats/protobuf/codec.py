@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tailrace.formats.codec import Codec, Side
-from tailrace.formats.protobuf.reader import to_row, unframed
+from tailrace.formats.protobuf.reader import to_row, unframed, with_native
 from tailrace.formats.protobuf.schema import describe, load
 from tailrace.formats.protobuf.writer import message_writer
 from tailrace.formats.schema_rules import Reader
@@ -18,7 +18,8 @@ class UnframedProtobufCodec(Codec):
         _, message = file.find(None)
         whole = to_row(file, message, side.fields, range(len(side.fields)))
         self._reader: Reader = unframed(message, whole)
-        self._quick_reader = unframed(message, to_row(file, message, side.fields, self.columns))
+        narrow = unframed(message, to_row(file, message, side.fields, self.columns))
+        self._quick_reader = with_native(narrow, file, side.fields, self.columns, b"")
         self._writer = message_writer(file, message, side.fields)
 
     def _read(self, data: bytes) -> Row:

@@ -12,10 +12,12 @@ from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from tailrace.formats.codec import Convert, Misfit, Side, each
+from tailrace.formats.flat import accelerated
 from tailrace.formats.protobuf import known
 from tailrace.formats.protobuf.schema import (
     Indexes,
     ProtoFile,
+    flat_steps,
     is_entry,
     is_null_flag,
     is_wrapper,
@@ -50,7 +52,32 @@ _FIRST_START = FRAME_SIZE + 1
 
 def reader(file: ProtoFile, side: Side, columns: Sequence[int]) -> Reader:
     """Reads a framed message into a row of some columns."""
-    return _framed(file, lambda message: to_row(file, message, side.fields, columns))
+    read = _framed(file, lambda message: to_row(file, message, side.fields, columns))
+    # After the frame, a zero selects the file's first message.
+    return with_native(read, file, side.fields, columns, bytes(FRAME_SIZE) + b"\xff")
+
+
+def with_native(
+    read: Reader, file: ProtoFile, fields: Sequence[Field], columns: Sequence[int], prefix: bytes
+) -> Reader:
+    """For the file's first message. `prefix` is that of `accelerated`."""
+    message = file.find(None)[1]
+    if (steps := flat_steps(file, message)) is None or len(set(columns)) < len(columns):
+        return read
+    names = [spelling_of(field.name, steps) for field in fields]
+    for index, (name, field) in enumerate(zip(names, fields, strict=True)):
+        if name is None:
+            continue
+        if names.count(name) > 1:
+            return read
+        convert = _converter(file, message.fields_by_name[name], field.type)
+        place = columns.index(index) if index in columns else -1
+        steps[name] = steps[name]._replace(place=place, convert=convert)
+    try:
+        blank = read(bytes(len(prefix)))
+    except Misfit:
+        return read
+    return accelerated("read_protobuf", list(steps.values()), read, blank, prefix)
 
 
 def record_reader(file: ProtoFile, wanted: Wanted) -> Callable[[bytes], Any]:

@@ -16,16 +16,32 @@ from google.protobuf.message import DecodeError
 from tailrace import schema as sql
 from tailrace.errors import NotFound, Rejected, did_you_mean
 from tailrace.formats.codec import Side
+from tailrace.formats.flat import Kind, Step
 from tailrace.formats.protobuf import known
 from tailrace.formats.protobuf.parser import Parameters, parse_file
 from tailrace.formats.registry.interface import Registry, Schema
 from tailrace.formats.schema_rules import Walk, with_references
-from tailrace.formats.values import declared_decimal
+from tailrace.formats.values import RANGES, declared_decimal
 
 Indexes = tuple[int, ...]
 """The path to a message among a file's nested messages, as a framed record gives it."""
 
 _IMPORT = re.compile(r"""^\s*import\s+(?:public\s+|weak\s+)?["']([^"']+)["']""", re.MULTILINE)
+_INT32, _INT64 = RANGES["INTEGER"], RANGES["BIGINT"]
+_FLAT = {
+    FieldDescriptor.TYPE_BOOL: (Kind.BOOLEAN, _INT64),
+    FieldDescriptor.TYPE_INT32: (Kind.VARINT, _INT32),
+    FieldDescriptor.TYPE_ENUM: (Kind.VARINT, _INT32),
+    FieldDescriptor.TYPE_INT64: (Kind.VARINT, _INT64),
+    FieldDescriptor.TYPE_UINT32: (Kind.VARINT, range(1 << 32)),
+    FieldDescriptor.TYPE_UINT64: (Kind.VARINT, range(1 << 63)),
+    FieldDescriptor.TYPE_SINT32: (Kind.ZIGZAG32, _INT32),
+    FieldDescriptor.TYPE_SINT64: (Kind.ZIGZAG64, _INT64),
+    FieldDescriptor.TYPE_FLOAT: (Kind.FLOAT, _INT64),
+    FieldDescriptor.TYPE_DOUBLE: (Kind.DOUBLE, _INT64),
+    FieldDescriptor.TYPE_STRING: (Kind.STRING, _INT64),
+    FieldDescriptor.TYPE_BYTES: (Kind.BYTES, _INT64),
+}
 _SCALARS: dict[int, sql.SqlType] = {
     FieldDescriptor.CPPTYPE_BOOL: sql.BOOLEAN,
     FieldDescriptor.CPPTYPE_INT32: sql.INTEGER,
@@ -153,6 +169,19 @@ def record_type(file: ProtoFile, full_name: str | None = None) -> sql.SqlType:
 
 def scalar_type(field: Any) -> sql.SqlType:
     return sql.BYTES if field.type == FieldDescriptor.TYPE_BYTES else _SCALARS[field.cpp_type]
+
+
+def flat_steps(file: ProtoFile, message: Any) -> dict[str, Step] | None:
+    """By name, in order of their numbers, if the message has only plain scalar fields."""
+    if message.file.name not in file.proto3 or oneofs(message):
+        return None
+    steps = {}
+    for field in sorted(message.fields, key=lambda field: field.number):
+        if field.is_repeated or field.type not in _FLAT:
+            return None
+        kind, allowed = _FLAT[field.type]
+        steps[field.name] = Step(kind, -1, field.number, 0 if field.has_presence else -1, allowed)
+    return steps
 
 
 def is_wrapper(message: Any) -> bool:

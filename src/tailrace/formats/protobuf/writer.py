@@ -7,9 +7,11 @@ from google.protobuf.message import EncodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from tailrace.formats.codec import Convert, Misfit, Side
+from tailrace.formats.flat import accelerated
 from tailrace.formats.protobuf.schema import (
     Indexes,
     ProtoFile,
+    flat_steps,
     is_entry,
     is_wrapper,
     null_flag,
@@ -42,7 +44,12 @@ def message_writer(
             raise Misfit(str(error)) from None
         return prefix + data
 
-    return write
+    names, converters = _plan(file, message, fields)
+    steps = flat_steps(file, message)
+    if converters or steps is None or any(message.fields_by_name[n].enum_type for n in names):
+        return write
+    filled = [step._replace(place=names.index(n)) for n, step in steps.items() if n in names]
+    return accelerated("write_protobuf", filled, write, prefix=prefix)
 
 
 def _builder(file: ProtoFile, message: Any, fields: Sequence[Field]) -> Callable[[Row], Any]:

@@ -1,12 +1,12 @@
 """The optional C module, which saves the Kafka client's cost for each message."""
 
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any, Protocol, cast
 
 from confluent_kafka import cimpl
 
 from tailrace.log.kafka.clients import logger
+from tailrace.native import load
 
 # The module reaches into the client's objects, so each release must be checked before it is added.
 _KNOWN_RELEASES = ("2.16.",)
@@ -39,8 +39,8 @@ class Native(Protocol):
 
 def _bind() -> Native | None:
     try:
-        if str(cimpl.version()).startswith(_KNOWN_RELEASES):
-            found = import_module("tailrace.log.kafka._native")
+        is_known = str(cimpl.version()).startswith(_KNOWN_RELEASES)
+        if is_known and (found := load("tailrace.log.kafka._native")):
             found.bind(cimpl.__file__, cimpl.Consumer, cimpl.Producer)
             return cast(Native, found)
     except ImportError as error:

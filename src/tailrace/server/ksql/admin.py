@@ -12,6 +12,7 @@ from tailrace import __version__
 from tailrace.engine.core import Engine
 from tailrace.engine.health import ADVISORY
 from tailrace.engine.ksql.properties import check_property
+from tailrace.formats import has_native_formats
 from tailrace.log import has_native_client
 from tailrace.server.http.asgi import decode, decoder, json_response, read_body
 from tailrace.server.http.streaming import QUERY_THREADS, in_thread
@@ -67,6 +68,7 @@ class Admin:
             "serverStatus": "RUNNING",
             "tailraceVersion": __version__,
             "tailraceNativeClient": has_native_client(),
+            "tailraceNativeFormats": has_native_formats(),
         }
         return json_response({"KsqlServerInfo": info})
 
