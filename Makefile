@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TEST := $(BIN)/python -m pytest -m 'not soak' --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test test-plain soak lint bench chaos cluster
+.PHONY: install demo test test-plain soak lint bench bench-quick chaos cluster
 
 install: .venv/.installed
 
@@ -34,6 +34,12 @@ lint: install
 
 bench: install
 	$(BIN)/python -m bench
+
+# The working tree beside the last release, or beside the commit RELEASE.
+RELEASE ?= d68c33a
+bench-quick: install
+	$(BIN)/python -m bench filter window fk-join ingest --records 1000000 --runs 2 --no-search \
+		--release $(RELEASE) --peers release
 
 # FAULTS (100) and SEED (random) choose the run.
 chaos: install

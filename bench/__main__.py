@@ -11,7 +11,7 @@ from bench.broker import running_server
 from bench.figures import Options
 from bench.workloads.failover import failover
 from bench.workloads.formats import filter_formats
-from bench.workloads.growth import growth
+from bench.workloads.growth import growth, run_in_less_memory
 from bench.workloads.idle import idle
 from bench.workloads.ingestion import ingest, upsert
 from bench.workloads.inserts import inserts_stream
@@ -41,6 +41,8 @@ WORKLOADS: dict[str, Workload] = {
     "idle": idle,
     "failover": failover,
     **{f"{name}-growth": partial(growth, workload) for name, workload in _THROUGHPUT.items()},
+    "window-growth": partial(growth, partial(run_in_less_memory, jobs.WINDOW)),
+    "fk-join-growth": partial(growth, partial(run_in_less_memory, jobs.FK_JOIN)),
 }
 _PARTS = {f"nexmark-q{number}": partial(nexmark_query, number) for number in QUERIES}
 
@@ -54,6 +56,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--peers", nargs="*", help="only these; none if no name follows")
     parser.add_argument("--no-search", action="store_true", help="take each likeliest setup")
+    parser.add_argument("--release", metavar="COMMIT", help="add that commit as a peer")
     parser.add_argument("--publish", action="store_true", help="update docs/performance.md")
     given = parser.parse_args()
     if unknown := set(given.workloads) - WORKLOADS.keys() - _PARTS.keys():
@@ -62,7 +65,12 @@ def main() -> None:
     gc.disable()
     with running_server("kafka") as brokers:
         options = Options(
-            brokers, given.records, given.runs, given.peers, search=not given.no_search
+            brokers,
+            given.records,
+            given.runs,
+            given.peers,
+            search=not given.no_search,
+            release=given.release,
         )
         for name in given.workloads or WORKLOADS:
             figures = {"workload": name, **(WORKLOADS | _PARTS)[name](options)}

@@ -20,6 +20,8 @@ class Options:
     """None tries each number that a contender offers."""
     search: bool = True
     """Whether to look for each contender's best setup, or take its likeliest."""
+    release: str | None = None
+    """A commit of Tailrace to run as the peer `release`."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The streaming jobs: their input, their SQL, and how their output is read and checked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -105,9 +105,15 @@ FK_JOIN = Job(
 
 
 def start_tailrace(
-    job: Job, processes: Processes, topics: Topics, setup: Setup, format: str = "JSON"
+    job: Job,
+    processes: Processes,
+    topics: Topics,
+    setup: Setup,
+    format: str = "JSON",
+    flags: Sequence[str] = (),
+    commit: str | None = None,
 ) -> Node:
-    node = Node(processes, topics)
+    node = Node(processes, topics, *flags, commit=commit)
     earliest = "SET 'auto.offset.reset' = 'earliest';"
     node.sql(earliest + job.sql.format(prefix=topics.prefix, format=format))
     return node

@@ -8,12 +8,18 @@ from typing import Any
 
 import tailrace
 from bench.broker import Topics
+from bench.peers import install
 from bench.processes import Processes
 
 
 class Node:
-    def __init__(self, processes: Processes, topics: Topics, *flags: str) -> None:
-        command = [Path(sys.executable).with_name("tailrace"), "serve", "--data-dir", "data"]
+    """With `commit`, it runs that commit of this repository in place of the working tree."""
+
+    def __init__(
+        self, processes: Processes, topics: Topics, *flags: str, commit: str | None = None
+    ) -> None:
+        python = install.tailrace(commit) if commit else Path(sys.executable)
+        command = [python.with_name("tailrace"), "serve", "--data-dir", "data"]
         command += ["--bootstrap-servers", topics.brokers, "--service-id", topics.prefix]
         processes.start([*command, *flags, "--ksql-port", "0", "--clickhouse-port", "0"])
         while not (ready := re.search(r"ready: ksqlDB at (\S+),", processes.log)):

@@ -13,10 +13,13 @@ Figures = dict[str, Any]
 
 _DOCS = Path(__file__).parents[1] / "docs"
 _LATEST = Path(__file__).with_name("latest.json")
-_TABLE = re.compile(r"(?<=<!-- figures -->\n).*?(?=<!-- /figures -->)", re.S)
 _HEAD = """\
 | Workload | Contender | Median | Range | Tailrace's lead | Runs | Setup | CPU s | Peak MiB |
 | --- | --- | --: | --: | --: | --: | --: | --: | --: |
+"""
+_NEXMARK_HEAD = """\
+| Query | Tailrace, events/s | Flink, events/s | Tailrace's lead | Flink's setup | CPU s, each |
+| --- | --: | --: | --: | --- | --: |
 """
 
 
@@ -37,8 +40,11 @@ def publish(figures: Figures) -> None:
     _LATEST.write_text(json.dumps(latest, indent=1) + "\n")
     compared = [each for each in latest.values() if each["peers"]]
     page = _DOCS / "performance.md"
-    table = _HEAD + "".join(row for each in compared for row in _rows(each))
-    page.write_text(_TABLE.sub(lambda _: table, page.read_text()))
+    table = _HEAD + "".join(row for each in compared if "details" in each for row in _rows(each))
+    text = _replaced("figures", table, page.read_text())
+    if "nexmark" in latest:
+        text = _replaced("nexmark", _NEXMARK_HEAD + "".join(_queries(latest["nexmark"])), text)
+    page.write_text(text)
     bars = [
         (f"{each['workload']} / {name}", lead)
         for each in compared
@@ -46,6 +52,24 @@ def publish(figures: Figures) -> None:
         if not name.startswith(TAILRACE)
     ]
     (_DOCS / "performance.svg").write_text(bar_chart(bars))
+
+
+def _replaced(name: str, table: str, page: str) -> str:
+    return re.sub(f"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- /{name} -->)", lambda _: table, page)
+
+
+def _queries(nexmark: Figures) -> Iterator[str]:
+    for name, figures in {**nexmark["queries"], "Geometric mean": nexmark}.items():
+        details, rate = figures.get("details", {}), figures["peers"].get("flink")
+        cells = (
+            name,
+            f"{figures[TAILRACE]:,.0f}",
+            f"{rate:,.0f}" if rate else "",
+            f"**{leads(figures)['flink']:.2f}**" if rate else "",
+            details.get("flink", {}).get("setup", ""),
+            ", ".join(str(of["cpu_seconds"]) for of in details.values()),
+        )
+        yield f"| {' | '.join(cells)} |\n"
 
 
 def _rows(figures: Figures) -> Iterator[str]:

@@ -12,11 +12,26 @@ _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tai
 
 
 def python_with(requirement: str) -> Path:
-    def install(folder: Path) -> None:
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", requirement], check=True)
+    folder = _once(requirement.replace("==", "-"), lambda folder: _install(folder, requirement))
+    return folder / "bin/python"
 
-    return _once(requirement.replace("==", "-"), install) / "bin/python"
+
+def tailrace(commit: str) -> Path:
+    """The Python of an environment that has a commit of this repository."""
+    git = ["git", "-C", HERE.parents[1]]
+    commit = subprocess.check_output([*git, "rev-parse", commit], text=True).strip()
+
+    def install(folder: Path) -> None:
+        archive = subprocess.check_output([*git, "archive", "--prefix=source/", commit])
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        _install(folder, "--constraint", folder / "source/constraints.txt", folder / "source")
+
+    return _once(f"tailrace-{commit}", install) / "bin/python"
+
+
+def _install(folder: Path, *arguments: str | Path) -> None:
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    subprocess.run([folder / "bin/pip", "install", "--quiet", *arguments], check=True)
 
 
 def kafka_streams() -> list[str]:

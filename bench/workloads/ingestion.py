@@ -59,14 +59,16 @@ def _contenders(
     rows = list({event.user_id: event for event in events}.values() if upsert else events)
     sums = sum(r.id for r in rows), sum(r.size for r in rows), sum(len(r.path) for r in rows)
     run = partial(_run, options, messages, [len(rows), *sums], upsert)
-    return {
-        TAILRACE: Contender(partial(run, _tailrace)),
-        "clickhouse_kafka": Contender(partial(run, _clickhouse)),
-    }
+    starts = {TAILRACE: partial(_tailrace, None), "clickhouse_kafka": _clickhouse}
+    if options.release:
+        starts["release"] = partial(_tailrace, options.release)
+    return {name: Contender(partial(run, start)) for name, start in starts.items()}
 
 
-def _tailrace(processes: Processes, topics: Topics, source: str, upsert: bool) -> Sql:
-    node = Node(processes, topics)
+def _tailrace(
+    commit: str | None, processes: Processes, topics: Topics, source: str, upsert: bool
+) -> Sql:
+    node = Node(processes, topics, commit=commit)
     target = "HaUniqueMergeTree ORDER BY user_id UNIQUE KEY user_id"
     node.sql(
         f"""CREATE TABLE source {_COLUMNS} ENGINE = HaKafka

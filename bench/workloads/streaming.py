@@ -37,7 +37,10 @@ def run_job(job: Job, options: Options) -> dict[str, object]:
         ),
         "flink": flink_contender(whole),
     }
-    if job is not jobs.FK_JOIN:
+    if options.release:
+        start = partial(jobs.start_tailrace, commit=options.release)
+        contenders["release"] = Contender(partial(whole, start), threads=(2,))
+    if job is not jobs.FK_JOIN and (options.peers is None or "quix" in options.peers):
         part = Input(job, messages[: len(messages) // _QUIX_SHARE], options.records // _QUIX_SHARE)
         contenders["quix"] = Contender(
             partial(measure, job, options, part, jobs.start_quix), commit_ms=jobs.COMMIT_MS
