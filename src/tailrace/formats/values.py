@@ -8,6 +8,7 @@ from decimal import Context, Decimal, Inexact, InvalidOperation
 from math import isinf
 from typing import Any
 
+from tailrace.days import DAY_MS
 from tailrace.doubles import double_text
 from tailrace.formats.codec import Convert, Misfit
 from tailrace.formats.times import date_of, likely_unit, time_of, timestamp_of
@@ -15,7 +16,6 @@ from tailrace.schema import ArrayType, DecimalType, MapType, Primitive, SqlType,
 
 DEFAULT_PRECISION = 64
 MAX_PRECISION = 1000
-MILLIS_PER_DAY = 86_400_000
 # The years 1 to 9999. A count outside them is in some other unit.
 _DAYS = range(-719_162, 2_932_897)
 _LONGEST_INTEGER = 19
@@ -24,8 +24,8 @@ RANGES = {
     "INTEGER": range(-(2**31), 2**31),
     "BIGINT": range(-(2**63), 2**63),
     "DATE": _DAYS,
-    "TIME": range(MILLIS_PER_DAY),
-    "TIMESTAMP": range(_DAYS.start * MILLIS_PER_DAY, _DAYS.stop * MILLIS_PER_DAY),
+    "TIME": range(DAY_MS),
+    "TIMESTAMP": range(_DAYS.start * DAY_MS, _DAYS.stop * DAY_MS),
 }
 """The types that are held as integers."""
 

@@ -7,10 +7,10 @@ from functools import partial
 from sys import float_info
 from typing import Any
 
+from tailrace.days import DAY_MS
 from tailrace.doubles import double_text
 from tailrace.functions.java import iso_times, numbers
 from tailrace.functions.java.hash_order import in_hash_order
-from tailrace.functions.java.iso_times import DAY_MS
 from tailrace.schema import (
     BIGINT,
     BOOLEAN,

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from tailrace.config import Config
+from tailrace.days import DAY_MS
 from tailrace.delivery.definition import connections
 from tailrace.delivery.reading.opening import Encoding
 from tailrace.errors import Rejected, did_you_mean
@@ -15,7 +16,6 @@ from tailrace.warehouse.store import SettingValue
 FORMAT_SETTING = "^(input_format_|format_|date_time_input_format|bool_.*_representation)"
 
 _INT32_MAX = 2**31 - 1
-_DAY_MS = 86_400_000
 _MAX_CONSUMERS = 64
 
 _EARLIEST = ("earliest", "smallest", "beginning")
@@ -129,8 +129,8 @@ class TableSettings:
             from_latest=self._from_latest(),
             leader_priority=self._number("kafka_leader_priority", 0, low=-_INT32_MAX),
             block_size=self._number("kafka_max_block_size", 65536),
-            flush_interval_ms=self._number("stream_flush_interval_ms", flush, high=_DAY_MS),
-            poll_timeout_ms=self._number("stream_poll_timeout_ms", poll, high=_DAY_MS),
+            flush_interval_ms=self._number("stream_flush_interval_ms", flush, high=DAY_MS),
+            poll_timeout_ms=self._number("stream_poll_timeout_ms", poll, high=DAY_MS),
         )
 
     def _connection(self, *, static: bool) -> tuple[str, dict[str, str]]:

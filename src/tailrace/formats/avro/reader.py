@@ -10,6 +10,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from functools import partial
 from typing import Any
 
+from tailrace.days import DAY_MS
 from tailrace.errors import LimitExceeded
 from tailrace.formats.avro.numbers import (
     SCOPE,
@@ -36,7 +37,6 @@ from tailrace.formats.schema_rules import (
     unchanged,
 )
 from tailrace.formats.values import (
-    MILLIS_PER_DAY,
     RANGES,
     TIME_UNITS,
     Temporal,
@@ -72,7 +72,7 @@ _EPOCH_UTC = _EPOCH.replace(tzinfo=UTC)
 
 
 def _time_of_day(micros: int) -> time:
-    if not 0 <= micros < 1000 * MILLIS_PER_DAY:
+    if not 0 <= micros < 1000 * DAY_MS:
         raise ValueError(micros)
     return (_EPOCH + timedelta(0, 0, micros)).time()
 

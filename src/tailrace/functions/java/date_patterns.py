@@ -7,6 +7,7 @@ from datetime import UTC, date, timedelta, tzinfo
 from functools import lru_cache
 from typing import Any
 
+from tailrace.days import DAY_MS
 from tailrace.functions.java.date_fields import (
     Letters,
     Part,
@@ -15,7 +16,7 @@ from tailrace.functions.java.date_fields import (
     first_week,
     split_pattern,
 )
-from tailrace.functions.java.iso_times import DAY_MS, days_of
+from tailrace.functions.java.iso_times import days_of
 from tailrace.functions.java.zones import ZONES_BY_NAME, to_utc, zone
 
 Fields = dict[str, Any]

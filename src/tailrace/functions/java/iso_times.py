@@ -3,9 +3,9 @@
 import re
 from datetime import date, datetime, timedelta
 
+from tailrace.days import DAY_MS
 from tailrace.functions.java.zones import to_utc, zone
 
-DAY_MS = 86_400_000
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_ORDINAL = _EPOCH.toordinal()
 

@@ -2,12 +2,12 @@
 
 from functools import lru_cache, partial
 
+from tailrace.days import DAY_MS
 from tailrace.functions.family import Family
 from tailrace.functions.java import zones
 from tailrace.functions.java.date_fields import DATE_LETTERS, TIME_LETTERS, ZONE_LETTERS
 from tailrace.functions.java.date_formatting import formatter
 from tailrace.functions.java.date_patterns import day_in, millis_in, reader, timestamp_parser
-from tailrace.functions.java.iso_times import DAY_MS
 from tailrace.functions.scalar.times import ZONE
 from tailrace.functions.signatures import Checked
 from tailrace.schema import BIGINT, DATE, INTEGER, STRING, TIME, TIMESTAMP

@@ -2,9 +2,10 @@
 
 import time as clock
 
+from tailrace.days import DAY_MS
 from tailrace.functions.family import Family
 from tailrace.functions.java import zones
-from tailrace.functions.java.iso_times import DAY_MS, day_at
+from tailrace.functions.java.iso_times import day_at
 from tailrace.functions.java.numbers import fit_integer
 from tailrace.functions.signatures import UNIT, Checked
 from tailrace.schema import BIGINT, DATE, INTEGER, TIME, TIMESTAMP

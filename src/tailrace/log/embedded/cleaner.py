@@ -7,6 +7,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from tailrace.days import DAY_MS
 from tailrace.errors import NotFound, Rejected
 from tailrace.log.batch import Partition
 from tailrace.log.embedded import chunks, wakeups
@@ -19,7 +20,6 @@ from tailrace.log.embedded.database import (
     truncate,
 )
 
-_DAY_MS = 86_400_000
 # One pass remembers this many keys, and the next pass goes on from there.
 _MAX_KEYS = 1_000_000
 
@@ -47,10 +47,10 @@ def policy_of(config: Mapping[str, str]) -> Policy:
     return Policy(
         "delete" in words,
         "compact" in words,
-        number("retention.ms", 7 * _DAY_MS),
+        number("retention.ms", 7 * DAY_MS),
         number("retention.bytes", -1),
-        number("delete.retention.ms", _DAY_MS),
-        number("segment.ms", 7 * _DAY_MS),
+        number("delete.retention.ms", DAY_MS),
+        number("segment.ms", 7 * DAY_MS),
         number("segment.bytes", 64 << 20),
     )
 

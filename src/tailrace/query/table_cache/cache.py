@@ -9,6 +9,7 @@ from threading import Condition, local
 
 import msgspec
 
+from tailrace.days import DAY_MS
 from tailrace.errors import BadRecord, Unavailable
 from tailrace.formats import Registry, features
 from tailrace.log import Batch, Log, Offsets, Partition, partition_for, partitions_of
@@ -27,7 +28,6 @@ _PATIENCE_SECONDS = 0.5
 _SWEEP_SECONDS = 60
 _SIGN = 1 << 63
 _WINDOW_BYTES = 16
-_DAY_MS = 24 * 60 * 60 * 1000
 
 
 class Goal(msgspec.Struct, frozen=True):
@@ -281,4 +281,4 @@ def _retention(source: Source) -> int | None:
     """How long a query's windows can be read. A declared table keeps what its topic keeps."""
     if not (window := source.window) or not source.derived:
         return None
-    return window.retention_ms or _DAY_MS + (window.size_ms or 0)
+    return window.retention_ms or DAY_MS + (window.size_ms or 0)

@@ -9,12 +9,12 @@ from typing import Any
 
 from msgspec import Raw
 
+from tailrace.days import DAY_MS
 from tailrace.schema import ArrayType, Column, DecimalType, MapType, Row, SqlType, StructType
 
 Formatter = Callable[[Any], Any]
 RowsFormatter = Callable[[Sequence[Row]], Sequence[Sequence[Any]]]
 
-_DAY_MS = 86_400_000
 _EPOCH = date(1970, 1, 1).toordinal()
 _DAYS_IN_400_YEARS = 146_097
 
@@ -94,7 +94,7 @@ def _date(days: int) -> str:
 
 
 def _clock(ms: int) -> str:
-    seconds, ms = divmod(ms % _DAY_MS, 1000)
+    seconds, ms = divmod(ms % DAY_MS, 1000)
     clock = time(seconds // 3600, seconds // 60 % 60, seconds % 60, ms * 1000)
     return clock.isoformat("milliseconds")
 
@@ -103,5 +103,5 @@ _PRIMITIVES: dict[str, Formatter] = {
     "DOUBLE": _double,
     "DATE": _date,
     "TIME": lambda ms: _clock(ms).removesuffix(".000"),
-    "TIMESTAMP": lambda ms: f"{_date(ms // _DAY_MS)}T{_clock(ms)}",
+    "TIMESTAMP": lambda ms: f"{_date(ms // DAY_MS)}T{_clock(ms)}",
 }
