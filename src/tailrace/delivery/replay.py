@@ -37,6 +37,11 @@ def replay(
         )
     if not context.spec.has_targets:
         raise Rejected(f"{name} has no view, so its dead letters have nowhere to go")
+    if routed := [table for table in context.spec.graph.routed if table.unique]:
+        raise Rejected(
+            f"an old message could overwrite a newer row of {routed[0].name} on another shard",
+            hint="produce the messages again, and discard their letters",
+        )
     positions = context.committer.stored()
     if isinstance(context.committer, ReplicatedFeed):
         context.committer.require_replayable()

@@ -8,13 +8,14 @@ import pytest
 
 from tailrace.errors import Denied, LimitExceeded, Rejected, TailraceError, Unavailable
 from tests.support.node import Node
-from tests.support.replicas import all_show, rows, service
+from tests.support.replicas import advance_sequence, all_show, rows, service
 from tests.support.waiting import eventually, eventually_equal
 
 COLUMNS = "(n UInt32, s String, tags Array(String), twice UInt64 MATERIALIZED n * 2)"
 ROWS = "SELECT toUInt32(number) AS n, concat('it''s ', toString(n % 4)), [toString(n % 3)] FROM numbers(12)"
 
 
+OVER = "CREATE OR REPLACE TABLE e AS part ENGINE = Distributed(default, default, "
 ON_SHARDS = [
     "SELECT count(*), count(), SUM(n), avg(maybe), min(s), count(DISTINCT s), maxMerge(seen) FROM @",
     "SELECT sum(maybe), uniq(maybe), min(n), count(maybe) FROM @ WHERE n > 1e9",
@@ -127,9 +128,49 @@ def test_a_read_past_the_limit_is_refused_and_partial_results_stay_within_it(tmp
                 for table in ("all_t", "t")
             ]
             assert answers[0].text == answers[1].raise_for_status().text, query
+        with pytest.raises(TailraceError, match=r"without ZooKeeper, .* only reads"):
+            alone.sql("INSERT INTO d VALUES (1)")
         with pytest.raises(LimitExceeded, match="exceed 100,000 bytes"):
             alone.sql("SELECT n FROM d ORDER BY n")
         eventually_equal(lambda: rows(alone, "SELECT count() FROM system.processes"), [(1,)])
+
+
+def test_inserts_and_views_reach_the_shards_of_their_keys_all_or_not_at_all(cluster, node):
+    one, twos = [node], [cluster.nodes["2a"], cluster.nodes["2b"]]
+    topic = cluster.topic(2)
+    node.sql("""
+        CREATE TABLE keyed ON CLUSTER default (n Int32, s String DEFAULT 'fed') ENGINE = HaUniqueMergeTree ORDER BY n UNIQUE KEY n;
+        CREATE TABLE seen ON CLUSTER default (n Int32) ENGINE = HaMergeTree ORDER BY n;
+        CREATE MATERIALIZED VIEW seeing ON CLUSTER default TO seen AS SELECT n FROM keyed WHERE NOT throwIf(n = 13);
+        CREATE TABLE all_keyed ON CLUSTER default AS keyed ENGINE = Distributed(default, default, keyed, intDiv(n, 10));
+        INSERT INTO all_keyed VALUES (1, 'first'), (11, 'first'), (12, 'first')""")
+    advance_sequence(twos[0], 10)
+    twos[0].sql("INSERT INTO all_keyed VALUES (1, 'second'), (11, 'second')")
+    node.sql("INSERT INTO all_keyed VALUES (11, 'third')")
+    with pytest.raises(TailraceError, match="throwIf"):
+        node.sql("INSERT INTO all_keyed VALUES (2, 'refused'), (13, 'refused')")
+    all_show(one, "SELECT * FROM keyed", [(1, "second")])
+    all_show(twos, "SELECT * FROM keyed ORDER BY n", [(11, "third"), (12, "first")])
+
+    # The view writes `seen` on its own shard too, in the same commit.
+    node.sql(f"""
+        TRUNCATE TABLE seen ON CLUSTER default;
+        CREATE TABLE routed_in (n Int32) ENGINE = HaKafka SETTINGS kafka_topic_list = '{topic}',
+            kafka_group_name = '{topic}', kafka_format = 'JSONEachRow', stream_flush_interval_ms = 50;
+        CREATE MATERIALIZED VIEW routing TO all_keyed AS SELECT n FROM routed_in;
+        CREATE MATERIALIZED VIEW staying TO seen AS SELECT -n AS n FROM routed_in""")
+    cluster.send(topic, [3, 4, 12, 13, 14])
+    all_show(one, "SELECT n FROM seen ORDER BY n", [(-14,), (-12,), (-4,), (-3,), (3,), (4,)])
+    all_show(twos, "SELECT n FROM seen ORDER BY n", [(12,), (14,)])
+    all_show(twos, "SELECT s FROM keyed ORDER BY n", [("third",), ("fed",), ("fed",)])
+    all_show(one, "SELECT raw FROM system.dead_letters", [('{"n": 13}',)])
+
+    twos[0].sql("ALTER TABLE seen ADD COLUMN more UInt8")
+    with pytest.raises(
+        Unavailable, match=r"nothing was written: .* other columns or keys on shard 2"
+    ):
+        node.sql("INSERT INTO all_keyed VALUES (5, 'refused'), (15, 'refused')")
+    assert rows(node, "SELECT count() FROM all_keyed WHERE s = 'refused'") == [(0,)]
 
 
 def test_it_shows_as_it_was_written(node):
@@ -143,16 +184,15 @@ def test_it_shows_as_it_was_written(node):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("INSERT INTO d (n) VALUES (1)", "only reads"),
-        ("DELETE FROM d WHERE 1", "only reads"),
+        ("DELETE FROM d WHERE 1", "takes only inserts"),
+        (f"{OVER}part); INSERT INTO e (n) VALUES (1)", "has no sharding key"),
+        (f"{OVER}part, s); INSERT INTO e (n) VALUES (1)", "must be an integer, not String"),
+        (f"{OVER}d, n); INSERT INTO e (n) VALUES (1)", "default.d stores no rows"),
+        (f"{OVER}plain, n); CREATE MATERIALIZED VIEW v TO e AS SELECT n FROM part", "no Ha. table"),
         ("CREATE VIEW v AS SELECT * FROM d", "cannot be read here"),
         (
-            "CREATE MATERIALIZED VIEW v TO d AS SELECT n FROM plain",
-            "cannot use the Distributed table",
-        ),
-        (
             "CREATE MATERIALIZED VIEW v TO plain AS SELECT n FROM d",
-            "cannot use the Distributed table",
+            "cannot follow the Distributed table",
         ),
         (
             "CREATE MATERIALIZED VIEW v ENGINE = Distributed(default, default, part) AS SELECT n FROM plain",

@@ -61,14 +61,16 @@ def size_of(parts: Sequence[Path]) -> int:
 def chunks_of(block: str, parts: Sequence[Path]) -> Iterator[Chunk]:
     pieces: list[Piece] = []
     free = CHUNK_BYTES
-    for part in parts:
+    for number, part in enumerate(parts):
+        # Parts of different private copies may have one name.
+        label = f"{part.name}_{number}"
         for path in _files(part):
             name = path.relative_to(part).as_posix()
             with path.open("rb") as file:
                 while True:
-                    pieces.append(Piece(part.name, name, data := file.read(free)))
+                    pieces.append(Piece(label, name, data := file.read(free)))
                     ended = len(data) < free
-                    free -= len(data) + len(name) + len(part.name) + _PIECE_OVERHEAD
+                    free -= len(data) + len(name) + len(label) + _PIECE_OVERHEAD
                     if free <= 0:
                         yield Chunk(block, pieces)
                         pieces, free = [], CHUNK_BYTES

@@ -17,7 +17,7 @@ from tailrace.cluster.replication.entries import (
 )
 from tailrace.cluster.replication.missed import Missed
 from tailrace.cluster.replication.table import LocalTable
-from tailrace.cluster.replication.transactions import Contended
+from tailrace.cluster.replication.transactions import CLAIM_SECONDS, Contended
 from tailrace.cluster.stored import pack, unpack
 from tailrace.errors import Unavailable
 from tailrace.log import Batch, Follower, FollowerThread, Log, OffsetOutOfRange, Partition, Record
@@ -135,6 +135,28 @@ class Replica:
         if self.error or self.read < end:
             why = f"{self} is being altered" if self.is_changing else self.unready().message
             raise Contended(why)
+
+    def await_current(self) -> None:
+        """A claim holds up every other writer, so a replica that is far behind makes none."""
+        if not self.follower.wait(lambda: self.is_current or self.is_changing, CLAIM_SECONDS):
+            raise Contended(self.unready().message)
+        self._refuse_during_change()
+
+    def check_claim(self, claim: int, structure: str) -> None:
+        """Reads up to a claim, and raises unless parts of that structure fit the table there."""
+        self.follower.notify()
+        if not self.follower.wait(lambda: self.read >= claim or self.is_changing, CLAIM_SECONDS):
+            raise Contended(self.error or f"another node's write to {self} has not ended")
+        self._refuse_during_change()
+        if self.structure != structure or self.error:
+            raise Contended(
+                self.error or f"{self} has other columns or keys than the rows were read for"
+            )
+
+    def _refuse_during_change(self) -> None:
+        # The change waits for this write to end, so this write must not wait for the change.
+        if self.is_changing:
+            raise Contended(f"{self} is being altered")
 
     def unready(self) -> Unavailable:
         why = self.error or f"it is {self.behind} records behind"

@@ -14,15 +14,18 @@ from tailrace.cluster.membership.groups import Group, Groups, JoinRequest, Membe
 from tailrace.cluster.membership.members import NodeName
 from tailrace.cluster.progress import CommandProgress
 from tailrace.cluster.replication import snapshots
+from tailrace.cluster.replication.commits import Destination
 from tailrace.cluster.replication.entries import Barrier, Restored
+from tailrace.cluster.replication.remote import RemoteReplicas
 from tailrace.cluster.replication.replica import Replica
 from tailrace.cluster.replication.table import Applied, LocalTable, discard_snapshots, structure_of
-from tailrace.cluster.replication.transactions import FencedProducer
+from tailrace.cluster.replication.transactions import CLAIM_SECONDS, FencedProducer
 from tailrace.cluster.rpc.network import Network
 from tailrace.cluster.stored import LocalState, pack, unpack
 from tailrace.config.node import NodeSettings
 from tailrace.errors import NotFound, Rejected, TailraceError, Unavailable
 from tailrace.log import Log
+from tailrace.warehouse.staging.graph import Graph
 from tailrace.warehouse.staging.landing import find_targets
 from tailrace.warehouse.warehouse import Warehouse
 
@@ -93,6 +96,7 @@ class Replicas:
             self._producers.put(
                 FencedProducer(log, node.internal(f"write-{node.shard}-{node.replica}-{index}"))
             )
+        self._remote = RemoteReplicas(peers, lambda name: self.of(warehouse.catalog.table(name).id))
         discard_snapshots(warehouse.store)
         peers.serve(snapshots.ROUTE, self._send_snapshot)
 
@@ -108,6 +112,39 @@ class Replicas:
             if id not in self._running:
                 self._running = {**self._running, id: self._start(id)}
             return self._running[id]
+
+    def shards(self, graph: Graph) -> list[int]:
+        """Those among which the graph routes rows, if it does."""
+        return self._peers.shards() if graph.routes else []
+
+    def destination(self, id: str, shard: int | None) -> Destination:
+        """For parts of this node's table, or of the table of its name on a shard."""
+        replica = self.of(id)
+        if shard is None or shard == self.node.shard:
+            return replica
+        for table in self._warehouse.catalog.tables.values():
+            if table.id == id:
+                return self._remote.open(shard, table.name)
+        raise NotFound("the table has been dropped")
+
+    def last_sequence(self, graph: Graph) -> int | None:
+        """Of the writes to its unique tables that were committed before the call, if it has any.
+
+        Dead letters count too, since a replay must see which rows came after its message failed.
+        """
+        own = [self.of(table.id) for table in graph.stored + graph.routed if table.unique]
+        if not own:
+            return None
+        for replica in own:
+            replica.read_to_end(CLAIM_SECONDS)
+        others = [
+            self._remote.open(shard, table.name, to_end=True).sequence
+            for table in graph.routed
+            if table.unique
+            for shard in self.shards(graph)
+            if shard != self.node.shard
+        ]
+        return max(*others, self.of(self.dead_letters_id).sequence, *(r.sequence for r in own))
 
     def follow(self, keys: Mapping[str, str], command: int) -> None:
         """Starts and stops replicas to match the catalog.

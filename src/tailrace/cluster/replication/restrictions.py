@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tailrace.errors import Rejected, Unsupported
-from tailrace.warehouse.catalog.snapshot import Catalog, Table
+from tailrace.warehouse.catalog.snapshot import Catalog, DistributedTable, Table
 from tailrace.warehouse.ddl import tables
 from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.guard.allowed import HA_ENGINES
@@ -20,9 +20,11 @@ def is_replicated(table: Table) -> bool:
 
 
 def reaches_replicas(table: Table, catalog: Catalog) -> bool:
-    """Whether an insert into it writes a replicated table."""
+    """Whether an insert into it writes a replicated table, here or on other shards."""
     reached = map(catalog.tables.get, catalog.downstream(table.inlet or table.name))
-    return any(each and is_replicated(each) for each in reached)
+    return any(
+        each and (is_replicated(each) or isinstance(each, DistributedTable)) for each in reached
+    )
 
 
 def check(context: Context, tree: Tree, shared: Sequence[Table]) -> None:

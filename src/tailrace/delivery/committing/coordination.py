@@ -40,6 +40,9 @@ class Committer(Protocol):
 
     def stored(self) -> Positions: ...
 
+    def shards(self) -> Sequence[int]:
+        """Those among which the feed's Distributed tables route rows, if it has any."""
+
     def last_sequence(self) -> int | None:
         """What the next rows for unique tables must outrank. None if only this node writes them."""
 

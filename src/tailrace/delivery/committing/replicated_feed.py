@@ -9,9 +9,8 @@ from uuid import uuid4
 
 from tailrace.cluster.membership.election import Candidacy, Election, Elections, StaticAssignment
 from tailrace.cluster.replication import commits
-from tailrace.cluster.replication.commits import TableParts
+from tailrace.cluster.replication.commits import Destination, TableParts
 from tailrace.cluster.replication.positions import Move, Positions, Reader
-from tailrace.cluster.replication.replica import Replica
 from tailrace.cluster.replication.replicas import Replicas
 from tailrace.cluster.replication.transactions import CLAIM_SECONDS, FencedProducer
 from tailrace.cluster.stored import digest
@@ -56,13 +55,12 @@ class ReplicatedFeed:
         self._producers: dict[int, FencedProducer] = {}
         self._reader = Reader("")
         self._tables: Sequence[str] = ()
-        self._unique: Sequence[str] = ()
-        self._reads_targets = False
+        self._graph = Graph({})
 
     def define(self, reader: Reader, graph: Graph) -> None:
-        self._reader, self._reads_targets = reader, graph.reads_its_targets
-        self._tables = [table.id or self.replicas.dead_letters_id for table in graph.stored]
-        self._unique = [table.id for table in graph.stored if table.unique]
+        self._reader, self._graph = reader, graph
+        stored = graph.stored + graph.routed
+        self._tables = [table.id or self.replicas.dead_letters_id for table in stored]
 
     @property
     def resets(self) -> int:
@@ -71,12 +69,11 @@ class ReplicatedFeed:
     def stored(self) -> dict[Partition, Position]:
         return {p: Position(*place) for p, place in self.positions.of(self._reader).items()}
 
+    def shards(self) -> Sequence[int]:
+        return self.replicas.shards(self._graph)
+
     def last_sequence(self) -> int | None:
-        if not self._unique:
-            return None
-        letters = self.replicas.of(self.replicas.dead_letters_id)
-        ranked = list(map(self.replicas.of, self._unique))
-        return commits.last_sequence(ranked, letters, CLAIM_SECONDS)
+        return self.replicas.last_sequence(self._graph)
 
     def commit(self, commit: Commit) -> None:
         if commit.consumer is not None:
@@ -88,14 +85,14 @@ class ReplicatedFeed:
             assert not commit.parts, "a replay commits through `ReplicatedReplay`"
             self._store_starting_point(commit)
 
-    def write_as_any(self, commit: Commit, move: Move) -> dict[Replica, int]:
+    def write_as_any(self, commit: Commit, move: Move) -> dict[Destination, int]:
         """Needs no leadership. Gives the offset that each replica must reach to show the parts."""
         with self.replicas.producer() as producer:
             return self._write(producer, commit, move)
 
     def settle(self) -> None:
         """Waits for earlier blocks to be visible, if the feed's views read their own targets."""
-        if self._reads_targets:
+        if self._graph.reads_its_targets:
             self.catch_up()
 
     def catch_up(self) -> None:
@@ -155,13 +152,18 @@ class ReplicatedFeed:
         except Fenced:
             logger.debug("another replica has stored the starting point")
 
-    def _write(self, producer: FencedProducer, commit: Commit, move: Move) -> dict[Replica, int]:
-        paths: defaultdict[Replica, list[Path]] = defaultdict(list)
+    def _write(
+        self, producer: FencedProducer, commit: Commit, move: Move
+    ) -> dict[Destination, int]:
+        paths: defaultdict[tuple[str, int | None], list[Path]] = defaultdict(list)
         for part in commit.parts:
-            paths[self.replicas.of(part.target.id)].append(part.path)
+            paths[part.target.id, part.shard].append(part.path)
+        replicas = self.replicas
         loads = [
-            TableParts(replica, replica.structure, each, commit.sequence)
-            for replica, each in paths.items()
+            TableParts(
+                replicas.destination(id, shard), replicas.of(id).structure, each, commit.sequence
+            )
+            for (id, shard), each in paths.items()
         ]
         return commits.commit(producer, loads, self.positions, move)
 
@@ -243,6 +245,9 @@ class ReplicatedReplay:
 
     def stored(self) -> dict[Partition, Position]:
         return self._feed.stored()
+
+    def shards(self) -> Sequence[int]:
+        return self._feed.shards()
 
     def last_sequence(self) -> int | None:
         return self._feed.last_sequence()

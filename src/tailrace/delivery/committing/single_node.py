@@ -143,6 +143,9 @@ class LocalCommitter:
     def stored(self) -> Positions:
         return self._journal.positions(self._feed)
 
+    def shards(self) -> Sequence[int]:
+        return ()
+
     def last_sequence(self) -> None:
         return None
 

@@ -86,8 +86,9 @@ class Writer:
                 self._stage.clear()
 
     def close(self) -> None:
-        if self._stage:
-            self._stage.close()
+        stage, self._stage = self._stage, None
+        if stage:
+            stage.close()
 
     def _land_or_divide(self, block: Block, span: range) -> list[range]:
         """Commits a span, or returns the spans to try in its place."""
@@ -121,6 +122,9 @@ class Writer:
         return []
 
     def _write(self, rows: Rows, letters: list[Letter]) -> tuple[list[StagedPart], int]:
+        # The cluster may have gained a shard, or lost one.
+        if self._stage and self._stage.shards != self._context.committer.shards():
+            self.close()
         stage = self._open_stage()
         if (earlier := self._context.committer.last_sequence()) is not None:
             stage.rank_after(earlier)
@@ -151,7 +155,10 @@ class Writer:
     def _open_stage(self) -> Stage:
         if not self._stage:
             warehouse, graph = self._context.warehouse, self._context.spec.graph
-            self._stage = Stage(warehouse.store, warehouse.parser, graph, dead_letters.TABLE)
+            shards = self._context.committer.shards()
+            self._stage = Stage(
+                warehouse.store, warehouse.parser, graph, dead_letters.TABLE, shards
+            )
         return self._stage
 
     def _new_letters(self, block: Block, span: range) -> list[Letter]:

@@ -14,7 +14,7 @@ from tailrace.delivery.reading.streams import Sources, StreamReader
 from tailrace.errors import ConfigError, NotFound, Rejected
 from tailrace.formats import Registry
 from tailrace.log import open_brokers
-from tailrace.warehouse.catalog.snapshot import Catalog, KafkaTable, View
+from tailrace.warehouse.catalog.snapshot import Catalog, DistributedTable, KafkaTable, View
 from tailrace.warehouse.names import TableName, literal
 from tailrace.warehouse.staging.graph import Graph, graph_below, input_columns, virtual_columns
 from tailrace.warehouse.staging.loading import computed_from
@@ -44,7 +44,7 @@ class SpecBuilder:
 
         def described(spec: Callable[[], FeedSpec]) -> FeedSpec:
             found = spec()
-            shapes = [statements.get(table.id) for table in found.graph.tables.values()]
+            shapes = [statements.get(table.id) for table in found.graph.reached]
             return replace(found, details=(found.details, shapes))
 
         specs = {_LETTERS: self._of_letters}
@@ -116,6 +116,7 @@ class SpecBuilder:
         """A table's indexes, constraints and settings shape its parts, and only this has them."""
         sources = [table.name for table in catalog.kafka_tables]
         sources += (view.source for view in catalog.stream_views)
+        sources += (t.remote for t in catalog.tables.values() if isinstance(t, DistributedTable))
         if not (names := {table.name for s in sources for table in catalog.downstream(s)}):
             return {}
         with self._warehouse.store.connect({"max_query_size": 1 << 26}) as connection:

@@ -178,7 +178,9 @@ class Definitions:
         if isinstance(entry, KafkaEntry):
             return KafkaTable(**common, settings=entry.settings)
         if isinstance(entry, DistributedEntry):
-            return DistributedTable(**common, remote=entry.remote)
+            keys = trees.arguments(self._parser.expression(entry.engine))[3:]
+            key = "".join(map(self._parser.format_expression, keys))
+            return DistributedTable(**common, remote=entry.remote, sharding_key=key)
         if isinstance(entry, HaEntry) and entry.unique:
             storage = self._storage(row)
             common["unique"] = self.describe_unique(entry.unique, storage)

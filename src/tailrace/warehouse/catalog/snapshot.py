@@ -104,7 +104,8 @@ class KafkaTable(Table):
 @dataclass(frozen=True, kw_only=True)
 class DistributedTable(Table):
     remote: TableName
-    """The table that it reads on each shard."""
+    """The table that it reads and writes on each shard."""
+    sharding_key: str = ""
 
 
 class StreamInput(Struct, frozen=True):

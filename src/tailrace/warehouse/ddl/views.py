@@ -18,11 +18,12 @@ from tailrace.warehouse.catalog.snapshot import (
 )
 from tailrace.warehouse.ddl import tables
 from tailrace.warehouse.ddl.change import Change, assign_id, check_shapes, shape_of
-from tailrace.warehouse.execute import reading, streams
+from tailrace.warehouse.execute import reading, streams, writing
 from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.guard.allowed import HA_ENGINES
 from tailrace.warehouse.guard.sources import RESERVED_DATABASES
 from tailrace.warehouse.names import STREAMS, TableName
+from tailrace.warehouse.staging.graph import graph_below
 from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.references import Reference
 from tailrace.warehouse.syntax.trees import Tree
@@ -137,10 +138,12 @@ def rewrite_select(
         raise Unsupported(f"a materialized view cannot follow {first.name}")
     else:
         source = context.catalog.table(first.name)
-    for table in (source, target):
-        if isinstance(table, DistributedTable):
-            hint = f"use {table.remote}, and create the view ON CLUSTER"
-            raise Unsupported(f"a view cannot use the Distributed table {table.name}", hint=hint)
+    if isinstance(source, DistributedTable):
+        hint = f"use {source.remote}, and create the view ON CLUSTER"
+        raise Unsupported(f"a view cannot follow the Distributed table {source.name}", hint=hint)
+    if isinstance(target, DistributedTable):
+        writing.require_routing(context, target)
+        graph_below(target.name, context.catalog)
     for reference in from_source if source.unique else ():
         unique.read_inserts(reference.select)
     if source.name in context.catalog.downstream(target.name):

@@ -54,11 +54,21 @@ def target_of(context: Context) -> Table | None:
     if isinstance(table, KafkaTable):
         raise Unsupported(f"{table.name} stores no rows, and takes only an INSERT of its own")
     if isinstance(table, DistributedTable):
-        hint = f"write to {table.remote} on a node of the shard that should hold the rows"
-        raise Unsupported(f"{table.name} is a Distributed table, which only reads", hint=hint)
+        if context.statement.tree["type"] != "InsertQuery":
+            hint = f"change {table.remote}, ON CLUSTER"
+            raise Unsupported(f"the Distributed table {table.name} takes only inserts", hint=hint)
+        require_routing(context, table)
     if table and (error := context.definitions.unwritable.get(table.name)):
         raise Rejected(f"{table.name} takes no writes as it is now defined: {error.message}")
     return table
+
+
+def require_routing(context: Context, table: DistributedTable) -> None:
+    if not context.config.node.zookeeper:
+        hint = f"write to {table.remote} on a node of the shard that should hold the rows"
+        raise Unsupported(
+            f"without ZooKeeper, the Distributed table {table.name} only reads", hint=hint
+        )
 
 
 def inlets_reached(context: Context, table: Table) -> set[TableName]:

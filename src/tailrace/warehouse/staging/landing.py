@@ -26,6 +26,8 @@ class Target(NamedTuple):
 class StagedPart(NamedTuple):
     target: Target
     path: Path
+    shard: int | None = None
+    """Where a Distributed table has routed it."""
 
 
 class LinkedPart(NamedTuple):

@@ -4,15 +4,24 @@ Views are not copied as views. Each becomes an INSERT ... SELECT from a Memory t
 what its source received, so that a failure names its view and a trial run can store nothing.
 """
 
+import re
 import secrets
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tailrace.errors import Rejected
 from tailrace.warehouse.catalog import unique
-from tailrace.warehouse.catalog.snapshot import DELETE_FLAG, Table, View
+from tailrace.warehouse.catalog.snapshot import (
+    DELETE_FLAG,
+    INTERNAL_PREFIX,
+    DistributedTable,
+    Table,
+    View,
+)
 from tailrace.warehouse.names import HIDDEN, TableName
 from tailrace.warehouse.staging.column_types import guarded
-from tailrace.warehouse.staging.graph import Graph, is_stored, virtual_columns
+from tailrace.warehouse.staging.graph import Graph, input_columns, is_stored, virtual_columns
 from tailrace.warehouse.staging.loading import listed, mentioned, stored_columns
 from tailrace.warehouse.store import Connection
 from tailrace.warehouse.syntax import trees
@@ -23,6 +32,8 @@ STAGING = f"{HIDDEN}_staging"
 """The database of the private copies. Nothing in it outlives the process."""
 
 TOMBSTONE = "_tombstone"
+_PLACE = f"{INTERNAL_PREFIX}place"
+_INTEGER = re.compile(r"(LowCardinality\()?(U?Int(8|16|32|64)|Bool|Date|DateTime(\(.*)?)\)?")
 
 
 @dataclass(frozen=True)
@@ -40,9 +51,11 @@ class Step:
 
 
 class Copies:
-    """Private tables, shaped like real ones."""
+    """Private tables, shaped like real ones. Distributed tables route rows among `shards`."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, parser: Parser, shards: Sequence[int]) -> None:
+        self.shards = shards
+        self._parser = parser
         self._connection = connection
         self._prefix = secrets.token_hex(8)
         self._made: dict[TableName, TableName] = {}
@@ -51,6 +64,8 @@ class Copies:
         self.memory: list[TableName] = []
         self.staged: dict[TableName, TableName] = {}
         """From each copy that makes parts to its real table."""
+        self.shard_of: dict[TableName, int] = {}
+        """For those of them whose parts were routed."""
 
     def in_memory(self, table: TableName) -> TableName:
         self.memory.append(copy := self._copy(table, "ENGINE = Memory"))
@@ -71,6 +86,53 @@ class Copies:
         self.staged[copy] = table
         return copy
 
+    def linked(self, graph: Graph, shard: int | None = None) -> TableName:
+        """Copies a whole graph with its views, so that rows stream through. Gives the source."""
+        names = {name: self.sink(table, graph) for name, table in graph.tables.items()}
+        if shard is not None:
+            self.shard_of |= dict.fromkeys(self.staged.keys() & names.values(), shard)
+        for view in graph.views:
+            self._link(self._parser.format(view.reading(names[view.source])), names[view.target])
+        return names[graph.source.name]
+
+    def sink(self, table: Table, graph: Graph) -> TableName:
+        """What keeps the table's rows, if anything does."""
+        if isinstance(table, DistributedTable):
+            return self._routing(table, graph.routes[table.name])
+        return self.on_disk(table.name) if is_stored(table) else self.discarding(table.name)
+
+    def _routing(self, table: DistributedTable, route: Graph) -> TableName:
+        copy, key = self.discarding(table.name), self._sharding_key(table)
+        # The key is worked out once for each row, since it may be random.
+        self._connection.execute(
+            f"ALTER TABLE {copy.sql} ADD COLUMN {_PLACE} UInt64 "
+            f"MATERIALIZED reinterpretAsUInt64({key}) % {len(self.shards):d}"
+        )
+        wanted = {name for name, _ in input_columns(route.source)}
+        columns = listed([name for name in stored_columns(table) if name in wanted])
+        for place, shard in enumerate(self.shards):
+            select = f"SELECT {columns} FROM {copy.sql} WHERE {_PLACE} = {place:d}"
+            self._link(select, self.linked(route, shard))
+        return copy
+
+    def _sharding_key(self, table: DistributedTable) -> str:
+        if not table.sharding_key and len(self.shards) > 1:
+            raise Rejected(
+                f"{table.name} has no sharding key, so it cannot tell which shard takes a row",
+                hint="give Distributed a fourth argument, such as cityHash64(id) or rand()",
+            )
+        key = table.sharding_key or "0"
+        [[_, kind, *_]] = self._connection.rows(f"DESCRIBE (SELECT {key} FROM {table.name.sql})")
+        if not _INTEGER.fullmatch(kind):
+            message = f"the sharding key of {table.name} must be an integer, not {kind}"
+            raise Rejected(message, hint="use cityHash64 of it")
+        return key
+
+    def _link(self, select: str, target: TableName) -> None:
+        view = TableName(STAGING, f"{self._prefix}_{len(self._made)}")
+        self._connection.execute(f"CREATE MATERIALIZED VIEW {view.sql} TO {target.sql} AS {select}")
+        self._made[view] = view
+
     def _copy(self, table: TableName, engine: str) -> TableName:
         copy = TableName(STAGING, f"{self._prefix}_{len(self._made)}")
         self._connection.execute(f"CREATE TABLE {copy.sql} AS {table.sql} {engine}")
@@ -84,8 +146,9 @@ class Copies:
             return
         # If a statement below fails, the next call must run them all again.
         self.lead = -1
+        tables = {table.name: table for table in graph.reached}
         for copy, name in self._made.items():
-            if (table := graph.tables.get(name)) and (column := unique.sequence_column(table)):
+            if (table := tables.get(name)) and (column := unique.sequence_column(table)):
                 self._connection.execute(
                     f"ALTER TABLE {copy.sql} MODIFY COLUMN {column} "
                     f"MATERIALIZED {unique.next_sequence(lead)}"
@@ -147,7 +210,10 @@ class Script:
     def _sink(self, table: Table) -> tuple[TableName, TableName]:
         """Where the table's rows go in a real run, and where in a trial."""
         nowhere = self._copies.discarding(table.name)
-        return self._copies.on_disk(table.name) if is_stored(table) else nowhere, nowhere
+        return self._copies.sink(table, self._graph) if self._keeps(table) else nowhere, nowhere
+
+    def _keeps(self, table: Table) -> bool:
+        return is_stored(table) or table.name in self._graph.routes
 
     def _without_tombstones(self) -> TableName:
         source = self._graph.source
@@ -158,7 +224,7 @@ class Script:
 
     def _pass_on(self, table: Table) -> None:
         received = self._received.get(table.name)
-        if received and is_stored(table):
+        if received and self._keeps(table):
             columns = listed(stored_columns(table))
             rest = f"({columns}) SELECT {columns} FROM {received.sql}"
             self.steps.append(Step(f"table {table.name}", received, *self._sinks[table.name], rest))

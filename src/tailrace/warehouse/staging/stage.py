@@ -1,7 +1,7 @@
 """Step 1: turns a block of rows into parts that nobody can see yet."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -57,9 +57,12 @@ class Stage:
     A fault that rows may have caused raises `BadRecord`. Any other error is the node's own.
     """
 
-    def __init__(self, store: Store, parser: Parser, graph: Graph, rejects: Table) -> None:
-        self._connection = store.connect({**_SETTINGS, **write_settings(graph.tables.values())})
-        self._copies = Copies(self._connection)
+    def __init__(
+        self, store: Store, parser: Parser, graph: Graph, rejects: Table, shards: Sequence[int] = ()
+    ) -> None:
+        self._connection = store.connect({**_SETTINGS, **write_settings(graph.reached)})
+        self._copies = Copies(self._connection, parser, shards)
+        self.shards = shards
         self._graph = graph
         self._dirty = False
         try:
@@ -95,12 +98,17 @@ class Stage:
             "ORDER BY table, min_block_number"
         )
         self._written = {table for table, _ in found}
-        return [StagedPart(self._targets[table], Path(path)) for table, path in found]
+        shard_of = {copy.name: shard for copy, shard in self._copies.shard_of.items()}
+        return [StagedPart(self._targets[t], Path(path), shard_of.get(t)) for t, path in found]
 
     @property
     def copies(self) -> dict[TableName, TableName]:
         """For each stored table, the private one that holds what `write` has staged for it."""
-        return {name: copy for copy, name in self._copies.staged.items()}
+        return {
+            name: copy
+            for copy, name in self._copies.staged.items()
+            if copy not in self._copies.shard_of
+        }
 
     def rank_after(self, sequence: int) -> None:
         self._copies.rank_after(sequence, self._graph)
