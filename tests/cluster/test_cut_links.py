@@ -7,7 +7,7 @@ import pytest
 
 from tailrace.cluster.membership.members import NodeName
 from tailrace.errors import Unavailable
-from tailrace.query.table_cache.owners import owner_among
+from tailrace.query.table_cache.owners import owners_among
 from tests.support.links import Link
 from tests.support.node import Node
 from tests.support.replicas import Service, all_show, rows, together
@@ -50,7 +50,9 @@ def linked(tmp_path, kafka):
 def test_a_cut_link_fails_distributed_reads_by_name_and_pull_queries_go_on(linked):
     cluster, link = linked
     near, far = cluster.nodes[NEAR], cluster.nodes[FAR]
-    table = next(name for n in range(99) if owner_among([NEAR, FAR], name := f"T{n}") == FAR)
+    table = next(
+        name for n in range(99) if owners_among(frozenset([NEAR, FAR]), name := f"T{n}", 1) == [FAR]
+    )
     near.sql(f"""
         CREATE TABLE part ON CLUSTER default (n UInt8) ENGINE = MergeTree ORDER BY n;
         CREATE TABLE whole ON CLUSTER default AS part ENGINE = Distributed(default, default, part);

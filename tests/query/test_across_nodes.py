@@ -10,10 +10,12 @@ from decimal import Decimal
 
 import pytest
 from confluent_kafka.admin import AdminClient
+from rocksdict import AccessType, Options, Rdict
 
 from tailrace.cluster.membership.members import NodeName
-from tailrace.query.table_cache.owners import owner_among
-from tests.support.replicas import rows, service
+from tailrace.log import partition_for
+from tailrace.query.table_cache.owners import owners_among
+from tests.support.replicas import column, rows, service
 from tests.support.topics import write
 from tests.support.waiting import eventually, eventually_equal, repeating
 
@@ -26,12 +28,25 @@ def pair(tmp_path_factory, kafka):
         yield running
 
 
+def owner_among(nodes, table):
+    return owners_among(frozenset(nodes), table, 1)[0]
+
+
 def owned_by(node, stem):
     return next(name for n in range(99) if owner_among([A, B], name := f"{stem}{n}") == node)
 
 
 def views(node):
     return len(list((node.data_dir / "views").glob("*")))
+
+
+def stored_keys(node):
+    """In the one cache that keeps a share of its table."""
+    [folder] = (node.data_dir / "views").glob("*-*")
+    with closing(
+        Rdict(str(folder), Options(raw_mode=True), access_type=AccessType.read_only())
+    ) as stored:
+        return [key[4:].decode() for key in stored.keys() if key[0] == 0]  # noqa: SIM118
 
 
 def test_a_node_that_leaves_gives_up_its_own_tables_and_no_others():
@@ -43,7 +58,7 @@ def test_a_node_that_leaves_gives_up_its_own_tables_and_no_others():
 
 def test_the_owner_answers_pull_queries_and_the_asked_node_does_if_it_cannot(pair):
     a, b = pair.nodes["1a"], pair.nodes["1b"]
-    table, topic = owned_by(B, "T"), pair.topic(2)
+    table, topic = owned_by(B, "T"), pair.topic()
     a.sql(f"""CREATE TABLE {table} (k STRING PRIMARY KEY, price DECIMAL(4, 2), tags ARRAY<INT>)
         WITH (KAFKA_TOPIC='{topic}', VALUE_FORMAT='JSON')""")
     for price in ("1.50", "2.50"):
@@ -53,14 +68,34 @@ def test_the_owner_answers_pull_queries_and_the_asked_node_does_if_it_cannot(pai
     assert rows(a, f"SELECT k FROM {table} WHERE price > 2") == [("x",)]
     assert rows(a, f"SELECT count() FROM streams.{table}") == [(1,)]
     assert (views(a), views(b)) == (0, 1)
+
+    keys, topic = [f"key {n}" for n in range(40)], pair.topic(4)
+    # Whichever partition a producer chose, a key's place is its own.
+    write(pair.log, topic, [b'{"v": 1}'] * len(keys), [key.encode() for key in keys], partition=0)
+    a.sql(
+        f"CREATE TABLE spread (k STRING PRIMARY KEY, v INT) WITH (KAFKA_TOPIC='{topic}', VALUE_FORMAT='JSON')"
+    )
+    in_order = sorted(keys, key=lambda key: (partition_for(key.encode(), 4), key))
+    several = f"SELECT k FROM spread WHERE k IN {tuple(keys[:9])}"
+    for node in (a, b):
+        eventually(lambda node=node: "SPREAD" in column(node, "SHOW TABLES"))
+        assert column(node, "SELECT k FROM spread") == in_order
+        assert column(node, several) == keys[:9]
+        for key in keys[:9] * 2:
+            assert column(node, f"SELECT k FROM spread WHERE k = '{key}'") == [key]
+    owners = owners_among(frozenset([A, B]), "SPREAD", 4)
+    for name, node in ((A, a), (B, b)):
+        own = [key for key in in_order if owners[partition_for(key.encode(), 4)] == name]
+        assert stored_keys(node) == own
+
     os.killpg(b.process.pid, signal.SIGSTOP)
     assert rows(a, f"SELECT price FROM {table} WHERE k = 'x'") == [(Decimal("2.50"),)]
-    assert views(a) == 1
+    assert (column(a, several), column(a, "SELECT k FROM spread")) == (keys[:9], in_order)
 
 
 def test_a_scan_outlives_its_owner_with_each_key_once(pair):
     a, b = pair.nodes["1a"], pair.nodes["1b"]
-    table, topic = owned_by(B, "T"), pair.topic(3)
+    table, topic = owned_by(B, "T"), pair.topic()
     # More than the connections between the owner and this test can hold.
     keys, value = [str(n) for n in range(20_000)], json.dumps({"v": "x" * 4000}).encode()
     write(pair.log, topic, [value] * len(keys), [key.encode() for key in keys])

@@ -15,11 +15,14 @@ def asking(table, view):
     """A node that forwards every read to an owner with this view."""
     handlers = {}
     network = SimpleNamespace(
-        serve=handlers.setdefault, fetch=lambda node, route, request: handlers[route](request)
+        node=None,
+        failed_lately=lambda _: False,
+        serve=handlers.setdefault,
+        fetch=lambda node, route, request: handlers[route](request),
     )
-    owner, asker = (Owners(v, lambda _: None, network, True) for v in (view, None))
+    owner, asker = (Owners(v, lambda *_: None, None, network, True) for v in (view, None))
     owner.define({table.name: table})
-    asker.other_owner = lambda _: NodeName(1, "owner")
+    asker._owners, owner._owners = lambda _: [NodeName(1, "owner")], lambda _: None
     return asker
 
 
@@ -42,7 +45,7 @@ def test_the_owner_reads_only_the_rest_of_a_range(client, table):
 def test_an_owner_that_is_loading_says_so_and_is_asked_for_the_same_goal_again(table):
     goal, asked = Goal("identity", {0: 6}), []
 
-    def loading(source, wanted_goal):
+    def loading(source, wanted_goal, *shares):
         asked.append(wanted_goal)
         raise Behind(goal)
 

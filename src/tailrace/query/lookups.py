@@ -51,6 +51,8 @@ class Lookups(Generic[T]):
             return None
         if known.cache.error or self._queries.is_stale or (key := known.read_key(match[2])) is None:
             return None
+        if known.cache.share is not None and not known.cache.holds((key,)):
+            return None
         rows = [known.selector.project(change.row) for change in known.cache.get((key,))]
         cursor = Listed(self._queries.pull_id(), known.columns, rows)
         cursor.passed_over = known.cache.passed_over
@@ -68,14 +70,17 @@ class Lookups(Generic[T]):
             or not _compares_a_column_to_a_literal(select.where)
         ):
             return
-        if self._queries.owners.other_owner(source):
+        share, earlier = self._queries.owners.share(source), self._shapes.get(match[1])
+        # A known shape comes the long way for the keys of other nodes.
+        if share == frozenset() or (share and earlier and not earlier.cache.error):
             return
         selector = selector_for(pull.selection, self._queries.functions)
         ticket = object()
         with self._lock:
             self._waiting[ticket] = source.topic
         try:
-            known = _Lookup(self._queries.cache(source), selector, pull.columns, read_key, note)
+            cache = self._queries.cache(source, None, share, share)
+            known = _Lookup(cache, selector, pull.columns, read_key, note)
             with self._lock:
                 if len(self._shapes) >= _MAX_SHAPES:
                     self._shapes.clear()

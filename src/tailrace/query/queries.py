@@ -7,7 +7,6 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent import futures
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, count
 from pathlib import Path
 from secrets import token_hex
@@ -34,6 +33,7 @@ from tailrace.query.shared import Shared
 from tailrace.query.table_cache.cache import Behind, Goal, TableCache
 from tailrace.query.table_cache.key_range import key_range
 from tailrace.query.table_cache.owners import Owners, Wanted
+from tailrace.query.table_cache.placement import Share
 from tailrace.query.table_cache.waiting import WaitingRoom
 from tailrace.runtime import values
 from tailrace.runtime.expressions import evaluate
@@ -73,12 +73,12 @@ class Queries:
         self.functions = functions
         self._letters = LetterWriter(log, letters_topic)
         backlog = settings.max_subscriber_backlog
-        self._shared = Shared(log, schemas, self._letters, data_dir / "views", backlog)
+        # No pull query outlasts its timeout, so none is cut off.
+        idle = 2 * settings.pull_timeout_seconds
+        self._shared = Shared(log, schemas, self._letters, data_dir / "views", backlog, idle)
         self._push_state = data_dir / "push"
         shutil.rmtree(self._push_state, ignore_errors=True)
-        # No pull query outlasts its timeout, so none is cut off.
-        release = partial(self._shared.release, idle_seconds=2 * settings.pull_timeout_seconds)
-        self.owners = Owners(self.cache, release, network, forward)
+        self.owners = Owners(self.cache, self._shared.release, schemas, network, forward)
         self._waiting = WaitingRoom(self._probe, settings.pull_timeout_seconds)
         # A push query needs this node's own cache, whoever owns the table.
         self._waiting_here = WaitingRoom(self.cache, settings.pull_timeout_seconds)
@@ -128,11 +128,24 @@ class Queries:
         cursor.on_close(lambda _: changes.close())
         return cursor
 
-    def cache(self, table: Source, goal: Goal | None = None) -> TableCache:
-        """This node's cache, at the goal or with all that is committed now. Raises `Behind`."""
+    def cache(
+        self, table: Source, goal: Goal | None = None, share: Share = None, asked: Share = None
+    ) -> TableCache:
+        """This node's cache, at the goal or with all that is committed now. Raises `Behind`.
+
+        While that of `share` loads, an earlier one may answer for the partitions in `asked`.
+        """
         if self._network:
             self._network.require_fresh()
-        cache = self._shared.cache(table)
+        cache = self._shared.cache(table, share)
+        try:
+            return self._caught_up(cache, goal)
+        except Behind as behind:
+            if cache.loaded or not (earlier := self._shared.loaded(table, asked)):
+                raise
+            return self._caught_up(earlier, behind.goal)
+
+    def _caught_up(self, cache: TableCache, goal: Goal | None) -> TableCache:
         try:
             cache.catch_up(goal)
         except Unavailable:

@@ -15,7 +15,7 @@ COLUMNS = "(n UInt32, s String, tags Array(String), twice UInt64 MATERIALIZED n 
 ROWS = "SELECT toUInt32(number) AS n, concat('it''s ', toString(n % 4)), [toString(n % 3)] FROM numbers(12)"
 
 
-OVER = "CREATE OR REPLACE TABLE e AS part ENGINE = Distributed(default, default, "
+OVER = "CREATE OR REPLACE TABLE onward AS part ENGINE = Distributed(default, default, "
 ON_SHARDS = [
     "SELECT count(*), count(), SUM(n), avg(maybe), min(s), count(DISTINCT s), maxMerge(seen) FROM @",
     "SELECT sum(maybe), uniq(maybe), min(n), count(maybe) FROM @ WHERE n > 1e9",
@@ -185,10 +185,10 @@ def test_it_shows_as_it_was_written(node):
     ("statement", "message"),
     [
         ("DELETE FROM d WHERE 1", "takes only inserts"),
-        (f"{OVER}part); INSERT INTO e (n) VALUES (1)", "has no sharding key"),
-        (f"{OVER}part, s); INSERT INTO e (n) VALUES (1)", "must be an integer, not String"),
-        (f"{OVER}d, n); INSERT INTO e (n) VALUES (1)", "default.d stores no rows"),
-        (f"{OVER}plain, n); CREATE MATERIALIZED VIEW v TO e AS SELECT n FROM part", "no Ha. table"),
+        (f"{OVER}part); INSERT INTO onward (n) VALUES (1)", "has no sharding key"),
+        (f"{OVER}part, s); INSERT INTO onward (n) VALUES (1)", "must be an integer, not String"),
+        (f"{OVER}d, n); INSERT INTO onward (n) VALUES (1)", "default.d stores no rows"),
+        (f"{OVER}plain, n); CREATE MATERIALIZED VIEW v TO onward AS SELECT n FROM part", "no Ha. table"),
         ("CREATE VIEW v AS SELECT * FROM d", "cannot be read here"),
         (
             "CREATE MATERIALIZED VIEW v TO plain AS SELECT n FROM d",

@@ -3,24 +3,25 @@
 import time
 from collections.abc import Iterable, Iterator
 from copy import copy
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from pathlib import Path
-from threading import Condition, local
+from threading import Condition
 
 import msgspec
 
 from tailrace.days import DAY_MS
 from tailrace.errors import BadRecord, Unavailable
-from tailrace.formats import Registry, features
-from tailrace.log import Batch, Log, Offsets, Partition, partition_for, partitions_of
+from tailrace.formats import Registry
+from tailrace.log import Batch, Log, Offsets, Partition, partitions_of
 from tailrace.log.follower import BATCH_RECORDS, Follower, FollowerThread, reached
 from tailrace.query.passed_over import LetterWriter, PassedOver, ReportingReader
 from tailrace.query.table_cache.key_range import EVERY_KEY, KeyRange, written_ranges
-from tailrace.query.table_cache.store import EVERYTHING, Progress, Span, TableStore, deletion_notes
+from tailrace.query.table_cache.placement import Placement, Share, partition_of, start_of
+from tailrace.query.table_cache.store import Progress, Span, TableStore, deletion_notes
 from tailrace.runtime import values
 from tailrace.schema import Row, Source
 from tailrace.sources.latest import TOMBSTONE_MS, Last, with_record
-from tailrace.sources.reader import Change, SourceReader
+from tailrace.sources.reader import Change
 from tailrace.sources.starts import source_topic
 from tailrace.sources.times import clocks_of, wall_clock_ms
 
@@ -51,8 +52,16 @@ class TableCache:
     """
 
     def __init__(
-        self, source: Source, log: Log, registry: Registry, letters: LetterWriter, path: Path
+        self,
+        source: Source,
+        log: Log,
+        registry: Registry,
+        letters: LetterWriter,
+        path: Path,
+        share: Share = None,
     ) -> None:
+        self.share = share
+        """The keys that it keeps. It reads the whole topic, since they may be anywhere."""
         self.source = source
         self.error: Exception | None = None
         """Why it has stopped following its topic."""
@@ -60,9 +69,8 @@ class TableCache:
         """Whether it has caught up since it was opened."""
         self._patience = _PATIENCE_SECONDS
         self._log = log
-        self._registry = registry
-        self._decoders = local()
-        self._keys_have_schema = features(source.key_format.name).infers
+        self._placement = Placement(source, registry)
+        self._prefix = self._placement.prefix
         self._retention_ms = _retention(source)
         self._progressed = Condition()
         self._topic = topic = source_topic(log, source.topic)
@@ -128,6 +136,12 @@ class TableCache:
             return self._changes(self._store.scan([(first, values.after_prefix(last))]))
         return self._changes([(prefix, data)] if (data := self._store.get(prefix)) else [])
 
+    def holds(self, key: Row) -> bool:
+        try:
+            return self.share is None or partition_of(self._prefix(key)) in self.share
+        except BadRecord:
+            return True
+
     def current(self, changes: list[Change]) -> list[Change]:
         """Replaces each change of a key that is in several partitions with the one that counts."""
         if not self._store.progress.has_moved_keys:
@@ -138,11 +152,11 @@ class TableCache:
         return [_stored_change(lasts[0]) if len(lasts) > 1 else change for change, lasts in pairs]
 
     def snapshot(
-        self, keys: KeyRange = EVERY_KEY, after: Row | None = None
+        self, keys: KeyRange = EVERY_KEY, after: Row | None = None, partitions: Share = None
     ) -> tuple[Offsets, Iterator[list[Change]]]:
         """Its rows past a key in batches, and the offsets from which later changes follow."""
         start = b"" if after is None else self._entry_key(after) + b"\0"
-        spans = [(max(first, start), stop) for first, stop in self._spans(keys)]
+        spans = [(max(first, start), stop) for first, stop in self._spans(keys, partitions)]
         with self._progressed:
             positions, entries = self.positions, self._store.scan(spans)
         batches = iter(lambda: list(islice(entries, BATCH_RECORDS)), [])
@@ -153,36 +167,16 @@ class TableCache:
         self._follower.join()
         self._store.close()
 
-    @property
-    def _decoder(self) -> SourceReader:
-        try:
-            decoder: SourceReader = self._decoders.decoder
-        except AttributeError:
-            decoder = self._decoders.decoder = SourceReader(self.source, self._registry)
-        return decoder
-
-    def _prefix(self, key: Row) -> bytes:
-        # Equal keys can be spelled in several ways and sit in several partitions, so they are
-        # written again. Writing in a format with a schema would register one.
-        written = (
-            values.encode(key) if self._keys_have_schema else self._decoder.key_codec.encode(key)
-        )
-        written = written or b""
-        return self._placed(partition_for(written, self.source.partitions), written)
-
-    def _placed(self, partition: int, written: bytes) -> bytes:
-        if self.source.window:
-            written = written.replace(b"\0", b"\0\1") + b"\0\0"
-        return partition.to_bytes(4) + written
-
-    def _spans(self, keys: KeyRange) -> list[Span]:
+    def _spans(self, keys: KeyRange, partitions: Share) -> list[Span]:
+        numbers = range(self.source.partitions) if partitions is None else sorted(partitions)
         if keys == EVERY_KEY:
-            return [EVERYTHING]
+            return [(start_of(number), start_of(number + 1)) for number in numbers]
+        placed = self._placement.placed
         ranges = written_ranges(keys, self.source.key_fields[0].type)
         past = b"\xff" * _WINDOW_BYTES + b"\0" if self.source.window else b"\0"
         return [
-            (self._placed(partition, first), self._placed(partition, last) + past)
-            for partition in range(self.source.partitions)
+            (placed(partition, first), placed(partition, last) + past)
+            for partition in numbers
             for first, last in ranges
         ]
 
@@ -215,6 +209,10 @@ class TableCache:
     def _store_batch(self, batch: Batch) -> None:
         changes, before = self._record_reader.accepted(batch), self._store.progress
         keys = [self._entry_key(change.key) for change in changes]
+        times = clocks_of([change.written for change in changes], 0, wall_clock_ms())
+        if self.share is not None:
+            kept = [partition_of(key) in self.share for key in keys]
+            keys, changes = list(compress(keys, kept)), list(compress(changes, kept))
         stored = zip(keys, self._store.get_many(keys), strict=True)
         entries: dict[bytes, list[Last]] = {k: values.decode(v) if v else [] for k, v in stored}
         for key, change in zip(keys, changes, strict=True):
@@ -223,7 +221,7 @@ class TableCache:
         progress = Progress(
             before.definition,
             {partition.number: offset for partition, offset in positions.items()},
-            max([before.stream_time, *clocks_of([c.written for c in changes], 0, wall_clock_ms())]),
+            max([before.stream_time, *times]),
             before.has_moved_keys or any(len(lasts) > 1 for lasts in entries.values()),
             copy(self._record_reader.passed_over),
         )
