@@ -89,6 +89,11 @@ class Block:
         except (ValueError, OverflowError) as error:
             raise BadRecord(f"a value cannot be stored: {error}") from None
 
+    def messages_of_rows(self, span: range) -> Sequence[int]:
+        """For each of `rows(span)`."""
+        counts = self._counts(span, self.reading.payloads[span.start : span.stop])
+        return list(chain.from_iterable(map(repeat, span, counts))) if counts else span
+
     def _pack(self, span: range) -> Rows:
         payloads = self.reading.payloads[span.start : span.stop]
         counts = self._counts(span, payloads)

@@ -23,6 +23,9 @@ from tailrace.warehouse.staging.script import used_virtuals, wants_tombstones
 from tailrace.warehouse.staging.stage import Stage, TooLarge
 from tailrace.warehouse.warehouse import Warehouse
 
+_SCREENED = 256
+"""In a smaller span, trials are cheap enough, and give ClickHouse's own words."""
+
 Letters = Callable[[Block, range], list[Letter]]
 Check = Callable[[Stage, range], str | None]
 """Says why a span that is staged must not land. No other block is written meanwhile."""
@@ -61,6 +64,9 @@ class Writer:
         self._consumer = consumer
         self._letters = letters or self._new_letters
         self._stage: Stage | None = None
+        self._screened: Block | None = None
+        self._expects_failures = False
+        """Whether the last block had failures that could be foreseen."""
         self._block: Block | None = None
         self._spans: list[range] = []
         """What is left of the block, last first."""
@@ -80,7 +86,7 @@ class Writer:
                     context.committer.settle()
             if not self._spans:
                 break
-        self._block = None
+        self._block = self._screened = None
         if self._stage:
             with suppress(TailraceError):
                 self._stage.clear()
@@ -93,6 +99,8 @@ class Writer:
     def _land_or_divide(self, block: Block, span: range) -> list[range]:
         """Commits a span, or returns the spans to try in its place."""
         started = time.monotonic()
+        if self._expects_failures and self._screened is not block:
+            self._refuse_foreseen(block, span)
         letters, sequence = self._letters(block, span), 0
         parts: list[StagedPart] = []
         try:
@@ -139,12 +147,28 @@ class Writer:
         if len(span) == 1:
             block.reading.refuse(span[0], error.message)
             return [span]
+        if self._screened is not block and self._refuse_foreseen(block, span):
+            return [span]
         known = len(block.reading.failures)
         searched = span.stop if isinstance(error, TooLarge) else self._search(block, span)
         if searched == span.stop and len(block.reading.failures) == known:
             # The messages fail only together, or only when they are stored.
             return _halves(span)
         return [part for part in (range(span.start, searched), range(searched, span.stop)) if part]
+
+    def _refuse_foreseen(self, block: Block, span: range) -> bool:
+        """Says whether it found any."""
+        found = {}
+        # The messages may fail as they are loaded, or take too much memory together.
+        with suppress(BadRecord, LimitExceeded):
+            if len(span) >= _SCREENED:
+                found = self._open_stage().foresee(block.rows(span))
+        messages = block.messages_of_rows(span) if found else span
+        for row, reason in found.items():
+            if messages[row] not in block.reading.failures:
+                block.reading.refuse(messages[row], reason)
+        self._screened, self._expects_failures = block, bool(found)
+        return bool(found)
 
     def _search(self, block: Block, span: range) -> int:
         stage = self._open_stage()

@@ -1,7 +1,6 @@
 """Reads a Distributed table: asks the shards for no more columns and rows than the query needs."""
 
 import re
-from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 
@@ -129,7 +128,7 @@ def _move_filters(
             case kind:
                 return kind in (None, "Literal", "ExpressionList", "QueryParameter")
 
-    for condition in reversed(list(_conjuncts(reference.select.pop("where")))):
+    for condition in reversed(list(trees.conjuncts(reference.select.pop("where")))):
         portable = all(map(is_portable, trees.walk(condition)))
         trees.add_condition(remote if portable else reference.select, condition)
 
@@ -143,14 +142,6 @@ def _filters_before_joins(reference: Reference) -> bool:
         or (join.get("kind") == "INNER" and join.get("strictness", "ALL") == "ALL")
         for join in joins
     )
-
-
-def _conjuncts(condition: Tree) -> Iterator[Tree]:
-    if condition["type"] == "Function" and condition["name"] == "and" and "alias" not in condition:
-        for operand in trees.arguments(condition):
-            yield from _conjuncts(operand)
-    else:
-        yield condition
 
 
 def _takes_all_columns(select: Tree) -> bool:

@@ -13,6 +13,7 @@ from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.failures import ClickHouseError
 from tailrace.warehouse.names import quote
 from tailrace.warehouse.syntax import trees
+from tailrace.warehouse.syntax.aliases import Aliases, Unresolved
 from tailrace.warehouse.syntax.references import Reference
 from tailrace.warehouse.syntax.trees import Tree
 
@@ -30,8 +31,6 @@ _GROUPED = _PLAIN | {
 _AFTER_GROUPING = ("select", "having", "order_by", "limit_by")
 _MULTIPLYING = {"arrayjoin", "unnest", "untuple"}
 _SPELLED_OUT = {"countdistinct": "uniqExact", "countdistinctif": "uniqExactIf"}
-_NO_ARGUMENT: list[list[Tree]] = [[], [{"type": "Asterisk"}]]
-_MAX_NODES = 20_000
 
 
 class Split(NamedTuple):
@@ -53,7 +52,7 @@ def split(
 ) -> Split | None:
     """`stand_in` is an empty table with the `columns` that the shards would give."""
     # If the query is wrong, running it whole gives the error in the user's own terms.
-    with suppress(_Unsplittable, ClickHouseError):
+    with suppress(_Unsplittable, Unresolved, ClickHouseError):
         return _Splitter(context, tree, reference, columns, stand_in).split()
     return None
 
@@ -76,11 +75,10 @@ class _Splitter:
         _require(len(trees.children(select["tables"])) == 1 and self._clauses <= _GROUPED)
         _require(not trees.find(select, "Subquery"))
         body = [value for key, value in select.items() if key != "tables"]
-        self._aliases = {node["alias"]: node for node in trees.walk(body) if "alias" in node}
         withs = [each.get("with") for each in trees.find(tree, "SelectQuery") if each is not select]
-        self._outer_names = {node["alias"] for node in trees.walk(withs) if "alias" in node}
+        outer_names = {node["alias"] for node in trees.walk(withs) if "alias" in node}
+        self._expanded = Aliases(select, self._table, set(columns) - outer_names).expanded
         self._items = trees.children(select["select"])
-        self._nodes = 0
         self._keys: list[Tree] = []
         self._aggregates: list[Tree] = []
         functions = context.guard.functions
@@ -161,49 +159,6 @@ class _Splitter:
         expanded: Tree = self._expanded(node)
         _require(self._varies(expanded))
         return expanded
-
-    def _expanded(
-        self, node: Any, inside: frozenset[str] = frozenset(), bound: tuple[str, ...] = ()
-    ) -> Any:
-        """A copy that names only columns and, by their places, the parameters of its lambdas.
-
-        `inside` has the aliases that are being expanded, which there mean columns.
-        """
-        if isinstance(node, list):
-            return [self._expanded(each, inside, bound) for each in node]
-        if not isinstance(node, dict):
-            return node
-        self._nodes += 1
-        _require(self._nodes < _MAX_NODES)
-        kind = node.get("type", "")
-        _require("Asterisk" not in kind and "Matcher" not in kind)
-        inside |= {node.get("alias", "")}
-        if kind == "Identifier":
-            return self._resolved(trees.parts(node), inside, bound)
-        if kind == "Function" and node["name"] == "lambda":
-            bound += tuple(each["name"] for each in trees.members(trees.arguments(node)[0]))
-        elif (
-            kind == "Function"
-            and node["name"].lower() == "count"
-            and trees.arguments(node) in _NO_ARGUMENT
-        ):
-            node = node | {"arguments": trees.listing([])}
-        return {k: self._expanded(v, inside, bound) for k, v in node.items() if k != "alias"}
-
-    def _resolved(self, path: list[str], inside: frozenset[str], bound: tuple[str, ...]) -> Any:
-        first = path[0]
-        if first in bound:
-            place = max(at for at, name in enumerate(bound) if name == first)
-            return trees.identifier(f"{INTERNAL_PREFIX}parameter_{place}", *path[1:])
-        if first in self._aliases and first not in inside:
-            # Inside a lambda, the alias's own names might be taken for parameters.
-            _require(len(path) == 1 and not trees.names_in(self._aliases[first]) & set(bound))
-            return self._expanded(self._aliases[first], inside, bound)
-        _require(first not in self._outer_names)
-        if len(path) > 1 and first == self._table:
-            path = path[1:]
-        _require(path[0] in self._columns or ".".join(path) in self._columns)
-        return trees.identifier(*path)
 
     def _merged(self, node: Any) -> Any:
         """An expanded expression, over the shards' keys and states."""

@@ -19,10 +19,11 @@ from tailrace.warehouse.catalog.snapshot import (
     Table,
     View,
 )
-from tailrace.warehouse.names import HIDDEN, TableName
+from tailrace.warehouse.names import HIDDEN, TableName, quote
 from tailrace.warehouse.staging.column_types import guarded
 from tailrace.warehouse.staging.graph import Graph, input_columns, is_stored, virtual_columns
 from tailrace.warehouse.staging.loading import listed, mentioned, stored_columns
+from tailrace.warehouse.staging.screening import Conversion
 from tailrace.warehouse.store import Connection
 from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.parser import Parser
@@ -196,6 +197,8 @@ class Script:
         self._connection = connection
         self._parser = parser
         self.steps: list[Step] = []
+        self.conversions: list[Conversion] = []
+        """Of the views that read `entry`."""
         self._sinks = {table.name: self._sink(table) for table in graph.tables.values()}
         # A table with several writers is gathered in memory too, so that they share its parts.
         writers = Counter(view.target for view in graph.views)
@@ -265,6 +268,9 @@ class Script:
         into = (gathered, gathered) if gathered else self._sinks[view.target]
         subject = f"table {view.table}" if view.name.hidden else f"view {view.name}"
         self.steps.append(Step(subject, reads, *into, rest))
+        if reads == self.entry and not deleting:
+            computed = dict.fromkeys([*map(quote, values), *values.values()])
+            self.conversions.append(Conversion(subject, select, list(computed)))
 
 
 def sees_tombstones(select: Tree) -> bool:

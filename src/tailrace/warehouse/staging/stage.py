@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 from tailrace.errors import BadRecord, LimitExceeded, TailraceError, Unavailable
@@ -14,6 +15,7 @@ from tailrace.warehouse.staging.graph import Graph, input_columns
 from tailrace.warehouse.staging.landing import StagedPart, find_targets
 from tailrace.warehouse.staging.loading import Loader, Rows, insert_rows
 from tailrace.warehouse.staging.part_limits import PartLimits
+from tailrace.warehouse.staging.screening import Screen
 from tailrace.warehouse.staging.script import STAGING, Copies, Script, used_virtuals
 from tailrace.warehouse.store import SettingValue, Store
 from tailrace.warehouse.syntax.parser import Parser
@@ -64,6 +66,7 @@ class Stage:
         self._copies = Copies(self._connection, parser, shards)
         self.shards = shards
         self._graph = graph
+        self._parser = parser
         self._dirty = False
         try:
             self._script = Script(graph, self._copies, self._connection, parser)
@@ -120,6 +123,21 @@ class Stage:
         """Runs rows through the views and stores nothing. With no rows, it runs every view."""
         self._run(rows, trial=True)
 
+    def foresee(self, rows: Rows) -> dict[int, str]:
+        """Why some of the rows, by their numbers, are certain to fail. Others may fail too."""
+        if not self._screen:
+            return {}
+        self._load(rows)
+        found = self._screen.failures()
+        self._clear_memory()
+        return found
+
+    @cached_property
+    def _screen(self) -> Screen:
+        columns = [column.name for column in self._graph.source.all_columns]
+        script = self._script
+        return Screen(self._connection, self._parser, script.entry, columns, script.conversions)
+
     def clear(self) -> None:
         for copy in self._copies.staged:
             if copy.name in self._written:
@@ -132,11 +150,14 @@ class Stage:
             self._copies.drop()
         self._connection.close()
 
-    def _run(self, rows: Rows, *, trial: bool) -> None:
+    def _load(self, rows: Rows) -> None:
         self._clear_memory()
         self._dirty = True
         with _classifying_errors(""):
             self._loader.load(rows)
+
+    def _run(self, rows: Rows, *, trial: bool) -> None:
+        self._load(rows)
         filled = {self._script.entry}
         for step in self._script.steps:
             # A view that receives nothing does not run, or an aggregate would make a row of it.

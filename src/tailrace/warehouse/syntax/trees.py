@@ -109,6 +109,14 @@ def add_condition(select: Tree, condition: Tree) -> None:
     select["where"] = call("and", condition, where) if where else condition
 
 
+def conjuncts(condition: Tree) -> Iterator[Tree]:
+    if condition["type"] == "Function" and condition["name"] == "and" and "alias" not in condition:
+        for operand in arguments(condition):
+            yield from conjuncts(operand)
+    else:
+        yield condition
+
+
 def settings_of(clause: Tree | None) -> dict[str, Any]:
     return {
         change["name"]: change["value"]["value"] for change in (clause or {}).get("changes", [])
