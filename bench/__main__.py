@@ -11,6 +11,7 @@ from bench.broker import running_server
 from bench.figures import Options
 from bench.workloads.failover import failover
 from bench.workloads.formats import filter_formats
+from bench.workloads.forwarded import pull_forwarded
 from bench.workloads.growth import growth, run_in_less_memory
 from bench.workloads.idle import idle
 from bench.workloads.ingestion import ingest, upsert
@@ -19,6 +20,7 @@ from bench.workloads.latency import latency
 from bench.workloads.nexmark import QUERIES, nexmark, nexmark_query
 from bench.workloads.operators import operators
 from bench.workloads.pull import pull
+from bench.workloads.replicated import ingest_replicated
 from bench.workloads.streaming import run_job
 
 Workload = Callable[[Options], dict[str, object]]
@@ -36,6 +38,8 @@ WORKLOADS: dict[str, Workload] = {
     "latency": latency,
     "pull": pull,
     "inserts-stream": inserts_stream,
+    "pull-forwarded": pull_forwarded,
+    "ingest-replicated": ingest_replicated,
     "filter-formats": filter_formats,
     "operators": operators,
     "idle": idle,

@@ -37,13 +37,13 @@ def running_server(name: str) -> Iterator[str]:
 class Topics:
     """One run's topics. All their names, and those of its groups, start with `prefix`."""
 
-    def __init__(self, brokers: str, *names: str) -> None:
+    def __init__(self, brokers: str, *names: str, partitions: int = PARTITIONS) -> None:
         self.brokers = brokers
         self.prefix = f"bench{uuid.uuid4().hex[:8]}"
         self._client = {"bootstrap.servers": brokers, "log_level": 3}
         self._admin = AdminClient(self._client)
         # Nexmark's events are dated in the past.
-        wanted = [NewTopic(self[name], PARTITIONS, config={"retention.ms": "-1"}) for name in names]
+        wanted = [NewTopic(self[name], partitions, config={"retention.ms": "-1"}) for name in names]
         created = self._admin.create_topics(wanted)
         for future in created.values():
             future.result()

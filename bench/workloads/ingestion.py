@@ -17,16 +17,16 @@ from bench.node import Node
 from bench.peers import install
 from bench.processes import Processes
 
-_WARM_UP = 200_000
+WARM_UP = 200_000
 _PATIENCE_SECONDS = 1800
-_COLUMNS = """(id Int64, ts Int64, user_id Int32, service LowCardinality(String),
+COLUMNS = """(id Int64, ts Int64, user_id Int32, service LowCardinality(String),
     region LowCardinality(String), status UInt16, latency Float64, size Int64, path String)"""
-_APPENDING = "ORDER BY (service, ts)"
-_SOURCE = """kafka_broker_list = '{brokers}', kafka_topic_list = '{topic}',
+APPENDING = "ORDER BY (service, ts)"
+SOURCE = """kafka_broker_list = '{brokers}', kafka_topic_list = '{topic}',
     kafka_group_name = '{group}', kafka_format = 'JSONEachRow', kafka_num_consumers = {threads},
     kafka_max_block_size = 65536"""
 _VIEW = "CREATE MATERIALIZED VIEW load TO events AS SELECT * FROM source"
-_TOTALS = "SELECT count(), sum(id), sum(size), sum(length(path)) FROM events"
+TOTALS = "SELECT count(), sum(id), sum(size), sum(length(path)) FROM events"
 
 Sql = Callable[[str], list[Any]]
 Start = Callable[[Processes, Topics, str, bool], Sql]
@@ -35,7 +35,7 @@ Start = Callable[[Processes, Topics, str, bool], Sql]
 def ingest(options: Options) -> dict[str, object]:
     messages = _messages(options, upsert=False)
     contenders = _contenders(options, messages, upsert=False)
-    contenders["memory_insert"] = Contender(partial(_insert_from_memory, messages[_WARM_UP:]))
+    contenders["memory_insert"] = Contender(partial(_insert_from_memory, messages[WARM_UP:]))
     return compare(contenders, options)
 
 
@@ -45,7 +45,7 @@ def upsert(options: Options) -> dict[str, object]:
 
 def _messages(options: Options, upsert: bool) -> list[data.Message]:
     count = options.records
-    messages = list(data.events(_WARM_UP + count, count // data.RECORDS_A_KEY))
+    messages = list(data.events(WARM_UP + count, count // data.RECORDS_A_KEY))
     if not upsert:
         return messages
     pairs = zip(messages, data.decoded_events(messages), strict=True)
@@ -71,9 +71,9 @@ def _tailrace(
     node = Node(processes, topics, commit=commit)
     target = "HaUniqueMergeTree ORDER BY user_id UNIQUE KEY user_id"
     node.sql(
-        f"""CREATE TABLE source {_COLUMNS} ENGINE = HaKafka
+        f"""CREATE TABLE source {COLUMNS} ENGINE = HaKafka
             SETTINGS {source}, stream_flush_interval_ms = 500;
-        CREATE TABLE events {_COLUMNS} ENGINE = {target if upsert else f"HaMergeTree {_APPENDING}"};
+        CREATE TABLE events {COLUMNS} ENGINE = {target if upsert else f"HaMergeTree {APPENDING}"};
         {_VIEW}"""
     )
     return node.sql
@@ -84,14 +84,14 @@ def _clickhouse(processes: Processes, topics: Topics, source: str, upsert: bool)
     child = processes.start([python, install.HERE / "clickhouse_kafka.py"])
 
     def sql(statement: str) -> list[Any]:
-        final = " FINAL" if upsert and statement == _TOTALS else ""
+        final = " FINAL" if upsert and statement == TOTALS else ""
         print(" ".join(statement.split()) + final, file=child.stdin, flush=True)
         return json.loads(child.stdout.readline() or sys.exit(processes.log))
 
-    target = "ReplacingMergeTree ORDER BY user_id" if upsert else f"MergeTree {_APPENDING}"
+    target = "ReplacingMergeTree ORDER BY user_id" if upsert else f"MergeTree {APPENDING}"
     tuning = "kafka_thread_per_consumer = 1, kafka_flush_interval_ms = 500"
-    sql(f"CREATE TABLE source {_COLUMNS} ENGINE = Kafka SETTINGS {source}, {tuning}")
-    sql(f"CREATE TABLE events {_COLUMNS} ENGINE = {target}")
+    sql(f"CREATE TABLE source {COLUMNS} ENGINE = Kafka SETTINGS {source}, {tuning}")
+    sql(f"CREATE TABLE events {COLUMNS} ENGINE = {target}")
     sql(_VIEW)
     return sql
 
@@ -106,16 +106,16 @@ def _run(
 ) -> Run:
     with closing(Topics(options.brokers, "events")) as topics, Processes() as processes:
         names = {"brokers": topics.brokers, "topic": topics["events"], "group": topics["group"]}
-        sql = start(processes, topics, _SOURCE.format(threads=setup.threads, **names), upsert)
+        sql = start(processes, topics, SOURCE.format(threads=setup.threads, **names), upsert)
         processes.watch()
-        _feed(topics, processes, messages[:_WARM_UP])
-        run = _feed(topics, processes, messages[_WARM_UP:])
-        if (found := list(map(int, sql(_TOTALS)[0]))) != expected:
+        feed(topics, processes, messages[:WARM_UP])
+        run = feed(topics, processes, messages[WARM_UP:])
+        if (found := list(map(int, sql(TOTALS)[0]))) != expected:
             raise WrongResult(f"the table's totals are {found}, not {expected}")
         return run
 
 
-def _feed(topics: Topics, processes: Processes, messages: list[data.Message]) -> Run:
+def feed(topics: Topics, processes: Processes, messages: list[data.Message]) -> Run:
     """Both contenders store offsets in their group only after the rows are visible."""
     reveal = topics.stage(messages)
     end = sum(topics.ends("events", IsolationLevel.READ_UNCOMMITTED))
@@ -136,7 +136,7 @@ def _insert_from_memory(messages: list[data.Message], setup: Setup) -> Run:
     with Processes() as processes:
         path = processes.folder / "rows.jsonl"
         path.write_bytes(b"\n".join(message.value or b"" for message in messages))
-        table = f"CREATE TABLE events {_COLUMNS} ENGINE = MergeTree {_APPENDING}"
+        table = f"CREATE TABLE events {COLUMNS} ENGINE = MergeTree {APPENDING}"
         script = install.HERE / "memory_insert.py"
         child = processes.start([sys.executable, script, path, setup.threads, table])
         child.stdout.readline()

@@ -20,7 +20,7 @@ from bench.processes import Processes
 
 _CONNECTIONS = 32
 _SECONDS = 5
-_QUERY = "SELECT u_id, name, region FROM users WHERE u_id = {};"
+QUERY = "SELECT u_id, name, region FROM users WHERE u_id = {};"
 
 
 def pull(options: Options) -> dict[str, object]:
@@ -35,17 +35,17 @@ def pull(options: Options) -> dict[str, object]:
         node = Node(ours, topics)
         node.sql(
             f"""CREATE SOURCE TABLE users (u_id INT PRIMARY KEY, name STRING, region STRING)
-            WITH (kafka_topic='{topics["users"]}', value_format='JSON'); {_QUERY.format(0)}"""
+            WITH (kafka_topic='{topics["users"]}', value_format='JSON'); {QUERY.format(0)}"""
         )
         url = empty.start([sys.executable, install.HERE / "empty_handler.py"]).stdout.readline()
         runs = {
-            TAILRACE: partial(_measure, ours, node.url, len(users), names.__getitem__),
-            "empty_handler": partial(_measure, empty, url.strip(), len(users), lambda _: b"[]"),
+            TAILRACE: partial(measure, ours, node.url, len(users), names.__getitem__),
+            "empty_handler": partial(measure, empty, url.strip(), len(users), lambda _: b"[]"),
         }
         return compare({name: Contender(run, (1,)) for name, run in runs.items()}, options)
 
 
-def _measure(
+def measure(
     processes: Processes, url: str, keys: int, expected: Callable[[int], bytes], setup: Setup
 ) -> Run:
     processes.watch()
@@ -63,7 +63,7 @@ def _load(url: str, keys: int, expected: Callable[[int], bytes], seconds: float)
 
     def ask(connection: socket.socket) -> None:
         key = pick(keys)
-        body = b'{"sql":"%s"}' % _QUERY.format(key).encode()
+        body = b'{"sql":"%s"}' % QUERY.format(key).encode()
         connection.sendall(template % (len(body), body))
         asked[connection.fileno()] = connection, key, b""
 

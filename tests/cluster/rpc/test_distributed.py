@@ -188,7 +188,10 @@ def test_it_shows_as_it_was_written(node):
         (f"{OVER}part); INSERT INTO onward (n) VALUES (1)", "has no sharding key"),
         (f"{OVER}part, s); INSERT INTO onward (n) VALUES (1)", "must be an integer, not String"),
         (f"{OVER}d, n); INSERT INTO onward (n) VALUES (1)", "default.d stores no rows"),
-        (f"{OVER}plain, n); CREATE MATERIALIZED VIEW v TO onward AS SELECT n FROM part", "no Ha. table"),
+        (
+            f"{OVER}plain, n); CREATE MATERIALIZED VIEW v TO onward AS SELECT n FROM part",
+            "no Ha. table",
+        ),
         ("CREATE VIEW v AS SELECT * FROM d", "cannot be read here"),
         (
             "CREATE MATERIALIZED VIEW v TO plain AS SELECT n FROM d",
