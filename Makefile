@@ -41,7 +41,7 @@ bench-quick: install
 	$(BIN)/python -m bench filter window fk-join ingest --records 1000000 --runs 2 --no-search \
 		--release $(RELEASE) --peers release
 
-# FAULTS (100) and SEED (random) choose the run.
+# FAULTS (200), SEED (random) and KINDS (all, by their names in the test) choose the run.
 chaos: install
 	$(BIN)/python -m pytest -m soak --capture no tests/cluster/test_faults.py
 

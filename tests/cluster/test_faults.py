@@ -9,14 +9,18 @@ import shutil
 import signal
 import socket
 import time
+from contextlib import suppress
 
 import httpx
 import psutil
 import pytest
+from confluent_kafka.admin import AdminClient
 
+from tailrace.errors import Unavailable
 from tailrace.log import Partition
 from tests.support.chaos import NAMES, PATIENCE, SESSION_MS, Cluster
-from tests.support.replicas import column, feed, together
+from tests.support.node import shifted_clock
+from tests.support.replicas import advance_sequence, column, feed, together
 from tests.support.waiting import eventually
 
 LEADERS = ("1a", "2a")
@@ -55,7 +59,60 @@ def wipe(cluster, victim, _):
 def restart_broker(cluster, _, chance):
     if chance.random() < 0.25:
         _restart(cluster.source, chance)
-    _restart(cluster.kafka, chance)
+    for number in (1, 2, 3) if chance.random() < 0.5 else ():
+        cluster.kafka.kill(number)
+    cluster.kafka.stop()
+    _bring_brokers_back(cluster)
+
+
+def kill_broker(cluster, _, chance, *, wiped=False):
+    number = chance.randint(1, 3)
+    print(f"  broker {number}", flush=True)
+    cluster.kafka.kill(number)
+    cluster.await_progress(*NAMES)
+    if wiped:
+        shutil.rmtree(cluster.kafka.folder / str(number) / "data")
+    _bring_brokers_back(cluster)
+
+
+def wipe_broker(cluster, victim, chance):
+    kill_broker(cluster, victim, chance, wiped=True)
+
+
+def expire_offsets(cluster, *_):
+    """Kafka forgets a group only while it has no members, so every node is down meanwhile."""
+    for node in cluster.nodes.values():
+        node.kill()
+    for server, log in ((cluster.kafka, cluster.log), (cluster.source, cluster.source_log)):
+        admin = AdminClient({"bootstrap.servers": server.address})
+        groups = admin.list_consumer_groups(request_timeout=PATIENCE).result().valid
+        assert groups
+        for group in groups:
+            eventually(lambda log=log, group=group: _is_deleted(log, group.group_id), PATIENCE)
+    together(*(node.start for node in cluster.nodes.values()))
+
+
+def shift_clock(cluster, victim, chance):
+    node, hours = cluster.nodes[victim], chance.choice([-1, 1])
+    print(f"  by {hours} h", flush=True)
+    for node.variables in (shifted_clock(hours), {}):
+        node.kill()
+        node.start()
+        _await_leaders(cluster)
+        cluster.await_progress(*NAMES)
+        advance_sequence(cluster.nodes[victim if hours > 0 else twin(victim)], 120)
+        for writers in ((twin(victim), victim), (victim, twin(victim))):
+            for name in writers:
+                cluster.insert(name)
+            cluster.check()
+
+
+def fill_disk(cluster, victim, _):
+    """No file of the node or its workers can take another byte."""
+    node = cluster.nodes[victim]
+    _limit_files(node, 0)
+    outlast(cluster, victim)
+    _limit_files(node, psutil.RLIM_INFINITY)
 
 
 def restart_zookeeper(cluster, _, chance):
@@ -87,7 +144,36 @@ def join(cluster, victim, _):
     eventually(lambda: httpx.delete(url, timeout=PATIENCE, trust_env=False).status_code == 204)
 
 
-FAULTS = (kill, freeze, wipe, restart_broker, restart_zookeeper, cut_link, join)
+FAULTS = (
+    *(kill, freeze, wipe, restart_broker, restart_zookeeper, cut_link, join),
+    *(kill_broker, wipe_broker, expire_offsets, shift_clock, fill_disk),
+)
+
+
+def _bring_brokers_back(cluster):
+    """The next fault must not take the only copy that is in sync."""
+    cluster.kafka.start()
+    admin = AdminClient({"bootstrap.servers": cluster.kafka.address})
+
+    def all_in_sync():
+        topics = admin.list_topics(timeout=PATIENCE).topics.values()
+        return all(len(p.isrs) == 3 for topic in topics for p in topic.partitions.values())
+
+    eventually(all_in_sync, PATIENCE)
+
+
+def _is_deleted(log, group):
+    with suppress(Unavailable):
+        log.delete_group(group)
+        return True
+
+
+def _limit_files(node, size):
+    process = psutil.Process(node.process.pid)
+    process.rlimit(psutil.RLIMIT_FSIZE, (size, psutil.RLIM_INFINITY))
+    for worker in process.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            worker.rlimit(psutil.RLIMIT_FSIZE, (size, psutil.RLIM_INFINITY))
 
 
 def _restart(server, chance):
@@ -120,7 +206,7 @@ def _purge_replication_topics(cluster):
         for t in column(cluster.nodes[name], "SELECT topic FROM system.replicas")
     }
     ends = cluster.log.ends(Partition(topic, 0) for topic in topics)
-    tables = ("fixed", "moving", "totals", "notes", "sales")
+    tables = ("fixed", "moving", "totals", "notes", "last_note", "sales")
     sync = ";".join(f"SYSTEM SYNC REPLICA {table}" for table in tables)
     together(*(lambda node=node: node.sql(sync) for node in cluster.nodes.values()))
     cluster.log.purge(ends)
@@ -137,11 +223,11 @@ def quick_starting_servers(monkeypatch):
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
 
 
-def survive(folder, seed, count, victims, kinds=FAULTS):
+def survive(folder, seed, count, victims, kinds, *, full):
     chance = random.Random(seed)
     rounds = range(0, count, len(kinds))
     faults = [fault for _ in rounds for fault in chance.sample(kinds, len(kinds))]
-    with Cluster(folder, seed) as cluster:
+    with Cluster(folder, seed, full) as cluster:
         cluster.await_progress(*NAMES)
         for number, fault in enumerate(faults[:count], 1):
             began, victim = time.monotonic(), chance.choice(victims)
@@ -161,11 +247,14 @@ def survive(folder, seed, count, victims, kinds=FAULTS):
 
 @pytest.mark.timeout(1500)
 def test_every_replica_equals_a_recomputation_after_a_leader_loses_its_disk(tmp_path):
-    survive(tmp_path, seed=1, count=1, victims=LEADERS, kinds=[wipe])
+    survive(tmp_path, seed=1, count=1, victims=LEADERS, kinds=[wipe], full=False)
 
 
 @pytest.mark.soak
 @pytest.mark.timeout(0)
 def test_every_replica_equals_a_recomputation_after_many_faults(tmp_path):
     seed = int(os.environ.get("SEED") or random.SystemRandom().randrange(1 << 32))
-    survive(tmp_path, seed, int(os.environ.get("FAULTS") or 100), victims=NAMES + LEADERS)
+    named = {fault.__name__: fault for fault in FAULTS}
+    kinds = [named[name] for name in os.environ.get("KINDS", "").split() or named]
+    count = int(os.environ.get("FAULTS") or 200)
+    survive(tmp_path, seed, count, NAMES + LEADERS, kinds, full=True)

@@ -3,6 +3,7 @@
 import json
 import random
 import threading
+from collections import Counter
 from contextlib import ExitStack, closing
 
 from tailrace.errors import Unavailable
@@ -10,7 +11,7 @@ from tailrace.log import open_brokers
 from tests.support.links import Link
 from tests.support.node import Node
 from tests.support.replicas import pipeline, rows, together
-from tests.support.servers import Server
+from tests.support.servers import Server, ThreeBrokers
 from tests.support.waiting import eventually
 
 NAMES = ("1a", "1b", "2a", "2b")
@@ -27,10 +28,18 @@ _JOIN = """
     CREATE TABLE enriched AS SELECT id, value, name FROM orders JOIN users ON user_id = u_id;
     CREATE TABLE sales ON CLUSTER default (id Int32, value Int32, name String) ENGINE = HaUniqueMergeTree ORDER BY id UNIQUE KEY id;
     CREATE MATERIALIZED VIEW load_sales ON CLUSTER default TO sales AS SELECT id, value, name FROM streams.enriched"""
+_RANKED_AND_WINDOWED = """
+    SET 'auto.offset.reset' = 'earliest';
+    CREATE STREAM numbers (n BIGINT) WITH (KAFKA_TOPIC='fixed', FORMAT='JSON', TIMESTAMP='n');
+    CREATE TABLE seconds AS SELECT n % 2 AS odd, COUNT(*) AS total FROM numbers
+        WINDOW TUMBLING (SIZE 1 SECOND, GRACE PERIOD 1 HOUR) GROUP BY n % 2;
+    CREATE TABLE top AS SELECT n FROM numbers ORDER BY n DESC LIMIT 3"""
 _MORE = """
+    CREATE TABLE last_note ON CLUSTER default (k UInt8, n UInt64) ENGINE = HaUniqueMergeTree ORDER BY k UNIQUE KEY k;
     CREATE TABLE totals ON CLUSTER default (k UInt8, total UInt64) ENGINE = HaSummingMergeTree ORDER BY k;
     CREATE MATERIALIZED VIEW add_up ON CLUSTER default TO totals AS SELECT n % 3 AS k, sum(n) AS total FROM fixed GROUP BY k;
     CREATE TABLE notes ON CLUSTER default (n UInt64) ENGINE = HaMergeTree ORDER BY n;
+    CREATE MATERIALIZED VIEW keep_last ON CLUSTER default TO last_note AS SELECT 0 AS k, n FROM notes;
     CREATE TABLE all_moving ON CLUSTER default AS moving ENGINE = Distributed(default, default, moving)"""
 
 
@@ -102,9 +111,13 @@ class Load:
 
 
 class Cluster:
-    """Nodes go by names such as "1a": shard 1, replica a. Replica a is preferred as the leader."""
+    """Nodes go by names such as "1a": shard 1, replica a. Replica a is preferred as the leader.
 
-    def __init__(self, folder, seed):
+    With `full`, Kafka is three brokers with default settings, and a window and a top N run too.
+    """
+
+    def __init__(self, folder, seed, full):
+        self.full = full
         self.nodes, self.links = {}, {}
         self.notes = {1: [], 2: []}
         self._folder = folder
@@ -135,7 +148,8 @@ class Cluster:
             "replica": name[1],
             "macros.rank": ord(name[1]),
             "cluster.session.timeout.ms": SESSION_MS,
-            "ksql.streams.session.timeout.ms": SESSION_MS,
+            # Brokers take no less by default.
+            "ksql.streams.session.timeout.ms": 6000 if self.full else SESSION_MS,
             "ksql.streams.commit.interval.ms": 500,
             "ksql.query.retry.backoff.max.ms": 1000,
         }
@@ -160,21 +174,26 @@ class Cluster:
         """Stops the load, and compares everything with a plain recomputation."""
         self.load.pause()
         for name in self.nodes:
-            for check in (self._check_static, self._check_dynamic, self._check_join):
+            checks = [self._check_static, self._check_dynamic, self._check_join]
+            for check in checks + [self._check_window_and_top] * self.full:
                 eventually(lambda check=check, name=name: _passes(check, name), PATIENCE)
         self.load.resume()
 
     def _start(self):
         stack = self._stack
-        kinds = {"kafka": "kafka", "source": "kafka", "zookeeper": "zookeeper"}
-        servers = [Server(kind, self._folder / name) for name, kind in kinds.items()]
+        own = self._folder / "kafka"
+        servers = [
+            ThreeBrokers(own) if self.full else Server("kafka", own),
+            Server("kafka", self._folder / "source"),
+            Server("zookeeper", self._folder / "zookeeper"),
+        ]
         self.kafka, self.source, self.zookeeper = servers
         stack.callback(together, *(server.stop for server in servers))
         together(*(server.start for server in servers))
-        self.log, other = (
+        self.log, self.source_log = (
             stack.enter_context(closing(open_brokers(s.address, {}))) for s in servers[:2]
         )
-        self.load = stack.enter_context(closing(Load(self.log, other, self._seed)))
+        self.load = stack.enter_context(closing(Load(self.log, self.source_log, self._seed)))
         starts = [self.add(name).start for name in NAMES]
         stack.callback(lambda: [node.kill() for node in self.nodes.values() if node.process])
         together(*starts)
@@ -187,6 +206,7 @@ class Cluster:
         table, source, view = pipeline("fixed", "fixed", static).split(";")
         script = ";".join(
             [pipeline("moving", "moving", dynamic), table, _MORE, source, view, _JOIN]
+            + [_RANKED_AND_WINDOWED] * self.full
         )
         self.nodes["1a"].sql(script.replace("_ms = 50", "_ms = 600"))
         self.load.resume()
@@ -198,6 +218,7 @@ class Cluster:
         totals = [(k, sum(n for n in mine if n % 3 == k)) for k in range(3)]
         assert rows(node, "SELECT k, sum(total) FROM totals GROUP BY k ORDER BY k") == totals, name
         assert rows(node, "SELECT n FROM notes ORDER BY n") == self.notes[shard], name
+        assert rows(node, "SELECT n FROM last_note") == self.notes[shard][-1:], name
 
     def _check_dynamic(self, name):
         node, everything = self.nodes[name], range(self.load.count)
@@ -211,6 +232,13 @@ class Cluster:
         sales = "SELECT id, value, name FROM sales"
         assert sorted(rows(node, sales) + rows(other_shard, sales)) == joined, name
         assert sorted(rows(node, "SELECT * FROM enriched")) == joined, name
+
+    def _check_window_and_top(self, name):
+        node, numbers = self.nodes[name], range(self.load.count)
+        counts = Counter((n // 1000 * 1000, n % 2) for n in numbers)
+        windows = rows(node, "SELECT WINDOWSTART, odd, total FROM seconds")
+        assert sorted(windows) == sorted((*key, count) for key, count in counts.items()), name
+        assert sorted(rows(node, "SELECT n FROM top")) == [(n,) for n in numbers[-3:]], name
 
 
 def _distinct_numbers(node, table):

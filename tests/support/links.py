@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import closing, suppress
+from functools import partial
 from threading import Thread
 
 HOST = "127.0.0.1"
@@ -11,13 +12,17 @@ class Link:
     """A TCP proxy on loopback. While it is cut it passes nothing, and afterwards all that it held."""
 
     def __init__(self, server):
-        self._target = server.port
         self._loop = asyncio.new_event_loop()
         self._whole = asyncio.Event()
         self._whole.set()
-        self._server = self._loop.run_until_complete(asyncio.start_server(self._join, HOST, 0))
-        self._port = self._server.sockets[0].getsockname()[1]
-        self.address = f"{HOST}:{self._port}"
+        self._servers = {
+            port: self._loop.run_until_complete(
+                asyncio.start_server(partial(self._join, port), HOST, 0)
+            )
+            for port in getattr(server, "ports", [server.port])
+        }
+        self._ports = {port: s.sockets[0].getsockname()[1] for port, s in self._servers.items()}
+        self.address = ",".join(f"{HOST}:{port}" for port in self._ports.values())
         self._thread = Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
 
@@ -34,27 +39,32 @@ class Link:
         self._loop.close()
 
     async def _shut(self):
-        self._server.close()
+        for server in self._servers.values():
+            server.close()
         while others := asyncio.all_tasks() - {asyncio.current_task()}:
             for task in others:
                 task.cancel()
             await asyncio.gather(*others, return_exceptions=True)
 
-    async def _join(self, from_node, to_node):
+    async def _join(self, port, from_node, to_node):
         with closing(to_node), suppress(OSError, asyncio.CancelledError):
-            from_server, to_server = await asyncio.open_connection(HOST, self._target)
+            from_server, to_server = await asyncio.open_connection(HOST, port)
             await asyncio.gather(self._pass(from_node, to_server), self._pass(from_server, to_node))
 
     async def _pass(self, reader, writer):
         """Both protocols put a length before each message."""
         # A broker tells its clients where it listens, which would lead them around the link.
-        direct, through = (HOST.encode() + port.to_bytes(4) for port in (self._target, self._port))
+        swaps = [
+            [HOST.encode() + port.to_bytes(4) for port in pair] for pair in self._ports.items()
+        ]
         with closing(writer):
             with suppress(OSError, asyncio.IncompleteReadError):
                 while True:
                     length = await reader.readexactly(4)
                     message = await reader.readexactly(int.from_bytes(length))
                     await self._whole.wait()
-                    writer.write(length + message.replace(direct, through))
+                    for direct, through in swaps:
+                        message = message.replace(direct, through)
+                    writer.write(length + message)
                     await writer.drain()
             await self._whole.wait()

@@ -20,6 +20,12 @@ def environment(**variables):
     return kept | variables
 
 
+def shifted_clock(hours):
+    """The variables that set one node's wall clock off, but for chDB's and librdkafka's."""
+    path = filter(None, [str(Path(__file__).with_name("clock")), os.environ.get("PYTHONPATH")])
+    return {"PYTHONPATH": os.pathsep.join(path), "CLOCK_HOURS": str(hours)}
+
+
 def run_tailrace(*arguments, input="", **variables):
     """Runs a command to its end, and returns the finished process."""
     return subprocess.run(

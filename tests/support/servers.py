@@ -104,7 +104,8 @@ class ThreeBrokers(Server):
 
     def __init__(self, folder):
         super().__init__("kafka", folder)
-        self.address = ",".join(f"127.0.0.1:{self.port + step}" for step in (0, 2, 4))
+        self.ports = [self.port + step for step in (0, 2, 4)]
+        self.address = ",".join(f"127.0.0.1:{port}" for port in self.ports)
 
     def start(self):
         self._script("start", "--brokers", "3")
