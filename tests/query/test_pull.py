@@ -74,7 +74,7 @@ def test_a_repeated_lookup_skips_planning_and_gives_the_same_rows(users):
 def test_a_lookup_is_not_remembered_across_an_insert(users, monkeypatch):
     queries, text = users.engine.services.queries, "SELECT name FROM users WHERE id = 1;"
 
-    def view_then_insert(source):
+    def view_then_insert(source, *_):
         monkeypatch.undo()
         view = queries.cache(source)
         users.sql("INSERT INTO users VALUES (1, 'newer')")
