@@ -26,7 +26,9 @@ def browser():
 def page(browser):
     """It fails its test on a script error, a dialog, or a breach of the page's policy."""
     login = {"username": "admin", "password": PASSWORD}
-    with browser.new_context(http_credentials=login, reduced_motion="reduce") as context:
+    # In a zone with daylight saving, a time that is read as local shows.
+    options = {"reduced_motion": "reduce", "timezone_id": "Europe/Berlin"}
+    with browser.new_context(http_credentials=login, **options) as context:
         page, faults = context.new_page(), []
         page.set_default_timeout(DEADLINE * 1000)
         page.on("pageerror", faults.append)

@@ -1,6 +1,7 @@
 """A query's physical plan as the console draws it: its stages, and what each of them does."""
 
 from collections.abc import Iterator
+from graphlib import TopologicalSorter
 
 from msgspec import Struct
 
@@ -21,15 +22,23 @@ class DrawnStage(Struct):
 def diagram(plan: PhysicalPlan) -> list[DrawnStage]:
     """Each stage comes after those that feed it."""
     texts = step_texts(plan.root)
+    inputs = {place: list(stage.upstream) for place, stage in enumerate(plan.stages)}
+    for place, stage in enumerate(plan.stages):
+        for operator in stage.operators:
+            if isinstance(operator, stages.ForeignKeyLeft):
+                # Requests and answers form a loop. Only the answers lead on to the result.
+                inputs[operator.requests.stage].remove(place)
+                inputs[place].append(operator.requests.stage)
+    ordered = ((place, plan.stages[place]) for place in TopologicalSorter(inputs).static_order())
     return [
         DrawnStage(
             stage.id,
-            [plan.stages[place].id for place in stage.upstream],
+            [plan.stages[feeder].id for feeder in inputs[place]],
             stage.partitions,
             stage.stateful,
             list(_steps(plan, stage, texts)),
         )
-        for stage in plan.stages
+        for place, stage in ordered
     ]
 
 

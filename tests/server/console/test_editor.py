@@ -1,5 +1,8 @@
 """The editor shows what is so, in real Chromium."""
 
+from itertools import pairwise
+
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import cells, press, run
@@ -60,6 +63,14 @@ def test_lines_keep_series_apart_and_break_at_nulls(api, page):
     with page.expect_download() as download:
         press(page, "Download CSV")
     assert download.value.path().read_text().endswith(",-inf\n")
+    # The browser's clocks skip from 02:00 to 03:00 that night.
+    run(page, "SELECT toDateTime(1711848600 + 1800 * number, 'UTC') AS at, number FROM numbers(5)")
+    expect(cells(page)).to_have_count(10)
+    press(page, "Chart")
+    line = page.locator(".result path.line").get_attribute("d")
+    places = [float(point.partition(",")[0]) for point in line[1:].split("L")]
+    steps = [after - before for before, after in pairwise(places)]
+    assert steps == pytest.approx([steps[0]] * 4, abs=0.3)
 
 
 def test_history_keeps_all_but_secrets_from_every_tab(api, page):

@@ -85,7 +85,10 @@ def test_among_twenty_pipelines_the_failing_one_is_first_and_an_outage_stays_in_
     page.get_by_label("Filter the pipeline").fill("error")
     expect(names).to_contain_text(failing)
     expect(names.filter(has_text="calm")).to_have_count(0)
-    page.locator(".node", has_text="CSAS_ZAGGED").press("Enter")
+    page.locator(".node", has_text="CSAS_ZAGGED").first.press("Enter")
+    api.sql("CREATE STREAM zagged_too AS SELECT * FROM zagged;")
+    expect(names).to_contain_text(["ZAGGED_TOO"])
+    expect(page.locator(".node[aria-current]")).to_be_focused()
     page.get_by_role("region", name="Plan").scroll_into_view_if_needed()
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
 
@@ -94,7 +97,9 @@ def test_among_twenty_pipelines_the_failing_one_is_first_and_an_outage_stays_in_
     expect(page.locator("#outage .notice")).to_be_in_viewport(ratio=1)
     page.unroute("**/pipeline?*")
     expect(page.locator("#outage")).to_be_empty()
-    made = ["zagged", "calmest", "calmer", *(f"calm{n}" for n in range(20))]
+    # The chart of the lag does not draw across the outage.
+    expect(page.locator(".figures path.line").last).to_have_attribute("d", re.compile("M.*M"))
+    made = ["zagged_too", "zagged", "calmest", "calmer", *(f"calm{n}" for n in range(20))]
     api.sql("".join(f"DROP STREAM {name};" for name in made))
 
 
@@ -114,6 +119,7 @@ def test_dead_letters_are_shown_replayed_and_discarded_by_cause(api, page):
     press(page, "Discard")
     expect(causes.locator("b")).to_have_text(["3", "1"])
     expect(page.locator(".letter")).to_have_count(4)
+    expect(page.get_by_label("Sources").locator("[aria-current]")).to_contain_text("mixed_kafka")
     api.sql(
         "ALTER TABLE mixed MODIFY COLUMN n UInt16; ALTER TABLE mixed_kafka MODIFY COLUMN n UInt16"
     )

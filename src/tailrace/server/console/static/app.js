@@ -23,7 +23,7 @@ function route(event) {
   const page = pages.get(current);
   const arrives = page.element.hidden;
   for (const other of pages.values()) other.element.hidden = other !== page;
-  for (const tab of document.querySelectorAll("nav a")) {
+  for (const tab of document.querySelectorAll(".top nav a")) {
     tab.ariaCurrent = tab.hash === `#${current}` ? "page" : null;
   }
   const title = page.element.querySelector("h1");

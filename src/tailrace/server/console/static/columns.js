@@ -5,7 +5,7 @@ import { button, field, fill, h, problem, scroller, select, table, turns } from 
 import { saveDraft, specOf, withEdits } from "./draft.js";
 import { clipped, counted, message, whole } from "./format.js";
 import { live, watch } from "./live.js";
-import { cell, columnHead } from "./results.js";
+import { cells, columnHead } from "./results.js";
 
 const FORMATS = [
   "JSONEachRow",
@@ -99,7 +99,7 @@ function previewTable(columns, samples, outcomes) {
           h("span.muted", {}, value === null ? "No value: it gives no row" : "It gives no row"),
         ),
       );
-    return rows.slice(0, 5).map((row) => h("tr", {}, place(), row.map(cell)));
+    return rows.slice(0, 5).map((row) => h("tr", {}, place(), cells(row, columns)));
   });
   const failedFirst = [
     ...lines.filter((_, at) => outcomes[at].reason),

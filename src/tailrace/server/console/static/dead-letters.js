@@ -98,7 +98,7 @@ export function deadLettersPage() {
       report(done);
       load();
     }
-    const question = h("div.grow", {}, `Discard, for good, ${described(group, "?")}`);
+    const question = h("div", {}, `Discard, for good, ${described(group, "?")}`);
     const keep = button("", "Keep them", () => {
       fill(outcome);
       control.focus();
@@ -146,8 +146,7 @@ export function deadLettersPage() {
       button(".item", [h("b", {}, whole(count)), h("span", {}, text)], choose, {
         title: "Show only these",
       }),
-      action("Discard", discard),
-      replayable && action("Replay", replay),
+      h("div.row.tight", {}, action("Discard", discard), replayable && action("Replay", replay)),
     );
   }
 

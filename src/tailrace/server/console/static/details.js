@@ -98,7 +98,7 @@ export function detailsPanel() {
     h("div"),
     h("div"),
     h("div.figures"),
-    h("div"),
+    h("div.scroll"),
     h("div.definition"),
   ];
   const [progress, stages] = [h("dl.facts"), h("div")];

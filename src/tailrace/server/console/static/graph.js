@@ -3,7 +3,7 @@
 import { h, svg } from "./dom.js";
 import { layout } from "./layout.js";
 
-const GAP = { x: 40, y: 16 };
+const GAP = { x: 32, y: 16 };
 
 function edge(from, to, card, step) {
   const [x1, y1] = [from.column * step.x + card.width, from.row * step.y + card.height / 2];

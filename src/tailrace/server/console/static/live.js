@@ -19,6 +19,8 @@ function record(part, time) {
   if (count < points.at(-1)?.count) for (const point of points) point.count = undefined;
   const known = points.filter((point) => point.count !== undefined);
   const since = known.findLast((point) => point.time <= time - RATE_SECONDS) ?? known[0];
+  // Nothing was read during an outage, so the charts must not draw across it.
+  if (live.error && points.length) points.push({ time, rate: NaN, lag: NaN });
   const slope = (now, then = 0) => Math.max(0, now - then) / (time - since.time);
   if (since && count !== undefined) {
     part.rate = slope(count, since.count);

@@ -7,7 +7,7 @@ import { drawGraph } from "./graph.js";
 import { flows, needsAttention } from "./layout.js";
 import { live, watch } from "./live.js";
 
-const CARD = { width: 176, height: 78 };
+const CARD = { width: 168, height: 78 };
 
 function figures(part) {
   const rate = part.rate === undefined ? "" : `${compact(part.rate)}/s`;
@@ -84,7 +84,16 @@ export function pipelinePage() {
     details.element,
   );
   let graph = null;
-  let wanted = null;
+  let [wanted, revealed] = [null, null];
+
+  /** Scrolls the graph, and not the page, to the chosen card. */
+  function reveal(card) {
+    const [inner, outer] = [card, canvas].map((each) => each.getBoundingClientRect());
+    const beyond = (start, end) =>
+      Math.min(0, inner[start] - outer[start] - 22) || Math.max(0, inner[end] - outer[end] + 22);
+    canvas.scrollBy(beyond("left", "right"), beyond("top", "bottom"));
+    revealed = wanted;
+  }
 
   function draw() {
     const { parts } = live;
@@ -95,6 +104,7 @@ export function pipelinePage() {
       .filter((flow) => flow.some(matches))
       .flat();
     filter.hidden = !parts.length;
+    const [focused] = [...(graph?.cards ?? [])].find(([, card]) => card.matches(":focus")) ?? [];
     update(
       canvas,
       [parts.length, visible.map((part) => [part.id, part.inputs, needsAttention(part)])],
@@ -122,6 +132,9 @@ export function pipelinePage() {
     for (const { from, to, path } of graph?.edges ?? []) {
       path.classList.toggle("flowing", byId.get(from).rate > 0 && byId.get(to).rate > 0);
     }
+    // The graph is drawn anew when a part fails, and the keyboard must not lose its place.
+    graph?.cards.get(focused)?.focus({ preventScroll: true });
+    if (graph?.cards.has(wanted) && revealed !== wanted) reveal(graph.cards.get(wanted));
     details.show(chosen);
   }
 
@@ -130,6 +143,7 @@ export function pipelinePage() {
     element,
     show(parameters) {
       wanted = parameters.get("id") ?? wanted;
+      revealed = null;
       details.forget();
       draw();
       if (parameters.has("id")) details.element.scrollIntoView({ block: "nearest" });

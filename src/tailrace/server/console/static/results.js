@@ -9,8 +9,10 @@ const MAX_PUSH_ROWS = 10000;
 const PAGE = 200;
 const REDRAW_MS = 200;
 
-export function cell(value) {
-  if (value === null) return h("td.null", {}, "NULL");
+export const cells = (row, columns) => row.map((value, at) => cell(value, columns[at]));
+
+function cell(value, column) {
+  if (value === null) return h(isNumeric(column) ? "td.null.number" : "td.null", {}, "NULL");
   const text = textOf(value);
   return h(
     isNumber(value) ? "td.number" : "td",
@@ -63,7 +65,7 @@ export function resultView({ statement, columns = [], endless, format, key = [] 
       h(
         deleted.has(row) ? "tr.deleted" : "tr",
         { title: deleted.has(row) && "This key was deleted" },
-        row.map(cell),
+        cells(row, columns),
       ),
     );
     const more = button(".quiet", "Show more rows", () => {
