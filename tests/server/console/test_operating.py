@@ -41,12 +41,12 @@ def test_a_querys_plan_is_drawn_with_each_stages_rows_and_state(api, page):
     eventually(lambda: api.part(id).get("stages"))
     # The page takes a rate from two readings, so these are held to a known ten seconds apart.
     readings = [api("pipeline") | {"time": 0}]
-    api.produce("taps", [{"k": n % 2, "n": n} for n in range(40)])
+    api.produce("taps", [{"k": n, "n": n} for n in range(40)])
 
     def counts():
         return [(stage["read"], stage["rows"]) for stage in api.part(id)["stages"].values()]
 
-    eventually_equal(counts, [(40, 10), (0, 2)])
+    eventually_equal(counts, [(40, 10), (0, 10)])
     last = api("pipeline") | {"time": 10}
     page.route(
         "**/pipeline?*", lambda route: route.fulfill(json=readings.pop() if readings else last)
@@ -54,7 +54,7 @@ def test_a_querys_plan_is_drawn_with_each_stages_rows_and_state(api, page):
     page.goto(f"{api.node.url}/ui#pipeline?id={id}")
     source, aggregate = (page.get_by_label(f"Stage {id}") for id in ("0-source", "1-aggregate"))
     expect(source).to_have_text("source2 tasksread TAPS filter (N < 10)4 → 1 rows/s")
-    expect(aggregate).to_contain_text("aggregate COUNT(1) by K write TAPPED0.2 rows/s")
+    expect(aggregate).to_contain_text("aggregate COUNT(1) by K write TAPPED1 rows/s")
     expect(aggregate).to_contain_text(re.compile(r"state [1-9][\d.]* k?B"))
     expect(page.get_by_role("region", name="Stages").locator("path.flowing")).to_have_count(1)
     api.sql("DROP TABLE tapped; DROP STREAM taps;")
