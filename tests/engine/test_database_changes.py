@@ -11,6 +11,8 @@ import pytest
 from tailrace.errors import Rejected
 from tailrace.formats import Schema
 from tailrace.formats.registry.frames import frame
+from tailrace.tools.importing.importer import Importer
+from tailrace.tools.importing.spec import TopicRequest
 from tests.support.topics import write
 from tests.support.waiting import eventually, eventually_equal
 
@@ -112,6 +114,46 @@ def test_snapshots_compaction_and_a_restored_database(client):
         ["cannot read the value as JSON: it is not one of Debezium's change events"],
     ]
     eventually_equal(lambda: list(map(list, client.sql(reasons))), expected)
+
+
+def test_a_second_snapshot_replaces_the_table_and_one_of_some_rows_does_not(client):
+    def read(lsn, id, marker="true", commit="null"):
+        key, value, headers = event("r", lsn, id, n=lsn)
+        source = {"lsn": lsn, "ts_ms": NOW, "snapshot": marker, "sequence": f'[{commit},"{lsn}"]'}
+        return key, json.dumps(json.loads(value) | {"source": source}).encode(), headers
+
+    # Each with when it was sent. Some come late, as from another partition.
+    timed = [
+        (1, read(100, 1)),
+        (1, read(100, 2)),
+        (1, read(100, 3, "last")),
+        (2, event("c", 110, 4, n=110)),
+        (6, event("c", 190, 5, n=190)),
+        (5, read(200, 3, "last_in_data_collection")),
+        (1, read(100, 6)),
+        (4, read(200, 1)),
+        (7, event("c", 195, 7, n=195)),
+        (8, read(300, 3, "last", commit='"290"')),
+    ]
+    client.engine.log.create_topic("events", 1)
+    keys, values, _ = zip(*(each for _, each in timed), strict=True)
+    write(client.engine.log, "events", values, keys, timestamps=[NOW + at for at, _ in timed])
+    client.sql(f"CREATE TABLE t {COLUMNS} {over('events')}")
+    expected = [(1, 200, None), (3, 300, None), (5, 190, None), (7, 195, None)]
+    eventually_equal(lambda: rows(client), expected)
+
+
+def test_events_with_no_schema_are_imported_by_their_values(client):
+    amount = {"scale": 1, "value": "GQ=="}
+    send(client, "bare", [event("c", 1, 7, f=0.5, s="x", amount=amount, tags=[1], empty=None)])
+    importer = Importer(client.engine)
+    inferred = importer.infer(TopicRequest(topic="bare"), client.session)
+    assert "a decimal stays text in base64" in inferred.notes[1]
+    importer.create(inferred.spec, client.session)
+    expected = [(7, 0.5, "x", "2.5", [1], None)]
+    columns = "id, f, s, toString(amount), tags, empty"
+    eventually_equal(lambda: client.sql(f"SELECT {columns} FROM bare"), expected)
+    client.sql("DROP TABLE bare_rows CASCADE; DROP TABLE bare")
 
 
 def test_a_stream_has_a_row_for_each_event(client):

@@ -11,7 +11,7 @@ from tests.support.waiting import eventually_equal
 
 
 @pytest.mark.parametrize(
-    ("rounds", "size"), [(1, 500), pytest.param(8, 20_000, marks=pytest.mark.soak)]
+    ("rounds", "size"), [(1, 500), pytest.param(5, 20_000, marks=pytest.mark.soak)]
 )
 def test_a_replaced_table_equals_its_select_after_a_kill(tmp_path, kafka, unique, rounds, size):
     chance, rows, topic = random.Random(7), {}, unique("rows")

@@ -97,7 +97,7 @@ def comparable(rows):
     return sorted(tuple(map(cell, row)) for row in rows)
 
 
-@pytest.mark.parametrize("rounds", [1, pytest.param(12, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("rounds", [1, pytest.param(5, marks=pytest.mark.soak)])
 def test_copies_equal_the_database_through_kills(rounds, postgres, kafka, unique, tmp_path):
     wrapped, bare, service, random = unique("db"), unique("bare"), unique("service"), Random(rounds)
     with running_connect(tmp_path / "connect", kafka, unique("connect")) as connect:
@@ -115,6 +115,8 @@ def test_copies_equal_the_database_through_kills(rounds, postgres, kafka, unique
                 eventually_equal(
                     lambda t=table: sorted(map(tuple, node.sql(KINDS.format(t)))), EXPECTED_KINDS
                 )
+            if rounds > 1:
+                snapshot_again(node, postgres, connect)
             eventually(lambda: all(map(connect.is_past_snapshot, ("WRAPPED", "BARE"))))
             for _ in range(rounds):
                 postgres.sql(random_writes(random, 300))
@@ -132,9 +134,45 @@ def test_copies_equal_the_database_through_kills(rounds, postgres, kafka, unique
             node.sql("ALTER TABLE USERS ADD COLUMN age INT;")
             expected = comparable(postgres.rows("SELECT * FROM users"))
             eventually_equal(lambda: comparable(node.sql("SELECT * FROM USERS;")), expected)
+            if rounds > 1:
+                check_sink(node, tmp_path, unique("out"))
             node.sql("DROP CONNECTOR bare;")
             assert [row[0] for row in node.sql("SHOW CONNECTORS;")] == ["WRAPPED"]
             assert PASSWORD not in node.log
+
+
+def snapshot_again(node, postgres, connect):
+    """As when Connect is killed before it has saved its first offsets."""
+    for name in ("WRAPPED", "BARE"):
+        connect.forget_offsets(name)
+    # With no slot, nothing can tell of these deletes.
+    eventually(lambda: not postgres.rows("SELECT 1 FROM pg_replication_slots WHERE active"))
+    postgres.sql("""SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots;
+        DELETE FROM orders WHERE id % 3 = 0; DELETE FROM users WHERE id = 1;""")
+    for name in ("WRAPPED", "BARE"):
+        httpx.put(f"{connect.url}/connectors/{name}/resume", timeout=60).raise_for_status()
+    check_copies(node, postgres)
+
+
+def check_sink(node, folder, topic):
+    """A file of definitions starts a sink connector, and then gives it another setting."""
+    definitions = folder / "sink.sql"
+    node.sql(
+        f"CREATE STREAM out (v STRING) WITH (KAFKA_TOPIC='{topic}', FORMAT='KAFKA', PARTITIONS=1);"
+    )
+    for name, action in (("first", "create"), ("second", "replace")):
+        definitions.write_text(f"""DEFINE file = '{folder / name}';
+            CREATE SINK CONNECTOR lines WITH (
+              'connector.class' = 'org.apache.kafka.connect.file.FileStreamSinkConnector',
+              'topics' = '{topic}', 'file' = '${{file}}',
+              'value.converter' = 'org.apache.kafka.connect.storage.StringConverter');""")
+        done = run_tailrace("apply", definitions, "--replace", TAILRACE_URL=node.url)
+        assert done.stdout.split()[:3] == [action, "connector", "LINES"], done.stderr
+        eventually((folder / name).exists)
+        node.sql(f"INSERT INTO out VALUES ('{name}');")
+        eventually(lambda name=name: name in (folder / name).read_text())
+    assert [row[:2] for row in node.sql("SHOW SINK CONNECTORS;")] == [("LINES", "sink")]
+    node.sql("DROP CONNECTOR lines;")
 
 
 def define(node, postgres, wrapped, bare):

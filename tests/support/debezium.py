@@ -44,6 +44,12 @@ class Connect(Server):
         stored = httpx.get(f"{self.url}/connectors/{name}/offsets", timeout=60).json()["offsets"]
         return bool(stored) and "snapshot" not in stored[0]["offset"]
 
+    def forget_offsets(self, name):
+        """The connector is left stopped."""
+        path = f"{self.url}/connectors/{name}"
+        httpx.put(f"{path}/stop", timeout=60).raise_for_status()
+        eventually(lambda: httpx.delete(f"{path}/offsets", timeout=60).is_success)
+
     def kill(self):
         os.kill(self.pid, signal.SIGKILL)
         eventually(lambda: not self.is_running)

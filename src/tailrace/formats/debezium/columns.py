@@ -34,7 +34,7 @@ _COUNTS = {
         for name, of in (("Time", sql.TIME), ("Timestamp", sql.TIMESTAMP))
     },
 }
-_ANY_SCALE = sql.DecimalType(76, 38)
+ANY_SCALE = sql.DecimalType(76, 38)
 _NAMED: dict[str, sql.SqlType] = {
     _CONNECT + "Date": sql.DATE,
     _TIME + "Date": sql.DATE,
@@ -43,7 +43,7 @@ _NAMED: dict[str, sql.SqlType] = {
     _TIME + "ZonedTime": sql.TIME,
     _TIME + "IsoTimestamp": sql.TIMESTAMP,
     _TIME + "ZonedTimestamp": sql.TIMESTAMP,
-    "io.debezium.data.VariableScaleDecimal": _ANY_SCALE,
+    "io.debezium.data.VariableScaleDecimal": ANY_SCALE,
     **{name: of for name, (of, _) in _COUNTS.items()},
 }
 _PLAIN: dict[str, sql.SqlType] = {

@@ -43,6 +43,8 @@ class Event(NamedTuple):
     """In the database's log."""
     time: int | None
     """Of the commit, by the database's clock."""
+    ends_snapshot: bool = False
+    """Whether it is the last row of a snapshot of the whole table."""
 
 
 class _Wrapped(msgspec.Struct, forbid_unknown_fields=True):
@@ -102,7 +104,7 @@ class Messages:
         unchanged = [name for name, each in after.items() if is_unchanged(each)]
         row = {k: v for k, v in after.items() if k not in unchanged} if unchanged else after
         position, time = (_count(source.get(name)) for name in ("lsn", "ts_ms"))
-        return Event(operation, row, unchanged, position, time)
+        return Event(operation, row, unchanged, position, time, _ends_snapshot(source))
 
     def latest_schema(self) -> ConnectSchema | None:
         """The registry's, for a topic that has no message to ask."""
@@ -146,6 +148,12 @@ def is_event(value: Any) -> bool:
         case {"op": str(op), "source": dict()}:
             return op in _OPERATIONS and (op == "t" or "after" in value or "before" in value)
     return False
+
+
+def _ends_snapshot(source: dict[str, Any]) -> bool:
+    """One that a signal asks for may be of some rows only. It has the last commit in `sequence`."""
+    is_first = str(source.get("sequence")).startswith("[null,")
+    return is_first and source.get("snapshot") in ("last", "last_in_data_collection")
 
 
 def _count(value: Any) -> int | None:

@@ -25,7 +25,7 @@ Position = list[Any]
 
 _MOVE_HEADERS = ("__debezium.newkey", "__debezium.oldkey")
 _CLOCK_SKEW_MS = 10 * 60 * 1000
-_TRUNCATED, _SWEEP, _LAYOUT = b"truncated", b"sweep", b"layout"
+_TRUNCATED, _SNAPSHOT, _SWEEP, _LAYOUT = b"truncated", b"snapshot", b"sweep", b"layout"
 _decode_key = decoder_of(tuple)
 
 
@@ -37,6 +37,7 @@ class Change(NamedTuple):
     unchanged: list[str]
     moves: bool
     """Whether it is one half of a change of primary key: the DELETE or the INSERT."""
+    ends_snapshot: bool = False
 
 
 class ChangeScanner:
@@ -70,7 +71,8 @@ class ChangeScanner:
             if event := self._values.event(data) if data is not None else None:
                 moves = any(name in _MOVE_HEADERS for name, _ in headers)
                 position = [event.position, event.time or time]
-                change = Change(event.operation, position, dumps(event.row), event.unchanged, moves)
+                row, ends = dumps(event.row), event.ends_snapshot
+                change = Change(event.operation, position, row, event.unchanged, moves, ends)
         except REFUSED as error:
             raise refusal("read", "value", self._format, error) from None
         if change and change.operation == "TRUNCATE":
@@ -136,6 +138,8 @@ class ApplyChanges(Operator):
                 self._truncate(change.position, time)
             else:
                 self._apply(key, change, time, cause)
+                if change.ends_snapshot:
+                    self._replace_table(change.position, time)
         self._forget_deleted(min(record[2] for record in records) - TOMBSTONE_MS)
         self._send()
 
@@ -143,16 +147,22 @@ class ApplyChanges(Operator):
         stored = self._rows.get(key)
         return Entry(*stored) if stored else None
 
-    def _is_truncated(self, position: Position) -> bool:
-        truncated = self._progress.get(_TRUNCATED)
-        return truncated is not None and follows(truncated, position)
+    def _is_void(self, position: Position, time: int) -> bool:
+        """Whether a change came before a TRUNCATE, or before a snapshot that replaces it."""
+        truncated, snapshot = self._progress.get(_TRUNCATED), self._progress.get(_SNAPSHOT)
+        if truncated is not None and follows(truncated, position):
+            return True
+        if snapshot is None or position[0] in (None, snapshot[0][0]):
+            return False
+        # A transaction that was open during the snapshot has earlier positions, but is sent later.
+        return bool(time < snapshot[1]) and follows(snapshot[0], position)
 
     def _apply(self, key: bytes, change: Change, time: int, cause: Any) -> None:
         old, deletes = self._entry(key), change.operation == "DELETE"
         logged, position = change.operation != "SNAPSHOT", change.position
         ordered = logged and position[0] is not None
         is_repeat = old and old.logged and ordered and not follows(position, old.position)
-        if is_repeat or self._is_truncated(position):
+        if is_repeat or self._is_void(position, time):
             if old and old.after_delete != deletes:
                 self._rows.put(key, old._replace(after_delete=deletes))
             return
@@ -218,6 +228,13 @@ class ApplyChanges(Operator):
             self._progress.put(_TRUNCATED, position)
             self._start_sweep(time, rewrites=False)
 
+    def _replace_table(self, position: Position, time: int) -> None:
+        """Debezium sends nothing for the rows that were deleted before a second snapshot."""
+        known = self._progress.get(_SNAPSHOT)
+        if position[0] is not None and (known is None or follows(position, known[0])):
+            self._progress.put(_SNAPSHOT, [position, time])
+            self._start_sweep(time, rewrites=False)
+
     def _start_sweep(self, time: int, *, rewrites: bool) -> None:
         _, before, was_rewriting = self._progress.get(_SWEEP) or (b"", 0, False)
         self._progress.put(_SWEEP, [b"", max(time, before), rewrites or was_rewriting])
@@ -228,7 +245,7 @@ class ApplyChanges(Operator):
         return is_altered or self._progress.get(_SWEEP) is not None
 
     def work(self) -> None:
-        """Goes through the rows: those from before a TRUNCATE go, and new columns are filled."""
+        """Goes through the rows: those that are void go, and new columns are filled."""
         if self._progress.get(_LAYOUT) != self._layout:
             self._progress.put(_LAYOUT, self._layout)
             self._start_sweep(0, rewrites=True)
@@ -236,7 +253,7 @@ class ApplyChanges(Operator):
         page = self._rows.scan(start, None, STEP)
         for key, stored in page:
             entry = Entry(*stored)
-            if entry.row and self._is_truncated(entry.position):
+            if entry.row and self._is_void(entry.position, entry.time):
                 self._put(key, Entry(entry.position, entry.logged, None, time), None, show=True)
             elif entry.row and rewrites:
                 self._show(key, entry, None)

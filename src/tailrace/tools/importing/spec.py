@@ -57,6 +57,14 @@ class ImportColumn(Struct, forbid_unknown_fields=True):
         return self.name if self.field is None else self.field
 
 
+class DeclaredColumn(Struct, forbid_unknown_fields=True):
+    """A column of a streaming table, in ksqlDB's dialect."""
+
+    name: str
+    type: str
+    is_key: bool = False
+
+
 class ImportSpec(TopicRequest, kw_only=True):
     table: str
     columns: Annotated[list[ImportColumn], Meta(max_length=MAX_COLUMNS)]
@@ -71,6 +79,8 @@ class ImportSpec(TopicRequest, kw_only=True):
     group: str = ""
     streaming_table: str = ""
     """For a database's change events: what applies them, in place of a HaKafka table."""
+    declared: Annotated[list[DeclaredColumn], Meta(max_length=MAX_COLUMNS)] = []
+    """Its columns, if the events have no schema to give them."""
 
     @property
     def fields(self) -> list[ImportColumn]:
