@@ -1,6 +1,6 @@
 import pytest
 
-from tailrace.errors import NotFound, Rejected, Unsupported
+from tailrace.errors import NotFound, Rejected, TailraceError, Unsupported
 from tailrace.warehouse.external import Control
 from tailrace.warehouse.names import TableName
 
@@ -262,3 +262,16 @@ def test_two_tables_of_a_node_cannot_share_a_path(sql):
     scoped = "CREATE TABLE c (n Int8) ENGINE = HaMergeTree('{shard}', '{replica}') ORDER BY n"
     sql(scoped, "RENAME TABLE c TO d", scoped)
     assert sql("SHOW TABLES") == [("a",), ("c",), ("d",)]
+
+
+def test_a_rename_that_fails_half_way_is_undone(sql):
+    for name in "abc":
+        sql(f"CREATE TABLE {name} ENGINE = Log AS SELECT '{name}' AS was")
+    for statement in ("RENAME TABLE a TO x, b TO a, x TO c", "EXCHANGE TABLES a AND b, c AND x"):
+        with pytest.raises(TailraceError):
+            sql(statement)
+        assert sql("SELECT _table, was FROM merge('^[abcx]$') ORDER BY 1") == [
+            (n, n) for n in "abc"
+        ]
+    sql("RENAME TABLE a TO x, b TO a, x TO b")
+    assert sql("SELECT was FROM a") == [("b",)]

@@ -25,6 +25,7 @@ from tailrace.warehouse.catalog.snapshot import (
     Unique,
     View,
 )
+from tailrace.warehouse.catalog.unfinished import undo
 from tailrace.warehouse.failures import ClickHouseError
 from tailrace.warehouse.names import HIDDEN, TableName, literal
 from tailrace.warehouse.store import Store
@@ -84,6 +85,13 @@ class Definitions:
         """Versioned tables whose inlet could not be made, and why."""
         self._parser = parser
         self.reread_functions()
+        self.recover()
+
+    def recover(self) -> None:
+        """After a crash or a failed statement."""
+        if self.entries.unfinished:
+            undo(self.entries.unfinished, self.connection)
+            self.entries.note(None)
         self.reconcile()
 
     def reread_functions(self) -> None:

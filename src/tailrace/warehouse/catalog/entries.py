@@ -9,6 +9,7 @@ import json
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -70,34 +71,69 @@ class DistributedEntry(Struct, frozen=True, tag="distributed", kw_only=True):
 Entry = HaEntry | KafkaEntry | ViewEntry | DistributedEntry
 
 
+class Filling(Struct, frozen=True, tag="filling"):
+    """A CREATE that also writes rows."""
+
+    id: str
+    name: TableName
+    replaces: str = ""
+    """The id of the table that keeps the name until the new one is full."""
+
+
+class Move(NamedTuple):
+    source: TableName
+    target: TableName
+
+
+class Renaming(Struct, frozen=True, tag="renaming"):
+    moves: tuple[Move, ...]
+    exchanges: bool
+    ids: tuple[tuple[TableName, str], ...]
+    """Of the tables that had those names before."""
+
+
+Unfinished = Filling | Renaming
+
+
 class _File(msgspec.Struct):
     entries: dict[str, Entry]
+    unfinished: Unfinished | None = None
 
 
 class Entries:
     def __init__(self, path: Path) -> None:
         self._path = path
         self.by_id: Mapping[str, Entry] = {}
+        self.unfinished: Unfinished | None = None
+        """The statement that is running, if it takes several steps."""
         if path.exists():
             try:
-                self.by_id = decode_versioned(path.read_bytes(), _File, VERSION, str(path)).entries
+                stored = decode_versioned(path.read_bytes(), _File, VERSION, str(path))
             except msgspec.DecodeError as error:
                 raise damaged_file(path, error) from None
+            self.by_id, self.unfinished = stored.entries, stored.unfinished
+
+    def note(self, unfinished: Unfinished | None) -> None:
+        if unfinished != self.unfinished:
+            self._store(self.by_id, unfinished)
 
     def put(self, id: str, entry: Entry) -> None:
-        self._store({**self.by_id, id: entry})
+        self._store({**self.by_id, id: entry}, self.unfinished)
 
     def keep_only(self, ids: Collection[str]) -> None:
         if any(id not in ids for id in self.by_id):
-            self._store({id: entry for id, entry in self.by_id.items() if id in ids})
+            self._store(
+                {id: entry for id, entry in self.by_id.items() if id in ids}, self.unfinished
+            )
 
-    def _store(self, entries: Mapping[str, Entry]) -> None:
+    def _store(self, entries: Mapping[str, Entry], unfinished: Unfinished | None) -> None:
+        stored = msgspec.to_builtins(_File(dict(entries), unfinished))
         draft = self._path.with_suffix(".new")
         # Settings of HaKafka tables may hold passwords.
         with open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            json.dump({"version": VERSION, "entries": msgspec.to_builtins(entries)}, file, indent=1)
+            json.dump({"version": VERSION, **stored}, file, indent=1)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self._path)
         sync_path(self._path.parent)
-        self.by_id = entries
+        self.by_id, self.unfinished = entries, unfinished

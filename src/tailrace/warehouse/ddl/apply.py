@@ -1,8 +1,9 @@
 """Takes one definition from its checks to the new catalog."""
 
 from tailrace.errors import Rejected, Unsupported
+from tailrace.warehouse.catalog.entries import Filling, Move, Renaming, Unfinished
 from tailrace.warehouse.ddl import altering, tables, views
-from tailrace.warehouse.ddl.change import Change
+from tailrace.warehouse.ddl.change import Change, assign_id
 from tailrace.warehouse.execute import reading, writing
 from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.execute.results import Result
@@ -17,14 +18,14 @@ def define(context: Context, tree: Tree) -> Result:
         if not change.pauses_ingestion:
             _apply(context, change)
     except BaseException:
-        context.definitions.reconcile()
+        context.definitions.recover()
         raise
     with context.consumption.changing():
         try:
             if change.pauses_ingestion:
                 _apply(context, change)
         except BaseException:
-            context.definitions.reconcile()
+            context.definitions.recover()
             raise
         _publish(context, change)
     if change.fill:
@@ -77,6 +78,7 @@ def _apply(context: Context, change: Change) -> None:
     entries = context.definitions.entries
     if change.before:
         entries.put(*change.before)
+    entries.note(_steps_of(context, change))
     if change.tree and change.tree["type"] == "DropFunction":
         as_table = context.parser.format(change.tree | {"type": "DropQuery"})
         context.run.connection.execute(as_table.replace("DROP TABLE", "DROP FUNCTION", 1))
@@ -84,6 +86,22 @@ def _apply(context: Context, change: Change) -> None:
         context.execute(change.tree)
     if change.after:
         entries.put(*change.after)
+    entries.note(Filling(change.before[0], context.name) if change.fill and change.before else None)
+
+
+def _steps_of(context: Context, change: Change) -> Unfinished | None:
+    """What must be undone if chDB stops in the middle."""
+    tree, names = change.tree or {}, context.statement.tables
+    if len(tree.get("elements", ())) > 1 and not tree.get("database"):
+        tables = context.catalog.tables
+        ids = tuple((name, tables[name].id) for name in set(names) if name in tables)
+        return Renaming(tuple(map(Move, names[::2], names[1::2])), bool(tree.get("exchange")), ids)
+    is_view = tree.get("is_ordinary_view") or tree.get("is_materialized_view")
+    selects = tree.get("type") == "CreateQuery" and "select" in tree and not is_view
+    if not (selects or change.fill or tree.get("is_populate")):
+        return None
+    id = tree["uuid"] if tree.get("has_uuid") else assign_id(tree)
+    return Filling(id, context.name, context.table.id if context.table and not change.fill else "")
 
 
 def _publish(context: Context, change: Change) -> None:
@@ -103,7 +121,7 @@ def _publish(context: Context, change: Change) -> None:
 
 def _drop(context: Context) -> None:
     context.definitions.connection.execute(f"DROP TABLE {context.name.sql}")
-    context.definitions.reconcile()
+    context.definitions.recover()
 
 
 def _fill(context: Context, select: Tree) -> None:
@@ -114,3 +132,4 @@ def _fill(context: Context, select: Tree) -> None:
         with context.consumption.changing():
             _drop(context)
         raise
+    context.definitions.entries.note(None)
