@@ -3,10 +3,10 @@
 from msgspec import Struct
 
 from tailrace.cluster.stored import LocalState
-from tailrace.errors import TailraceError
+from tailrace.errors import ConfigError, TailraceError
 from tailrace.warehouse.names import encode
 
-_KEY = "commands"
+_KEY, _SNAPSHOT = "commands", "snapshot"
 _MAX_ERROR = 2000
 
 
@@ -23,6 +23,12 @@ class Progress(Struct, frozen=True):
     finished: bool = True
 
 
+class FromSnapshot(Struct, frozen=True):
+    """The node began at a snapshot of that command topic, and has come to no later command."""
+
+    log: str
+
+
 class CommandProgress:
     """One thread writes it, and any may read it. `log` is the command topic's identity."""
 
@@ -30,6 +36,22 @@ class CommandProgress:
         self._state = state
         stored = state.all(Progress).get(_KEY)
         self.last = stored if stored and stored.log == log else Progress(log)
+        self._from_snapshot = FromSnapshot(log) in state.all(FromSnapshot).values()
+
+    def enter(self, number: int, *, of_snapshot: bool) -> None:
+        """Before a command that it has not finished. A snapshot leaves earlier ones out."""
+        if of_snapshot and self.done() and not self._from_snapshot:
+            raise ConfigError(
+                "this data directory is older than the cluster's oldest stored command",
+                hint="start with an empty one, or restore a backup under a new service id",
+            )
+        if of_snapshot != self._from_snapshot:
+            fact = FromSnapshot(self.last.log)
+            self._state.put(_SNAPSHOT, fact) if of_snapshot else self._state.forget(_SNAPSHOT)
+            self._from_snapshot = of_snapshot
+        if of_snapshot and self.done() < number - 1:
+            # Replicas must not wait at the barriers of those that were left out.
+            self.finish(number - 1)
 
     def begun(self) -> int:
         return self.last.command

@@ -100,6 +100,10 @@ class Clustering:
             ),
         }
 
+    @property
+    def reports(self) -> Reports | None:
+        return self._reports if self._progress else None
+
     def applier(self, executor: Executor) -> Applier | None:
         if self._progress is None:
             return None

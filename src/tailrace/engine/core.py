@@ -7,8 +7,6 @@ from hashlib import sha256
 from itertools import islice
 from typing import Self
 
-import msgspec
-
 from tailrace import migrations
 from tailrace.cluster.commands.execution import ColumnarCommand
 from tailrace.cluster.commands.log import CommandLog, create_command_topic
@@ -22,9 +20,10 @@ from tailrace.engine.backup.taking import Snapshots
 from tailrace.engine.bridge import Bridge
 from tailrace.engine.clustering import Clustering
 from tailrace.engine.columnar import Columnar
-from tailrace.engine.definitions import Definitions, StreamingCommand
+from tailrace.engine.definitions import Definitions
 from tailrace.engine.directory import DataDirectory
 from tailrace.engine.health import Health
+from tailrace.engine.history import History, decode_command
 from tailrace.engine.ksql.statements import Streaming
 from tailrace.engine.results import Entity, Result, StatementFailed
 from tailrace.engine.scripts import Scripts
@@ -53,8 +52,6 @@ from tailrace.sql.script import split
 from tailrace.warehouse.executor import Executor
 from tailrace.warehouse.external import ExternalTables, LiveTable, Sourced
 from tailrace.warehouse.warehouse import Warehouse
-
-_decode_command = msgspec.json.Decoder(StreamingCommand | ColumnarCommand).decode
 
 
 class Engine:
@@ -156,10 +153,13 @@ class Engine:
         cluster.start(ingestion)
         stack.callback(cluster.stop)
         stack.callback(holds.close)
+        self.history = History(config, commands, cluster.reports, peers.members, warehouse.parser)
+        stack.callback(self.history.close)
+        self.history.start()
 
     def _apply(self, index: int, data: bytes) -> None:
-        command = _decode_command(data)
-        if isinstance(command, StreamingCommand):
+        command = decode_command(data)
+        if not isinstance(command, ColumnarCommand):
             self.services.definitions.apply(command)
         elif self._applier:
             self._applier.apply(index, command)
@@ -170,6 +170,7 @@ class Engine:
         self._lookups.forget()
         self.services.queries.keep_only(self.catalog.sources)
         self.ingestion.refresh()
+        self.peers.members.note_commands(self.services.commands.accepted)
 
     def close(self) -> None:
         """Ends push queries, commits what is under way, and frees the data directory."""

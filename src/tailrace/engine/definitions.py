@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import starmap
 
 import msgspec
 
@@ -38,6 +39,50 @@ class StreamingCommand(msgspec.Struct, frozen=True, tag="streaming"):
     """Where each new query begins. It is fixed here, so that a slow start skips nothing."""
 
 
+class CatalogCommand(msgspec.Struct, frozen=True, tag="catalog"):
+    """In a snapshot of the command log: the catalog as earlier commands had left it."""
+
+    change: msgspec.Raw
+    """Makes it from an empty one."""
+    starts: dict[str, tuple[Start, ...]] = {}
+
+
+class StreamingState:
+    """What the streaming commands come to."""
+
+    def __init__(self) -> None:
+        self.catalog = Catalog()
+        self.starts: dict[str, tuple[Start, ...]] = {}
+
+    def apply(self, command: StreamingCommand | CatalogCommand) -> None:
+        change = migrations.read_change(bytes(command.change), self.catalog)
+        is_whole = isinstance(command, CatalogCommand)
+        catalog = (Catalog(sequence=change.sequence) if is_whole else self.catalog).apply(change)
+        starts = self.starts | command.starts
+        self.starts = {id: each for id, each in starts.items() if id in catalog.queries}
+        self.catalog = catalog
+
+    def whole(self) -> CatalogCommand:
+        catalog = self.catalog
+        edits: list[changes.Edit] = [
+            *map(changes.PutSource, catalog.sources.values()),
+            *starmap(changes.PutType, catalog.types.items()),
+            *starmap(changes.PutView, catalog.views.items()),
+            *map(changes.PutQuery, catalog.queries.values()),
+        ]
+        return CatalogCommand(self._change(edits), self.starts)
+
+    def of_sources(self, text: str) -> CatalogCommand:
+        """With only the streams and tables that a text may name."""
+        named = [s for s in self.catalog.sources.values() if s.name.casefold() in text.casefold()]
+        return CatalogCommand(self._change(list(map(changes.PutSource, named))))
+
+    def _change(self, edits: list[changes.Edit]) -> msgspec.Raw:
+        sequence = self.catalog.sequence - 1
+        change = changes.Change(statement="", edits=tuple(edits), sequence=sequence)
+        return msgspec.Raw(changes.encode_change(change))
+
+
 class Definitions:
     """`readers` names what else reads a source."""
 
@@ -51,7 +96,7 @@ class Definitions:
         supervisor: Supervisor,
         readers: Callable[[str], list[str]],
     ) -> None:
-        self.catalog = Catalog()
+        self._state = StreamingState()
         self.command_ids: dict[str, None] = {}
         self._readers = readers
         self._config = config
@@ -60,9 +105,12 @@ class Definitions:
         self._schemas = schemas
         self._functions = functions
         self._supervisor = supervisor
-        self._starts: dict[str, tuple[Start, ...]] = {}
         self._running: dict[str, changes.Query] = {}
         self._ended: list[str] = []
+
+    @property
+    def catalog(self) -> Catalog:
+        return self._state.catalog
 
     def context(self, properties: Mapping[str, object]) -> Context:
         return Context(
@@ -182,14 +230,12 @@ class Definitions:
                     left.append(f"The subject {subject} was not deleted: {error.message}.")
         return " ".join(left)
 
-    def apply(self, command: StreamingCommand) -> None:
+    def apply(self, command: StreamingCommand | CatalogCommand) -> None:
         before = self.catalog
-        self.catalog = before.apply(migrations.read_change(bytes(command.change), before))
-        self.command_ids[command.id] = None
-        self._starts |= command.starts
-        for query_id in before.queries.keys() - self.catalog.queries.keys():
-            del self._starts[query_id]
-            self._ended.append(query_id)
+        self._state.apply(command)
+        if isinstance(command, StreamingCommand):
+            self.command_ids[command.id] = None
+            self._ended += before.queries.keys() - self.catalog.queries.keys()
 
     def settle(self) -> None:
         """Makes what runs on this node match the catalog."""
@@ -200,7 +246,7 @@ class Definitions:
                 self._run(query)
 
     def starts_of(self, query_id: str) -> tuple[Start, ...]:
-        return self._starts[query_id]
+        return self._state.starts[query_id]
 
     @contextmanager
     def pausing_queries(self) -> Iterator[None]:
@@ -221,7 +267,7 @@ class Definitions:
                 Query(
                     id=query.id,
                     plan=query.physical,
-                    starts=self._starts[query.id],
+                    starts=self._state.starts[query.id],
                     properties=query.properties,
                     paused=query.paused,
                     rebuild=query.rebuild,

@@ -77,6 +77,7 @@ class Applier:
         self._reports.remember_text(number, command.text)
         if number <= self._progress.done():
             return
+        self._progress.enter(number, of_snapshot=command.settled)
         subject = self._subject(command.only) if command.only else None
         if subject or not command.only:
             changed = self._run_once(number, command, subject)
@@ -168,7 +169,7 @@ class Applier:
     def _refusal(self, number: int, command: ColumnarCommand) -> str:
         """The error that it met at its origin. If the origin is silent, all run it."""
         deadline = time.monotonic() + _ORIGIN_SECONDS
-        while command.id not in self._errors:
+        while command.id not in self._errors and not command.settled:
             for read in (self._reports.seen, self._reports.of):
                 if (error := verdict(read(number))) is not None:
                     return error

@@ -21,6 +21,9 @@ from tailrace.warehouse.store import SettingValue
 from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.statements import Statement, rename_subject
 
+NO_TABLE = "-"
+"""As `only`, it makes a command that nobody runs."""
+
 _MUTATION = "toUInt64OrZero(extract(mutation_id, '[0-9]+'))"
 
 
@@ -35,6 +38,8 @@ class ColumnarCommand(Struct, frozen=True, tag="columnar", kw_only=True):
     parameters: dict[str, bytes]
     only: str | None = None
     """Without ON CLUSTER: the key of the table whose replicas run it."""
+    settled: bool = False
+    """It comes from a snapshot, which has no command that its origin refused."""
 
     def session(self) -> Session:
         parameters = {name: decode(value) for name, value in self.parameters.items()}

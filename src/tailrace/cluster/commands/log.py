@@ -14,6 +14,7 @@ from uuid import uuid4
 
 import msgspec
 
+from tailrace.cluster.commands.snapshots import Command, Snapshot, Snapshots
 from tailrace.errors import TailraceError, Unavailable
 from tailrace.log import Follower, Log, Partition, Record, Topic, reached
 from tailrace.versioned import decode_versioned
@@ -83,7 +84,11 @@ class CommandLog:
         self._stop = Event()
         self._thread = Thread(target=self._follow, name="commands", daemon=True)
         self._producer = log.producer(options=_PRODUCING)
-        self._follower = Follower(log, {self._partition: 0})
+        self._follower = Follower(log, log.starts([self._partition]))
+        self._snapshots = Snapshots(log, topic.name)
+        self._replayed = 0
+        """How many commands of a snapshot have been applied."""
+        self._snapshot: Snapshot | None = None
 
     def start(self) -> None:
         self._thread.start()
@@ -130,6 +135,57 @@ class CommandLog:
                     return entry.after
         raise Unavailable("other nodes kept changing the definitions", hint="run it again")
 
+    def purged(self) -> int:
+        """How many commands only a snapshot still stands for."""
+        return next((entry.after for entry, _ in self._entries()), 0)
+
+    def shorten(
+        self,
+        applied: int,
+        before_ms: int,
+        least: int,
+        summarize: Callable[[list[Command]], list[Command]],
+    ) -> int:
+        """Replaces up to `applied` commands from before a time with their summary.
+
+        Gives how many commands the new snapshot stands for, or 0 if it would add under `least`.
+        """
+        history, accepted, last, added = list[Command](), 0, None, 0
+        for entry, record in self._entries():
+            if entry.after > accepted:
+                snapshot = self._snapshot_for(entry)
+                history, accepted = list(snapshot.commands), snapshot.accepted
+            if entry.after == accepted:
+                if accepted >= applied or record.timestamp >= before_ms:
+                    break
+                history.append(Command(accepted, bytes(entry.command)))
+                accepted, last, added = accepted + 1, (entry.id, record.offset), added + 1
+        if last is None or added < least or accepted < 2:
+            return 0
+        snapshot = Snapshot(last[0], accepted, summarize(history))
+        # A backup holds this lock while it copies both topics.
+        with self._lock:
+            self._snapshots.add(snapshot)
+            self._log.purge({self._partition: last[1]})
+            self._snapshots.purge_older(snapshot)
+        return accepted
+
+    def _entries(self) -> Iterator[tuple[_Entry, Record]]:
+        ends = self._log.ends([self._partition])
+        with closing(Follower(self._log, self._log.starts(ends))) as follower:
+            for batch in follower.read_to(ends, _POLL_RECORDS):
+                yield from ((self._decode(record), record) for record in batch.records())
+
+    def _snapshot_for(self, first: _Entry) -> Snapshot:
+        """The one that leaves off at the log's first entry. Another may be of an earlier log."""
+        for snapshot in self._snapshots.stored():
+            if snapshot.last == first.id:
+                return snapshot
+        raise Unavailable(
+            f"the topic {self._partition.topic} lacks its first commands, as do its snapshots",
+            hint="start the node again, in case another was just replacing the snapshot",
+        )
+
     def stop(self) -> None:
         """Applies no more commands of other nodes."""
         self._stop.set()
@@ -141,9 +197,21 @@ class CommandLog:
         self._follower.close()
         self._producer.close()
 
+    def _decode(self, record: Record) -> _Entry:
+        what = f"a command in {self._partition.topic}"
+        return decode_versioned(record.value or b"", _Entry, VERSION, what)
+
+    def _replay_snapshot(self, first: _Entry) -> None:
+        self._snapshot = snapshot = self._snapshot or self._snapshot_for(first)
+        for command in snapshot.commands[self._replayed :]:
+            self._apply(*command)
+            self._replayed += 1
+        self.accepted, self._snapshot = snapshot.accepted, None
+
     def _accept(self, record: Record) -> None:
-        data = record.value or b""
-        entry = decode_versioned(data, _Entry, VERSION, f"a command in {self._partition.topic}")
+        entry = self._decode(record)
+        if entry.after and not self.accepted:
+            self._replay_snapshot(entry)
         if entry.after != self.accepted:
             return
         self._apply(self.accepted, bytes(entry.command))

@@ -62,6 +62,7 @@ class Reports:
         self._clients: _Clients | None = None
         self._known: defaultdict[int, list[Report]] = defaultdict(list)
         self._texts: dict[int, str] = {}
+        self._first_offsets: dict[int, int] = {}
 
     def remember_text(self, command: int, text: bytes) -> None:
         self._texts[command] = decode(text[:_MAX_SHOWN])
@@ -95,6 +96,20 @@ class Reports:
             text = self._texts.get(report.command, "")
             yield report.command, *report.node, text, status, report.error, when
 
+    def purge(self, through: int) -> None:
+        """Deletes those of the commands up to a number, as far as no later one's lies between."""
+        self._catch_up()
+        with self._lock:
+            later = [offset for number, offset in self._first_offsets.items() if number > through]
+            read = self._connect().follower.positions[self._partition]
+            self._log.purge({self._partition: min(later, default=read)})
+
+    def forget(self, through: int) -> None:
+        """Frees the memory of commands that have left the log."""
+        for by_number in (self._known, self._texts, self._first_offsets):
+            for number in [number for number in list(by_number) if number <= through]:
+                by_number.pop(number, None)
+
     def close(self) -> None:
         if self._clients:
             self._clients.follower.close()
@@ -102,8 +117,8 @@ class Reports:
 
     def _connect(self) -> _Clients:
         if not self._clients:
-            self._log.create_topic(self._partition.topic, 1, config=_CONFIG)
-            follower = Follower(self._log, {self._partition: 0})
+            topic = self._log.create_topic(self._partition.topic, 1, config=_CONFIG)
+            follower = Follower(self._log, self._log.starts([self._partition]), [topic])
             self._clients = _Clients(follower, self._log.producer())
         return self._clients
 
@@ -116,3 +131,4 @@ class Reports:
     def _take(self, record: Record) -> None:
         report: Report = unpack(record.value, Report, f"a record in {record.topic}")
         self._known[report.command].append(report)
+        self._first_offsets.setdefault(report.command, record.offset)

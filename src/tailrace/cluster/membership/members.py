@@ -63,6 +63,8 @@ class Presence(msgspec.Struct, frozen=True):
     """In messages, for each persistent query that is behind there."""
     formats: int = 1
     """The version of the queries' state that it reads and writes."""
+    commands: int = 0
+    """How many it has applied."""
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,7 @@ class Members:
         self._last_heard = time.monotonic()
         self._heard: dict[NodeName, float] = {}
         self._max_staleness = max(config.cluster.max_staleness_ms / 1000, self._timeout)
-        self._writing = Lock()
+        self._writing, self._changing = Lock(), Lock()
         self._follower = FollowerThread("members", self._follow)
         self._joined = False
         if node.bootstrap_servers:
@@ -167,10 +169,16 @@ class Members:
             self._reach(self._log.ends([self._partition])[self._partition])
 
     def advertise(self, url: str, clickhouse_port: int) -> None:
-        self._own = msgspec.structs.replace(self._own, url=url, clickhouse_port=clickhouse_port)
+        with self._changing:
+            self._own = msgspec.structs.replace(self._own, url=url, clickhouse_port=clickhouse_port)
         if self._joined:
             with suppress(Unavailable):  # The next heartbeat says it again.
                 self._beat()
+
+    def note_commands(self, applied: int) -> None:
+        """The next heartbeat tells the others."""
+        with self._changing:
+            self._own = msgspec.structs.replace(self._own, commands=applied)
 
     def retire(self, node: NodeName) -> None:
         """Forgets a node that has stopped. A shard is forgotten with its last replica."""

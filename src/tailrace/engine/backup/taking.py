@@ -31,7 +31,8 @@ from tailrace.runtime.tasks.layout import first_offset, internal_name, is_note_o
 from tailrace.runtime.tasks.positions import positions_topic, read_positions
 from tailrace.sources.starts import Start
 
-_SHARED = ("commands", "command-reports", "dead-letters", "offsets", "schemas")
+_COMMANDS = ("commands", "commands-snapshots")
+_SHARED = (*_COMMANDS, "command-reports", "dead-letters", "offsets", "schemas")
 _ATTEMPTS_SECONDS = 120.0
 _PAUSE_SECONDS = 1.0
 
@@ -180,7 +181,9 @@ class _ServiceCopy:
         known, self._files = self._files, {}
         for topic, role in self._topics(catalog):
             file = known.pop(topic.name, None)
-            if not file or (file.topic.identity, file.topic.role) != (topic.identity, role):
+            is_same = file and (file.topic.identity, file.topic.role) == (topic.identity, role)
+            # The command log may have been shortened, and a copy with a gap could not be replayed.
+            if not file or not is_same or topic.name in map(self._node.internal, _COMMANDS):
                 file = TopicFile(self._folder, contents.describe(self._log, topic, role))
                 file.discard()
             self._files[topic.name] = file
