@@ -209,6 +209,16 @@ def test_what_comes_beside_a_statement_is_checked_too(analyst, api, clickhouse):
     assert "UNKNOWN_TABLE" in by_uuid.text
 
 
+def test_the_tables_that_stand_in_for_others_keep_nothing_hidden(analyst, api, clickhouse):
+    beside = "SELECT count() FROM _tailrace_0 WHERE (SELECT count() FROM system.query_log) > 0"
+    assert clickhouse(analyst, beside, database="shop").text == "0\n"
+    # Both become the same text, by which a cache of results would know them.
+    read = "SELECT n FROM streams.{} AS s LIMIT 1 OFFSET 1 SETTINGS use_query_cache = 1"
+    api.produce("wages", [{"n": 4}])
+    assert clickhouse(api, read.format("wages")).text == "4\n"
+    assert clickhouse(analyst, read.format("sold")).text != "4\n"
+
+
 def test_an_alias_cannot_pass_for_the_current_database(api, clickhouse):
     sql = "WITH '_tailrace' AS currentDatabase SELECT * FROM merge(currentDatabase, 'dead')"
     assert "UNKNOWN_DATABASE" in clickhouse(api, sql).text

@@ -172,14 +172,20 @@ def _load_system(context: Context, name: TableName, with_rows: bool) -> str:
     match context.system.replacement(name):
         case LiveTable(columns, rows):
             whole = load_rows(context, columns, rows() if with_rows else ())
-            if condition:
-                drop = f"ALTER TABLE {whole} DELETE WHERE NOT ({condition})"
-                run.connection.execute(f"{drop} SETTINGS mutations_sync = 1")
-            return whole
+            if not condition:
+                return whole
+            shown = _copy(context, f"SELECT * FROM {whole} WHERE {condition}", with_rows)
+            # The user's query could name it.
+            run.connection.execute(f"TRUNCATE TABLE {whole}")
+            return shown
         case TableName() as hidden:
-            select = f"SELECT * FROM {hidden.sql} WHERE {condition}"
+            return _copy(context, f"SELECT * FROM {hidden.sql} WHERE {condition}", with_rows)
         case sql:
-            select = f"SELECT * FROM ({sql}) WHERE {condition}"
+            return _copy(context, f"SELECT * FROM ({sql}) WHERE {condition}", with_rows)
+
+
+def _copy(context: Context, select: str, with_rows: bool) -> str:
+    run = context.run
     described = run.connection.rows(f"DESCRIBE ({select}) SETTINGS {PLAIN_DESCRIPTION}")
     temporary = run.temporary_table(f"{quote(column)} {type}" for column, type, *_ in described)
     if with_rows:
