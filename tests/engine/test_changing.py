@@ -142,3 +142,22 @@ def test_cascade_ends_an_insert_but_keeps_its_target(shop):
         INSERT INTO clicks SELECT * FROM more; DROP STREAM more CASCADE;""")
     catalog = shop.engine.catalog
     assert (list(catalog.sources), catalog.queries) == (["USERS", "ORDERS", "CLICKS"], {})
+
+
+def test_a_windowed_table_in_avro_is_rebuilt(shop):
+    hour = int(time.time()) // 3600 * 3_600_000 - 7_200_000
+    for page, later, ms in (("a", 0, 1), ("b", 0, 5), ("a", 3_600_000, 7)):
+        shop.sql(f"INSERT INTO clicks (ROWTIME, page, ms) VALUES ({hour + later}, '{page}', {ms});")
+    create = """CREATE OR REPLACE TABLE t WITH (START_AT='EARLIEST', FORMAT='AVRO') AS SELECT page, {}
+        FROM clicks WINDOW TUMBLING (SIZE 1 HOUR) WHERE ms > {} GROUP BY page;"""
+    windows = f"SELECT page, (WINDOWSTART - {hour}) / 3600000, {{}} FROM t"
+
+    def shows(columns, rows):
+        eventually_equal(lambda: sorted(shop.sql(windows.format(columns))), rows)
+
+    shop.sql(create.format("COUNT(*) n", 0))
+    shows("n", [("a", 0, 1), ("a", 1, 1), ("b", 0, 1)])
+    shop.sql(create.format("COUNT(*) n, MAX(ms) slowest", 1))
+    shows("n, slowest", [("a", 1, 1, 7), ("b", 0, 1, 5)])
+    with pytest.raises(Rejected, match="the value schema is incompatible"):
+        shop.sql(create.format("CAST(MIN(ms) AS STRING) n", 5))

@@ -3,6 +3,7 @@
 import random
 import time
 from collections import Counter
+from contextlib import ExitStack
 
 import pytest
 
@@ -11,11 +12,14 @@ from tests.support.waiting import eventually_equal
 
 
 @pytest.mark.parametrize(
-    ("rounds", "size"), [(1, 500), pytest.param(5, 20_000, marks=pytest.mark.soak)]
+    ("rounds", "size", "nodes"), [(1, 500, 1), pytest.param(5, 20_000, 2, marks=pytest.mark.soak)]
 )
-def test_a_replaced_table_equals_its_select_after_a_kill(tmp_path, kafka, unique, rounds, size):
+def test_a_replaced_table_equals_its_select_after_a_kill(
+    tmp_path, kafka, unique, rounds, size, nodes
+):
     chance, rows, topic = random.Random(7), {}, unique("rows")
-    settings = {"bootstrap.servers": kafka, "ksql.service.id": unique("service"), "workers": 2}
+    settings = {"bootstrap.servers": kafka, "ksql.service.id": unique("service"), "workers": 2 // nodes}
+    format = "JSON" if nodes == 1 else "AVRO"
 
     def write():
         batch = {chance.randrange(size): chance.randrange(100) for _ in range(size // 2)}
@@ -24,7 +28,7 @@ def test_a_replaced_table_equals_its_select_after_a_kill(tmp_path, kafka, unique
             connection.produce(topic, [{"n": n} for n in batch.values()], batch)
 
     def replace(least):
-        node.sql(f"""CREATE OR REPLACE TABLE t WITH (KAFKA_TOPIC='{topic}-t') AS
+        node.sql(f"""CREATE OR REPLACE TABLE t WITH (KAFKA_TOPIC='{topic}-t', FORMAT='{format}') AS
             SELECT n, COUNT(*) c FROM source WHERE n >= {least} GROUP BY n;""")
 
     def check(least):
@@ -32,7 +36,12 @@ def test_a_replaced_table_equals_its_select_after_a_kill(tmp_path, kafka, unique
         eventually_equal(lambda: dict(node.sql("SELECT n, c FROM t")), counts, 120)
         eventually_equal(lambda: node.sql("SELECT c FROM total"), [(counts.total(),)], 120)
 
-    with Node(tmp_path, settings) as node:
+    with ExitStack() as running:
+        cluster = [
+            running.enter_context(Node(tmp_path / name, settings | {"replica": name}))
+            for name in "ab"[:nodes]
+        ]
+        node = cluster[0]
         node.sql(f"""CREATE TABLE source (id INT PRIMARY KEY, n INT)
             WITH (KAFKA_TOPIC='{topic}', FORMAT='JSON', PARTITIONS=2);""")
         replace(0)
@@ -44,7 +53,8 @@ def test_a_replaced_table_equals_its_select_after_a_kill(tmp_path, kafka, unique
             for _ in range(chance.randrange(3, 6 * rounds)):
                 write()
                 time.sleep(0.2)
-            node.kill()
-            node.start()
+            victim = cluster[least % nodes]
+            victim.kill()
+            victim.start()
             write()
             check(least)
