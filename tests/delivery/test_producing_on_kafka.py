@@ -15,7 +15,9 @@ def test_each_insert_reaches_its_topic_wholly_or_not_at_all(tmp_path, kafka, uni
             CREATE TABLE own (n Int32) ENGINE = HaKafka SETTINGS kafka_topic_list = '{topic}',
               kafka_group_name = '{topic}', kafka_format = 'JSONEachRow';
             CREATE TABLE outside (n Int32) ENGINE = Kafka('{kafka}', '{topic}', 'g', 'JSONEachRow');""")
-        rows = "SELECT number + throwIf(number = {}) FROM numbers(1000) SETTINGS max_block_size = 100"
+        rows = (
+            "SELECT number + throwIf(number = {}) FROM numbers(1000) SETTINGS max_block_size = 100"
+        )
         for target in ("streams.s", "own", "outside"):
             with pytest.raises(TailraceError, match="throwIf"):
                 client.sql(f"INSERT INTO {target} {rows.format(900)}")

@@ -18,7 +18,11 @@ def test_a_replaced_table_equals_its_select_after_a_kill(
     tmp_path, kafka, unique, rounds, size, nodes
 ):
     chance, rows, topic = random.Random(7), {}, unique("rows")
-    settings = {"bootstrap.servers": kafka, "ksql.service.id": unique("service"), "workers": 2 // nodes}
+    settings = {
+        "bootstrap.servers": kafka,
+        "ksql.service.id": unique("service"),
+        "workers": 2 // nodes,
+    }
     format = "JSON" if nodes == 1 else "AVRO"
 
     def write():

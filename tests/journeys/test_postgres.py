@@ -117,7 +117,8 @@ def test_copies_equal_the_database_through_kills(rounds, postgres, kafka, unique
                 )
             if rounds > 1:
                 snapshot_again(node, postgres, connect)
-            eventually(lambda: all(map(connect.is_past_snapshot, ("WRAPPED", "BARE"))))
+            else:
+                eventually(lambda: all(map(connect.is_past_snapshot, ("WRAPPED", "BARE"))))
             for _ in range(rounds):
                 postgres.sql(random_writes(random, 300))
                 node.kill()

@@ -22,16 +22,18 @@ CREATE MATERIALIZED VIEW landing TO shop.landed AS SELECT N AS n FROM streams.a;
 INSERT = "INSERT INTO b SELECT n FROM a WHERE n < 0;"
 COLUMNAR = """
 CREATE DATABASE d; USE d;
+CREATE NAMED COLLECTION east AS kafka_group_name = 'g';
 CREATE FUNCTION twice AS x -> x * 2;
 CREATE TABLE t (id BIGINT, day Date, note TEXT DEFAULT 'a;b' COMMENT 'c', INDEX i day TYPE minmax)
   ENGINE = HaMergeTree ORDER BY (id) TTL day + INTERVAL 50 YEAR SETTINGS old_parts_lifetime = 9;
 CREATE TABLE u (id Int64, v UInt32, s String) ENGINE = HaUniqueMergeTree(v) ORDER BY id UNIQUE KEY id;
-CREATE TABLE k (id Int64) ENGINE = HaKafka SETTINGS kafka_topic_list = 'k', kafka_group_name = 'g',
+CREATE TABLE k (id Int64) ENGINE = HaKafka(east) SETTINGS kafka_topic_list = 'k',
   kafka_format = 'JSONEachRow', kafka_max_block_size = 100;
 CREATE TABLE whole AS t ENGINE = Distributed(default, d, t);
 CREATE TABLE ones ENGINE = Log AS SELECT 1 AS one;
 CREATE MATERIALIZED VIEW fill TO u AS SELECT id, 1 AS v FROM k;
 CREATE MATERIALIZED VIEW own ENGINE = MergeTree ORDER BY id AS SELECT id FROM t;
+CREATE MATERIALIZED VIEW hourly REFRESH EVERY 1 HOUR ENGINE = Memory AS SELECT max(v) FROM u;
 CREATE VIEW doubled AS SELECT twice(id), COUNT(*) FROM u GROUP BY id;
 CREATE DICTIONARY names (id Int64, s String) PRIMARY KEY id SOURCE(CLICKHOUSE(TABLE u DB d))
   LAYOUT(COMPLEX_KEY_HASHED()) LIFETIME(60);
@@ -92,7 +94,7 @@ def test_a_file_is_applied_once_and_changes_need_leave(client, actions):
 
 
 def test_columnar_objects_are_altered_where_they_can_be(client, actions):
-    assert len(actions(COLUMNAR)) == 11
+    assert len(actions(COLUMNAR)) == 13
     assert actions(COLUMNAR.replace("BIGINT", "Int64").replace("COUNT(", "count (")) == []
     client.sql("INSERT INTO d.t VALUES (1, '2030-01-01', 'x'); INSERT INTO d.u VALUES (1, 1, 's')")
     file = COLUMNAR
@@ -125,6 +127,10 @@ def test_columnar_objects_are_altered_where_they_can_be(client, actions):
     assert change("size = 100", "size = 200", replace=True) == [
         "replace table k: setting kafka_max_block_size"
     ]
+    assert change("1 HOUR", "2 HOUR") == ["alter materialized view hourly: schedule"]
+    assert change("max(v) FROM u", "max(v) FROM u WHERE id", replace=True) == [
+        "replace materialized view hourly: query"
+    ]
     assert change("x * 2", "x + x", replace=True) == ["replace function twice: body"]
     assert change("COUNT(*)", "sum(v)", replace=True) == ["replace view doubled: query"]
     assert change("LIFETIME(60)", "LIFETIME(9)", replace=True) == [
@@ -139,5 +145,5 @@ def test_columnar_objects_are_altered_where_they_can_be(client, actions):
     assert actions(file) == []
     assert actions(file, drop=True) == ["drop table d.t: column n", "drop table d.whole: column n"]
     assert client.sql("SELECT id, note FROM d.t") == [(1, "x")]
-    assert len(actions("CREATE DATABASE d", drop=True)) == 10
+    assert len(actions("CREATE DATABASE d", drop=True)) == 12
     assert client.sql("SHOW TABLES FROM d") == []

@@ -275,3 +275,31 @@ def test_a_rename_that_fails_half_way_is_undone(sql):
         ]
     sql("RENAME TABLE a TO x, b TO a, x TO b")
     assert sql("SELECT was FROM a") == [("b",)]
+
+
+def test_a_kafka_table_takes_a_copy_of_a_named_collection(sql, warehouse):
+    sql("""CREATE NAMED COLLECTION east AS kafka_broker_list = 'a:1,b:2' NOT OVERRIDABLE,
+        secret = 'pw', kafka_format = 'CSV' OVERRIDABLE, kafka_num_consumers = 2;""")
+    sql("CREATE NAMED COLLECTION IF NOT EXISTS east AS a = 1")
+    create = "CREATE TABLE k (id Int32) ENGINE = Kafka({}) SETTINGS kafka_topic_list = 't'"
+    refused = {
+        "CREATE NAMED COLLECTION east AS a = 1": "already exists",
+        "CREATE NAMED COLLECTION west": "write CREATE NAMED COLLECTION name AS",
+        "CREATE NAMED COLLECTION west AS a = [1]": "strings and numbers",
+        "DROP NAMED COLLECTION west": "no named collection west",
+        create.format("eats"): "no named collection eats",
+        create.format("east, kafka_broker_list = 'c:3'"): "is NOT OVERRIDABLE",
+        create.format("east, 'TSV'"): "takes only setting = ",
+    }
+    for statement, reason in refused.items():
+        with pytest.raises(TailraceError, match=reason):
+            sql(statement)
+    sql(create.format("east, kafka_format = 'TSV'"))
+    sql("DROP NAMED COLLECTION east")
+    assert warehouse.catalog.tables[K].settings == {
+        "kafka_broker_list": "a:1,b:2",
+        "secret": "pw",
+        "kafka_format": "TSV",
+        "kafka_num_consumers": 2,
+        "kafka_topic_list": "t",
+    }

@@ -2,19 +2,48 @@
 
 import os
 import shutil
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from uuid import uuid4
 
-from tailrace.warehouse.names import literal
+from tailrace.errors import Unavailable
+from tailrace.warehouse.names import TableName, literal
 from tailrace.warehouse.staging.landing import find_targets
 from tailrace.warehouse.staging.script import STAGING
-from tailrace.warehouse.store import Store
+from tailrace.warehouse.store import Connection, Store
 
+_REFRESH_SECONDS = 60
 _MADE_AT_START = {"status", "engine.xml", "tmp", "shadow", "metadata_dropped"}
 
 
 def freeze(store: Store, copy: Path) -> None:
     """The caller keeps definitions from changing. `copy` is new, and on the same file system."""
+    with store.connect() as connection, _pausing_refreshes(connection):
+        _link(store, copy)
+
+
+@contextmanager
+def _pausing_refreshes(connection: Connection) -> Iterator[None]:
+    """A refresh replaces its target, or appends to it a part at a time."""
+    listed = "SELECT database, view FROM system.view_refreshes WHERE status"
+    with ExitStack() as paused:
+        for view in map(TableName._make, connection.rows(f"{listed} != 'Disabled'")):
+            paused.callback(connection.execute, f"SYSTEM START VIEW {view.sql}")
+            connection.execute(f"SYSTEM PAUSE VIEW {view.sql}")
+        deadline = time.monotonic() + _REFRESH_SECONDS
+        while running := connection.rows(f"{listed} != 'Disabled'"):
+            if time.monotonic() > deadline:
+                view = TableName._make(running[0])
+                raise Unavailable(
+                    f"waited {_REFRESH_SECONDS} s for the refresh of {view} to finish"
+                )
+            time.sleep(0.05)
+        yield
+
+
+def _link(store: Store, copy: Path) -> None:
     name = uuid4().hex
     shadow = store.path / "shadow"
     try:

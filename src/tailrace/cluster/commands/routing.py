@@ -240,8 +240,15 @@ def _needs_zookeeper(context: Context, tree: Tree) -> str | None:
 
 
 def _secret_in(context: Context) -> str | None:
-    for clause in trees.find(context.statement.tree, "SetQuery"):
-        settings = trees.settings_of(clause)
+    tree = context.statement.tree
+    clauses = list(map(trees.settings_of, trees.find(tree, "SetQuery")))
+    if tree["type"] == "NamedCollection":
+        clauses.append({name: value for name, value, _ in tree["settings"]})
+    for call in trees.arguments(tree.get("storage", {}).get("engine", {})):
+        if call.get("name") == "equals":
+            name, value = trees.arguments(call)
+            clauses.append({name.get("name", ""): trees.text_of(value)})
+    for settings in clauses:
         shown = context.consumption.masked(settings)
         for name, value in settings.items():
             if isinstance(value, str) and value and shown[name] != value:

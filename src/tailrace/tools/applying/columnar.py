@@ -13,6 +13,7 @@ from tailrace.warehouse.catalog.definitions import leftmost_table
 from tailrace.warehouse.catalog.entries import ViewEntry
 from tailrace.warehouse.catalog.snapshot import Table
 from tailrace.warehouse.ddl.comparing import Difference
+from tailrace.warehouse.ddl.named_collections import settings_in
 from tailrace.warehouse.names import STREAMS, TableName, quote
 from tailrace.warehouse.syntax import extensions, trees
 from tailrace.warehouse.syntax.statements import subjects
@@ -34,6 +35,8 @@ class ColumnarPlanner:
         self._session = sessions.Session(session.database, user=session.user or "default")
         self._names: set[TableName] = set()
         self._functions: set[str] = set()
+        self._collections = dict(self._warehouse.definitions.entries.collections)
+        """Those that the file has not named so far."""
         self._databases = {"default"}
         self._new_views: list[tuple[TableName, str, TableName]] = []
         """Each with the stream that it reads, and its target."""
@@ -50,6 +53,8 @@ class ColumnarPlanner:
                 self._session.database = tree["database"]["name"]
             case "SetQuery":
                 self._session.settings |= trees.settings_of(tree)
+            case "NamedCollection" if tree["action"] == "create":
+                return [self._of_collection(piece, tree)]
             case "CreateSQLFunctionQuery":
                 return self._of_function(piece, tree)
             case "CreateQuery" if not tree.get("attach") and not tree.get("is_temporary"):
@@ -57,6 +62,18 @@ class ColumnarPlanner:
             case _:
                 raise no_definition(piece)
         return [Step("set", "a setting", piece.text)]
+
+    def _of_collection(self, piece: Piece, tree: Tree) -> Step:
+        name = tree["collection"]
+        subject, known = f"named collection {name}", self._collections.pop(name, None)
+        if known is None:
+            return Step("create", subject, piece.text)
+        if known == settings_in(tree):
+            return Step("keep", subject)
+        cluster = f" ON CLUSTER {quote(tree['cluster'])}" if tree["cluster"] else ""
+        return Step(
+            "replace", subject, f"DROP NAMED COLLECTION {quote(name)}{cluster};{piece.text}"
+        )
 
     def _of_function(self, piece: Piece, tree: Tree) -> list[Step]:
         if (name := tree["function_name"]["name"]) in self._functions:
@@ -143,6 +160,9 @@ class ColumnarPlanner:
                     order.add(read, table.name)
         yield from (self._dropping(tables[name]) for name in order.static_order())
         yield from self._dropped_columns
+        for name in sorted(self._collections):
+            sql = f"DROP NAMED COLLECTION IF EXISTS {quote(name)}{self._everywhere}"
+            yield Step("drop", f"named collection {name}", sql)
         for name in sorted(self._catalog.functions - self._functions):
             sql = f"DROP FUNCTION IF EXISTS {quote(name)}{self._everywhere}"
             yield Step("drop", f"function {name}", sql)
@@ -154,7 +174,7 @@ class ColumnarPlanner:
             for name, table in sorted(self._catalog.tables.items())
             if name.database in self._databases
             and name not in self._names
-            and not name.name.startswith(".inner")
+            and not name.name.startswith((".inner", ".tmp"))
         ]
 
     def _dropping(self, table: Table) -> Step:

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
 from tailrace.warehouse.catalog import unique
@@ -30,6 +31,7 @@ from tailrace.warehouse.failures import ClickHouseError
 from tailrace.warehouse.names import HIDDEN, TableName, literal
 from tailrace.warehouse.store import Store
 from tailrace.warehouse.syntax import trees
+from tailrace.warehouse.syntax.lexer import tokens
 from tailrace.warehouse.syntax.parser import SIZES, Parser
 from tailrace.warehouse.syntax.trees import Tree
 
@@ -159,14 +161,22 @@ class Definitions:
             Stored._make([TableName(*name), *rest, TableName(*to)]) for name, to, *rest in rows
         ]
         columns = self._columns(ours)
-        views = (self._view(row) for row in listed if row.engine == "MaterializedView")
+        materialized = [row for row in listed if row.engine == "MaterializedView"]
+        refreshed = {row.name: row.target for row in materialized if self._refreshes(row)}
+        views = (self._view(row) for row in materialized if row.name not in refreshed)
         databases = self.connection.rows(f"SELECT name FROM system.databases WHERE {_USERS}")
         return {row.name: row for row in listed}, Catalog(
             databases=frozenset(name for (name,) in databases),
             tables={row.name: self._table(row, tuple(columns[row.name])) for row in listed},
             views={view.name: view for view in views if view},
             functions=self._functions,
+            refreshed=refreshed,
         )
+
+    def _refreshes(self, row: Stored) -> bool:
+        words = (token.text for token in tokens(row.statement))
+        head = list(takewhile(lambda word: word not in ("(", "AS"), words))
+        return any(pair in (("REFRESH", "EVERY"), ("REFRESH", "AFTER")) for pair in pairwise(head))
 
     def _columns(self, condition: str) -> Mapping[TableName, list[TableColumn]]:
         columns = defaultdict(list)

@@ -95,45 +95,63 @@ class Renaming(Struct, frozen=True, tag="renaming"):
 Unfinished = Filling | Renaming
 
 
+class CollectedSetting(Struct, frozen=True):
+    value: SettingValue
+    overridable: bool
+
+
 class _File(msgspec.Struct):
     entries: dict[str, Entry]
+    collections: dict[str, dict[str, CollectedSetting]] = {}
     unfinished: Unfinished | None = None
 
 
 class Entries:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.by_id: Mapping[str, Entry] = {}
-        self.unfinished: Unfinished | None = None
-        """The statement that is running, if it takes several steps."""
+        self._file = _File({})
         if path.exists():
             try:
-                stored = decode_versioned(path.read_bytes(), _File, VERSION, str(path))
+                self._file = decode_versioned(path.read_bytes(), _File, VERSION, str(path))
             except msgspec.DecodeError as error:
                 raise damaged_file(path, error) from None
-            self.by_id, self.unfinished = stored.entries, stored.unfinished
 
-    def note(self, unfinished: Unfinished | None) -> None:
-        if unfinished != self.unfinished:
-            self._store(self.by_id, unfinished)
+    @property
+    def by_id(self) -> Mapping[str, Entry]:
+        return self._file.entries
+
+    @property
+    def collections(self) -> Mapping[str, dict[str, CollectedSetting]]:
+        return self._file.collections
+
+    @property
+    def unfinished(self) -> Unfinished | None:
+        """The statement that is running, if it takes several steps."""
+        return self._file.unfinished
 
     def put(self, id: str, entry: Entry) -> None:
-        self._store({**self.by_id, id: entry}, self.unfinished)
+        self._store(entries={**self.by_id, id: entry})
 
     def keep_only(self, ids: Collection[str]) -> None:
-        if any(id not in ids for id in self.by_id):
-            self._store(
-                {id: entry for id, entry in self.by_id.items() if id in ids}, self.unfinished
-            )
+        self._store(entries={id: entry for id, entry in self.by_id.items() if id in ids})
 
-    def _store(self, entries: Mapping[str, Entry], unfinished: Unfinished | None) -> None:
-        stored = msgspec.to_builtins(_File(dict(entries), unfinished))
+    def put_collection(self, name: str, settings: dict[str, CollectedSetting] | None) -> None:
+        """None removes it."""
+        others = {other: kept for other, kept in self.collections.items() if other != name}
+        self._store(collections=others if settings is None else others | {name: settings})
+
+    def note(self, unfinished: Unfinished | None) -> None:
+        self._store(unfinished=unfinished)
+
+    def _store(self, **changes: object) -> None:
+        if (changed := msgspec.structs.replace(self._file, **changes)) == self._file:
+            return
         draft = self._path.with_suffix(".new")
         # Settings of HaKafka tables may hold passwords.
         with open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            json.dump({"version": VERSION, **stored}, file, indent=1)
+            json.dump({"version": VERSION, **msgspec.to_builtins(changed)}, file, indent=1)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self._path)
         sync_path(self._path.parent)
-        self.by_id, self.unfinished = entries, unfinished
+        self._file = changed

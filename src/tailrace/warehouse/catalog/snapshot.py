@@ -148,6 +148,8 @@ class Catalog:
     views: Mapping[TableName, View] = field(default_factory=dict)
     functions: frozenset[str] = frozenset()
     """Made by CREATE FUNCTION."""
+    refreshed: Mapping[TableName, TableName] = field(default_factory=dict)
+    """Each refreshable view's target, which chDB replaces with a table of another id."""
 
     @property
     def kafka_tables(self) -> list[KafkaTable]:

@@ -44,6 +44,9 @@ def alter(context: Context, tree: Tree) -> Change:
             _check_moved_parts(context, table, command)
     if isinstance(table, KafkaTable):
         return _alter_kafka(context, tree, table)
+    if table and table.name in context.catalog.refreshed:
+        entry = views.modify_refreshable(context, commands, table)
+        return Change(tree=tree, after=(table.id, entry))
     modified = [command for command in commands if command["command_type"] == "MODIFY_QUERY"]
     if table and modified and (view := context.catalog.views.get(table.name)):
         if len(commands) > 1:

@@ -2,7 +2,7 @@
 
 from tailrace.errors import Rejected, Unsupported
 from tailrace.warehouse.catalog.entries import Filling, Move, Renaming, Unfinished
-from tailrace.warehouse.ddl import altering, tables, views
+from tailrace.warehouse.ddl import altering, named_collections, tables, views
 from tailrace.warehouse.ddl.change import Change, assign_id
 from tailrace.warehouse.execute import reading, writing
 from tailrace.warehouse.execute.context import Context
@@ -48,6 +48,8 @@ def _plan(context: Context, tree: Tree) -> Change:
             return _create(context, tree)
         case "CreateSQLFunctionQuery":
             return views.create_function(context, tree)
+        case "NamedCollection":
+            return named_collections.define(context, tree)
         case "AlterQuery":
             return altering.alter(context, tree)
         case "RenameQuery":
@@ -65,6 +67,8 @@ def _create(context: Context, tree: Tree) -> Change:
         if tree.get("if_not_exists"):
             return Change()
         raise failure("TABLE_ALREADY_EXISTS", f"Table {context.name} already exists")
+    if "refresh_strategy" in tree:
+        return views.create_refreshable_view(context, tree)
     if tree.get("is_materialized_view"):
         return views.create_materialized_view(context, tree)
     if tree.get("is_ordinary_view"):

@@ -46,6 +46,10 @@ def shape_of(table: Table | None) -> str:
 
 def check_shapes(context: Context, arriving: Mapping[TableName, Table | None]) -> None:
     """Views know tables by name, and were made for the kind of table that had the name then."""
+    for name, target in context.catalog.refreshed.items():
+        if target in arriving:
+            hint = f"drop {name} first, and create it again afterwards"
+            raise Rejected(f"the refreshable view {name} replaces the table {target}", hint=hint)
     for view in context.catalog.tables.values():
         entry = context.definitions.entries.by_id.get(view.id)
         if not isinstance(entry, ViewEntry) or view.name in arriving:

@@ -86,7 +86,15 @@ def _of_view(context: Context, tree: Tree, table: Table) -> list[Difference]:
     if _target(old, whole=bool(declared)) != _target(new, whole=bool(declared)):
         raise _fixed(table, "target")
     select = context.parser.format(tree["select"])
-    return [] if is_same else [Difference("replace", "query", f"MODIFY QUERY {select}")]
+    found = [] if is_same else [Difference("replace", "query", f"MODIFY QUERY {select}")]
+    had, wanted = (each.get("refresh_strategy") for each in (old, new))
+    if (had and had.get("append", False)) != (wanted and wanted.get("append", False)):
+        raise _fixed(table, "kind")
+    if had != wanted:
+        alter = context.parser.parse("ALTER TABLE t MODIFY REFRESH EVERY 1 DAY")
+        trees.children(alter["command_list"])[0]["refresh"] = wanted
+        found.append(Difference("alter", "schedule", _command_of(context, alter)))
+    return found
 
 
 def _target(view: Tree, *, whole: bool) -> object:

@@ -16,6 +16,7 @@ from tailrace.warehouse.catalog.snapshot import (
     Table,
     TableColumn,
 )
+from tailrace.warehouse.ddl import named_collections
 from tailrace.warehouse.ddl.change import Change, assign_id, check_shapes
 from tailrace.warehouse.execute import reading
 from tailrace.warehouse.execute.context import Context
@@ -82,7 +83,7 @@ def path_of(context: Context, create: Tree) -> str:
     """The path that a new table of one of our engines would have on this node."""
     engine = trees.copy(create["storage"]["engine"])
     if engine["name"] in KAFKA_ENGINES:
-        _positional_settings(engine)
+        _take_settings(context, engine, {})
     return context.definitions.expand(_take_identity(context, engine)[0])
 
 
@@ -200,7 +201,7 @@ def _kafka_table(context: Context, tree: Tree) -> Change:
         raise Rejected(
             f"a {engine['name']} table stores nothing, so it has no keys, indexes or TTL"
         )
-    settings = _positional_settings(engine) | kafka_settings(storage.pop("settings", None))
+    settings = _take_settings(context, engine, kafka_settings(storage.pop("settings", None)))
     written = context.parser.format_expression(_as_call(engine))
     path, replica = _take_identity(context, engine)
     if trees.arguments(engine):
@@ -224,6 +225,25 @@ def _kafka_table(context: Context, tree: Tree) -> Change:
     context.consumption.validate_table(table)
     entry = KafkaEntry(engine=written, path=path, replica=replica, settings=settings)
     return Change(tree=tree, before=(table.id, entry))
+
+
+def _take_settings(
+    context: Context, engine: Tree, own: dict[str, SettingValue]
+) -> dict[str, SettingValue]:
+    """With those in the engine's arguments, which may be `(collection[, name = value, ...])`."""
+    match trees.arguments(engine):
+        case [{"type": "Identifier", "name": collection}, *overrides]:
+            engine["arguments"] = trees.listing([])
+            given = kafka_settings({"changes": list(map(_override, overrides))})
+            return named_collections.merged(context, collection, given | own)
+    return _positional_settings(engine) | own
+
+
+def _override(operand: Tree) -> Tree:
+    match operand.get("name"), trees.arguments(operand):
+        case "equals", [{"type": "Identifier", "name": name}, {"type": "Literal", "value": value}]:
+            return {"name": name, "value": value}
+    raise Rejected("after a named collection, an engine takes only setting = 'value'")
 
 
 def _positional_settings(engine: Tree) -> dict[str, SettingValue]:

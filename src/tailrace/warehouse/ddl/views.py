@@ -1,6 +1,7 @@
 """CREATE of whatever keeps a query: views, materialized views, dictionaries and functions."""
 
 from dataclasses import replace
+from itertools import chain
 from uuid import uuid4
 
 from msgspec import structs
@@ -71,7 +72,8 @@ def as_declared(context: Context, tree: Tree) -> Tree:
 
 def _spell_out(context: Context, view: Tree) -> tuple[list[Reference], Tree]:
     """Gives the tables that a materialized view reads, and its TO."""
-    _inline_source(view["select"])
+    if "refresh_strategy" not in view:
+        _inline_source(view["select"])
     to = view.get("targets", {}).get("targets", [{}])[0]
     if to.get("table_name"):
         to["table_database"] = to.get("table_database") or context.database
@@ -90,6 +92,39 @@ def create_materialized_view(context: Context, tree: Tree) -> Change:
     used = [target.name, *(reference.name for reference in found)]
     entry = _entry(context, written, tree, used, view)
     return Change(tree=tree, before=(id, entry))
+
+
+def create_refreshable_view(context: Context, tree: Tree) -> Change:
+    """chDB runs it by itself, so its rows must not be meant for replicas or for other views."""
+    check_shapes(context, {context.name: None})
+    found, to = _spell_out(context, tree)
+    written, id, catalog = trees.copy(tree), assign_id(tree), context.catalog
+    target = _target(context, to, id)
+    hint = "give it a MergeTree of its own"
+    if target.path is not None or isinstance(target, DistributedTable):
+        raise Unsupported("a refreshable view cannot fill an Ha* or Distributed table", hint=hint)
+    for view in catalog.views.values():
+        if target.name in (view.source, view.table):
+            raise Rejected(f"the materialized view {view.name} uses {target.name}", hint=hint)
+    reading.resolve_lasting(context, tree["select"], found)
+    entry = _entry(context, written, tree, [reference.name for reference in found])
+    return Change(tree=tree, before=(id, entry))
+
+
+def modify_refreshable(context: Context, commands: list[Tree], view: Table) -> ViewEntry:
+    """Rewrites the SELECT of an ALTER, and gives the view's new entry."""
+    entry = context.definitions.entries.by_id[view.id]
+    assert isinstance(entry, ViewEntry)
+    written = context.parser.parse(entry.declared)
+    for command in commands:
+        if command["command_type"] == "MODIFY_QUERY":
+            found = _qualified(context, command["select"])
+            written["select"] = trees.copy(command["select"])
+            reading.resolve_lasting(context, command["select"], found)
+        elif command["command_type"] == "MODIFY_REFRESH":
+            written["refresh_strategy"] = command["refresh"]
+    used = [reference.name for reference in _qualified(context, written["select"])]
+    return _entry(context, written, {}, used)
 
 
 def modify_query(context: Context, command: Tree, view: View) -> ViewEntry:
@@ -144,6 +179,8 @@ def rewrite_select(
     if isinstance(target, DistributedTable):
         writing.require_routing(context, target)
         graph_below(target.name, context.catalog)
+    for name in {source.name, target.name} & {*chain(*context.catalog.refreshed.items())}:
+        raise Unsupported(f"a refreshable view replaces the rows of {name}")
     for reference in from_source if source.unique else ():
         unique.read_inserts(reference.select)
     if source.name in context.catalog.downstream(target.name):

@@ -26,7 +26,7 @@ OVERLAYS: dict[str, dict[str, str]] = {
     "merges": {"source_part_paths": _NO_PATHS, "result_part_path": "''"},
     **{name: {"path": "''"} for name in ("parts", "parts_columns", "detached_parts")},
     **{name: {} for name in ("columns", "mutations", "data_skipping_indices", "projections")},
-    **{name: {} for name in ("dictionaries", "constraints")},
+    **{name: {} for name in ("dictionaries", "constraints", "view_refreshes")},
 }
 """Tables with a `database` column, and what replaces those of their columns that show paths."""
 
@@ -100,6 +100,8 @@ class SystemTables:
                 return f"user = {literal(session.user)}"
             case None if name.name == "databases":
                 return _in_databases(rights, "name")
+            case None if name.name == "view_refreshes":
+                return _in_tables(rights, "database", "view")
             case None:
                 is_named = name.name in ("tables", "dictionaries")
                 return _in_tables(rights, "database", "name" if is_named else "table")

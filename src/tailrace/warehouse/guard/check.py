@@ -33,7 +33,6 @@ _NOT_CALLS = ("codec", "recompression_codec", "statistics_desc", "index_type", "
 _TABLE_FUNCTION_KEYS = ("table_function", "as_table_function")
 _DATABASE_KEYS = ("as_database", "from_database", "to_database", "table_database")
 _REFUSED_KEYS = {
-    "refresh_strategy": "refreshable views",
     "sql_security": "DEFINER and SQL SECURITY",
     "has_uuid": "choosing a UUID",
     "has_inner_uuid_clause": "choosing a UUID",

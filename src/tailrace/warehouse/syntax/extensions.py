@@ -4,10 +4,11 @@ Each becomes a node of a type of ours, around a tree that ClickHouse parsed.
 """
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice, pairwise
 
-from tailrace.warehouse.failures import failure
+from tailrace.warehouse.failures import ClickHouseError, failure
 from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.lexer import Token, tokens
 from tailrace.warehouse.syntax.parser import Parser
@@ -21,6 +22,7 @@ _CONTROL = re.compile(
     r"|(REPLAY|DISCARD) DEAD LETTERS)(?= |$)"
 )
 _DROP_FUNCTION = re.compile(r"DROP FUNCTION(?= )")
+_COLLECTION = re.compile(r"(CREATE|DROP) NAMED COLLECTION( IF (?:NOT )?EXISTS)?(?= |$)")
 _SELECTS = {
     "SHOW PROCESSLIST": "SELECT * FROM system.processes",
     "SHOW FUNCTIONS": "SELECT * FROM system.functions",
@@ -29,7 +31,7 @@ _ENDS_A_LIST = {")", ";", "COMMENT"}
 
 
 def read(text: str, parser: Parser) -> Tree:
-    head = list(islice(tokens(text), 6))
+    head = list(islice(tokens(text), 7))
     if not head or head[0].text == ";":
         raise failure("SYNTAX_ERROR", "Empty query")
     words = " ".join(token.text for token in head)
@@ -46,6 +48,8 @@ def read(text: str, parser: Parser) -> Tree:
         return _control((match[1] or match[2] or match[3]).lower(), rest(match[0]), parser)
     if match := _DROP_FUNCTION.match(words):
         return parser.parse(f"DROP TABLE {rest(match[0])}") | {"type": "DropFunction"}
+    if match := _COLLECTION.match(words):
+        return _collection(match[1].lower(), rest(match[0]), parser) | {"optional": bool(match[2])}
     if select := _SELECTS.get(first_two := " ".join(words.split()[:2])):
         tail = re.sub(r"(?i)^\s*(?=I?LIKE\b)", " WHERE name ", rest(first_two))
         return parser.parse(select + tail)
@@ -81,6 +85,33 @@ def _control(action: str, rest: str, parser: Parser) -> Tree:
         raise failure("SYNTAX_ERROR", f"SYSTEM {action.upper()} needs the name of a table")
     named = parser.parse(f"OPTIMIZE TABLE {rest}")
     return named | {"type": "Control", "action": action, "position": position}
+
+
+def _collection(action: str, rest: str, parser: Parser) -> Tree:
+    """Its settings are a list of [name, value, whether a table may override it]."""
+    found = [token for token in tokens(rest) if token.text != ";"]
+    start = next((at for at, token in enumerate(found) if token.text == "AS"), len(found))
+    named = parser.parse(f"DROP TABLE {rest[: found[start].start] if found[start:] else rest}")
+    if named.get("database") or not named.get("table") or bool(found[start:]) == (action == "drop"):
+        example = "name AS setting = 'value', ..." if action == "create" else "name"
+        raise failure("SYNTAX_ERROR", f"write {action.upper()} NAMED COLLECTION {example}")
+    listed: list[list[Token]] = [[]] if found[start:] else []
+    for token in found[start + 1 :]:
+        listed.append([]) if token.text == "," and not token.depth else listed[-1].append(token)
+    settings = []
+    for each in listed:
+        is_fixed = [token.text for token in each[-2:]] == ["NOT", "OVERRIDABLE"]
+        words = each[: -1 - is_fixed] if each and each[-1].text == "OVERRIDABLE" else each
+        given = []
+        # Its own error would quote what may be a password.
+        with suppress(ClickHouseError, IndexError):
+            clause = parser.parse(f"SET {rest[words[0].start : words[-1].end]}")
+            given = list(trees.settings_of(clause).items())
+        if len(given) != 1 or not isinstance(given[0][1], str | int | float):
+            raise failure("SYNTAX_ERROR", "a named collection holds strings and numbers")
+        settings.append([*given[0], not is_fixed])
+    tree = {"type": "NamedCollection", "action": action, "collection": named["table"]}
+    return tree | {"settings": settings, "cluster": named.get("cluster", "")}
 
 
 def _position(text: str, parser: Parser) -> str | int:

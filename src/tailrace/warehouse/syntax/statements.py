@@ -31,6 +31,7 @@ _EFFECTS: dict[str, Effect] = {
     "DropIndexQuery": "define",
     "CreateSQLFunctionQuery": "define",
     "DropFunction": "define",
+    "NamedCollection": "define",
     "OptimizeQuery": "control",
     "SystemQuery": "control",
     "KillQueryQuery": "control",
