@@ -25,6 +25,18 @@ CREATE TABLE direct ON CLUSTER default (n UInt64) ENGINE = HaMergeTree ORDER BY 
 INSERT INTO direct VALUES (1), (2), (3);
 DELETE FROM direct WHERE n = 2;
 """
+# Their sources are results, whose copies have other offsets.
+JOINS = """
+SET 'auto.offset.reset' = 'earliest';
+CREATE TABLE names (id INT PRIMARY KEY, name STRING)
+  WITH (KAFKA_TOPIC='{0}-names', FORMAT='JSON', PARTITIONS=2);
+INSERT INTO names VALUES (0, 'even'), (1, 'odd');
+CREATE TABLE loud WITH (KAFKA_TOPIC='{0}-loud') AS SELECT id, UCASE(name) AS name FROM names;
+CREATE STREAM named WITH (KAFKA_TOPIC='{0}-named') AS
+  SELECT `n` % 2 AS parity, `n`, name FROM copied JOIN loud ON `n` % 2 = id;
+CREATE TABLE hourly WITH (KAFKA_TOPIC='{0}-hourly') AS
+  SELECT name, COUNT(*) AS c FROM named WINDOW TUMBLING (SIZE 1 HOUR) GROUP BY name;
+"""
 LANDED = "SELECT count(), uniqExact(n) FROM {}"
 
 
@@ -105,6 +117,8 @@ def test_shards_come_back_as_of_one_moment_whichever_step_is_killed(services, tm
     old, new = services
     first, second, other = old.start("1a", "1b", "2a")
     pipelines, backup = Pipelines(old), tmp_path / "backup"
+    first.sql(JOINS.format(pipelines.topic))
+    eventually_equal(lambda: rows(first, "SELECT COUNT(*) FROM loud"), [(2,)])
     with repeating(pipelines.send, 0.05):
         # The others must let go when the node that takes the backup dies, and so must that one.
         for victim in (first, other):
@@ -132,6 +146,8 @@ def test_shards_come_back_as_of_one_moment_whichever_step_is_killed(services, tm
     restored += new.start("1b")
     pipelines.send()
     pipelines.check(restored)
+    all_show(restored[:1], LANDED.format("streams.named"), [(pipelines.sent, pipelines.sent)])
+    all_show(restored[:1], "SELECT SUM(c) FROM hourly", [(pipelines.sent,)])
     restored[0].sql("INSERT INTO direct VALUES (4); DELETE FROM direct WHERE n = 1;")
     all_show(restored[::2], "SELECT n FROM direct ORDER BY n", [(3,), (4,)])
     all_show(restored[2:], LANDED.format("fed"), rows(restored[0], LANDED.format("fed")))

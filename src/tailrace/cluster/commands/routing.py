@@ -246,8 +246,8 @@ def _secret_in(context: Context) -> str | None:
         clauses.append({name: value for name, value, _ in tree["settings"]})
     for call in trees.arguments(tree.get("storage", {}).get("engine", {})):
         if call.get("name") == "equals":
-            name, value = trees.arguments(call)
-            clauses.append({name.get("name", ""): trees.text_of(value)})
+            setting, given = trees.arguments(call)
+            clauses.append({setting.get("name", ""): trees.text_of(given)})
     for settings in clauses:
         shown = context.consumption.masked(settings)
         for name, value in settings.items():

@@ -183,8 +183,8 @@ def _join_new_service(state: LocalState, commands: str) -> None:
     for key, progress in state.all(Progress).items():
         state.put(key, replace(progress, log=commands))
         done = progress.command
-    for id in state.all(Applied):
+    for id, applied in state.all(Applied).items():
         # Replicas that replay the earlier commands must neither hold it nor copy it before then.
-        state.put(id, Applied(offset=RESTORED_OFFSET, command=done))
+        state.put(id, replace(applied, offset=RESTORED_OFFSET, command=done, pending=()))
     for id, known in state.all(Membership).items():
         state.put(id, replace(known, group=None))

@@ -49,8 +49,16 @@ def name_topics(service: Service, config: Config, log: Log) -> dict[str, str]:
     """For each stream's or table's topic that is to be made from the backup, its name."""
     names = {}
     for topic in service.topics:
-        if topic.role != "internal" and not log.topic(topic.name):
+        if topic.role == "internal":
+            continue
+        if not (found := log.topic(topic.name)):
             names[topic.name] = topic.name
+        elif topic.role == "source" and found.identity != topic.identity:
+            logger.warning(
+                "the topic %s was made again after the backup, so it is read from its beginning, "
+                "and the backup's records of it are not used",
+                topic.name,
+            )
         elif topic.role == "result":
             stem = topic.name.removesuffix(f"-{service.service_id}")
             names[topic.name] = copy = f"{stem}-{config.node.service_id}"
