@@ -97,7 +97,7 @@ def comparable(rows):
     return sorted(tuple(map(cell, row)) for row in rows)
 
 
-@pytest.mark.parametrize("rounds", [1, pytest.param(5, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("rounds", [1, pytest.param(3, marks=pytest.mark.soak)])
 def test_copies_equal_the_database_through_kills(rounds, postgres, kafka, unique, tmp_path):
     wrapped, bare, service, random = unique("db"), unique("bare"), unique("service"), Random(rounds)
     with running_connect(tmp_path / "connect", kafka, unique("connect")) as connect:

@@ -75,6 +75,14 @@ def test_a_file_is_applied_once_and_changes_need_leave(client, actions):
     ]
     client.sql("INSERT INTO a VALUES (2, 20);")
     eventually_equal(lambda: client.sql("SELECT * FROM shop.landed ORDER BY n"), [(1, 0), (2, 20)])
+    changed = changed.replace("MergeTree ORDER BY n", "MergeTree ORDER BY (m, n)")
+    client.sql("INSERT INTO a VALUES (3, 30);")
+    assert actions(changed, replace=True) == [
+        "replace table shop.landed: ORDER BY, by copying the rows"
+    ]
+    client.sql("INSERT INTO a VALUES (4, 40);")
+    landed = [(1, 0), (2, 20), (3, 30), (4, 40)]
+    eventually_equal(lambda: client.sql("SELECT * FROM shop.landed ORDER BY n"), landed)
     assert actions(changed + INSERT) == ["create a query into B"]
     assert actions(changed + INSERT) == []
     refused(changed + INSERT.replace("0", "1"), "does not have INSERTQUERY")
@@ -90,7 +98,7 @@ def test_a_file_is_applied_once_and_changes_need_leave(client, actions):
         "drop stream A",
         "drop type AMOUNT",
     ]
-    assert client.sql("SELECT count() FROM shop.landed") == [(2,)]
+    assert client.sql("SELECT count() FROM shop.landed") == [(4,)]
 
 
 def test_columnar_objects_are_altered_where_they_can_be(client, actions):
@@ -137,7 +145,11 @@ def test_columnar_objects_are_altered_where_they_can_be(client, actions):
         "replace dictionary names: query"
     ]
     assert change("d, t)", "d, t, id)", replace=True)[0].startswith("replace table whole: ENGINE")
-    for old, new in (("ORDER BY (id)", "ORDER BY day"), ("KEY id;", "KEY s;"), ("TO u", "TO t")):
+    for old, new in (
+        ("HaKafka(east)", "Kafka(east)"),
+        ("KEY id;", "KEY s;"),
+        ("TO u", "TO t"),
+    ):
         with pytest.raises(Rejected, match="cannot be changed in place"):
             actions(file.replace(old, new), replace=True, drop=True)
 

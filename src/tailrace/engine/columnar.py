@@ -23,6 +23,7 @@ from tailrace.warehouse.guard.sources import RESERVED_DATABASES
 from tailrace.warehouse.names import quote
 from tailrace.warehouse.syntax.anonymize import anonymize_clickhouse
 
+_WRITES_SECONDS = 60
 _PARAMETER = "param_"
 _USE = re.compile(r"USE\s", re.IGNORECASE)
 
@@ -37,13 +38,13 @@ class Columnar:
         self._writes = DdlLock()
 
     @contextmanager
-    def pausing_writes(self, seconds: float) -> Iterator[None]:
+    def pausing_writes(self) -> Iterator[None]:
         """Waits for running writes, and keeps new ones waiting until the block ends."""
         with ExitStack() as held:
             try:
-                held.enter_context(self._writes.exclusive(seconds))
+                held.enter_context(self._writes.exclusive(_WRITES_SECONDS))
             except TimeoutError:
-                message = f"waited {seconds:g} s for an INSERT to finish"
+                message = f"waited {_WRITES_SECONDS} s for an INSERT to finish"
                 raise Unavailable(message, hint="system.processes lists those that run") from None
             yield
 

@@ -30,7 +30,6 @@ ROUTE = "backup"
 
 # Queries' state and tables' caches are left out, since a node restores them from topics.
 _DATABASES = ("ingestion.sqlite", "cluster.sqlite", "topics/log.sqlite")
-_WRITES_SECONDS = 60.0
 _HOLD_SECONDS = 120.0
 _KEEP_SECONDS = 86_400.0
 _WATCH_SECONDS = 0.5
@@ -168,7 +167,7 @@ class Holds:
 
     def _hold_writes(self, held: ExitStack) -> Answer:
         """It comes first on all nodes, since a DELETE may wait for others to run its command."""
-        held.enter_context(self._columnar.pausing_writes(_WRITES_SECONDS))
+        held.enter_context(self._columnar.pausing_writes())
         return Answer()
 
     def _hold_work(self, held: ExitStack) -> Answer:

@@ -102,7 +102,8 @@ class ColumnarPlanner:
     def _changes(self, subject: str, piece: Piece, tree: Tree) -> list[Step]:
         steps: list[Step] = []
         for each in self._executor.compare(piece.text, self._session):
-            step = Step(each.risk, subject, self._statement(each, tree), each.what)
+            sql = self._statement(each, tree)
+            step = Step(each.risk, subject, sql, each.what, pauses_writes=each.copies_rows)
             (self._dropped_columns if each.risk == "drop" else steps).append(step)
         return steps or [Step("keep", subject)]
 
@@ -124,6 +125,9 @@ class ColumnarPlanner:
                 "database": name.database,
                 "database_ast": trees.identifier(name.database),
             }
+        if difference.copies_rows:
+            select = self._warehouse.parser.parse(f"SELECT * FROM {name.sql}")
+            replacing |= {"select": select, "is_create_empty": False}
         return self._warehouse.parser.format(replacing)
 
     def _note_new_view(self, name: TableName, tree: Tree) -> None:

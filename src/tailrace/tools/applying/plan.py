@@ -1,5 +1,6 @@
 """Puts the steps of both dialects in order, and runs them."""
 
+from contextlib import nullcontext
 from copy import deepcopy
 
 from tailrace.client.protocol import ApplyRequest, ApplyStep
@@ -68,7 +69,8 @@ def _run(engine: Engine, steps: list[Step], session: Session) -> None:
     session = deepcopy(session)
     for step in steps:
         try:
-            step.work() if callable(step.work) else list(engine.execute(step.work, session))
+            with engine.columnar.pausing_writes() if step.pauses_writes else nullcontext():
+                step.work() if callable(step.work) else list(engine.execute(step.work, session))
         except TailraceError as error:
             message = f"cannot {step.action} {step.subject}: {error.message}"
             raise Rejected(message, hint=error.hint) from None

@@ -15,6 +15,7 @@ class Step:
     work: str | Callable[[], None] = ""
     """SQL, unless no statement does it. It may hold passwords, so it is never shown."""
     note: str = ""
+    pauses_writes: bool = False
 
 
 def no_definition(piece: Piece) -> Rejected:

@@ -44,6 +44,8 @@ class Difference(NamedTuple):
     """For people. It has no values, since a setting may be a password."""
     command: str = ""
     """For ALTER TABLE. Without one, the object is made again with OR REPLACE."""
+    copies_rows: bool = False
+    """Whether the new table takes the rows of the old one, which must get no more meanwhile."""
 
 
 def differences(context: Context, tree: Tree) -> list[Difference]:
@@ -123,11 +125,16 @@ def _of_table(context: Context, tree: Tree, table: Table) -> Iterator[Difference
     new = _as_stored(context, change.tree)
     changed = [word for key, word in _KEYS.items() if _key(old, key) != _key(new, key)]
     changed += ["ENGINE or UNIQUE KEY"] * (_identity(old_entry) != _identity(entry))
-    if changed and (table.engine not in _WITHOUT_ROWS or isinstance(old_entry, KafkaEntry)):
-        raise _fixed(table, changed[0])
     ours = {column.name for column in set(table.all_columns) - set(table.columns)}
+    columns = list(_of_columns(context, old, new, ours))
+    if changed and (table.engine not in _WITHOUT_ROWS or isinstance(old_entry, KafkaEntry)):
+        if not _can_copy(context, table, new, entry) or any(d.risk == "drop" for d in columns):
+            raise _fixed(table, changed[0])
+        yield from columns
+        yield Difference("replace", f"{changed[0]}, by copying the rows", copies_rows=True)
+        return
     found = [
-        *_of_columns(context, old, new, ours),
+        *columns,
         *_of_elements(context, old, new),
         *_of_ttl(context, old, new),
         *_of_settings(context, _settings(old, old_entry), _settings(new, entry)),
@@ -136,6 +143,15 @@ def _of_table(context: Context, tree: Tree, table: Table) -> Iterator[Difference
         text = literal(trees.text_of(comment) or "" if comment else "")
         found.append(Difference("alter", "comment", f"MODIFY COMMENT {text}"))
     yield from [Difference("replace", changed[0])] if changed else found
+
+
+def _can_copy(context: Context, table: Table, new: Tree, entry: Entry | None) -> bool:
+    """Only where one statement on this node does it. A unique table is filled too late for that."""
+    node, engines = context.config.node, (table.engine, tables.engine_of(new))
+    is_unique = table.unique or (isinstance(entry, HaEntry) and entry.unique)
+    is_replicated = node.zookeeper and (entry or table.path is not None)
+    is_shared = is_replicated or (node.bootstrap_servers and context.statement.on_cluster)
+    return all(each.endswith("MergeTree") for each in engines) and not (is_unique or is_shared)
 
 
 def _as_stored(context: Context, create: Tree) -> Tree:
