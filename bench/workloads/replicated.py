@@ -41,7 +41,7 @@ def _run(
         processes[0].watch()
         feed(topics, processes[0], messages[:WARM_UP])
         run = feed(topics, processes[0], messages[WARM_UP:])
-        rows = data.decoded_events(messages)
+        rows = list(data.decoded_events(messages))
         sums = sum(r.id for r in rows), sum(r.size for r in rows), sum(len(r.path) for r in rows)
         for node in nodes:
             found = list(map(int, node.sql(f"SYSTEM SYNC REPLICA events; {TOTALS}")[0]))

@@ -206,7 +206,7 @@ def _purge_replication_topics(cluster):
         for t in column(cluster.nodes[name], "SELECT topic FROM system.replicas")
     }
     ends = cluster.log.ends(Partition(topic, 0) for topic in topics)
-    tables = ("fixed", "moving", "totals", "notes", "last_note", "sales")
+    tables = ("fixed", "moving", "totals", "notes", "last_note", "sales", "routed")
     sync = ";".join(f"SYSTEM SYNC REPLICA {table}" for table in tables)
     together(*(lambda node=node: node.sql(sync) for node in cluster.nodes.values()))
     cluster.log.purge(ends)

@@ -28,12 +28,15 @@ _JOIN = """
     CREATE TABLE enriched AS SELECT id, value, name FROM orders JOIN users ON user_id = u_id;
     CREATE TABLE sales ON CLUSTER default (id Int32, value Int32, name String) ENGINE = HaUniqueMergeTree ORDER BY id UNIQUE KEY id;
     CREATE MATERIALIZED VIEW load_sales ON CLUSTER default TO sales AS SELECT id, value, name FROM streams.enriched"""
-_RANKED_AND_WINDOWED = """
+_ONLY_IN_FULL = """
     SET 'auto.offset.reset' = 'earliest';
     CREATE STREAM numbers (n BIGINT) WITH (KAFKA_TOPIC='fixed', FORMAT='JSON', TIMESTAMP='n');
     CREATE TABLE seconds AS SELECT n % 2 AS odd, COUNT(*) AS total FROM numbers
         WINDOW TUMBLING (SIZE 1 SECOND, GRACE PERIOD 1 HOUR) GROUP BY n % 2;
-    CREATE TABLE top AS SELECT n FROM numbers ORDER BY n DESC LIMIT 3"""
+    CREATE TABLE top AS SELECT n FROM numbers ORDER BY n DESC LIMIT 3;
+    CREATE TABLE routed ON CLUSTER default (n UInt64) ENGINE = HaMergeTree ORDER BY n;
+    CREATE TABLE all_routed ON CLUSTER default AS routed ENGINE = Distributed(default, default, routed, intDiv(n, 3));
+    CREATE MATERIALIZED VIEW route ON CLUSTER default TO all_routed AS SELECT n FROM streams.numbers"""
 _MORE = """
     CREATE TABLE last_note ON CLUSTER default (k UInt8, n UInt64) ENGINE = HaUniqueMergeTree ORDER BY k UNIQUE KEY k;
     CREATE TABLE totals ON CLUSTER default (k UInt8, total UInt64) ENGINE = HaSummingMergeTree ORDER BY k;
@@ -113,7 +116,7 @@ class Load:
 class Cluster:
     """Nodes go by names such as "1a": shard 1, replica a. Replica a is preferred as the leader.
 
-    With `full`, Kafka is three brokers with default settings, and a window and a top N run too.
+    With `full`, Kafka is three brokers with default settings, and there are more queries.
     """
 
     def __init__(self, folder, seed, full):
@@ -175,7 +178,7 @@ class Cluster:
         self.load.pause()
         for name in self.nodes:
             checks = [self._check_static, self._check_dynamic, self._check_join]
-            for check in checks + [self._check_window_and_top] * self.full:
+            for check in checks + [self._check_window_and_top, self._check_routed] * self.full:
                 eventually(lambda check=check, name=name: _passes(check, name), PATIENCE)
         self.load.resume()
 
@@ -206,7 +209,7 @@ class Cluster:
         table, source, view = pipeline("fixed", "fixed", static).split(";")
         script = ";".join(
             [pipeline("moving", "moving", dynamic), table, _MORE, source, view, _JOIN]
-            + [_RANKED_AND_WINDOWED] * self.full
+            + [_ONLY_IN_FULL] * self.full
         )
         self.nodes["1a"].sql(script.replace("_ms = 50", "_ms = 600"))
         self.load.resume()
@@ -239,6 +242,10 @@ class Cluster:
         windows = rows(node, "SELECT WINDOWSTART, odd, total FROM seconds")
         assert sorted(windows) == sorted((*key, count) for key, count in counts.items()), name
         assert sorted(rows(node, "SELECT n FROM top")) == [(n,) for n in numbers[-3:]], name
+
+    def _check_routed(self, name):
+        mine = [n for n in range(self.load.count) if n // 3 % 2 == int(name[0]) - 1]
+        assert _distinct_numbers(self.nodes[name], "routed") == (len(mine), sum(mine)), name
 
 
 def _distinct_numbers(node, table):

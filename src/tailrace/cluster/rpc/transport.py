@@ -16,8 +16,8 @@ from tailrace.errors import Unavailable
 
 T = TypeVar("T")
 
-_IDLE_CONNECTIONS = 8
-"""Kept for each node."""
+_IDLE_CONNECTIONS = 64
+"""Kept for each node. It answers as many calls at once, and connecting costs more than a lookup."""
 
 
 class Transport:
