@@ -43,7 +43,8 @@ def run_job(job: Job, options: Options) -> dict[str, object]:
     if job is not jobs.FK_JOIN and (options.peers is None or "quix" in options.peers):
         part = Input(job, messages[: len(messages) // _QUIX_SHARE], options.records // _QUIX_SHARE)
         contenders["quix"] = Contender(
-            partial(measure, job, options, part, jobs.start_quix), commit_ms=jobs.COMMIT_MS
+            partial(measure, job, options, part, jobs.start_quix, commits=2),
+            commit_ms=jobs.COMMIT_MS,
         )
     return compare(contenders, options)
 
@@ -54,7 +55,7 @@ def flink_contender(measure: Callable[..., Run]) -> Contender:
 
 
 def measure(
-    job: Job, options: Options, given: Input, start: Start, setup: Setup, commits: int = 2
+    job: Job, options: Options, given: Input, start: Start, setup: Setup, commits: int = 1
 ) -> Run:
     """`commits` is how many of them a record may wait for."""
     with closing(Topics(options.brokers, *job.topics, "out")) as topics, Processes() as processes:
