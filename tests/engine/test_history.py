@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from tailrace.engine.backup.archive import archive, restore, save
 from tailrace.errors import ConfigError, TailraceError
 from tailrace.log import Partition
 from tests.support.engine import open_client
@@ -70,6 +71,26 @@ def test_a_new_node_starts_from_the_snapshot_and_an_old_copy_is_refused(tmp_path
         ]
         client.sql("INSERT INTO s VALUES (2); CREATE TABLE more ON CLUSTER default AS landed")
         eventually_equal(lambda: client.sql("SELECT n FROM landed ORDER BY n"), [(1,), (2,)])
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("topics", ["embedded", "kafka"])
+def test_a_backup_holds_the_snapshot(tmp_path, kafka, unique, topics):
+    def settings():
+        on_kafka = {"bootstrap.servers": kafka, "ksql.service.id": unique("service")}
+        return on_kafka if topics == "kafka" else {}
+
+    with open_client(tmp_path / "old", settings()) as client:
+        client.sql(HISTORY.format(unique("t")) + "INSERT INTO s VALUES (1);")
+        client.engine.history.shorten(EVER, least=1)
+        assert client.engine.services.commands.purged()
+        with client.engine.snapshots.take() as folder:
+            save(archive(folder), tmp_path / "backup")
+    restore(tmp_path / "backup", tmp_path / "new")
+    with open_client(tmp_path / "new", settings()) as client:
+        client.sql("INSERT INTO s VALUES (2); CREATE TABLE more ON CLUSTER default AS landed")
+        eventually_equal(lambda: client.sql("SELECT n FROM landed ORDER BY n"), [(1,), (2,)])
+        eventually_equal(lambda: client.sql("SELECT c FROM total"), [(2,)])
 
 
 @pytest.mark.soak
