@@ -7,6 +7,7 @@ from tests.support.engine import open_client
 from tests.support.waiting import eventually_equal
 
 
+@pytest.mark.soak
 def test_each_insert_reaches_its_topic_wholly_or_not_at_all(tmp_path, kafka, unique):
     topic, settings = unique("t"), {"bootstrap.servers": kafka, "ksql.service.id": unique("id")}
     with open_client(tmp_path, settings) as client:

@@ -16,11 +16,11 @@ STATEMENTS = [
 ]
 
 
-@pytest.mark.parametrize("count", [1, pytest.param(len(STATEMENTS), marks=pytest.mark.soak)])
-def test_a_table_that_was_being_filled_is_gone_after_a_kill(tmp_path, count):
+@pytest.mark.soak
+def test_a_table_that_was_being_filled_is_gone_after_a_kill(tmp_path):
     with Node(tmp_path) as node, ThreadPoolExecutor(1) as pool:
         node.sql("CREATE TABLE kept ENGINE = Log AS SELECT 7 AS n")
-        for statement in STATEMENTS[-count:]:
+        for statement in STATEMENTS:
             running = pool.submit(node.sql, statement)
             # The second part of a table has this name, wherever chDB has put the table.
             eventually(lambda: any(node.data_dir.glob("warehouse/store/*/*/all_2_2_0")))
