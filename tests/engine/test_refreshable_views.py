@@ -28,6 +28,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.soak
 def test_a_view_follows_its_schedule_and_a_backup_has_whole_refreshes(tmp_path):
     with open_client(tmp_path / "old") as client:
         client.sql(VIEWS)
