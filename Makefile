@@ -37,8 +37,9 @@ bench: install
 
 # The working tree beside the last release, or beside the commit RELEASE.
 RELEASE ?= d68c33a
+RUNS ?= 1
 bench-quick: install
-	$(BIN)/python -m bench filter window fk-join ingest --records 1000000 --runs 2 --no-search \
+	$(BIN)/python -m bench filter window fk-join ingest --records 1000000 --runs $(RUNS) --no-search \
 		--release $(RELEASE) --peers release
 
 # FAULTS (200), SEED (random) and KINDS (all, by their names in the test) choose the run.

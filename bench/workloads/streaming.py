@@ -51,7 +51,7 @@ def run_job(job: Job, options: Options) -> dict[str, object]:
 
 def flink_contender(measure: Callable[..., Run]) -> Contender:
     run = partial(measure, jobs.start_flink)
-    return Contender(run, commit_ms=jobs.COMMIT_MS, backends=flink.BACKENDS)
+    return Contender(run, commit_ms=jobs.COMMIT_MS[::-1], backends=flink.BACKENDS)
 
 
 def measure(
