@@ -11,7 +11,7 @@ from tailrace.runtime.operators.aggregates import combining, counted
 from tests.support.plans import Local, Planned, declare, final_table
 
 SOURCES = [declare(f"STREAM {name} (id INT KEY, x INT, y DOUBLE)", 2) for name in "st"]
-TOTALS = "COUNT(x) AS n, SUM(x) AS total, AVG(y) AS mean, MIN(y) AS low, MAX(x) AS high"
+TOTALS = "COUNT(x) AS n, SUM(x) AS total, AVG(y) AS mean, MIN(y) AS low, MAX(x) AS high, COUNT(DISTINCT x % 7) AS kinds"
 SESSION = "WINDOW SESSION (6 MILLISECONDS, GRACE PERIOD 8 MILLISECONDS)"
 TABLES = [
     f"SELECT {TOTALS} FROM s",

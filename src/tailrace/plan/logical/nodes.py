@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from tailrace.days import DAY_MS
 from tailrace.plan.expressions import AggregateCall, Expression, constant
-from tailrace.schema import BIGINT, INTEGER, Source
+from tailrace.schema import BIGINT, INTEGER, Primitive, Source
 
 JoinKind = Literal["INNER", "LEFT", "RIGHT", "OUTER"]
 
@@ -112,7 +112,9 @@ class Aggregate(Struct, frozen=True, tag="aggregate"):
     @property
     def is_combinable(self) -> bool:
         """Whether partial results of a stream give the same, in whatever order they come."""
-        plain = all(call.function in _COMBINABLE and not call.distinct for call in self.calls)
+        distinct = (each for call in self.calls if call.distinct for each in call.arguments)
+        plain = all(call.function in _COMBINABLE for call in self.calls)
+        plain &= all(isinstance(argument.type, Primitive) for argument in distinct)
         return bool(self.calls) and plain and not self.carried and not is_table(self.input)
 
 

@@ -9,6 +9,8 @@ from tailrace.runtime.operators.base import Emit, Operator, Record, slices
 from tailrace.runtime.state import MemoryDisk, State
 
 _MOST_GROUPS = 50_000
+_MOST_RECORDS = 200_000
+"""This bounds the values of DISTINCT calls."""
 _SAMPLE_RECORDS = 4096
 _PAUSE = 30
 """After summing has failed to halve some records, this many times as many pass as they are."""
@@ -19,7 +21,7 @@ class Partials:
 
     def __init__(self, step: nodes.Aggregate, functions: Registry) -> None:
         self._store = State(MemoryDisk()).open(1)
-        self._fold = Folding(step, functions, self._store).fold(self._store, "commit")
+        self._fold = Folding(step, functions, None).fold(self._store, "commit")
 
     def __len__(self) -> int:
         return len(self._store.cache)
@@ -50,7 +52,7 @@ class Combine(Operator):
             return
         self._partials.add([record[0] for record in records], records)
         self._summed += len(records)
-        if len(self._partials) >= _MOST_GROUPS:
+        if len(self._partials) >= _MOST_GROUPS or self._summed >= _MOST_RECORDS:
             self.flush()
 
     def flush(self) -> None:

@@ -2,7 +2,7 @@
 that can be taken back.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -21,8 +21,15 @@ State = list[Any]
 """The inner aggregator's state, and the root of a map whose values are [count, arguments]."""
 
 
-def counted(inner: Aggregator, call: AggregateCall, undone: bool, pages: Store) -> Aggregator:
-    """The aggregator for a call. `undone` says whether rows may be taken back."""
+def counted(
+    inner: Aggregator, call: AggregateCall, undone: bool, pages: Store | None
+) -> Aggregator:
+    """The aggregator for a call. `undone` says whether rows may be taken back.
+
+    With no `pages`, its state is a partial result, which another task takes.
+    """
+    if pages is None:
+        return _Gathered(inner.setup) if call.distinct else inner
     if undone and call.function in nodes.EXTREMES:
         return _Extreme(inner, call, pages)
     if not call.distinct:
@@ -74,6 +81,11 @@ class Counted(Aggregator):
         self.discard(later)
         return earlier
 
+    def add_gathered(self, state: State, values: Iterable[Any] | None) -> State:
+        for value in values or ():
+            self._add(state, value)
+        return state
+
     def result(self, state: State) -> Any:
         return self._inner.result(state[0])
 
@@ -109,6 +121,23 @@ class _Growing(Counted):
         for key, _ in SortedMap(self._pages, later[1]).items():
             self._add(earlier, *decode(key))
         self.discard(later)
+        return earlier
+
+
+class _Gathered(Aggregator):
+    """The set of a DISTINCT call's values, or None, for `Counted.add_gathered`."""
+
+    inline_add = "if not {state} or {value} not in {state}: {state} = {call}"
+
+    def initial(self) -> None:
+        return None
+
+    def add(self, state: set[Any] | None, value: Any) -> set[Any]:
+        return self.merge(state, {value})
+
+    def merge(self, earlier: set[Any] | None, later: set[Any] | None) -> set[Any]:
+        earlier = earlier or set()
+        earlier |= later or set()
         return earlier
 
 

@@ -42,7 +42,7 @@ class CallCode:
     """Source for one aggregate call, with its FILTER and DISTINCT."""
 
     def __init__(
-        self, call: AggregateCall, writer: ExpressionWriter, pages: Store, undone: bool
+        self, call: AggregateCall, writer: ExpressionWriter, pages: Store | None, undone: bool
     ) -> None:
         """`undone` says whether rows may be taken back."""
         self._filter = call.filter
@@ -62,6 +62,11 @@ class CallCode:
 
     def undo(self, state: str, columns: Sequence[str]) -> list[str]:
         return self._filtered(self._inner.undo(state, columns), columns)
+
+    def add_partial(self, state: str, partial: str) -> str:
+        if isinstance(aggregator := self._inner.aggregator, Counted):
+            return f"{self._writer.bind(aggregator.add_gathered)}({state}, {partial})"
+        return self.merge(state, partial)
 
     def _filtered(self, lines: list[str], columns: Sequence[str]) -> list[str]:
         if self._filter is None:
@@ -88,11 +93,13 @@ def result_entry(step: nodes.Aggregate) -> Entry:
 
 
 class Folding:
+    """With no `pages`, its groups are partial results."""
+
     def __init__(
         self,
         step: nodes.Aggregate,
         functions: Registry,
-        pages: Store,
+        pages: Store | None,
         *,
         filtered: bool = False,
     ) -> None:
@@ -147,7 +154,8 @@ class Folding:
             body += block("if row is not None:", self._add())
         elif of_partials:
             for place, (field, call) in enumerate(self._calls):
-                body.append(f"group.{field} = {call.merge(f'group.{field}', f'row[{place}]')}")
+                state = f"group.{field}"
+                body.append(f"{state} = {call.add_partial(state, f'row[{place}]')}")
         else:
             body += self._add()
         if timing == "each":
