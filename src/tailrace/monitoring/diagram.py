@@ -62,7 +62,7 @@ def _steps(plan: PhysicalPlan, stage: Stage, texts: list[str]) -> Iterator[str]:
                 yield "answer the join's lookups"
             case stages.Combine():
                 yield "add up each partition"
-            case stages.Spread():
+            case stages.Spread() | stages.Contenders():
                 pass
             case _ if (place := getattr(operator, "step", -1)) >= 0:
                 yield texts[place]
