@@ -3,17 +3,18 @@
 import json
 import time
 from base64 import b64encode, urlsafe_b64encode
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs
 
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
+from tests.support.stand_in import StandIn
+
 CLIENT, SECRET, AUDIENCE = "tailrace", "s3cret", "kafka"
 
 
-class Issuer:
+class Issuer(StandIn):
     """`with Issuer() as issuer:` grants tokens at `issuer.url`, and lists its key at `keys_url`."""
 
     def __init__(self, seconds=3600):
@@ -22,18 +23,10 @@ class Issuer:
         self.forms = []
         self.on_issue = lambda token: None
         self._key = rsa.generate_private_key(65537, 2048)
-        self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self._http.issuer = self
         self.url = f"http://127.0.0.1:{self._http.server_port}/token"
         self.keys_url = f"http://127.0.0.1:{self._http.server_port}/keys"
-
-    def __enter__(self):
-        Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._http.shutdown()
-        self._http.server_close()
 
     def keys(self):
         modulus = _encoded(self._key.public_key().public_numbers().n.to_bytes(256))

@@ -2,8 +2,7 @@
 
 import json
 from base64 import b64encode
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, unquote, urlsplit
 from uuid import NAMESPACE_URL, uuid5
 
@@ -12,9 +11,10 @@ import msgspec
 from tailrace.formats import MemoryRegistry, Schema
 from tailrace.formats.protobuf.parser import parse_file
 from tailrace.formats.registry.interface import Reference
+from tests.support.stand_in import StandIn
 
 
-class RegistryServer:
+class RegistryServer(StandIn):
     """`with RegistryServer() as server:` serves `server.schemas` at `server.url`."""
 
     def __init__(self, user_info=None, tls=None):
@@ -32,19 +32,11 @@ class RegistryServer:
         """Why any change of an existing subject is incompatible."""
         self.requests = 0
         self.authorization = user_info and f"Basic {b64encode(user_info.encode()).decode()}"
-        self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self._http.registry = self
         if tls:
             self._http.socket = tls.wrap_socket(self._http.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._http.server_port}"
-
-    def __enter__(self):
-        Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._http.shutdown()
-        self._http.server_close()
 
     def answer(self, method, target, body, authorization):
         self.requests += 1

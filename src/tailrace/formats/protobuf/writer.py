@@ -35,7 +35,8 @@ def writer(file: ProtoFile, side: Side) -> Writer:
 def message_writer(
     file: ProtoFile, message: Any, fields: Sequence[Field], prefix: bytes = b""
 ) -> Writer:
-    build = _builder(file, message, fields)
+    names, converters = _plan(file, message, fields)
+    build = _builder(message, names, _arguments(file, message, fields) if converters else None)
 
     def write(row: Row) -> bytes:
         try:
@@ -44,7 +45,6 @@ def message_writer(
             raise Misfit(str(error)) from None
         return prefix + data
 
-    names, converters = _plan(file, message, fields)
     steps = flat_steps(file, message)
     if converters or steps is None or any(message.fields_by_name[n].enum_type for n in names):
         return write
@@ -52,11 +52,9 @@ def message_writer(
     return accelerated("write_protobuf", filled, write, prefix=prefix)
 
 
-def _builder(file: ProtoFile, message: Any, fields: Sequence[Field]) -> Callable[[Row], Any]:
+def _builder(message: Any, names: list[str], arguments: Arguments | None) -> Callable[[Row], Any]:
     new = GetMessageClass(message)
-    names, converters = _plan(file, message, fields)
-    if converters:
-        arguments = _arguments(file, message, fields)
+    if arguments:
         return lambda row: new(**arguments(row))
 
     def assign(row: Row) -> Any:

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
-from tailrace.runtime.operators.aggregates.folding import Folding, Group, Timing
+from tailrace.runtime.operators.aggregates.folding import Fold, Folding, Group, Timing
 from tailrace.runtime.operators.base import SLICE, Emit, Operator, Record
 from tailrace.runtime.operators.chain import Chain
 from tailrace.runtime.state import Store
@@ -31,7 +32,6 @@ class Groups(Operator):
         self._total = total if total and store.get(total) is None else None
         self._results = results
         self._fold = folding.fold(store, results.timing)
-        self._merge = folding.fold(store, results.timing, of_partials=True)
         self._to_records = folding.results()
         self._take_due = folding.take_due()
 
@@ -44,6 +44,11 @@ class Groups(Operator):
 
     def take_partials(self, partials: list[Record]) -> None:
         self.merge([partial[0] for partial in partials], partials)
+
+    @cached_property
+    def _merge(self) -> Fold:
+        """Many aggregates never take partials, so this loop is generated on first use."""
+        return self._folding.fold(self._store, self._results.timing, of_partials=True)
 
     def merge(self, slots: list[bytes], partials: list[Record]) -> None:
         """As `add`, for records whose rows are the states of some others."""
