@@ -21,6 +21,9 @@ MAX_RECORD_BYTES = 1_000_000
 Offsets = Mapping[Partition, int]
 """For each partition, the next offset to read."""
 
+KEEP_FOREVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+"""The settings of a topic whose records go only when they are purged."""
+
 partition_for: Callable[[bytes, int], int] = murmur2
 """Takes a key and the topic's number of partitions."""
 

@@ -11,6 +11,7 @@ from msgspec import Struct
 from tailrace.cluster.membership.members import NodeName
 from tailrace.cluster.stored import pack, unpack
 from tailrace.log import Follower, Log, Partition, Producer, Record
+from tailrace.log.interface import KEEP_FOREVER
 from tailrace.warehouse.names import decode
 
 QUEUE_COLUMNS = {
@@ -24,7 +25,6 @@ QUEUE_COLUMNS = {
 }
 
 _MAX_SHOWN = 1000
-_CONFIG = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 
 
 class Report(Struct, frozen=True):
@@ -117,7 +117,7 @@ class Reports:
 
     def _connect(self) -> _Clients:
         if not self._clients:
-            topic = self._log.create_topic(self._partition.topic, 1, config=_CONFIG)
+            topic = self._log.create_topic(self._partition.topic, 1, config=KEEP_FOREVER)
             follower = Follower(self._log, self._log.starts([self._partition]), [topic])
             self._clients = _Clients(follower, self._log.producer())
         return self._clients

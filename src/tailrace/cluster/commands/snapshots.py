@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from tailrace.cluster.stored import pack, unpack
 from tailrace.log import Follower, Log, Partition, partitions_of
+from tailrace.log.interface import KEEP_FOREVER
 
-_CONFIG = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 _PIECE_BYTES = 900_000
 
 
@@ -48,7 +48,7 @@ class Snapshots:
         data, name = pack(snapshot), uuid4().hex
         starts = range(0, len(data), _PIECE_BYTES)
         pieces = [pack(_Piece(name, len(starts), data[at : at + _PIECE_BYTES])) for at in starts]
-        self._log.create_topic(self._partition.topic, 1, config=_CONFIG)
+        self._log.create_topic(self._partition.topic, 1, config=KEEP_FOREVER)
         with closing(self._log.producer()) as producer:
             producer.send(self._partition.topic, pieces, partition=0)
             producer.flush()

@@ -26,12 +26,12 @@ from tailrace.engine.backup.contents import Service
 from tailrace.engine.backup.seeding import Seeding, name_topics
 from tailrace.errors import ConfigError
 from tailrace.log import Follower, Log, Partition
+from tailrace.log.interface import KEEP_FOREVER
 from tailrace.sources.starts import source_topic
 from tailrace.warehouse.store import sync_path
 
 logger = logging.getLogger(__name__)
 
-_KEEP_FOREVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 _POLL_SECONDS = 0.5
 
 
@@ -65,7 +65,7 @@ class _Claims:
         return [each for each in read if isinstance(each, _Claim)], _Seeded() in read
 
     def add(self, record: _Claim | _Seeded) -> None:
-        self._log.create_topic(self.topic, 1, config=_KEEP_FOREVER)
+        self._log.create_topic(self.topic, 1, config=KEEP_FOREVER)
         with closing(self._log.producer()) as producer:
             producer.send(self.topic, [pack(record)], partition=0)
             producer.flush()

@@ -15,10 +15,10 @@ from tailrace.formats.registry.interface import MAX_SCHEMA_BYTES, Registered, Sc
 from tailrace.formats.registry.memory import MemoryRegistry
 from tailrace.formats.schemas.languages import LANGUAGES
 from tailrace.log import Follower, Log, Partition
+from tailrace.log.interface import KEEP_FOREVER
 from tailrace.versioned import decode_versioned
 
 _VERSION = 1
-_KEEP_FOREVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 
 
 class _Entry(msgspec.Struct):
@@ -86,7 +86,7 @@ class TopicRegistry:
         return language.conflicts(new, language.parse(latest.schema, self))
 
     def _append(self, entry: _Entry) -> None:
-        self._log.create_topic(self._partition.topic, 1, config=_KEEP_FOREVER)
+        self._log.create_topic(self._partition.topic, 1, config=KEEP_FOREVER)
         with closing(self._log.producer()) as producer:
             producer.send(self._partition.topic, [msgspec.json.encode(entry)], partition=0)
             producer.flush()

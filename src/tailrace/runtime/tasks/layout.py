@@ -7,6 +7,7 @@ from pathlib import Path
 from tailrace.config import Config
 from tailrace.errors import Fenced, NotFound, UnknownVersion
 from tailrace.log import Log, Partition, Topic, partitions_of
+from tailrace.log.interface import KEEP_FOREVER
 from tailrace.plan.logical.nodes import Sink
 from tailrace.plan.physical.stages import Stage
 from tailrace.runtime.queries import (
@@ -23,7 +24,7 @@ TOMBSTONE_SECONDS = 86_400
 
 _SEGMENTS = {"segment.bytes": str(64 << 20), "max.message.bytes": str(INTERNAL_RECORD_BYTES)}
 # Nothing leaves an inbox by age or size. It is purged up to the committed offsets.
-_INBOX = _SEGMENTS | {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+_INBOX = _SEGMENTS | KEEP_FOREVER
 _CHANGELOG = _SEGMENTS | {
     "cleanup.policy": "compact",
     "delete.retention.ms": str(TOMBSTONE_SECONDS * 1000),
