@@ -7,7 +7,9 @@ import threading
 from collections import Counter
 from contextlib import closing, contextmanager
 from decimal import Decimal
+from functools import partial
 
+import httpx
 import pytest
 from confluent_kafka.admin import AdminClient
 from rocksdict import AccessType, Options, Rdict
@@ -15,9 +17,9 @@ from rocksdict import AccessType, Options, Rdict
 from tailrace.cluster.membership.members import NodeName
 from tailrace.log import partition_for
 from tailrace.query.table_cache.owners import owners_among
-from tests.support.replicas import column, rows, service
+from tests.support.replicas import column, rows, service, together
 from tests.support.topics import write
-from tests.support.waiting import eventually, eventually_equal, repeating
+from tests.support.waiting import DEADLINE, eventually, eventually_equal, repeating
 
 A, B, C = (NodeName(1, replica) for replica in "abc")
 
@@ -47,6 +49,19 @@ def stored_keys(node):
         Rdict(str(folder), Options(raw_mode=True), access_type=AccessType.read_only())
     ) as stored:
         return [key[4:].decode() for key in stored.keys() if key[0] == 0]  # noqa: SIM118
+
+
+def looked_up(node, keys):
+    """All at once, where repeated lookups are not planned again."""
+
+    def look_up(key):
+        answer = http.post(
+            "/query-stream", json={"sql": f"SELECT k, v FROM spread WHERE k = '{key}'"}
+        )
+        return [json.loads(line) for line in answer.raise_for_status().text.splitlines()[1:]]
+
+    with httpx.Client(base_url=node.url, timeout=DEADLINE, trust_env=False) as http:
+        return together(*(partial(look_up, key) for key in keys))
 
 
 def test_a_node_that_leaves_gives_up_its_own_tables_and_no_others():
@@ -83,12 +98,19 @@ def test_the_owner_answers_pull_queries_and_the_asked_node_does_if_it_cannot(pai
         assert column(node, several) == keys[:9]
         for key in keys[:9] * 2:
             assert column(node, f"SELECT k FROM spread WHERE k = '{key}'") == [key]
+        assert looked_up(node, [*keys[:9] * 2, "no"]) == [[[key, 1]] for key in keys[:9] * 2] + [[]]
     owners = owners_among(frozenset([A, B]), "SPREAD", 4)
     for name, node in ((A, a), (B, b)):
         own = [key for key in in_order if owners[partition_for(key.encode(), 4)] == name]
         assert stored_keys(node) == own
 
+    # A forwarded lookup sees all that was committed before it, through whichever node.
+    far = next(key for key in keys if owners[partition_for(key.encode(), 4)] == B)
+    b.sql(f"INSERT INTO spread VALUES ('{far}', 2)")
+    assert looked_up(a, [far]) == [[[far, 2]]]
+
     os.killpg(b.process.pid, signal.SIGSTOP)
+    assert looked_up(a, [far] * 3) == [[[far, 2]]] * 3
     assert rows(a, f"SELECT price FROM {table} WHERE k = 'x'") == [(Decimal("2.50"),)]
     assert (column(a, several), column(a, "SELECT k FROM spread")) == (keys[:9], in_order)
 

@@ -1,9 +1,12 @@
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
 from tailrace.errors import Unavailable
+from tailrace.query.table_cache.cache import Behind
 from tailrace.query.table_cache.store import TableStore
+from tailrace.rights import Rights
 from tests.support.topics import write
 from tests.support.waiting import eventually_equal
 
@@ -69,6 +72,25 @@ def test_a_repeated_lookup_skips_planning_and_gives_the_same_rows(users):
     eventually_equal(lambda: lookup(2), [("new", 2)])
     users.sql("DROP TABLE users")
     assert lookup(2) is None
+
+
+def test_lookups_of_another_nodes_keys_need_the_right_and_share_one_read(users, monkeypatch):
+    engine, text = users.engine, "SELECT name FROM users WHERE id = {};".format
+    queries = engine.services.queries
+    monkeypatch.setattr(queries.owners, "share", lambda _: frozenset())
+    monkeypatch.setattr(queries.owners, "remote_owner", lambda *_: "another node")
+    assert list(users.open(text(1))) == [("u1",)]
+    assert engine.lookup(text(1), replace(users.session, rights=Rights(frozenset()))) is None
+    group = [engine.lookup(text(key), users.session) for key in (2, 9, 4, 2)]
+    write(engine.log, "users", [b'{"name": "new"}'], [(4).to_bytes(4)])
+    eventually_equal(lambda: users.sql("SELECT id FROM users WHERE name = 'new'"), [(4,)])
+    assert list(map(list, engine.forward(group))) == [[("u2",)], [], [("new",)], [("u2",)]]
+
+    def loading(*_):
+        raise Behind(None)
+
+    monkeypatch.setattr(queries.owners, "read", loading)
+    assert engine.forward(group) == [None] * 4
 
 
 def test_a_lookup_is_not_remembered_across_an_insert(users, monkeypatch):

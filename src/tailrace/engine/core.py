@@ -24,7 +24,7 @@ from tailrace.engine.definitions import Definitions
 from tailrace.engine.directory import DataDirectory
 from tailrace.engine.health import Health
 from tailrace.engine.history import History, decode_command
-from tailrace.engine.ksql.statements import Streaming
+from tailrace.engine.ksql.statements import PendingLookup, Streaming
 from tailrace.engine.results import Entity, Result, StatementFailed
 from tailrace.engine.scripts import Scripts
 from tailrace.engine.services import Services
@@ -211,9 +211,16 @@ class Engine:
         assert cursor is not None
         return cursor
 
-    def lookup(self, text: str, session: Session) -> Cursor | None:
-        """Answers a repeated lookup by key without blocking. On None, call `query`."""
+    def lookup(self, text: str, session: Session) -> Cursor | PendingLookup | None:
+        """Answers a repeated lookup by key without blocking, or leaves it for `forward`.
+
+        On None from either, call `query`.
+        """
         return self._streaming.lookup(text, session)
+
+    def forward(self, group: Sequence[PendingLookup]) -> Sequence[Cursor | None]:
+        """Answers lookups of one `group` with one call to the node that keeps their keys."""
+        return self._streaming.forward(group)
 
     def close_query(self, query_id: str, session: Session) -> None:
         self._streaming.close_query(query_id, session)

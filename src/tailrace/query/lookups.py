@@ -5,17 +5,21 @@ key names what was planned the first time.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from threading import Lock
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
+from tailrace.errors import TailraceError
 from tailrace.plan.transient import Pull
 from tailrace.query.cursor import Cursor, Listed
+from tailrace.query.passed_over import PassedOver
 from tailrace.query.queries import Queries
 from tailrace.query.selector import Selector, selector_for
 from tailrace.query.table_cache.cache import Behind, TableCache
-from tailrace.schema import BIGINT, INTEGER, STRING, Column, SqlType
+from tailrace.query.table_cache.owners import Wanted
+from tailrace.schema import BIGINT, INTEGER, STRING, Column, Row, Source, SqlType
+from tailrace.sources.reader import Change
 from tailrace.sql import tree
 
 T = TypeVar("T")
@@ -28,11 +32,22 @@ _LOOKUP = re.compile(r"([^'$/=-]*+=)\s*+(-?[0-9]{1,18}|'[^'$]*+')\s*+;?\s*+")
 
 @dataclass(frozen=True)
 class _Lookup(Generic[T]):
-    cache: TableCache
+    table: Source
+    cache: TableCache | None
+    """None if this node keeps none of the table's keys."""
     selector: Selector
     columns: tuple[Column, ...]
     read_key: Callable[[str], Any]
     note: T
+
+
+class Forwarded(NamedTuple, Generic[T]):
+    """A lookup of a key that another node keeps."""
+
+    lookup: _Lookup[T]
+    key: Row
+    group: Hashable
+    """Equal for those that one call to that node can answer."""
 
 
 class Lookups(Generic[T]):
@@ -45,18 +60,40 @@ class Lookups(Generic[T]):
         """The topic of each shape that waits for its cache, unless it has been written since."""
         self._lock = Lock()
 
-    def answer(self, text: str) -> tuple[Cursor, T] | None:
+    def answer(self, text: str) -> tuple[Cursor | Forwarded[T], T] | None:
         """Never blocks. None unless the shape is known and its cache is following its topic."""
         if not (match := _LOOKUP.fullmatch(text)) or not (known := self._shapes.get(match[1])):
             return None
-        if known.cache.error or self._queries.is_stale or (key := known.read_key(match[2])) is None:
+        if self._queries.is_stale or (value := known.read_key(match[2])) is None:
             return None
-        if known.cache.share is not None and not known.cache.holds((key,)):
+        cache, key = known.cache, (value,)
+        if cache and cache.error:
             return None
-        rows = [known.selector.project(change.row) for change in known.cache.get((key,))]
-        cursor = Listed(self._queries.pull_id(), known.columns, rows)
-        cursor.passed_over = known.cache.passed_over
-        return None if cursor.passed_over.is_everything else (cursor, known.note)
+        if cache and cache.holds(key):
+            cursor = self._cursor(known, cache.get(key), cache.passed_over)
+            return (cursor, known.note) if cursor else None
+        owner = self._queries.owners.remote_owner(known.table, key)
+        return (Forwarded(known, key, (known.table, owner)), known.note) if owner else None
+
+    def forward(self, group: Sequence[Forwarded[T]]) -> Sequence[Cursor | None]:
+        """Blocks. None for those that must go the long way, which waits and reports errors."""
+        found: dict[Row, list[Change]] = {each.key: [] for each in group}
+        table, passed_over = group[0].lookup.table, PassedOver()
+        try:
+            for changes in self._queries.owners.read(table, Wanted(list(found)), None, passed_over):
+                for change in changes:
+                    found.get(change.key[:1], []).append(change)
+        except (Behind, TailraceError):
+            return [None] * len(group)
+        return [self._cursor(each.lookup, found[each.key], passed_over) for each in group]
+
+    def _cursor(
+        self, lookup: _Lookup[T], changes: list[Change], passed_over: PassedOver
+    ) -> Cursor | None:
+        rows = [lookup.selector.project(change.row) for change in changes]
+        cursor = Listed(self._queries.pull_id(), lookup.columns, rows)
+        cursor.passed_over = passed_over
+        return None if passed_over.is_everything else cursor
 
     def remember(self, text: str, select: tree.Select, pull: Pull, note: T) -> None:
         source = pull.selection.source
@@ -71,16 +108,17 @@ class Lookups(Generic[T]):
         ):
             return
         share, earlier = self._queries.owners.share(source), self._shapes.get(match[1])
-        # A known shape comes the long way for the keys of other nodes.
-        if share == frozenset() or (share and earlier and not earlier.cache.error):
+        # Clients that cannot use a known shape, as on a WebSocket, come this way for every key.
+        if share and earlier and earlier.cache and not earlier.cache.error:
             return
         selector = selector_for(pull.selection, self._queries.functions)
         ticket = object()
         with self._lock:
             self._waiting[ticket] = source.topic
         try:
-            cache = self._queries.cache(source, None, share, share)
-            known = _Lookup(cache, selector, pull.columns, read_key, note)
+            keeps_keys = share != frozenset()
+            cache = self._queries.cache(source, None, share, share) if keeps_keys else None
+            known = _Lookup(source, cache, selector, pull.columns, read_key, note)
             with self._lock:
                 if len(self._shapes) >= _MAX_SHAPES:
                     self._shapes.clear()
@@ -96,7 +134,7 @@ class Lookups(Generic[T]):
         """Sends the next lookups on a topic, or on all, the long way: it waits for the cache."""
         with self._lock:
             shapes = self._shapes.items() if topic else ()
-            self._shapes = {text: one for text, one in shapes if one.cache.source.topic != topic}
+            self._shapes = {text: one for text, one in shapes if one.table.topic != topic}
             waiting = self._waiting.items() if topic else ()
             self._waiting = {ticket: other for ticket, other in waiting if other != topic}
 

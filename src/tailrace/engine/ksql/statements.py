@@ -1,9 +1,10 @@
 """Runs one statement of the ksqlDB dialect."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 from tailrace.cluster.membership.members import Members
 from tailrace.engine.columnar import Columnar
@@ -21,7 +22,7 @@ from tailrace.plan.definitions import plan_definition
 from tailrace.plan.inserts import plan_delete, plan_insert
 from tailrace.plan.transient import ComputedPull, Push, plan_select
 from tailrace.query.cursor import Cursor
-from tailrace.query.lookups import Lookups
+from tailrace.query.lookups import Forwarded, Lookups
 from tailrace.rights import STREAMS, Rights, lacking
 from tailrace.runtime.queries import settings_for
 from tailrace.sources.starts import offset_reset
@@ -35,6 +36,19 @@ from tailrace.sql.walking import names_read, walk
 
 _QUERIES = (Select, st.PrintTopic)
 _KEYS_IN_A_TRANSACTION = 100_000
+
+
+class PendingLookup(NamedTuple):
+    """A lookup that its user may make, and that another node has to answer."""
+
+    forwarded: Forwarded[tuple[str, Shape]]
+    user: str
+    text: str
+    shape: Shape
+
+    @property
+    def group(self) -> Hashable:
+        return self.forwarded.group
 
 
 class Streaming:
@@ -82,18 +96,27 @@ class Streaming:
         cursor.on_close(finish)
         return Result(piece.text, "ksql", cursor=cursor)
 
-    def lookup(self, text: str, session: Session) -> Cursor | None:
+    def lookup(self, text: str, session: Session) -> Cursor | PendingLookup | None:
         if (changes := self._members.changes) != self._seen_changes:
             # A table may have another owner now.
             self._lookups.forget()
             self._seen_changes = changes
         if (answer := self._lookups.answer(text)) is None:
             return None
-        cursor, (table, shape) = answer
+        found, (table, shape) = answer
         if not session.rights.reads(STREAMS, table):
             return None
+        if isinstance(found, Forwarded):
+            return PendingLookup(found, session.user, text, shape)
         self._query_log.note(session.user, text, shape)
-        return cursor
+        return found
+
+    def forward(self, group: Sequence[PendingLookup]) -> Sequence[Cursor | None]:
+        cursors = self._lookups.forward([pending.forwarded for pending in group])
+        for pending, cursor in zip(group, cursors, strict=True):
+            if cursor:
+                self._query_log.note(pending.user, pending.text, pending.shape)
+        return cursors
 
     def close_query(self, query_id: str, session: Session) -> None:
         push = self._services.queries.running().get(query_id)

@@ -104,6 +104,14 @@ class Owners:
             return None
         return frozenset(at for at, owner in enumerate(owners) if owner == self._network.node)
 
+    def remote_owner(self, table: Source, key: Row) -> NodeName | None:
+        """None if the key is this node's, or one that the table cannot have. It does not block."""
+        if self._network and (owners := self._owners(table)):
+            with suppress(BadRecord):
+                owner = owners[partition_of(self._placement(table).prefix(key))]
+                return None if owner == self._network.node else owner
+        return None
+
     def _owners(self, table: Source) -> list[NodeName] | None:
         """Of each partition. None if this node has them all."""
         if not (network := self._network) or len(known := network.members.known()) == 1:
@@ -250,5 +258,6 @@ def _wanted(data: bytes) -> Wanted:
     )
 
 
+@lru_cache(maxsize=1024)
 def _definition(table: Source) -> str:
     return sha256(msgspec.json.encode(table, order="deterministic")).hexdigest()

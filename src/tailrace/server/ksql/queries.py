@@ -1,14 +1,16 @@
-"""`/query` and `/query-stream`: pull and push queries. Lookups by key never leave the loop."""
+"""`/query` and `/query-stream`: pull and push queries. Lookups of local keys stay on the loop."""
 
 from functools import partial
 
 from starlette.types import Receive, Scope, Send
 
 from tailrace.engine.core import Engine
+from tailrace.engine.ksql.statements import PendingLookup
 from tailrace.query.cursor import Cursor
 from tailrace.query.push.printing import Print
 from tailrace.schema import Row
 from tailrace.server.http.asgi import JSON, header, read_body, respond, warning_header
+from tailrace.server.http.batching import Batches
 from tailrace.server.http.errors import ksql_error, ksql_error_response
 from tailrace.server.http.streaming import (
     QUERY_THREADS,
@@ -26,6 +28,7 @@ class Queries:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._idle_seconds = engine.config.server.idle_timeout_seconds
+        self._forwarded = Batches(engine.forward, QUERY_THREADS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         text = None
@@ -36,6 +39,8 @@ class Queries:
             request = read_request(await read_body(receive))
             text, session = request.text, request.session(scope)
             cursor = self._engine.lookup(text, session) if session.after_command is None else None
+            if isinstance(cursor, PendingLookup):
+                cursor = await self._forwarded.submit(cursor.group, cursor)
             if cursor is not None and not by_frames:
                 framing = _framing(scope, accept, cursor)
                 body, headers = _whole(cursor, framing), warning_header(cursor.warning)
