@@ -4,12 +4,14 @@ It promises only what Kafka does: a task's output shows at its commit, and what 
 one partition stays in order.
 """
 
+import itertools
 from collections import defaultdict
 from random import Random
 from zlib import crc32
 
 from tailrace.log import Batch, Partition
 from tailrace.runtime.exchange.ends import QUIET_MS, End
+from tailrace.runtime.operators.generations import Notice
 from tailrace.runtime.processor import Processor
 from tailrace.runtime.state import MemoryDisk, State
 
@@ -22,6 +24,7 @@ class Task:
         self.inbox = defaultdict(list)
         self.changelog = []
         self.committed = {}
+        self.notice = None
         self.restart()
 
     def restart(self):
@@ -31,8 +34,10 @@ class Task:
         self.state = State(self.disk)
         planned, env = self.simulation.planned, self.simulation.env
         self.processor = Processor(
-            planned.plan, self.stage, self.partition, self.state, env, planned.partitions
+            planned.plan, self.stage, self.partition, self.state, env, self.simulation.partitions
         )
+        if self.notice:
+            self.processor.announce(self.notice)
         self.positions = defaultdict(int, self.committed)
 
     def unread(self):
@@ -60,7 +65,7 @@ class Task:
         self.changelog.append(self.state.take_changes())
         self.disk.write(*self.changelog[-1])
         self.state.trim(cache_bytes)
-        self.committed = dict(self.positions)
+        self.committed, self.notice = dict(self.positions), None
         for stage, partition, data in out.packs:
             self.simulation.tasks[self.simulation.planned.plan.stages[stage].id, partition].inbox[
                 self
@@ -87,6 +92,7 @@ class Simulation:
         self.topics = defaultdict(list)
         self.output, self.dead_letters = [], []
         self.quiet_ms = 0
+        self.partitions, self._generations = planned.partitions, itertools.count(1)
         self.tasks = {
             (stage.id, partition): Task(self, stage, partition)
             for stage in planned.plan.stages
@@ -100,6 +106,32 @@ class Simulation:
             number = crc32(f"{name}{key}".encode()) % source.partitions
         log = self.topics[Partition(source.topic, number)]
         log.append(self.planned.record(name, key, row, time, len(log), number))
+
+    def create_again(self, name, count):
+        """Replaces a source's topic with an empty one, at which every task starts again."""
+        for task in self.tasks.values():
+            # In an inbox, what was committed before comes first, whoever sent it.
+            for sender, log in task.unread().items() if not task.source else ():
+                task.read(sender, len(log))
+        for task in [task for task in self.tasks.values() if not task.source]:
+            task.commit()
+        topic, generation = (
+            self.planned.catalog.sources[name.upper()].topic,
+            next(self._generations),
+        )
+        new = [Partition(topic, number) for number in range(count)]
+        self.partitions = [p for p in self.partitions if p.topic != topic] + new
+        self.topics.update({p: [] for p in self.topics if p.topic == topic})
+        self.tasks = {
+            k: t for k, t in self.tasks.items() if not t.source or t.source.topic != topic
+        }
+        for stage in self.planned.plan.stages:
+            source = self.planned.plan.source_of(stage)
+            for number in range(count) if source and source.topic == topic else ():
+                task = self.tasks[stage.id, number] = Task(self, stage, number)
+                task.notice = Notice(number, generation, count, generation)
+        for task in self.tasks.values():
+            task.restart()
 
     def stumble(self, steps):
         random, tasks = self.random, list(self.tasks.values())

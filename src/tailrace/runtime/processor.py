@@ -10,6 +10,7 @@ from tailrace.log import Batch, Partition
 from tailrace.plan.physical.stages import PhysicalPlan, Stage
 from tailrace.runtime.exchange.ends import End
 from tailrace.runtime.exchange.packs import read_label, read_rows
+from tailrace.runtime.operators.generations import Notice
 from tailrace.runtime.outbox import Outbox
 from tailrace.runtime.state import State
 from tailrace.runtime.wiring import Environment, Wiring
@@ -40,6 +41,10 @@ class Processor:
         if len(batch):
             self._read += len(batch)
             self._wiring.scanner(batch, self._wall_clock())
+
+    def announce(self, notice: Notice) -> None:
+        """Comes before any record of a source topic that has replaced the one read so far."""
+        self._wiring.announce(notice)
 
     def foresee(self, clock: int) -> None:
         """Moves a stream partition's clock to where its next record is known to take it."""

@@ -30,6 +30,7 @@ from tailrace.runtime.operators.base import (
 )
 from tailrace.runtime.operators.chain import Entry, compile_chain, listed_entry
 from tailrace.runtime.operators.database_changes import ApplyChanges, ChangeScanner
+from tailrace.runtime.operators.generations import Generations, Notice
 from tailrace.runtime.operators.joins.foreign_key_left import ForeignKeyLeft
 from tailrace.runtime.operators.joins.foreign_key_right import ForeignKeyRight
 from tailrace.runtime.operators.joins.hash_join import HashJoin
@@ -86,7 +87,7 @@ class _Steps:
     emit: Emit
 
 
-def _from_channel(emit: EmitMerged, channel: int, records: list[Record], sender: int) -> None:
+def _from_channel(emit: EmitMerged, channel: int, records: list[Record], sender: int = 0) -> None:
     emit(records, [channel] * len(records))
 
 
@@ -154,12 +155,8 @@ class Wiring:
                 return Presence(store(keys), filtered, following)
             case stages.Regroup((rows,)):
                 return Regroup(store(rows), following)
-            case stages.LatestByKey((lasts, deleted), channel):
-                table = LatestByKey(store(lasts, raw=True), store(deleted), self._provenance)
-                self.tables.append(table)
-                if isinstance(self._stage.operators[0], stages.Merge):
-                    return table.feeding_merged(channel, following)
-                return table.feeding(following)
+            case stages.LatestByKey():
+                return self._latest_by_key(operator, following)
             case stages.Converge((rows,)):
                 return Converge(store(rows), following)
             case stages.Identify((serials,), place):
@@ -254,6 +251,24 @@ class Wiring:
             keeps_write_time=read.keeps_write_time,
             stops_on_bad_time=self._plan.stop_on_bad_timestamp,
         )
+
+    def _latest_by_key(self, operator: stages.LatestByKey, following: Any) -> object:
+        (lasts, deleted), channel = operator.stores, operator.channel
+        is_merged = isinstance(self._stage.operators[0], stages.Merge)
+        store = self._state.open(lasts, raw=True)
+        generations = Generations(
+            store, self._provenance, lambda: bool(self.merge and self.merge.holds_lost_partition)
+        )
+        emit = partial(_from_channel, following, channel) if is_merged else following
+        table = self._add(LatestByKey(store, self._state.open(deleted), generations, emit))
+        self.tables.append(table)
+        return table.feeding_merged(channel, following) if is_merged else table
+
+    def announce(self, notice: Notice) -> None:
+        """Only a table takes back a deleted topic's records. Events have happened all the same."""
+        source = self._plan.source_of(self._stage)
+        if source and source.kind == "TABLE" and isinstance(self.scanner, Scanner):
+            (self.timed_sender or self._senders[0]).broadcast(notice.record)
 
     def _spread(self, spread: stages.Spread, emit: Emit) -> Spread:
         store, step = self._state.open(spread.stores[0]), self._plan.steps[spread.step]

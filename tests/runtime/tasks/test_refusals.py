@@ -87,13 +87,34 @@ def test_a_row_and_a_state_past_the_size_of_a_record_survive_a_lost_disk(streams
 
 def test_a_source_that_is_made_again_is_read_once(streams):
     streams.declare("STREAM", "numbers", "n INT")
-    streams.run("CREATE TABLE counts AS SELECT id, COUNT(*) AS c FROM numbers GROUP BY id")
-    streams.send("numbers", [(1, {"n": 0})] * 300)
-    eventually_equal(lambda: streams.table("counts"), {1: (300,)})
+    streams.run(f"""CREATE TABLE lasts (id INT PRIMARY KEY, n INT)
+        WITH (KAFKA_TOPIC='{streams.topic("numbers")}', VALUE_FORMAT='JSON');
+        CREATE TABLE counts AS SELECT s.id, c, n
+        FROM (SELECT id, COUNT(*) AS c FROM numbers GROUP BY id) s LEFT JOIN lasts t ON s.id = t.id""")
+    streams.send("numbers", [(3, {"n": 0})] + [(1, {"n": 0})] * 300)
+    eventually_equal(lambda: streams.table("counts"), {1: (300, 0), 3: (1, 0)})
     streams.log.delete_topic(streams.topic("numbers"))
     streams.log.create_topic(streams.topic("numbers"), 1)
-    streams.send("numbers", [(2, {"n": 0})] + [(1, {"n": 0})] * 500)
-    eventually_equal(lambda: streams.table("counts"), {1: (800,), 2: (1,)})
+    streams.send("numbers", [(2, {"n": 1})] + [(1, {"n": 1})] * 500)
+    # The stream's old records still count, and the table's old rows go.
+    eventually_equal(lambda: streams.table("counts"), {1: (800, 1), 2: (1, 1), 3: (1, None)})
+
+
+@pytest.mark.soak
+def test_a_table_whose_topic_is_made_again_loses_its_old_rows_once(crash, streams):
+    streams.declare("TABLE", "numbers", "n INT", partitions=3)
+    streams.send("numbers", [(key, {"n": key}) for key in range(9)])
+    streams.run("CREATE TABLE copy AS SELECT * FROM numbers")
+    eventually_equal(lambda: len(streams.table("copy")), 9)
+    killed = crash("commit_offsets")
+    streams.log.delete_topic(streams.topic("numbers"))
+    streams.log.create_topic(streams.topic("numbers"), 2)
+    streams.send("numbers", [(9, {"n": 9})])
+    killed()
+    eventually_equal(lambda: streams.table("copy"), {9: (9,)})
+    streams.send("numbers", [(1, {"n": -1})])
+    eventually_equal(lambda: streams.table("copy"), {1: (-1,), 9: (9,)})
+    assert sorted(key for key, row in streams.changes("copy") if not row) == list(range(9))
 
 
 def test_a_failed_or_paused_query_shows_its_true_lag(streams):

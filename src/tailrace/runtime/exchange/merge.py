@@ -138,6 +138,11 @@ class Merge(Operator):
         return [partition for lane in lanes for partition in lane.sources]
 
     @property
+    def holds_lost_partition(self) -> bool:
+        """Whether rows wait here from a partition that its topic no longer has."""
+        return any(lane.source and not lane.sources for lane in self._holding)
+
+    @property
     def idle(self) -> bool:
         return all(lane.idle and not lane.holds_rows for lane in self._lanes.values())
 

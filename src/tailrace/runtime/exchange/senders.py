@@ -38,6 +38,10 @@ class Sender(Operator):
         self._rows[partition] += rows
         self._send_from(SLICE)
 
+    def broadcast(self, record: Record) -> None:
+        for rows in self._rows:
+            rows.append(record)
+
     def flush(self) -> None:
         self._send_from(1)
 
@@ -119,6 +123,11 @@ class TimedSender(Operator):
         for partition, (rows, _) in enumerate(buffers):
             if len(rows) >= SLICE:
                 self._send(partition, self._label())
+
+    def broadcast(self, record: Record) -> None:
+        for rows, clocks in self._buffers:
+            rows.append(record)
+            clocks.append(self.clock)
 
     def mark(self, idle: bool, position: int) -> None:
         """Says where the task is, for the next flush."""

@@ -13,7 +13,8 @@ from tailrace.runtime.operators.base import NEVER, Record
 from tailrace.runtime.outbox import Outbox
 from tailrace.schema import DeadLetter
 
-_PARTITIONS = 1 << 16
+PARTITIONS = 1 << 16
+"""More than any topic has."""
 
 
 def origin_of(cause: Any) -> Any:
@@ -49,7 +50,7 @@ class Provenance:
     def causes(self, batch: Batch, scan_number: int, with_write_time: bool) -> Sequence[Any]:
         """Of the records of one partition."""
         first, count = batch.record(0), len(batch)
-        step = _PARTITIONS * len(self._topics)
+        step = PARTITIONS * len(self._topics)
         base = first.partition * len(self._topics) + scan_number
         origins: Sequence[int]
         if batch.record(count - 1).offset == first.offset + count - 1:
@@ -68,7 +69,7 @@ class Provenance:
         """Those from which some records were read."""
         count = len(self._topics)
         origins = [r[3] if type(r[3]) is int else r[3][0] for r in records]
-        return [origin // count % _PARTITIONS for origin in origins]
+        return [origin // count % PARTITIONS for origin in origins]
 
     def refuse_input(self, batch: Batch, index: int, reason: str) -> None:
         topic, partition, offset, timestamp, key, raw, _ = batch.record(index)
@@ -80,7 +81,7 @@ class Provenance:
             self._refuse(self._topics[0], -1, -1, timestamp, reason)
         else:
             place, scan_number = divmod(origin, len(self._topics))
-            offset, partition = divmod(place, _PARTITIONS)
+            offset, partition = divmod(place, PARTITIONS)
             self._refuse(self._topics[scan_number], partition, offset, timestamp, reason)
 
     def late(self, record: Record, reason: str) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.runtime.operators.base import Emit, EmitMerged, Operator, Record, slices
-from tailrace.runtime.operators.provenance import Provenance, write_time
+from tailrace.runtime.operators.generations import Generations
+from tailrace.runtime.operators.provenance import PARTITIONS, write_time
 from tailrace.runtime.operators.timeline import STAMP_BYTES, Timeline, stamp
 from tailrace.runtime.sorted_map import next_number
 from tailrace.runtime.state import Store
@@ -16,22 +17,23 @@ _SEVERAL = b"\xff\xff"
 _decode_key = decoder_of(tuple)
 
 
-class LatestByKey:
+class LatestByKey(Operator):
     """Turns the records of a table's partitions into the changes of its keys.
 
     A key that has been in one partition has an entry of that partition's number and its last
     record, which the next record from there replaces unread. Any other has `_SEVERAL` and a list.
-    A record is stored as [message time, partition, row, time].
+    A record is stored as [message time, place, row, time], with a place as in `Generations`.
     """
 
-    def __init__(self, lasts: Store, deleted: Store, provenance: Provenance) -> None:
+    def __init__(self, lasts: Store, deleted: Store, generations: Generations, emit: Emit) -> None:
         self._lasts = lasts
         self._deleted = Timeline(deleted)
-        self._provenance = provenance
+        self._generations = generations
+        self._emit = emit
         self._newly_deleted: list[bytes] = []
 
-    def feeding(self, emit: Emit) -> Emit:
-        return lambda records: emit(list(filter(None, self._changes(records))))
+    def __call__(self, records: list[Record]) -> None:
+        self._emit(list(filter(None, self._changes(records))))
 
     def feeding_merged(self, channel: int, emit: EmitMerged) -> EmitMerged:
         """Records of other channels pass as they are."""
@@ -46,17 +48,20 @@ class LatestByKey:
 
     def _changes(self, records: list[Record]) -> list[Record | None]:
         """For each record what its key now is, or None if another partition's still holds."""
-        self._lasts.load(record[0] for record in records)
+        self._lasts.load(keys := [record[0] for record in records])
         cache, dirty = self._lasts.cache, self._lasts.dirty
-        partitions = self._provenance.partitions(records)
-        tags = {partition: partition.to_bytes(len(_SEVERAL)) for partition in set(partitions)}
+        places = self._generations.places(keys, records)
+        tags = {place: _tag(place) for place in set(places)}
         changes: list[Record | None] = []
-        for record, partition in zip(records, partitions, strict=True):
+        for record, place in zip(records, places, strict=True):
             key, row, time, cause = record
-            last = [time if type(cause) is int else write_time(cause, time), partition, row, time]
+            last = [time if type(cause) is int else write_time(cause, time), place, row, time]
             if row is None:
+                if not key:
+                    changes.append(None)
+                    continue
                 self._newly_deleted.append(key)
-            stored, tag = cache.get(key), tags[partition]
+            stored, tag = cache.get(key), tags[place]
             if stored is None or stored.startswith(tag):
                 cache[key] = dirty[key] = tag + encode(last)
                 changes.append(record)
@@ -66,6 +71,27 @@ class LatestByKey:
             current = lasts[0]
             changes.append(None if current is known[0] else (key, current[2], current[3], cause))
         return changes
+
+    @property
+    def pending(self) -> bool:
+        return self._generations.is_sweeping
+
+    def work(self) -> None:
+        """Takes back the records of a topic that was deleted."""
+        is_stale, changes = self._generations.is_stale, list[Record]()
+        for key in self._generations.sweep():
+            known = _lasts(self._lasts.cache[key])
+            if (lasts := [last for last in known if not is_stale(last[1])]) == known:
+                continue
+            self._lasts.put(key, _entry(lasts))
+            # A deletion has its row's time, so that it does not outrank the new topic's rows.
+            row, time = lasts[0][2:] if lasts else (None, known[0][3])
+            if lasts and row is None:
+                self._newly_deleted.append(key)
+            if is_stale(known[0][1]) and not (row is None and known[0][2] is None):
+                changes.append((key, row, time, None))
+        for some in slices(changes):
+            self._emit(some)
 
     def tidy(self, now: int, caught_up: bool) -> None:
         """Forgets keys that have long been deleted, unless older records may still be unread."""
@@ -79,6 +105,16 @@ class LatestByKey:
                 stored = self._lasts.cache.get(key)
                 if stored and all(last[2] is None for last in _lasts(stored)):
                     self._lasts.delete(key)
+
+
+def _tag(place: int) -> bytes:
+    return (place % PARTITIONS).to_bytes(len(_SEVERAL))
+
+
+def _entry(lasts: list[Last]) -> bytes | None:
+    if len(lasts) == 1:
+        return _tag(lasts[0][1]) + encode(lasts[0])
+    return _SEVERAL + encode(lasts) if lasts else None
 
 
 def _lasts(entry: bytes) -> list[Last]:

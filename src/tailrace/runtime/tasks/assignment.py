@@ -94,7 +94,8 @@ class Assignment:
         self._resources = resources
         self._layout = layout
         # This waits for the last owner's transaction, so it comes before the changelogs' ends.
-        self.offsets = layout.resume_from(partitions)
+        offsets, self._notices = layout.resume_from(partitions)
+        self.offsets = offsets
         """What the tasks have been fed up to."""
         self._committed = dict(self.offsets)
         self._restating = Timer(_RESTATE_SECONDS)
@@ -138,6 +139,8 @@ class Assignment:
         self.tasks = [Task(place, self._layout, environment) for place in self._places]
         for task in self.tasks:
             self._readers.setdefault(task.input, []).append(task)
+            if notice := self._notices.get(task.input):
+                task.processor.announce(notice)
 
     def feed_source(self, partition: Partition, batch: Batch) -> list[Task]:
         """Returns the tasks that read the partition. A self-join has two."""
@@ -164,7 +167,9 @@ class Assignment:
         self.offsets[partition], self._last_times[partition] = last.offset + 1, last.timestamp
 
     def uncommitted(self) -> dict[Partition, int]:
-        return {p: offset for p, offset in self.offsets.items() if offset != self._committed[p]}
+        """A notice commits with a position, so that it is sent exactly once."""
+        offsets = self.offsets.items()
+        return {p: at for p, at in offsets if at != self._committed[p] or p in self._notices}
 
     def to_commit(self) -> dict[Partition, int]:
         """The positions that have moved or whose state has changed, and now and then all.
@@ -178,6 +183,7 @@ class Assignment:
 
     def committed(self, offsets: Mapping[Partition, int]) -> None:
         self._committed |= offsets
+        self._notices.clear()
         self.records_read = 0
         if new := offsets.keys() - self._marked:
             self._layout.remember_committed(new)

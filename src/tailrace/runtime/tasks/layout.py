@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from tailrace.config import Config
 from tailrace.errors import Fenced, NotFound, UnknownVersion
@@ -10,6 +11,7 @@ from tailrace.log import Log, Partition, Topic, partitions_of
 from tailrace.log.interface import KEEP_FOREVER
 from tailrace.plan.logical.nodes import Sink
 from tailrace.plan.physical.stages import Stage
+from tailrace.runtime.operators.generations import Notice
 from tailrace.runtime.queries import (
     INTERNAL_RECORD_BYTES,
     Query,
@@ -19,6 +21,7 @@ from tailrace.runtime.queries import (
 )
 from tailrace.runtime.tasks.positions import positions_topic, read_positions
 from tailrace.sources.starts import Start, source_topic
+from tailrace.sources.times import wall_clock_ms
 
 TOMBSTONE_SECONDS = 86_400
 
@@ -53,6 +56,12 @@ def first_offset(start: Start | None, topic: Topic, number: int, oldest: int) ->
     if start and start.identity == topic.identity and number < len(start.offsets):
         return start.offsets[number]
     return oldest
+
+
+class Resumption(NamedTuple):
+    offsets: dict[Partition, int]
+    notices: dict[Partition, Notice]
+    """For the partitions whose topic was created again, until a position in them is committed."""
 
 
 class Layout:
@@ -138,7 +147,7 @@ class Layout:
             for p, oldest in self._log.starts(partitions).items()
         }
 
-    def resume_from(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
+    def resume_from(self, partitions: Sequence[Partition]) -> Resumption:
         """The committed positions, and the query's starting points where there are none."""
         # This waits for the last owner's transaction, which may not have sent its positions yet.
         of_group = self._log.committed(self.group, partitions)
@@ -147,7 +156,17 @@ class Layout:
         committed = {p: each for p, each in stored.items() if self._applies(p.topic, each.note)}
         fresh = self._log.starts(p for p in partitions if p not in committed)
         offsets = {p: self._first_offset(p, oldest) for p, oldest in fresh.items()}
-        return offsets | {partition: each.offset for partition, each in committed.items()}
+        offsets |= {partition: each.offset for partition, each in committed.items()}
+        replaced = [p for p in fresh if p in stored or self._began_in_another(p.topic)]
+        return Resumption(offsets, {p: self._notice(p) for p in replaced})
+
+    def _began_in_another(self, name: str) -> bool:
+        return name in self._starts and self._starts[name].identity != self.inputs[name].identity
+
+    def _notice(self, partition: Partition) -> Notice:
+        topic = self.inputs[partition.topic]
+        generation = int(_digest(topic.identity)[:10], 16)
+        return Notice(partition.number, generation, topic.partitions, wall_clock_ms())
 
     def _applies(self, topic: str, note: str) -> bool:
         """False for an offset in an earlier topic of the same name."""

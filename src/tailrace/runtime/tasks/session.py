@@ -146,10 +146,14 @@ class Session:
             self._hold(assignment, True)
             # The group drops a member that stops polling.
             self._poll(0)
-        elif self._rebuild:
+            return
+        if self._rebuild:
             self._rebuilder = Rebuilder(
                 self._resources.log, self._layout, self._rebuild, assignment, self._transaction
             )
+        if assignment.uncommitted():
+            # The news that a table's topic was replaced goes ahead of records that would join it.
+            self._settle()
 
     def _rest(self, assignment: Assignment) -> None:
         """A paused query stays in its group, which keeps its offsets there for lag tools."""

@@ -6,13 +6,15 @@ start of the next, and the oldest page starts at 0.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from operator import itemgetter
+from sys import maxsize
 from typing import Any
 
 from tailrace.days import DAY_MS
 from tailrace.plan.physical.stages import RIGHT, AsOf
 from tailrace.runtime.operators.base import NEVER, STEP, Emit, Record, TimedOperator
+from tailrace.runtime.operators.generations import Generations
 from tailrace.runtime.operators.joins.sides import Sides
 from tailrace.runtime.operators.provenance import Provenance, write_time
 from tailrace.runtime.operators.timeline import STAMP_BYTES, Timeline, stamp
@@ -29,7 +31,7 @@ _EXPIRY_MS = 60 * 60 * 1000
 _FORGOTTEN = b"\x00forgotten"
 
 Version = list[Any]
-"""Its time, its partition, and the packed row or None."""
+"""Its time, its place (see `Generations`), and the packed row or None."""
 Page = list[Any]
 
 _time, _rank = itemgetter(0), itemgetter(0, 1)
@@ -56,6 +58,7 @@ class StreamTableJoin(TimedOperator):
         self._newest, self._older, expiry = stores
         self._expiry = Timeline(expiry)
         self._provenance = provenance
+        self._generations = Generations(self._newest, provenance)
         self._emit = emit
         self._forgotten: int = self._newest.get(_FORGOTTEN) or -1
         """The time of the latest deletion whose key has since been dropped."""
@@ -67,13 +70,15 @@ class StreamTableJoin(TimedOperator):
 
     def __call__(self, records: list[Record], channels: list[int]) -> None:
         """The records are all the stream's, or all the table's."""
-        self._newest.load(record[0] for record in records)
+        self._newest.load(keys := [record[0] for record in records])
         if channels[0] == RIGHT:
-            partitions = self._provenance.partitions(records)
-            for (key, row, time, _), partition in zip(records, partitions, strict=True):
-                if not has_null(key):
-                    self._change(key, [time, partition, row])
+            places = self._generations.places(keys, records)
+            for (key, row, time, _), place in zip(records, places, strict=True):
+                if key and not has_null(key):
+                    self._change(key, [time, place, row])
         else:
+            if self._generations.is_sweeping:
+                self._drop_stale(set(keys))
             self._join(records)
             self._found.clear()
 
@@ -145,15 +150,33 @@ class StreamTableJoin(TimedOperator):
 
     @property
     def pending(self) -> bool:
-        return self._expiry.has_before(self.watermark - HISTORY_MS)
+        return self._generations.is_sweeping or self._expiry.has_before(self.watermark - HISTORY_MS)
 
     def work(self) -> None:
+        if self._generations.is_sweeping:
+            self._drop_stale(self._generations.sweep())
+            return
         horizon = self.watermark - HISTORY_MS
         keys = {slot[STAMP_BYTES:] for slot, _ in self._expiry.take_before(horizon)}
         self._newest.load(keys)
         for key in sorted(keys):
             if newest := self._newest.cache.get(key):
                 self._expire(key, newest, horizon)
+
+    def _drop_stale(self, keys: Iterable[bytes]) -> None:
+        """Removes the versions that came from a topic that was deleted."""
+        for key in keys:
+            if not (newest := self._newest.cache.get(key)):
+                continue
+            older = self._older.scan(key, after_prefix(key), maxsize) if newest[0] else []
+            versions = [each for _, page in reversed(older) for each in page[1]] + newest[1]
+            kept = [each for each in versions if not self._generations.is_stale(each[1])]
+            if len(kept) < len(versions):
+                self._newest.delete(key)
+                for slot, _ in older:
+                    self._older.delete(slot)
+                for version in kept:
+                    self._change(key, version)
 
     def _expire(self, key: bytes, newest: Page, horizon: int) -> None:
         """Keeps the version that held at the horizon, and those after it."""
