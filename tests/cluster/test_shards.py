@@ -90,7 +90,8 @@ def test_partitions_move_between_shards_exactly_once(shards, pair, brokers, sour
 
     together(produce, move)
     has_each_once(pair, "moving", sent[0])
-    one.sql("DROP TABLE moving_in ON CLUSTER default")
+    for name in ("moving_view", "moving_in", "moving"):
+        one.sql(f"DROP TABLE {name} ON CLUSTER default")
 
 
 def test_a_sharded_unique_table_needs_static_assignment(shards, pair):
