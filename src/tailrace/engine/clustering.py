@@ -3,7 +3,6 @@
 import logging
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import groupby
@@ -21,7 +20,7 @@ from tailrace.cluster.membership.zookeeper import ZooKeeper
 from tailrace.cluster.progress import CommandProgress
 from tailrace.cluster.replication.inserts import Inserts
 from tailrace.cluster.replication.positions import Positions
-from tailrace.cluster.replication.replica import Replica
+from tailrace.cluster.replication.readiness import ReplicaReadiness
 from tailrace.cluster.replication.replicas import Replicas
 from tailrace.cluster.replication.restrictions import is_replicated
 from tailrace.cluster.replication.status import REPLICA_COLUMNS, ReplicaStatus, replica_statuses
@@ -89,6 +88,7 @@ class Clustering:
                 self.coordination, self._replication = self._replicate(state, self._progress, stack)
         elif node.zookeeper:
             raise ConfigError("replicas need Kafka, so zookeeper needs bootstrap.servers")
+        self.readiness = ReplicaReadiness(self._replicas, peers) if self._replicas else None
 
     @property
     def system_tables(self) -> ExternalTables:
@@ -117,7 +117,7 @@ class Clustering:
 
     def start(self, ingestion: Ingestion) -> None:
         if self._replicas:
-            self._guard_reads(self._replicas)
+            self._copy_damaged(self._replicas)
             self._maintainer = threading.Thread(
                 target=self._maintain,
                 args=(self._replicas, ingestion),
@@ -126,32 +126,8 @@ class Clustering:
             )
             self._maintainer.start()
 
-    def _guard_reads(self, replicas: Replicas) -> None:
-        """Refuses reads of replicas that are far behind, and has damaged ones copied again."""
-        members = self._peers.members
-        caught_up: defaultdict[str, int] = defaultdict(int)
-        """For each table, after which of this node's long absences."""
-
-        def is_behind(id: str, replica: Replica) -> bool:
-            return replica.is_rebuilding or members.is_stale or caught_up[id] != members.returns
-
-        def await_replica(id: str) -> None:
-            replica, returns = replicas.of(id), members.returns
-            self._peers.require_fresh()
-            if caught_up[id] != returns and members.in_touch:
-                replica.catch_up(_CATCH_UP_SECONDS)
-                caught_up[id] = returns
-            replica.follower.notify()
-            if not replica.follower.wait(lambda: not replica.is_rebuilding, _CATCH_UP_SECONDS):
-                raise replica.unready()
-
+    def _copy_damaged(self, replicas: Replicas) -> None:
         incomplete, shared = self._warehouse.incomplete, replicas.memberships
-        incomplete.await_replica = await_replica
-        incomplete.rebuilding = lambda: [
-            id
-            for id, replica in replicas.running.items()
-            if id in shared and is_behind(id, replica)
-        ]
         for id in incomplete.damaged:
             if id in replicas.running and id in shared:
                 replicas.of(id).require_snapshot("one of its parts is damaged")

@@ -20,6 +20,7 @@ from tailrace.warehouse.guard import remote
 from tailrace.warehouse.guard.allowed import denied
 from tailrace.warehouse.guard.rights import Reader, may_write
 from tailrace.warehouse.guard.sources import RESERVED_DATABASES
+from tailrace.warehouse.incomplete import Readiness
 from tailrace.warehouse.session import Request, Session, is_on
 from tailrace.warehouse.store import SettingValue
 from tailrace.warehouse.syntax import extensions, lexer, trees, tuning
@@ -57,12 +58,14 @@ class Executor:
         streams: Streams,
         system_tables: ExternalTables,
         read_shards: ShardReader,
+        replicas: Readiness | None = None,
     ) -> None:
         self.warehouse = warehouse
         self._config = config = warehouse.config
         self._consumption = consumption
         self._streams = streams
         self._read_shards = read_shards
+        self._replicas = replicas
         self._running = Running(warehouse.store, config.warehouse.max_concurrent_queries)
         definitions, parser = warehouse.definitions, warehouse.parser
         self._show_create = ShowCreate(definitions, parser, consumption.masked)
@@ -107,7 +110,7 @@ class Executor:
         """
         tree = trees.copy(statement.tree)
         if tree["type"] in ("SelectWithUnionQuery", "InsertQuery"):
-            self.warehouse.incomplete.check(tree, statement.database)
+            self.warehouse.incomplete.check(tree, statement.database, self._replicas)
         # Others can list what runs, and a definition may hold a password.
         is_secret = statement.effect == "define" or remote.has_password(tree)
         shown = tree["type"] if is_secret else statement.text

@@ -4,8 +4,9 @@ import logging
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Protocol
 
 from tailrace.errors import Unavailable
 from tailrace.warehouse.catalog.definitions import Definitions
@@ -25,6 +26,16 @@ WHERE p.reason = 'broken-on-start'
 """
 
 
+class Readiness(Protocol):
+    """Of this node's replicas."""
+
+    def behind(self) -> Collection[str]:
+        """The ids of those that do not have their rows yet."""
+
+    def wait_for(self, id: str) -> None:
+        """Gives one of them a moment, and raises if it is still not ready."""
+
+
 class Incomplete:
     def __init__(self, definitions: Definitions, parser: Parser) -> None:
         self._definitions = definitions
@@ -33,10 +44,6 @@ class Incomplete:
         for id, path in definitions.connection.rows(_BROKEN):
             logger.error("a part of a table is damaged: %s", path)
             self._broken[id].append(Path(path))
-        self.rebuilding: Callable[[], Collection[str]] = tuple
-        """The ids of the replicas that do not have their rows yet."""
-        self.await_replica: Callable[[str], None] = lambda _: None
-        """Gives one of them a moment, and raises if it is still not ready."""
 
     @property
     def damaged(self) -> list[str]:
@@ -47,11 +54,11 @@ class Incomplete:
         for path in self._broken[id]:
             shutil.rmtree(path, ignore_errors=True)
 
-    def check(self, tree: Tree, database: str) -> None:
-        damaged, rebuilding = self.damaged, self.rebuilding()
-        for table in self._read_by(tree, database, set()) if damaged or rebuilding else ():
-            if table.id in rebuilding:
-                self.await_replica(table.id)
+    def check(self, tree: Tree, database: str, replicas: Readiness | None) -> None:
+        damaged, behind = self.damaged, replicas.behind() if replicas else ()
+        for table in self._read_by(tree, database, set()) if damaged or behind else ():
+            if replicas and table.id in behind:
+                replicas.wait_for(table.id)
             elif table.id in damaged:
                 lost = next(filter(Path.exists, self._broken[table.id]))
                 raise Unavailable(

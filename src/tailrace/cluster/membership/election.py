@@ -105,6 +105,10 @@ class Elections:
         self._zookeeper.changed.set()
         return election
 
+    def find(self, name: str) -> Election | None:
+        """None unless this node stands in it, or has only just withdrawn."""
+        return self._elections.get(name)
+
     def withdraw(self, election: Election, candidacy: Candidacy) -> None:
         with self._lock:
             if election.candidacy is candidacy:

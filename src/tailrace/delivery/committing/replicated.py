@@ -1,7 +1,6 @@
 """Coordination among replicas: ZooKeeper says who consumes, and a Kafka transaction commits."""
 
 import logging
-import threading
 from collections.abc import Callable
 from dataclasses import replace
 from math import gcd
@@ -12,7 +11,11 @@ from tailrace.cluster.replication.replicas import Replicas, table_key
 from tailrace.cluster.replication.restrictions import is_replicated
 from tailrace.cluster.rpc.network import Network
 from tailrace.cluster.stored import digest
-from tailrace.delivery.committing.replicated_feed import ReplicatedFeed, ReplicatedLeadership
+from tailrace.delivery.committing.replicated_feed import (
+    LeaderProducers,
+    ReplicatedFeed,
+    ReplicatedLeadership,
+)
 from tailrace.delivery.definition.settings import Subscription
 from tailrace.delivery.definition.spec import FeedSpec
 from tailrace.errors import Rejected, TailraceError
@@ -50,7 +53,7 @@ class Replicated:
         self._peers = peers
         self._command = command
         self._shard = warehouse.config.node.shard
-        self._feeds: dict[str, ReplicatedFeed] = {}
+        self._producers: dict[str, LeaderProducers] = {}
         self._subscriptions: dict[str, Subscription] = {}
         self._letters = replicas.dead_letters_id
 
@@ -59,11 +62,8 @@ class Replicated:
         self._replicas.follow(self._keys(catalog), self._command())
         present = {_LETTERS_FEED, *(table.id for table in catalog.tables.values())}
         self._subscriptions = {id: s for id, s in self._subscriptions.items() if id in present}
-        for id in self._feeds.keys() - present:
-            feed = self._feeds.pop(id)
-            feed.dropped = True
-            # Its last commit may still be waiting for a broker.
-            threading.Thread(target=feed.close, daemon=True).start()
+        for id in self._producers.keys() - present:
+            self._producers.pop(id).drop()
 
     def validate(self, subscription: Subscription, graph: Graph) -> None:
         self._check_group(subscription, graph.source.name)
@@ -94,14 +94,11 @@ class Replicated:
     def committer(self, spec: FeedSpec) -> ReplicatedFeed:
         # The shards of a view share its offsets, but each elects a leader of its own.
         election = f"{spec.member}-{self._shard}" if spec.feed.kind == "view" else spec.member
-        if spec.feed.id not in self._feeds or self._feeds[spec.feed.id].election_name != election:
+        id = spec.feed.id
+        if id not in self._producers or self._producers[id].election != election:
             prefix = self._warehouse.config.node.internal(f"feed-{election}")
-            self._feeds[spec.feed.id] = ReplicatedFeed(
-                election, prefix, self._log, self._replicas, self._positions, self._elections
-            )
-        feed = self._feeds[spec.feed.id]
-        feed.define(_reader(spec), spec.graph)
-        return feed
+            self._producers[id] = LeaderProducers(election, prefix, self._log, self._elections)
+        return self._feed(spec)
 
     def leadership(self, spec: FeedSpec, changed: Callable[[], None]) -> ReplicatedLeadership:
         subscription, share = spec.subscription, None
@@ -109,7 +106,7 @@ class Replicated:
             source = digest(subscription.group or spec.member, sorted(subscription.topics))
             count = subscription.shard_count
             share = StaticAssignment(source, subscription.shard % count, count)
-        return ReplicatedLeadership(self._feeds[spec.feed.id], subscription, share, changed)
+        return ReplicatedLeadership(self._feed(spec), self._elections, subscription, share, changed)
 
     def settle(self) -> None:
         """Waits for the tables with no replicas. The others order DDL in their own topics."""
@@ -121,8 +118,12 @@ class Replicated:
                     logger.warning("a committed block may not have landed yet: %s", error)
 
     def close(self) -> None:
-        for feed in self._feeds.values():
-            feed.close()
+        for producers in self._producers.values():
+            producers.close()
+
+    def _feed(self, spec: FeedSpec) -> ReplicatedFeed:
+        producers = self._producers[spec.feed.id]
+        return ReplicatedFeed(_reader(spec), spec.graph, producers, self._replicas, self._positions)
 
     def _check_group(self, subscription: Subscription, name: TableName) -> None:
         """Feeds that share partitions take one another's offsets, so each would miss messages."""

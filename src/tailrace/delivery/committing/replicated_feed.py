@@ -1,13 +1,14 @@
 """One feed among replicas: its commits, this node's leadership of it, and its replays."""
 
 import logging
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from uuid import uuid4
 
-from tailrace.cluster.membership.election import Candidacy, Election, Elections, StaticAssignment
+from tailrace.cluster.membership.election import Candidacy, Elections, StaticAssignment
 from tailrace.cluster.replication import commits
 from tailrace.cluster.replication.commits import Destination, TableParts
 from tailrace.cluster.replication.positions import Move, Positions, Reader
@@ -30,37 +31,67 @@ _MAX_LISTED = 20
 _REPLAYS = Partition("replays", 0)
 
 
-class ReplicatedFeed:
-    """The feed's `Committer`. It outlives changes of definition."""
+class LeaderProducers:
+    """Those with which a feed's leader commits. They outlive changes of its definition."""
 
-    def __init__(
-        self,
-        election: str,
-        transactional_prefix: str,
-        log: Log,
-        replicas: Replicas,
-        positions: Positions,
-        elections: Elections,
-    ) -> None:
-        self.replicas = replicas
-        self.positions = positions
-        self.elections = elections
-        self.election_name = election
-        self.election: Election | None = None
+    def __init__(self, election: str, id_prefix: str, log: Log, elections: Elections) -> None:
+        self.election = election
         self.dropped = False
         self.fenced_term = ""
         """The term of leadership in which this node last fenced the other replicas."""
-        self._prefix = transactional_prefix
+        self._prefix = id_prefix
         self._log = log
+        self._elections = elections
         self._producers: dict[int, FencedProducer] = {}
-        self._reader = Reader("")
-        self._tables: Sequence[str] = ()
-        self._graph = Graph({})
 
-    def define(self, reader: Reader, graph: Graph) -> None:
-        self._reader, self._graph = reader, graph
+    def of(self, consumer: int) -> FencedProducer:
+        """Replicas share this id, so that taking it fences a deposed leader."""
+        producer = FencedProducer(self._log, f"{self._prefix}-{consumer}", self._require_lead)
+        return self._producers.setdefault(consumer, producer)
+
+    @property
+    def stands_by(self) -> bool:
+        election = self._elections.find(self.election)
+        return bool(election and election.stands and not election.leads)
+
+    def fence(self, term: str, consumers: int) -> None:
+        for index in range(consumers):
+            self.of(index).fence()
+        self.fenced_term = term
+
+    def drop(self) -> None:
+        self.dropped = True
+        # The feed's last commit may still be waiting for a broker.
+        threading.Thread(target=self.close, daemon=True).start()
+
+    def close(self) -> None:
+        for producer in list(self._producers.values()):
+            producer.close()
+
+    def _require_lead(self) -> None:
+        election = self._elections.find(self.election)
+        if not election or not self._elections.confirm(election):
+            raise Fenced("another replica leads now")
+
+
+class ReplicatedFeed:
+    """The feed's `Committer`, for one definition."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        graph: Graph,
+        producers: LeaderProducers,
+        replicas: Replicas,
+        positions: Positions,
+    ) -> None:
+        self.producers = producers
+        self.replicas = replicas
+        self.positions = positions
+        self._reader = reader
+        self._graph = graph
         stored = graph.stored + graph.routed
-        self._tables = [table.id or self.replicas.dead_letters_id for table in stored]
+        self._tables = [table.id or replicas.dead_letters_id for table in stored]
 
     @property
     def resets(self) -> int:
@@ -78,7 +109,7 @@ class ReplicatedFeed:
     def commit(self, commit: Commit) -> None:
         if commit.consumer is not None:
             move = Move(self._reader, commit.after, commit.before)
-            self._write(self._producer(commit.consumer), commit, move)
+            self._write(self.producers.of(commit.consumer), commit, move)
         elif commit.resets:
             self.write_as_any(commit, Move(self._reader, commit.after, None))
         else:
@@ -102,9 +133,8 @@ class ReplicatedFeed:
             replica.catch_up(CLAIM_SECONDS, or_until_changing=True)
 
     def require_replayable(self) -> None:
-        election = self.election
         # A view that reads its targets must not run beside the leader's blocks.
-        if election and election.stands and not election.leads:
+        if self.producers.stands_by:
             raise Rejected("replay dead letters on the replica that leads, where is_leader is 1")
 
     def unfit(self, *, strictly: bool) -> str:
@@ -118,26 +148,6 @@ class ReplicatedFeed:
             elif replica.error or (strictly and not replica.is_current):
                 return replica.unready().message
         return self.replicas.disk_error
-
-    def take_over(self, consumers: int) -> None:
-        """Fences the last leader, and learns how far it got."""
-        for index in range(consumers):
-            self._producer(index).fence()
-        # Were the positions still old, the first commit would be refused and read again.
-        self.positions.catch_up(_CATCH_UP_SECONDS)
-
-    def close(self) -> None:
-        for producer in list(self._producers.values()):
-            producer.close()
-
-    def _producer(self, consumer: int) -> FencedProducer:
-        """Replicas share this id, so that taking it fences a deposed leader."""
-        producer = FencedProducer(self._log, f"{self._prefix}-{consumer}", self._require_lead)
-        return self._producers.setdefault(consumer, producer)
-
-    def _require_lead(self) -> None:
-        if not self.election or not self.elections.confirm(self.election):
-            raise Fenced("another replica leads now")
 
     def _store_starting_point(self, commit: Commit) -> None:
         reader = self._reader._replace(group="")
@@ -174,37 +184,41 @@ class ReplicatedLeadership:
     def __init__(
         self,
         feed: ReplicatedFeed,
+        elections: Elections,
         subscription: Subscription,
         share: StaticAssignment | None,
         changed: Callable[[], None],
     ) -> None:
         self._feed = feed
+        self._producers = feed.producers
+        self._elections = elections
         self._consumers = subscription.consumers
         self._share = share
         self._since = time.monotonic()
         self._terms = 0
         self._candidacy = Candidacy(subscription.leader_priority, share, self._is_fit, changed)
-        self._election = feed.election = feed.elections.stand(feed.election_name, self._candidacy)
+        self._election = elections.stand(feed.producers.election, self._candidacy)
 
     def leads(self) -> bool:
-        return self._election.leads and self._feed.fenced_term == self._election.term
+        return self._election.leads and self._producers.fenced_term == self._election.term
 
     def term(self) -> int:
         """It is asked before any consumer starts, so this is where a winner takes over."""
-        if self._election.leads and self._feed.fenced_term != (term := self._election.term):
+        if self._election.leads and self._producers.fenced_term != (term := self._election.term):
             try:
-                self._feed.take_over(self._consumers)
+                self._producers.fence(term, self._consumers)
             except Fenced:
                 return -1
-            self._feed.fenced_term = term
+            # Were the positions still old, the first commit would be refused and read again.
+            self._feed.positions.catch_up(_CATCH_UP_SECONDS)
             self._terms += 1
         return self._terms + self._feed.resets
 
     def has_standby(self) -> bool:
-        return not self._feed.dropped and self._feed.elections.has_rival(self._election)
+        return not self._producers.dropped and self._elections.has_rival(self._election)
 
     def check(self, partitions: Sequence[Partition]) -> None:
-        if (error := self._feed.elections.error) and not self._election.leads:
+        if (error := self._elections.error) and not self._election.leads:
             raise Unavailable(f"no leader can be elected: {error}")
         if time.monotonic() < self._since + _UNOWNED_SECONDS:
             return
@@ -216,13 +230,13 @@ class ReplicatedLeadership:
             raise Unavailable(f"no live shard owns the partitions {listed}{more}")
 
     def close(self) -> None:
-        self._feed.elections.withdraw(self._election, self._candidacy)
+        self._elections.withdraw(self._election, self._candidacy)
 
     def _is_fit(self, stands: bool) -> bool:
         return not self._feed.unfit(strictly=not stands)
 
     def _unowned(self, own: StaticAssignment, partitions: Sequence[Partition]) -> list[Partition]:
-        shares = self._feed.elections.shares(own.source) or {own}
+        shares = self._elections.shares(own.source) or {own}
         return [p for p in partitions if all(p.number % s.count != s.index for s in shares)]
 
 
