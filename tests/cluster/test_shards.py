@@ -1,6 +1,8 @@
 """How partitions are split between two shards, and move between them."""
 
 from contextlib import closing
+from itertools import count
+from time import time_ns
 
 import httpx
 import pytest
@@ -9,6 +11,7 @@ from tailrace.errors import TailraceError
 from tailrace.log import open_brokers
 from tests.support.replicas import all_show, column, feed, pipeline, service, together
 from tests.support.servers import Server
+from tests.support.topics import write
 from tests.support.waiting import DEADLINE, eventually, eventually_equal
 
 STATIC = "kafka_partition_num = '{shard}', kafka_shard_count = 2"
@@ -126,6 +129,42 @@ def test_a_view_over_a_stream_gives_partition_p_to_shard_p_mod_s(shards, pair):
     all_show(pair[:1], "SELECT n FROM parted ORDER BY n", [(1,), (3,)])
     all_show(pair[1:], "SELECT n FROM parted ORDER BY n", [(0,), (2,)])
     has_each_once(pair[:1], "whole", 4)
+
+
+@pytest.mark.parametrize(
+    ("partitions", "path"),
+    [(4, "{shard}"), *(pytest.param(2, p, marks=pytest.mark.soak) for p in ("{shard}", "all"))],
+)
+def test_a_view_over_a_table_follows_a_key_to_another_shard(shards, pair, partitions, path):
+    """With one path for all shards, they write one table, and must not delete each other's rows."""
+    topic, name = shards.topic(partitions), f"mirror_{partitions}_{path.strip('{}')}"
+    times = count(time_ns() // 10**6)
+
+    def put(partition, **rows):
+        values = [b'{"n": %d}' % n if isinstance(n, int) else n for n in rows.values()]
+        at = {"partition": partition, "timestamps": [next(times)] * len(rows)}
+        write(shards.log, topic, values, [key.encode() for key in rows], **at)
+
+    def hold(odd, even):
+        for node, rows in zip(pair, (odd, even), strict=True):
+            expected = sorted((rows if path == "{shard}" else odd | even).items())
+            all_show([node], f"SELECT k, n FROM {name} ORDER BY k", expected)
+
+    put(0, a=1, b=1, c=1, d=1, e=1)
+    put(1, a=2, f=2)
+    pair[0].sql(f"""
+        CREATE TABLE {name}_in (k STRING PRIMARY KEY, n INT) WITH (KAFKA_TOPIC = '{topic}', VALUE_FORMAT = 'JSON');
+        CREATE TABLE {name} ON CLUSTER default (k String, n Int32)
+        ENGINE = HaUniqueMergeTree('/{name}/{path}', '{{shard}}{{replica}}') ORDER BY k UNIQUE KEY k;
+        CREATE MATERIALIZED VIEW {name}_view ON CLUSTER default TO {name} AS SELECT k, n FROM streams.{name}_in WHERE n > 0""")
+    hold({"a": 2, "f": 2}, {"b": 1, "c": 1, "d": 1, "e": 1})
+    if partitions < 4:
+        shards.log.add_partitions(topic, 4)
+    put(3, e=b"{", b=3, c=None, d=-3)
+    put(2, a=4, g=4)
+    hold({"b": 3, "f": 2}, {"a": 4, "e": 1, "g": 4})
+    letters = f"SELECT count() FROM system.dead_letters WHERE source = 'default.{name}_view'"
+    eventually_equal(lambda: [column(node, letters) for node in pair], [[1], [0]])
 
 
 def test_shards_go_on_when_their_topic_is_made_anew(shards, pair):

@@ -57,8 +57,8 @@ class Plant:
     def source(self, name):
         return self.sources.get(name)
 
-    def current(self, table, changes):
-        return changes
+    def moved(self, table, changes):
+        return {}
 
     def names(self):
         return list(self.sources)

@@ -68,5 +68,5 @@ class Bridge:
 
         return StreamSink(fields, encode, write)
 
-    def current(self, table: Source, changes: list[Change]) -> list[Change]:
-        return self._queries.current(table, changes)
+    def moved(self, table: Source, changes: list[Change]) -> dict[int, list[Change]]:
+        return self._queries.moved(table, changes)

@@ -154,18 +154,17 @@ class Queries:
                 raise
         return cache
 
-    def current(self, table: Source, changes: list[Change]) -> list[Change]:
-        """For each of a table's records, the one that counts for its key among all partitions.
-
-        It is for a reader that sees every record, and keeps nothing about keys itself.
-        """
+    def moved(self, table: Source, changes: list[Change]) -> dict[int, list[Change]]:
+        """As `TableCache.moved`, for a reader that sees every record and keeps nothing itself."""
         topic = source_topic(self._log, table.topic)
         if topic.partitions == 1 or not changes:
-            return changes
-        goal = Goal(topic.identity, {change.partition: change.offset + 1 for change in changes})
+            return {}
+        # The reader may have seen more of any partition, on another node or before a restart.
+        ends = self._log.ends(partitions_of(topic))
+        goal = Goal(topic.identity, {partition.number: end for partition, end in ends.items()})
         cache = self._shared.cache(table)
         cache.wait_for(goal)
-        return cache.current(changes)
+        return cache.moved(changes)
 
     def contents(self, source: Source, passed_over: PassedOver) -> Iterator[list[Change]]:
         """A table's current rows, or all that a stream holds."""

@@ -76,3 +76,19 @@ def test_a_starting_point_never_replaces_progress(writer):
         at(0),
         at(0, "second"),
     ]
+
+
+def test_shards_that_read_all_partitions_go_on_in_their_own_and_keep_the_others_apart(writer):
+    def both(even, odd):
+        return {SOURCE: ("first", even), SOURCE._replace(number=1): ("first", odd)}
+
+    split, even, odd = (writer("view", "", True, shard) for shard in (None, (0, 2), (1, 2)))
+    split.move({}, both(5, 7))
+    assert even.stored() == at(5)
+    even.move(at(5), both(6, 1))
+    odd.move(odd.stored(), both(2, 8))
+    assert [each.stored() for each in (split, even, odd)] == [both(6, 8), both(6, 1), both(2, 8)]
+    with pytest.raises(Fenced):
+        even.move(both(6, 0), both(6, 2))
+    even.move(None, both(0, 0))
+    assert [each.stored() for each in (even, odd)] == [both(0, 0), both(2, 0)]

@@ -7,7 +7,7 @@ cluster the source is on.
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import NamedTuple
 
@@ -41,6 +41,17 @@ class Reader(NamedTuple):
     """Its consumer group, if it has one."""
     shares: bool = False
     """Whether partitions may pass between it and the other feeds of its group."""
+    shard: tuple[int, int] | None = None
+    """Its shard's index and their count, if all shards of the feed read all partitions."""
+
+    def feed_of(self, partition: Partition) -> str:
+        """Under which name its position is kept. The feed's own is for the partition's shard."""
+        index, count = self.shard or (0, 1)
+        return self.feed if partition.number % count == index else self.shard_feed
+
+    @property
+    def shard_feed(self) -> str:
+        return f"{self.feed}/{self.shard[0] if self.shard else 0}"
 
 
 class Move(NamedTuple):
@@ -50,15 +61,32 @@ class Move(NamedTuple):
     """A partition that is left out must have no position yet. None moves from anywhere."""
 
 
-class _Moved(Struct, frozen=True):
+class _Moved(Struct, frozen=True, omit_defaults=True):
     feed: str
     group: str = field(name="pool")
     places: dict[Partition, Place]
     reset: bool
+    also: "_Moved | None" = None
+    """In the partitions of other shards. A claim is one record, so it holds both."""
+
+    @classmethod
+    def of(cls, reader: Reader, places: dict[Partition, Place], reset: bool) -> "_Moved":
+        own = {p: place for p, place in places.items() if reader.feed_of(p) == reader.feed}
+        others = {p: place for p, place in places.items() if p not in own}
+        also = cls(reader.shard_feed, "", others, False) if others else None
+        # A reset moves every shard.
+        return cls(reader.feed, reader.group, places if reset else own, reset, also)
 
     @property
     def key(self) -> bytes:
-        return digest(self.feed, self.group, sorted(map(tuple, self.places))).encode()
+        key = digest(self.feed, self.group, sorted(map(tuple, self.places))).encode()
+        return key + self.also.key if self.also else key
+
+    def each(self) -> Iterator[tuple[str, str, Partition, Place]]:
+        for partition, place in self.places.items():
+            yield self.feed, self.group, partition, place
+        if self.also:
+            yield from self.also.each()
 
 
 class _Known(NamedTuple):
@@ -84,7 +112,13 @@ class Positions:
     def of(self, reader: Reader) -> dict[Partition, Place]:
         places = {}
         with self._lock:
-            for partition, own in self._of_feed.get(reader.feed, {}).items():
+            known = (
+                (partition, own)
+                for feed in (reader.feed, reader.shard_feed)
+                for partition, own in self._of_feed.get(feed, {}).items()
+                if reader.feed_of(partition) == feed
+            )
+            for partition, own in known:
                 shared = self._of_group.get((reader.group, partition, own.place[0]), own)
                 is_later = reader.shares and shared.written_at > own.written_at
                 places[partition] = (shared if is_later else own).place
@@ -98,7 +132,7 @@ class Positions:
         """Raises `Fenced` if `move.before` is stale. Gives the end offsets to pass to `reach`."""
         reader, ends = move.reader, {}
         for own, places in sorted(self._by_partition(move.after).items()):
-            moved = _Moved(reader.feed, reader.group, places, move.before is None)
+            moved = _Moved.of(reader, places, move.before is None)
             ends[own] = (claim := transaction.claim(own, pack(moved), moved.key)) + 1
             if not self.reach({own: claim}, CLAIM_SECONDS):
                 raise Contended(self._follower.error or "another node's commit has not ended")
@@ -140,11 +174,11 @@ class Positions:
     def _take(self, record: Record) -> None:
         moved: _Moved = unpack(record.value, _Moved, f"a record in {record.topic}")
         with self._lock:
-            for partition, place in moved.places.items():
-                known = _Known(place, record.offset if moved.group else -1)
-                self._of_feed[moved.feed][partition] = known
-                if moved.group:
-                    self._of_group[moved.group, partition, place[0]] = known
+            for feed, group, partition, place in moved.each():
+                known = _Known(place, record.offset if group else -1)
+                self._of_feed[feed][partition] = known
+                if group:
+                    self._of_group[group, partition, place[0]] = known
             if moved.reset:
                 self._resets.update(filter(None, (moved.feed, moved.group)))
 
@@ -159,9 +193,9 @@ def copy_positions(
     latest: dict[tuple[str, str, Partition, str], Place] = {}
     for record in records:
         moved: _Moved = unpack(record.value, _Moved, f"a record in {record.topic}")
-        for partition, place in moved.places.items():
+        for feed, group, partition, place in moved.each():
             # They keep the order of their last writes, which decides within a consumer group.
-            latest.pop(name := (moved.feed, moved.group, partition, place[0]), None)
+            latest.pop(name := (feed, group, partition, place[0]), None)
             latest[name] = place
     log.delete_topic(topic)
     log.create_topic(topic, _PARTITIONS, config=_CONFIG)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import gcd
 
 from tailrace.cluster.membership.election import Elections, StaticAssignment
@@ -18,6 +19,7 @@ from tailrace.delivery.committing.replicated_feed import (
 )
 from tailrace.delivery.definition.settings import Subscription
 from tailrace.delivery.definition.spec import FeedSpec
+from tailrace.delivery.reading.streams import Shard
 from tailrace.errors import Rejected, TailraceError
 from tailrace.log import Log
 from tailrace.warehouse.catalog.entries import HaEntry
@@ -88,6 +90,10 @@ class Replicated:
         group = memberships.group_of(spec.feed.id)
         if spec.feed.kind == "view":
             subscription = _split(subscription, group.shards, self._shard)
+        if spec.open_shard_reader and subscription.shard_count > 1:
+            subscription = replace(subscription, reads_other_shards=True)
+            shard = Shard(subscription.is_of_shard, partial(self._shares_target, spec.graph))
+            spec = replace(spec, open_reader=partial(spec.open_shard_reader, shard))
         key = memberships.key_of(spec.feed.id) if spec.feed.kind == "table" else None
         return replace(spec, subscription=subscription, member=group.id, letter_owner=key or "")
 
@@ -124,6 +130,11 @@ class Replicated:
     def _feed(self, spec: FeedSpec) -> ReplicatedFeed:
         producers = self._producers[spec.feed.id]
         return ReplicatedFeed(_reader(spec), spec.graph, producers, self._replicas, self._positions)
+
+    def _shares_target(self, graph: Graph) -> bool:
+        """Whether other shards have replicas of a view's target, as with a path that all use."""
+        members = self._replicas.memberships.members(graph.stored[0].id)
+        return any(node.shard != self._shard for node in members)
 
     def _check_group(self, subscription: Subscription, name: TableName) -> None:
         """Feeds that share partitions take one another's offsets, so each would miss messages."""
@@ -165,7 +176,9 @@ class Replicated:
 
 
 def _reader(spec: FeedSpec) -> Reader:
-    return Reader(spec.member, spec.subscription.group or "", _shares(spec.subscription))
+    subscription, count = spec.subscription, spec.subscription.shard_count
+    shard = ((subscription.shard or 0) % count, count) if subscription.reads_other_shards else None
+    return Reader(spec.member, subscription.group or "", _shares(subscription), shard)
 
 
 def _shares(subscription: Subscription) -> bool:

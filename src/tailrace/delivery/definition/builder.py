@@ -104,7 +104,8 @@ class SpecBuilder:
             graph = replace(graph, mirrored_key=key)
         subscription = Subscription(topics=(source.topic,), flush_interval_ms=_STREAM_FLUSH_MS)
         reader = partial(StreamReader, source, view.stream.columns, self._registry, self._sources)
-        return FeedSpec(_name_of(view), subscription, graph, reader, source)
+        spec = FeedSpec(_name_of(view), subscription, graph, reader, source)
+        return replace(spec, open_shard_reader=reader) if source.kind == "TABLE" else spec
 
     def _of_letters(self) -> FeedSpec:
         topics = (self._config.node.internal("dead-letters"),)

@@ -58,6 +58,8 @@ class Subscription:
     shard: int | None = 0
     """None leaves the assignment to the group."""
     shard_count: int = 1
+    reads_other_shards: bool = False
+    """Whether it also reads their partitions, to see which keys have left for them."""
     from_latest: bool = False
     leader_priority: int = 0
     block_size: int = 65536
@@ -69,8 +71,12 @@ class Subscription:
 
     def consumer_of(self, partition: Partition) -> int | None:
         """Under static assignment: the consumer that reads it, or None if another shard does."""
-        turn, shard = divmod(partition.number, self.shard_count)
-        return turn % self.consumers if shard == (self.shard or 0) % self.shard_count else None
+        if self.reads_other_shards or self.is_of_shard(partition.number):
+            return partition.number // self.shard_count % self.consumers
+        return None
+
+    def is_of_shard(self, partition: int) -> bool:
+        return (partition - (self.shard or 0)) % self.shard_count == 0
 
 
 def check_format_settings(names: Collection[str]) -> None:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from tailrace.delivery.definition.settings import Subscription
 from tailrace.delivery.reading.reader import Reader
+from tailrace.delivery.reading.streams import Shard
 from tailrace.warehouse.names import TableName
 from tailrace.warehouse.staging.graph import Graph
 
@@ -32,6 +33,8 @@ class FeedSpec:
     """Names its consumers in their group, where the feed's id does not tell nodes apart."""
     letter_owner: str = ""
     """Tells its dead letters from those of a feed of the same name on another replica."""
+    open_shard_reader: Callable[[Shard], Reader] | None = field(compare=False, default=None)
+    """For a view over a table, whose keys may move between the partitions of shards."""
 
     @property
     def has_targets(self) -> bool:

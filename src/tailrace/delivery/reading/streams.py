@@ -1,8 +1,9 @@
 """Reads the topic of a stream or a table, for a view over `streams.<name>`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from itertools import compress
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tailrace.delivery.reading.reader import Reader, Reading, size_of
 from tailrace.formats import Registry
@@ -17,8 +18,19 @@ class Sources(Protocol):
 
     def source(self, name: str) -> Source | None: ...
 
-    def current(self, table: Source, changes: list[Change]) -> list[Change]:
-        """For each of a table's records, the one that counts for its key among all partitions."""
+    def moved(self, table: Source, changes: list[Change]) -> Mapping[int, Sequence[Change]]:
+        """For each change of a key in several partitions, their last ones, the current first."""
+
+
+class Shard(NamedTuple):
+    """It has the rows of a table whose current records are in its partitions."""
+
+    has_partition: Callable[[int], bool]
+    shares_target: Callable[[], bool]
+    """Whether the other shards write the same table, so that no row has to leave this one."""
+
+
+_ONLY_SHARD = Shard(lambda _: True, lambda: False)
 
 
 class StreamReader(Reader):
@@ -27,12 +39,19 @@ class StreamReader(Reader):
     format = ROWS_FORMAT
 
     def __init__(
-        self, source: Source, names: Mapping[str, str], registry: Registry, sources: Sources
+        self,
+        source: Source,
+        names: Mapping[str, str],
+        registry: Registry,
+        sources: Sources,
+        shard: Shard = _ONLY_SHARD,
     ) -> None:
         """`names` gives the ClickHouse column for each of the source's that is wanted."""
         self._source = source
         self._reader = SourceReader(source, registry)
         self._sources = sources
+        self._shard = shard
+        self._values = {at for at, column in enumerate(source.columns) if column.role != "key"}
         wanted = {at: c for at, c in visible_columns(source).items() if c.name in names}
         self._places = list(wanted)
         self._names = [names[column.name] for column in wanted.values()]
@@ -40,16 +59,34 @@ class StreamReader(Reader):
 
     def read(self, batch: Batch) -> Reading:
         changes, rejects = self._reader.changes(batch)
-        if self._source.kind == "TABLE":
-            accepted = [index for index in range(len(changes)) if index not in rejects]
-            current = self._sources.current(self._source, [changes[index] for index in accepted])
-            for index, change in zip(accepted, current, strict=True):
-                changes[index] = change
         reading = Reading(changes, size=size_of(batch.values()))
+        if self._source.kind == "TABLE":
+            self._follow_keys(reading, [at for at in range(len(changes)) if at not in rejects])
         reading.tombstones = {index for index, change in enumerate(changes) if change.deleted}
         for index, error in rejects.items():
-            reading.refuse(index, error.message)
+            if self._shard.has_partition(changes[index].partition):
+                reading.refuse(index, error.message)
         return reading
+
+    def _follow_keys(self, reading: Reading, accepted: list[int]) -> None:
+        """Replaces each record with what it means for this shard's row of its key.
+
+        Only a shard with one of a key's records can have a row for it. The others skip it.
+        """
+        changes, is_own = reading.payloads, self._shard.has_partition
+        if others := {p for p in {change.partition for change in changes} if not is_own(p)}:
+            reading.counts = {at: 0 for at, c in enumerate(changes) if c.partition in others}
+        shares_target = cache(self._shard.shares_target)
+        for at, lasts in self._sources.moved(self._source, [changes[i] for i in accepted]).items():
+            if any(is_own(last.partition) for last in lasts):
+                index, current = accepted[at], lasts[0]
+                stays = is_own(current.partition) or shares_target()
+                changes[index] = current if stays else self._deletion(current)
+                reading.counts.pop(index, None)
+
+    def _deletion(self, change: Change) -> Change:
+        row = tuple(None if at in self._values else value for at, value in enumerate(change.row))
+        return change._replace(row=row, deleted=True)
 
     def superseded(self, payloads: Sequence[Change], counts: Sequence[int]) -> Sequence[int]:
         if self._source.kind != "TABLE":

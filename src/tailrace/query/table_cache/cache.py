@@ -142,14 +142,14 @@ class TableCache:
         except BadRecord:
             return True
 
-    def current(self, changes: list[Change]) -> list[Change]:
-        """Replaces each change of a key that is in several partitions with the one that counts."""
+    def moved(self, changes: list[Change]) -> dict[int, list[Change]]:
+        """For each change of a key in several partitions, their last ones, the current first."""
         if not self._store.progress.has_moved_keys:
-            return changes
+            return {}
         stored = self._store.get_many([self._entry_key(change.key) for change in changes])
         entries: list[list[Last]] = [values.decode(data) if data else [] for data in stored]
-        pairs = zip(changes, entries, strict=True)
-        return [_stored_change(lasts[0]) if len(lasts) > 1 else change for change, lasts in pairs]
+        several = ((at, lasts) for at, lasts in enumerate(entries) if len(lasts) > 1)
+        return {at: list(map(_stored_change, lasts)) for at, lasts in several}
 
     def snapshot(
         self, keys: KeyRange = EVERY_KEY, after: Row | None = None, partitions: Share = None
