@@ -8,6 +8,7 @@ import pytest
 
 from tailrace.log import Partition
 from tests.support.replicas import all_show, column, feed, pipeline, rows, service
+from tests.support.servers import Server
 from tests.support.waiting import DEADLINE, eventually, repeating
 
 pytestmark = pytest.mark.soak
@@ -106,3 +107,22 @@ def test_a_replacement_need_not_wait_for_dead_letters_that_only_a_lost_node_had(
         else:
             new.sql("SYSTEM RESTORE REPLICA kept")
         all_show([new], "SELECT n FROM kept ORDER BY n", [(0,), (1,)])
+
+
+def test_a_node_joins_at_once_after_zookeeper_has_lost_its_data(tmp_path_factory, kafka, tmp_path):
+    create = "CREATE TABLE t ON CLUSTER default (n UInt8) ENGINE = HaMergeTree ORDER BY n"
+    with (
+        Server("zookeeper", tmp_path) as zookeeper,
+        service(tmp_path_factory, kafka, zookeeper.address, "1a") as running,
+    ):
+        first = running.nodes["1a"]
+        first.sql(f"{create}; INSERT INTO t VALUES (1); DROP TABLE t ON CLUSTER default")
+        first.sql(f"{create}; INSERT INTO t VALUES (2)")
+        # No node is left that could put the records back.
+        first.kill()
+        zookeeper.stop()
+        shutil.rmtree(tmp_path / "data")
+        zookeeper.start()
+        [second] = running.start("1b")
+        second.sql("INSERT INTO t VALUES (3)")
+        all_show([first.start(), second], "SELECT n FROM t ORDER BY n", [(2,), (3,)])

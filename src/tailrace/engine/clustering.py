@@ -14,6 +14,7 @@ from tailrace.cluster.commands.applying import Applier
 from tailrace.cluster.commands.log import CommandLog
 from tailrace.cluster.commands.reports import QUEUE_COLUMNS, Reports
 from tailrace.cluster.commands.routing import Router
+from tailrace.cluster.membership.copies import ZnodeCopies
 from tailrace.cluster.membership.election import Elections
 from tailrace.cluster.membership.groups import Groups, Membership
 from tailrace.cluster.membership.zookeeper import ZooKeeper
@@ -170,11 +171,13 @@ class Clustering:
             [letters] = [t.id for t in find_targets(connection) if t.name == dead_letters.STORED]
         # A node that has worked before can serve its tables while ZooKeeper is down.
         is_new = not state.all(Membership)
+        copies = ZnodeCopies(log, config.node.internal("znodes"), progress.last.log)
+        stack.callback(copies.close)
         with ExitStack() as session:
             zookeeper = session.enter_context(
                 closing(ZooKeeper(config, progress.last.log, required=is_new))
             )
-            groups = Groups(zookeeper, peers.node, peers.members.retired)
+            groups = Groups(zookeeper, copies, peers.node, peers.members.retired)
             replicas = Replicas(warehouse, log, state, groups, peers, progress, letters)
             stack.callback(replicas.close)
             elections = Elections(zookeeper, peers.node, peers.in_touch, peers.has_crashed)
@@ -214,7 +217,7 @@ class Clustering:
                 if time.monotonic() > trimmed + interval:
                     trimmed = time.monotonic()
                     replicas.trim()
-                    replicas.memberships.restore_znodes()
+                    replicas.memberships.keep_copies()
             except Exception as error:
                 # Without this thread, no topic would ever be trimmed again.
                 unexpected = not isinstance(error, TailraceError)

@@ -3,6 +3,9 @@
 The replicas of one path form a group, whose id names its topic, its offsets and its election. A
 group ends when its last member drops the table, or with DROP ... ON CLUSTER. The same path then
 starts a new, empty group.
+
+ZooKeeper orders the changes to a group's record. Each is copied to Kafka before anyone acts on it,
+and a record that ZooKeeper lacks is put back from there before it is taken to be new.
 """
 
 import threading
@@ -13,6 +16,7 @@ from uuid import uuid4
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tailrace.cluster.membership.copies import ZnodeCopies
 from tailrace.cluster.membership.members import NodeName
 from tailrace.cluster.membership.zookeeper import Znode, ZooKeeper
 from tailrace.cluster.stored import LocalState, digest, pack, unpack
@@ -46,10 +50,12 @@ class Groups:
     def __init__(
         self,
         zookeeper: ZooKeeper,
+        copies: ZnodeCopies,
         node: NodeName,
         retired: Callable[[Collection[NodeName]], Collection[NodeName]],
     ) -> None:
         self._zookeeper = zookeeper
+        self._copies = copies
         self._retired = retired
         self._node = node
 
@@ -87,14 +93,20 @@ class Groups:
         """Of a group that this node has joined. None are left once it has ended."""
         found, record = self._read(key)
         if not found or (record.group == group and self._node not in record.members):
-            # ZooKeeper has lost its data, and each member restores what it knows.
+            # ZooKeeper has lost a record that had no copy, and each member restores what it knows.
             self.join(key, group)
             _, record = self._read(key)
         return record.members if record.group == group else ()
 
+    def keep_copy(self, key: str) -> None:
+        """Of a record that an earlier release wrote, or whose writer died before it was copied."""
+        found = self._find(key)
+        if found and self._copies.get(_path(key)) != found.data:
+            self._copy(key, found.data)
+
     def _read(self, key: str) -> tuple[Znode | None, _Record]:
         """Removes retired members, which will never leave by themselves."""
-        while found := self._zookeeper.read(f"groups/{digest(key)}"):
+        while found := self._find(key):
             record: _Record = unpack(found.data, _Record, f"the znode of {key}")
             if not (retired := self._retired(record.members)):
                 return found, record
@@ -102,8 +114,32 @@ class Groups:
             self._write(key, replace(record, members=kept), found)
         return None, _Record()
 
+    def _find(self, key: str) -> Znode | None:
+        path = _path(key)
+        while not (found := self._zookeeper.read(path)) and (copy := self._copies.get(path)):
+            self._zookeeper.create(path, copy)
+        return found
+
     def _write(self, key: str, record: _Record, old: Znode | None) -> bool:
-        return self._zookeeper.replace(f"groups/{digest(key)}", pack(record), old)
+        """False if the caller must read the record and decide again."""
+        data = pack(record)
+        if not self._zookeeper.replace(_path(key), data, old):
+            return False
+        standing: _Record = unpack(self._copy(key, data), _Record, f"the znode of {key}")
+        # ZooKeeper may have lost this write, and taken another node's in its place.
+        return not record.group or standing.group == record.group
+
+    def _copy(self, key: str, data: bytes) -> bytes:
+        """Gives the record as it now is. Looking again keeps a slow node's copy from being last."""
+        while True:
+            self._copies.put(_path(key), data)
+            if not (found := self._find(key)) or found.data == data:
+                return data
+            data = found.data
+
+
+def _path(key: str) -> str:
+    return f"groups/{digest(key)}"
 
 
 class JoinRequest(NamedTuple):
@@ -169,11 +205,12 @@ class Memberships:
             return ()
         return self._groups.members(found.key, found.group)
 
-    def restore_znodes(self) -> None:
-        """Puts back whatever ZooKeeper has lost."""
+    def keep_copies(self) -> None:
+        """Sees to it that both ZooKeeper and Kafka have the records of this node's groups."""
         for id, known in self._known.items():
             if known.group:
                 self.members(id)
+                self._groups.keep_copy(known.key)
 
     def follow(
         self, present: Collection[str], new: Mapping[str, JoinRequest], command: int

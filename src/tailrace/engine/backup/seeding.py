@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from tailrace.cluster.commands import log as command_log
 from tailrace.cluster.commands.execution import ColumnarCommand
 from tailrace.cluster.commands.reports import Report, Reports
+from tailrace.cluster.membership.copies import ZnodeCopies
 from tailrace.cluster.membership.groups import Groups, Membership
 from tailrace.cluster.membership.members import NodeName, expect_members
 from tailrace.cluster.membership.zookeeper import ZooKeeper
@@ -160,8 +161,11 @@ class Seeding:
         node, log = self._config.node, self._log
         offsets = self._files[self._old_prefix + "offsets"].records()
         copy_positions(log, node.internal("offsets"), offsets, self.relocated)
-        with closing(ZooKeeper(self._config, commands, required=True)) as zookeeper:
-            groups = Groups(zookeeper, _ORIGIN, lambda _: ())
+        with (
+            closing(ZooKeeper(self._config, commands, required=True)) as zookeeper,
+            closing(ZnodeCopies(log, node.internal("znodes"), commands)) as copies,
+        ):
+            groups = Groups(zookeeper, copies, _ORIGIN, lambda _: ())
             for shard, _ in self._service.nodes:
                 path = shard_folder(self._folder, shard) / "cluster.sqlite"
                 with closing(LocalState(path)) as state:
