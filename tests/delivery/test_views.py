@@ -100,6 +100,8 @@ def test_two_views_may_share_a_target_and_a_null_table_may_be_a_step(own_line):
         ("Float64", "Int8", -128, 128.0),
         ("Float64", "Float32", 0.5, 1e300),
         ("Int64", "DateTime", 1700000000, 1700000000000),
+        ("Int64", "DateTime64(3)", 1700000000, 1700000000000),
+        ("Float64", "Decimal(5, 2)", 1.239, 1000.0),
         ("Date32", "Date", "2024-01-01", "1960-01-01"),
         ("Array(Int32)", "Array(UInt8)", [1], [1, -1]),
     ],
