@@ -11,8 +11,10 @@ import pytest
 from tailrace.errors import Rejected
 from tailrace.formats import Schema
 from tailrace.formats.registry.frames import frame
+from tailrace.log import Record
 from tailrace.tools.importing.importer import Importer
 from tailrace.tools.importing.spec import TopicRequest
+from tests.support.plans import Local, Planned, final_table
 from tests.support.topics import write
 from tests.support.waiting import eventually, eventually_equal
 
@@ -116,12 +118,35 @@ def test_snapshots_compaction_and_a_restored_database(client):
     eventually_equal(lambda: list(map(list, client.sql(reasons))), expected)
 
 
-def test_a_second_snapshot_replaces_the_table_and_one_of_some_rows_does_not(client):
-    def read(lsn, id, marker="true", commit="null"):
-        key, value, headers = event("r", lsn, id, n=lsn)
-        source = {"lsn": lsn, "ts_ms": NOW, "snapshot": marker, "sequence": f'[{commit},"{lsn}"]'}
-        return key, json.dumps(json.loads(value) | {"source": source}).encode(), headers
+def read(lsn, id, marker="true", commit="null"):
+    key, value, headers = event("r", lsn, id, n=lsn)
+    source = {"lsn": lsn, "ts_ms": NOW, "snapshot": marker, "sequence": f'[{commit},"{lsn}"]'}
+    return key, json.dumps(json.loads(value) | {"source": source}).encode(), headers
 
+
+@pytest.mark.parametrize(
+    ("snapshot", "deleted"),
+    [
+        ([read(200, 2, "first")], [1, 3]),
+        ([read(200, 1, "first"), read(200, 2)], []),
+        ([read(200, 2), read(200, 1, "first")], []),
+        ([read(200, 2, "first", commit='"190"')], []),
+    ],
+)
+def test_a_first_row_that_no_other_follows_ends_its_snapshot(snapshot, deleted):
+    planned = Planned(f"CREATE TABLE t {COLUMNS} {over('events', more=', PARTITIONS=1')}")
+    events = [read(100, 1, "first"), read(100, 2), read(100, 3, "last"), *snapshot]
+    records = [Record("events", 0, at, NOW + at, *each) for at, each in enumerate(events)]
+    disks, clock = {}, [NOW]
+    changes = Local(planned, disks, wall_clock=lambda: clock[0]).changes(records)
+    assert len(final_table(changes)) == 3
+    restarted = Local(planned, disks, wall_clock=lambda: clock[0])
+    assert restarted.changes() == []
+    clock[0] += 10_000
+    assert [(key, row) for key, row, _ in restarted.changes()] == [(key, None) for key in deleted]
+
+
+def test_a_second_snapshot_replaces_the_table_and_one_of_some_rows_does_not(client):
     # Each with when it was sent. Some come late, as from another partition.
     timed = [
         (1, read(100, 1)),

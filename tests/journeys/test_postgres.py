@@ -142,6 +142,44 @@ def test_copies_equal_the_database_through_kills(rounds, postgres, kafka, unique
             assert PASSWORD not in node.log
 
 
+@pytest.mark.soak
+def test_a_second_snapshot_of_one_row_or_none(postgres, kafka, unique, tmp_path):
+    """Debezium marks the one row of its first table as the first, and another's as the last."""
+    prefix, service, tables = unique("db"), unique("service"), ("few_a", "few_b", "few_c", "few_d")
+    for table in tables:
+        postgres.sql(f"""CREATE TABLE {table} (id int PRIMARY KEY, n int);
+            INSERT INTO {table} VALUES (1, 1), (2, 2);""")
+    with running_connect(tmp_path / "connect", kafka, unique("connect")) as connect:
+        settings = {
+            "bootstrap.servers": kafka,
+            "ksql.service.id": service,
+            "ksql.output.topic.name.prefix": f"{service}-",
+            "ksql.connect.url": connect.url,
+        }
+        with Node(tmp_path / "node", settings) as node:
+
+            def sizes():
+                return [len(node.sql(f"SELECT * FROM {table};")) for table in tables]
+
+            listed = ",".join(f"public.{table}" for table in tables)
+            node.sql(create_connector("few", postgres, prefix, table_include_list=listed))
+            for table in tables:
+                topic = f"{prefix}.public.{table}"
+                node.sql(f"""ASSERT TOPIC '{topic}' TIMEOUT 60 SECONDS;
+                    CREATE TABLE {table} (id INT PRIMARY KEY, n INT)
+                    WITH (KAFKA_TOPIC='{topic}', FORMAT='JSON', ENVELOPE='DEBEZIUM');""")
+            eventually_equal(sizes, [2, 2, 2, 2])
+            connect.forget_offsets("FEW")
+            eventually(lambda: not postgres.rows("SELECT 1 FROM pg_replication_slots WHERE active"))
+            postgres.sql("""SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots;
+                DELETE FROM few_a WHERE id = 1; DELETE FROM few_b WHERE id = 1;
+                DELETE FROM few_c; DELETE FROM few_d WHERE id = 1;""")
+            httpx.put(f"{connect.url}/connectors/FEW/resume", timeout=60).raise_for_status()
+            eventually_equal(sizes, [1, 1, 2, 1], timeout=90)
+            postgres.sql("TRUNCATE few_c")
+            eventually_equal(sizes, [1, 1, 0, 1])
+
+
 def snapshot_again(node, postgres, connect):
     """As when Connect is killed before it has saved its first offsets."""
     for name in ("WRAPPED", "BARE"):

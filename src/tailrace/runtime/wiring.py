@@ -206,7 +206,8 @@ class Wiring:
                 root = self._plan.root
                 assert isinstance(root, nodes.Sink)
                 opened = list(map(store, numbers))
-                return self._add(ApplyChanges(root.target, opened, self._provenance, following))
+                parts = opened, self._provenance, following, self._env.wall_clock
+                return self._add(ApplyChanges(root.target, *parts))
             case stages.ReadChanges(place):
                 events = self._step(place, nodes.Scan).source
                 self.scanner = ChangeScanner(events, self._env.schemas, self._provenance, following)

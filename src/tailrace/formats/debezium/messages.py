@@ -45,6 +45,8 @@ class Event(NamedTuple):
     """Of the commit, by the database's clock."""
     ends_snapshot: bool = False
     """Whether it is the last row of a snapshot of the whole table."""
+    starts_snapshot: bool = False
+    """Whether it is the first row of one. Then it is not marked as the last, even if it is."""
 
 
 class _Wrapped(msgspec.Struct, forbid_unknown_fields=True):
@@ -104,7 +106,9 @@ class Messages:
         unchanged = [name for name, each in after.items() if is_unchanged(each)]
         row = {k: v for k, v in after.items() if k not in unchanged} if unchanged else after
         position, time = (_count(source.get(name)) for name in ("lsn", "ts_ms"))
-        return Event(operation, row, unchanged, position, time, _ends_snapshot(source))
+        marker = _snapshot_marker(source)
+        ends = marker in ("last", "last_in_data_collection")
+        return Event(operation, row, unchanged, position, time, ends, marker == "first")
 
     def latest_schema(self) -> ConnectSchema | None:
         """The registry's, for a topic that has no message to ask."""
@@ -150,10 +154,10 @@ def is_event(value: Any) -> bool:
     return False
 
 
-def _ends_snapshot(source: dict[str, Any]) -> bool:
+def _snapshot_marker(source: dict[str, Any]) -> object:
     """One that a signal asks for may be of some rows only. It has the last commit in `sequence`."""
     is_first = str(source.get("sequence")).startswith("[null,")
-    return is_first and source.get("snapshot") in ("last", "last_in_data_collection")
+    return source.get("snapshot") if is_first else None
 
 
 def _count(value: Any) -> int | None:

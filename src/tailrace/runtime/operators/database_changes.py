@@ -1,6 +1,6 @@
 """Turns a database's change events into the changes of a plain table."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from tailrace.errors import BadRecord
@@ -26,6 +26,9 @@ Position = list[Any]
 _MOVE_HEADERS = ("__debezium.newkey", "__debezium.oldkey")
 _CLOCK_SKEW_MS = 10 * 60 * 1000
 _TRUNCATED, _SNAPSHOT, _SWEEP, _LAYOUT = b"truncated", b"snapshot", b"sweep", b"layout"
+# The position of the latest snapshot, and the time of its first row while it has had no other.
+_FIRST_ROW = b"first row"
+_SECOND_ROW_MS = 10_000
 _decode_key = decoder_of(tuple)
 
 
@@ -38,6 +41,7 @@ class Change(NamedTuple):
     moves: bool
     """Whether it is one half of a change of primary key: the DELETE or the INSERT."""
     ends_snapshot: bool = False
+    starts_snapshot: bool = False
 
 
 class ChangeScanner:
@@ -71,8 +75,8 @@ class ChangeScanner:
             if event := self._values.event(data) if data is not None else None:
                 moves = any(name in _MOVE_HEADERS for name, _ in headers)
                 position = [event.position, event.time or time]
-                row, ends = dumps(event.row), event.ends_snapshot
-                change = Change(event.operation, position, row, event.unchanged, moves, ends)
+                row, marks = dumps(event.row), (event.ends_snapshot, event.starts_snapshot)
+                change = Change(event.operation, position, row, event.unchanged, moves, *marks)
         except REFUSED as error:
             raise refusal("read", "value", self._format, error) from None
         if change and change.operation == "TRUNCATE":
@@ -115,7 +119,12 @@ class ApplyChanges(Operator):
     """
 
     def __init__(
-        self, table: Source, stores: list[Store], provenance: Provenance, emit: Emit
+        self,
+        table: Source,
+        stores: list[Store],
+        provenance: Provenance,
+        emit: Emit,
+        wall_clock: Callable[[], int],
     ) -> None:
         assert table.envelope
         self._rows, self._moves, self._progress, deleted = stores
@@ -126,6 +135,9 @@ class ApplyChanges(Operator):
         self._provenance = provenance
         self._emit = emit
         self._out: list[Record] = []
+        self._wall_clock = wall_clock
+        self._waiting_since = wall_clock()
+        """For the second row of a snapshot."""
 
     def __call__(self, records: list[Record]) -> None:
         if self._progress.get(_LAYOUT) is None:
@@ -138,6 +150,8 @@ class ApplyChanges(Operator):
                 self._truncate(change.position, time)
             else:
                 self._apply(key, change, time, cause)
+                if change.operation == "SNAPSHOT":
+                    self._note_snapshot_row(change, time)
                 if change.ends_snapshot:
                     self._replace_table(change.position, time)
         self._forget_deleted(min(record[2] for record in records) - TOMBSTONE_MS)
@@ -235,6 +249,23 @@ class ApplyChanges(Operator):
             self._progress.put(_SNAPSHOT, [position, time])
             self._start_sweep(time, rewrites=False)
 
+    def _note_snapshot_row(self, change: Change, time: int) -> None:
+        """A first row is also the last if no other comes, from whichever partition."""
+        position, starts = change.position, change.starts_snapshot
+        known, first_time = self._progress.get(_FIRST_ROW) or (None, None)
+        if known and known[0] == position[0]:
+            if first_time is not None and not starts:
+                self._progress.put(_FIRST_ROW, [known, None])
+        elif not known or ((starts or first_time is None) and follows(position, known)):
+            self._progress.put(_FIRST_ROW, [position, time if starts else None])
+            self._waiting_since = self._wall_clock()
+
+    @property
+    def _had_one_row(self) -> bool:
+        """If that is wrong, the snapshot's other rows are only missing until they come."""
+        _, first_time = self._progress.get(_FIRST_ROW) or (None, None)
+        return first_time is not None and self._wall_clock() >= self._waiting_since + _SECOND_ROW_MS
+
     def _start_sweep(self, time: int, *, rewrites: bool) -> None:
         _, before, was_rewriting = self._progress.get(_SWEEP) or (b"", 0, False)
         self._progress.put(_SWEEP, [b"", max(time, before), rewrites or was_rewriting])
@@ -242,14 +273,20 @@ class ApplyChanges(Operator):
     @property
     def pending(self) -> bool:
         is_altered = self._progress.get(_LAYOUT) not in (None, self._layout)
-        return is_altered or self._progress.get(_SWEEP) is not None
+        return is_altered or self._had_one_row or self._progress.get(_SWEEP) is not None
 
     def work(self) -> None:
         """Goes through the rows: those that are void go, and new columns are filled."""
         if self._progress.get(_LAYOUT) != self._layout:
             self._progress.put(_LAYOUT, self._layout)
             self._start_sweep(0, rewrites=True)
-        start, time, rewrites = self._progress.get(_SWEEP)
+        if self._had_one_row:
+            position, time = self._progress.get(_FIRST_ROW)
+            self._progress.put(_FIRST_ROW, [position, None])
+            self._replace_table(position, time)
+        if (sweep := self._progress.get(_SWEEP)) is None:
+            return
+        start, time, rewrites = sweep
         page = self._rows.scan(start, None, STEP)
         for key, stored in page:
             entry = Entry(*stored)
