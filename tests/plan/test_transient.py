@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import pytest
 
+from tailrace.errors import Rejected
 from tailrace.plan.lookup import Bounds
 from tailrace.runtime.expressions import evaluate
 from tests.support.plans import declare
@@ -105,3 +106,13 @@ def test_an_insert_gives_each_column_a_value_of_its_type(shop):
     )
     assert values(shop, [*insert.key, insert.timestamp]) == (2, 9)
     assert repr(values(shop, insert.value)) == repr((Decimal("3.00"), 2, None))
+
+
+@pytest.mark.parametrize("column", ["n", "tags"])
+@pytest.mark.parametrize("source", ["STREAM x (id INT KEY", "TABLE x (id INT PRIMARY KEY"])
+def test_the_hint_for_an_ungrouped_column_is_accepted(shop, source, column):
+    shop.run(declare(f"{source}, n INT, tags ARRAY<INT>)"))
+    with pytest.raises(Rejected, match="neither in GROUP BY") as refusal:
+        shop.plan(f"SELECT {column} FROM x GROUP BY id")
+    suggested = refusal.value.hint.partition("write ")[2]
+    assert len(shop.plan(f"SELECT {suggested} FROM x GROUP BY id").columns) == 1

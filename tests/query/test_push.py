@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tailrace.errors import LimitExceeded
+from tailrace.errors import LimitExceeded, NotFound, Unavailable
 from tailrace.log import Partition
 from tailrace.query.cursor import Tombstone
 from tests.support.engine import take
@@ -142,3 +142,87 @@ def test_rows_replace_each_other_only_in_a_table_that_shows_its_key(client, quer
     client.sql(NUMBERS)
     with closing(client.open(f"{query} EMIT CHANGES")) as cursor:
         assert cursor.row_key == key
+
+
+def test_a_total_starts_with_its_row_for_no_input_only_if_there_is_none(client):
+    client.sql(NUMBERS)
+    total = "SELECT COUNT(*), SUM(n) FROM s EMIT CHANGES"
+    assert list(client.open(f"{total} LIMIT 1", reset="earliest")) == [(0, None)]
+    send(client, [5])
+    assert list(client.open(f"{total} LIMIT 1", reset="earliest")) == [(1, 5)]
+    with (
+        closing(client.open(total)) as every,
+        closing(client.open("SELECT SUM(n) FROM s HAVING COUNT(*) > 0 EMIT CHANGES")) as some,
+    ):
+        send(client, [7])
+        assert (take(every, 2), take(some, 1)) == ([(0, None), (1, 7)], [(7,)])
+
+
+def test_a_subscriber_gets_the_current_record_of_a_key_in_two_partitions(client):
+    client.sql(
+        """CREATE STREAM s (k STRING KEY) WITH (kafka_topic='s', value_format='JSON', partitions=2);
+        CREATE TABLE t WITH (kafka_topic='t') AS SELECT k, COUNT(*) n FROM s GROUP BY k;"""
+    )
+
+    def put(partition, time, n):
+        value = None if n is None else b'{"N": %d}' % n
+        write(client.engine.log, "t", [value], [b"a"], partition=partition, timestamps=[time])
+
+    put(0, 50, 1)
+    query = "SELECT * FROM t EMIT CHANGES"
+    with closing(client.open(query)) as whole, closing(client.open(query, reset="latest")) as new:
+        assert take(whole, 1) == [("a", 1)]
+        for record, current in [
+            ((1, 40, 2), 1),
+            ((1, 45, None), 1),
+            ((1, 50, 3), 3),
+            ((1, 10, 4), 1),
+            ((1, 60, None), None),
+        ]:
+            put(*record)
+            assert take(whole, 1) == take(new, 1) == [("a", current)]
+        # The cache then has rows of another shape than the subscribers'.
+        client.sql("CREATE OR REPLACE TABLE t AS SELECT k, COUNT(*) n, 1 m FROM s GROUP BY k")
+        put(0, 55, 5)
+        with pytest.raises(Unavailable, match="T was changed"):
+            list(whole)
+
+
+def test_a_push_query_fails_when_its_tables_topic_is_made_again(client):
+    client.sql(
+        """CREATE TABLE t (k INT PRIMARY KEY, n INT) WITH (kafka_topic='t', format='JSON', partitions=1);
+        INSERT INTO t VALUES (1, 1), (2, 2);"""
+    )
+    with closing(client.open("SELECT * FROM t EMIT CHANGES")) as cursor:
+        assert take(cursor, 2) == client.sql("SELECT * FROM t") == [(1, 1), (2, 2)]
+        client.engine.log.delete_topic("t")
+        client.engine.log.create_topic("t", 1)
+        client.sql("INSERT INTO t VALUES (3, 3)")
+        assert client.sql("SELECT * FROM t") == [(3, 3)]
+        with pytest.raises(NotFound, match=r"created again|does not exist"):
+            list(cursor)
+
+
+def test_a_full_join_keeps_both_sides_rows_whose_key_is_null(client):
+    client.sql(
+        """CREATE STREAM s (k INT, n INT) WITH (kafka_topic='s', format='JSON', partitions=1);
+        SET 'auto.offset.reset' = 'earliest';
+        INSERT INTO s VALUES (NULL, 5), (1, 7);
+        CREATE TABLE a AS SELECT k, COUNT(*) c FROM s GROUP BY k;
+        CREATE TABLE b AS SELECT k, SUM(n) n FROM s GROUP BY k;
+        CREATE TABLE j AS SELECT ROWKEY, c, n FROM a FULL JOIN b ON a.k = b.k;"""
+    )
+    expected = {(1, 1, 7), (None, 1, None), (None, None, 5)}
+    eventually_equal(lambda: set(client.sql("SELECT * FROM j")), expected)
+    assert client.sql("SELECT * FROM j WHERE ROWKEY = 1") == [(1, 1, 7)]
+    join = "SELECT ROWKEY, c, n FROM a FULL JOIN b ON a.k = b.k"
+    assert set(client.sql(join)) == expected
+    shown = set()
+    with closing(client.open(f"{join} EMIT CHANGES")) as cursor:
+
+        def rows():
+            for row in cursor.fetch():
+                (shown.remove if isinstance(row, Tombstone) else shown.add)(tuple(row))
+            return shown
+
+        eventually_equal(rows, expected)

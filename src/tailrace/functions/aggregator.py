@@ -18,6 +18,10 @@ class Setup:
     """False promises that `undo` is never called, which lets some keep a smaller state."""
 
 
+BY_COUNTED_VALUES = ("MIN", "MAX", "TOPK", "TOPKDISTINCT", "COUNT_DISTINCT", "COLLECT_SET")
+"""They cannot take a row back by themselves, so a table's values are counted for them."""
+
+
 class Aggregator(ABC):
     """`add`, `undo` and `merge` return the new state, may change the old one, and never raise.
 

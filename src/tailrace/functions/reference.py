@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from tailrace.functions.aggregator import Aggregator
+from tailrace.functions.aggregator import BY_COUNTED_VALUES, Aggregator
 from tailrace.functions.java.regexes import MAX_SECONDS
 from tailrace.functions.registry import Registry, load_registry
 from tailrace.functions.signatures import Function, Variant
@@ -60,7 +60,8 @@ def page(registry: Registry) -> str:
 def _row(function: Function) -> str:
     description = function.description
     code = function.variants[0].implementation
-    if isinstance(code, type) and issubclass(code, Aggregator) and code.undo is None:
+    only_adds = isinstance(code, type) and issubclass(code, Aggregator) and code.undo is None
+    if only_adds and function.name not in BY_COUNTED_VALUES:
         description += " For streams only."
     forms = [f"`{function.name}({form}) → {returns}`" for form, returns in _forms(function)]
     return f"| {'<br>'.join(forms)} | {description} |"

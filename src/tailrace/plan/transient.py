@@ -88,7 +88,7 @@ def plan_push(query: tree.Select, context: Context) -> Push:
             hint="add LIMIT after ORDER BY to follow the first rows, or leave out EMIT",
             position=query.order_by[0].position,
         )
-    planned = plan_clauses(query, context, Purpose(first_row_awaited=True))
+    planned = plan_clauses(query, context, Purpose())
     check_distinct(planned.items)
     project = nodes.Project(planned.step, tuple(item.expression for item in planned.items))
     row_key = _row_key(planned)
@@ -114,6 +114,8 @@ def _has_unseen_key(planned: Planned) -> bool:
     made_up = nodes.HashJoin | nodes.TopN | nodes.Union | nodes.Identify
     steps = [*nodes.bottom_up(planned.step), planned.step]
     frame = planned.frame
+    if any(part.is_side for part in frame.key):
+        return True
     return frame.is_table and not frame.one_row and any(isinstance(s, made_up) for s in steps)
 
 

@@ -36,11 +36,10 @@ class Computed(Pipeline):
         self._records: Counter[str] = Counter()
         self._letters: Counter[str] = Counter()
         """Both are by topic."""
-        self._stops = means.log.ends(reader.positions)
         super().__init__(pull, reader, means)
 
     def _read(self) -> None:
-        for batch in self._reader.read_to(self._stops, patience=math.inf):
+        for batch in self._reader.read_to(self._first_ends, patience=math.inf):
             for partition, records in batch.by_partition().items():
                 self._records[partition.topic] += len(records)
             self._take(batch)
@@ -61,12 +60,12 @@ class Computed(Pipeline):
     def _take(self, batch: Batch) -> None:
         reader, is_last = self._reader, self._quiet_ms > 0
         self._deliver(
-            self._query.feed(batch, reader.positions, self._stops, self._look_up, is_last)
+            self._query.feed(batch, reader.positions, self._first_ends, self._look_up, is_last)
         )
         reader.pause_only(self._query.crowded)
 
     def _look_up(self, partitions: Collection[Partition]) -> dict[Partition, End]:
-        stops, positions = self._stops, self._reader.positions
+        stops, positions = self._first_ends, self._reader.positions
         return {p: End(max(stops.get(p, 0), positions[p]), self._quiet_ms) for p in partitions}
 
     def _show(self, output: Outbox) -> None:

@@ -46,6 +46,7 @@ class Shared:
         self._max_backlog = max_backlog
         self._caches: dict[str, dict[Share, _Open]] = {}
         self._readers: dict[Source, SharedReader] = {}
+        self._sources: Mapping[str, Source] = {}
         self._tidied: dict[str, Share] = {}
         self._lock = Lock()
 
@@ -100,29 +101,42 @@ class Shared:
             shared = self._readers.get(source)
             while shared is None or (subscription := shared.subscribe()) is None:
                 decoder = ReportingReader(source, self._registry, self._letters, PassedOver())
-                shared = self._readers[source] = SharedReader(self._log, decoder, self._max_backlog)
+                shared = self._readers[source] = SharedReader(
+                    self._log,
+                    decoder,
+                    self._max_backlog,
+                    lambda: self.cache(self._sources.get(source.name, source)),
+                )
             return shared, subscription
 
     def keep_only(self, sources: Mapping[str, Source]) -> None:
         """Lets go of what belongs to sources that were dropped or changed."""
+        self._close_readers(sources)
         with self._lock:
+            self._sources = sources
             for name in self._caches.keys() - sources.keys():
                 self._close(name)
             for name in self._caches:
                 self._sound(sources[name])
-            for source in [s for s in self._readers if s.name not in sources]:
-                self._readers.pop(source).close()
             wanted = set(map(_stem, sources))
             for path in self._directory.glob("*"):
                 if path.name.partition("-")[0] not in wanted:
                     shutil.rmtree(path, ignore_errors=True)
 
     def close(self) -> None:
+        self._close_readers({})
         with self._lock:
             for name in list(self._caches):
                 self._close(name)
-            while self._readers:
-                self._readers.popitem()[1].close()
+
+    def _close_readers(self, kept: Mapping[str, Source]) -> None:
+        """A reader's thread asks for caches, so it ends before them, and not under the lock."""
+        with self._lock:
+            gone = [
+                self._readers.pop(each) for each in list(self._readers) if each.name not in kept
+            ]
+        for reader in gone:
+            reader.close()
 
     def _close(self, name: str) -> None:
         self._tidied.pop(name, None)

@@ -16,8 +16,13 @@ from tailrace.sources.reader import SourceReader
 from tailrace.sources.times import clocks_of
 
 
-def replay(plan: PhysicalPlan, env: Environment, records: Sequence[Record]) -> Iterator[Outbox]:
-    """Runs a query over a whole input, a record at a time. At the end, every partition is quiet."""
+def replay(
+    plan: PhysicalPlan, env: Environment, records: Sequence[Record], *, starts_empty: bool = False
+) -> Iterator[Outbox]:
+    """Runs a query over a whole input, a record at a time. At the end, every partition is quiet.
+
+    With `starts_empty`, the query takes a step before the first record is written.
+    """
     topics = {source.topic for source in plan.sources}
     records = [record for record in records if record.topic in topics]
     positions = dict.fromkeys(map(_partition, records), 0)
@@ -26,6 +31,8 @@ def replay(plan: PhysicalPlan, env: Environment, records: Sequence[Record]) -> I
     def ends(quiet_ms: int) -> LookUp:
         return lambda partitions: {p: End(positions[p], quiet_ms) for p in partitions}
 
+    if starts_empty:
+        yield query.feed(Batch(), positions, positions, ends(0), watch=False)
     for record, next_clocks in _in_merged_order(plan, env, records):
         for partition, clock in next_clocks.items():
             query.foresee(partition, clock)

@@ -90,6 +90,28 @@ def test_tables_converge(query, seed, database, monkeypatch):
             assert final_table(simulation.settle()) == expected
 
 
+@pytest.mark.parametrize("on", ["l.p = r.p AND l.q = r.q", "l.q = r.q AND l.p = r.p", "l.z = r.z"])
+def test_a_full_join_keeps_each_row_with_a_null_in_its_key(on, database):
+    columns = "(p INT PRIMARY KEY, q INT PRIMARY KEY, z INT)"
+    query = f"SELECT l.z AS x, r.z AS y FROM l FULL JOIN r ON {on}"
+    tables = [declare(f"TABLE {name} {columns}", 2) for name in "lr"]
+    plan = Planned(*tables, f"CREATE TABLE out AS {query};")
+    random, simulation = Random(0), Simulation(plan)
+    for name in "lr":
+        database.execute(f"CREATE TABLE {name} (p, q, z)")
+    for time in range(80):
+        name, key = random.choice("lr"), (random.choice((None, 1)), random.choice((None, 1)))
+        row = random.choice((None, (1,), (2,), (time,)))
+        database.execute(f"DELETE FROM {name} WHERE p IS ? AND q IS ?", key)
+        if row:
+            database.execute(f"INSERT INTO {name} VALUES (?, ?, ?)", key + row)
+        simulation.send(name, key, row, time)
+        simulation.stumble(4)
+        if time % 10 == 9:
+            simulation.settle()
+            assert plan.rows(simulation.output, "xy") == Counter(database.execute(query))
+
+
 def send_streams(random, simulation, database, names, disorder):
     for time in range(100, 250):
         name, key, x = random.choice(names), random.randrange(4), random.randrange(4)

@@ -55,6 +55,15 @@ def test_an_input_that_cannot_be_placed_is_refused(given, words):
     assert words in run([NUMBERS], [given])["error"]["message"]
 
 
+@pytest.mark.parametrize(("reset", "counts"), [("earliest", [1, 2]), ("latest", [0, 1])])
+def test_a_push_query_from_the_end_starts_with_no_input(reset, counts):
+    total = "SELECT COUNT(*) FROM s EMIT CHANGES LIMIT 2;"
+    inputs = [{"topic": "s", "key": 1, "value": {"n": 1}}] * 2
+    answer = run([f"SET 'auto.offset.reset' = '{reset}';", NUMBERS, total], inputs)
+    _, *rows, _ = answer["responses"][-1]["query"]
+    assert rows == [{"row": {"columns": [count]}} for count in counts]
+
+
 def test_variables_and_properties_apply_to_later_statements():
     records = written(
         [

@@ -37,8 +37,6 @@ class Purpose:
     """Whether it should be a stream where it could be either."""
     limits_later: bool = False
     """Whether it is a view that is only checked, so that its reader may yet limit a ranking."""
-    first_row_awaited: bool = False
-    """Whether a stream's total has no row until it has input, as in ksqlDB's push queries."""
 
 
 def plan_clauses(query: tree.Select, context: Context, purpose: Purpose) -> Planned:
@@ -175,8 +173,7 @@ class _Planner:
         query = _with_aliases_replaced(query, frame, context)
         if query.group_by or calls:
             frame = with_subqueries(frame, [*query.group_by, *calls], inner, context)
-            total = frame.is_table or not (outermost and self.purpose.first_row_awaited)
-            frame = group(frame, query, calls, context, total)
+            frame = group(frame, query, calls, context)
             frame = self._where(frame, query.having, None, inner, "HAVING")
         elif stray := query.window or query.having:
             clause_name = "WINDOW" if query.window else "HAVING"

@@ -48,6 +48,8 @@ class KeyPart:
     nullable: bool = False
     wants_json: bool = False
     """Whether a result with this key should be written so that a NULL fits."""
+    is_side: bool = False
+    """Whether it only tells apart the two sides' rows of a FULL join that have a NULL key."""
 
     @classmethod
     def of(cls, index: int, node: tree.Expression, nullable: bool = False) -> "KeyPart":

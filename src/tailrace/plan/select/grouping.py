@@ -8,19 +8,18 @@ from msgspec import structs
 
 from tailrace.days import DAY_MS
 from tailrace.errors import LimitExceeded, Rejected, did_you_mean
+from tailrace.functions.aggregator import BY_COUNTED_VALUES
 from tailrace.plan.context import Context
 from tailrace.plan.expressions import AggregateCall, ColumnAt, Expression
 from tailrace.plan.logical import nodes
 from tailrace.plan.logical.shapes import column_types, key_window
 from tailrace.plan.select.frame import Frame, KeyPart, Slot
 from tailrace.plan.select.keys import bind_key, distinct
-from tailrace.schema import BIGINT, WINDOW_BOUNDS
+from tailrace.schema import BIGINT, WINDOW_BOUNDS, ArrayType, MapType, SqlType, StructType
 from tailrace.sql import tree, walking
 from tailrace.sql.limits import MAX_WINDOWS_PER_RECORD
 from tailrace.sql.printer import to_sql
 
-# They cannot take a row back by themselves, so a table's values are counted for them.
-_BY_COUNTED_VALUES = (*nodes.EXTREMES, "COUNT_DISTINCT", "COLLECT_SET")
 _WITH_DISTINCT = {"COUNT_DISTINCT": "COUNT", "COLLECT_SET": "COLLECT_LIST"}
 
 
@@ -52,7 +51,7 @@ def bind_aggregate(frame: Frame, call: tree.Call, context: Context) -> Aggregate
     if call.distinct and not call.arguments:
         raise Rejected("DISTINCT needs an argument", position=call.position)
     plain = _with_argument(replace(call, distinct=False, filter=None), frame)
-    bound = binder.aggregate(plain, on_table and call.name not in _BY_COUNTED_VALUES)
+    bound = binder.aggregate(plain, on_table and call.name not in BY_COUNTED_VALUES)
     if on_table and bound.function in _WITH_DISTINCT:
         bound = structs.replace(bound, function=_WITH_DISTINCT[bound.function], distinct=True)
     condition = call.filter and binder.predicate(call.filter, "FILTER")
@@ -72,17 +71,14 @@ def aggregated(
     return nodes.Aggregate(input, tuple(key), tuple(calls), window, total=total)
 
 
-def group(
-    frame: Frame, query: tree.Select, calls: Sequence[tree.Call], context: Context, total: bool
-) -> Frame:
-    """`total` says whether a query with no GROUP BY has its row before there is any input."""
+def group(frame: Frame, query: tree.Select, calls: Sequence[tree.Call], context: Context) -> Frame:
     # With no GROUP BY, all is one group.
     nodes_of_key = distinct(frame, query.group_by or [tree.Constant(1)], "GROUP BY")
     key = [bind_key(frame, node, context)[0] for node in nodes_of_key]
     by_node = {frame.qualified(call): bind_aggregate(frame, call, context) for call in calls}
     window = _window(query, frame)
     one_row = not query.group_by and window is None
-    step = aggregated(frame.step, key, list(by_node.values()), window, one_row and total)
+    step = aggregated(frame.step, key, list(by_node.values()), window, one_row)
     types = column_types(step)
     columns = {node: ColumnAt(i, types[i]) for i, node in enumerate([*nodes_of_key, *by_node])}
     bounds = (len(types) - 2, len(types) - 1) if window else ()
@@ -127,10 +123,10 @@ class _Groups:
         if isinstance(qualified, tree.Arithmetic):
             return self._starting_with_key(qualified)
         if isinstance(node, tree.ColumnRef):
-            self._frame.find(node)
+            function = _one_value_of(self._frame, self._context.binder(self._frame).typed(node)[1])
             raise Rejected(
                 f"{to_sql(node)} is neither in GROUP BY nor inside an aggregate function",
-                hint=f"add it to GROUP BY, or write LATEST_BY_OFFSET({to_sql(node)})",
+                hint=f"add it to GROUP BY, or write {function}({to_sql(node)})",
                 position=node.position,
             )
         return None
@@ -156,6 +152,13 @@ class _Groups:
                     regrouped = tree.Arithmetic(*rest, position=chain.position)
                     return self._context.binder(self).bind(regrouped)
         return None
+
+
+def _one_value_of(frame: Frame, of: SqlType) -> str:
+    """An aggregate to suggest. A table's rows have no order, so none of them is the latest."""
+    if not frame.is_table:
+        return "LATEST_BY_OFFSET"
+    return "COLLECT_LIST" if isinstance(of, ArrayType | MapType | StructType) else "MAX"
 
 
 def _with_argument(call: tree.Call, frame: Frame) -> tree.Call:

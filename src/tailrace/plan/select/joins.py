@@ -11,7 +11,7 @@ from tailrace.plan.select.conditions import Equality, On, split_condition, time_
 from tailrace.plan.select.frame import Frame, KeyPart, Slot, columns_in
 from tailrace.plan.select.keys import as_table, keyed_by, rekey, unwindowed
 from tailrace.plan.select.naming import Names
-from tailrace.schema import BOOLEAN, INTEGER, WINDOW_BOUNDS
+from tailrace.schema import BOOLEAN, INTEGER, WINDOW_BOUNDS, Source
 from tailrace.sql import tree, walking
 from tailrace.sql.printer import to_sql
 
@@ -218,14 +218,19 @@ def _key_join(
         raise widened[0].mistyped(left, right, context)
     left = _keyed(left, [pair.left for pair in on.pairs], context)
     right = _keyed(right, [pair.right for pair in on.pairs], context)
+    if kind == "OUTER" and left.is_table and _may_have_null_keys(left, right):
+        left, right = _with_side_in_key(left, 1), _with_side_in_key(right, 2)
     step = nodes.Join(left.step, right.step, kind, within)
     joined = _side_by_side(step, left, right, keeps_time=within is None)
     key = [
         _joined_key(len(joined.slots) + place, *parts, kind)
-        for place, parts in enumerate(zip(left.key, right.key, on.pairs, strict=True))
+        for place, parts in enumerate(zip(left.key, right.key, on.pairs, strict=False))
     ]
     types = [left.slots[part.index].type for part in left.key]
-    own = tuple(Slot(of, role="key" if joined.of_sources else "value") for of in types)
+    own = tuple(Slot(of, role="key" if joined.of_sources else "value") for of in types[: len(key)])
+    if len(types) > len(key):
+        key.append(KeyPart(len(joined.slots) + len(key), wants_json=True, is_side=True))
+        own += (Slot(INTEGER),)
     joined = replace(
         joined, slots=joined.slots + own, key=tuple(key), one_row=left.one_row and right.one_row
     )
@@ -233,6 +238,29 @@ def _key_join(
         return _meeting(joined, left, right, on.others, kind, context)
     predicate = context.binder(joined).predicate(condition, "ON")
     return replace(joined, step=nodes.Join(left.step, right.step, kind, within, predicate))
+
+
+def _may_have_null_keys(*sides: Frame) -> bool:
+    return all(any(map(_may_have_null_key, nodes.sources_of(side.step))) for side in sides)
+
+
+def _may_have_null_key(source: Source) -> bool:
+    """A record with no key is no row, so it takes a format that can spell a NULL otherwise."""
+    format = source.key_format
+    if len(source.key_fields) > 1 or format.name == "DELIMITED" or format.nullable_representation:
+        return True
+    return format.name == "JSON" and (source.derived or source.window is not None)
+
+
+def _with_side_in_key(frame: Frame, side: int) -> Frame:
+    """NULL equals nothing, so a key that has one gets a last part that the other side's lacks."""
+    key = [frame.column(part.index) for part in frame.key]
+    sides = (ir.constant(side, INTEGER),) * len(key)
+    key_side = ir.Case(tuple(map(ir.IsNull, key)), sides, ir.constant(0, INTEGER), INTEGER)
+    step = nodes.Rekey(frame.step, (*key, key_side))
+    rekeyed = frame.extended(step, [*(column.type for column in key), INTEGER])
+    parts = enumerate([*frame.key, KeyPart(0)], len(frame.slots))
+    return replace(rekeyed, key=tuple(replace(part, index=index) for index, part in parts))
 
 
 def _keyed(frame: Frame, key: Sequence[tree.Expression], context: Context) -> Frame:
@@ -261,6 +289,7 @@ def _hash_join(left: Frame, right: Frame, on: On, kind: tree.JoinKind, context: 
     keys = [pair.bound(left, right, context) for pair in on.pairs]
     parts = [*left.key, *right.key]
     marks = kind != "INNER" and any(part.nullable for part in parts)
+    marks |= kind == "OUTER" and _may_have_null_keys(left, right)
     joined = _side_by_side(left.step, left, right)
     condition = walking.conjunction(on.others)
     step = nodes.HashJoin(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tailrace.config.queries import QuerySettings
 from tailrace.errors import LimitExceeded, Unavailable
 from tailrace.log import Batch, Log, Partition
-from tailrace.log.follower import Follower
+from tailrace.log.follower import Follower, reached
 from tailrace.plan.physical.stages import LatestByKey, Stage, StreamTableJoin
 from tailrace.plan.transient import ComputedPull, Push
 from tailrace.query.cursor import client_rows
@@ -47,6 +47,9 @@ class Pipeline(ReadingPush):
         self._disks: list[RocksDisk] = []
         environment = replace(means.environment, overflow=self._deliver)
         self._query = LocalQuery(self._plan, environment, reader.positions, self._disk)
+        self._first_ends = means.log.ends(reader.positions)
+        """Where the topics ended as the query began."""
+        self._has_begun = False
         super().__init__(environment.query_id, planned.columns, planned.limit, reader)
 
     def _disk(self, stage: Stage, number: int) -> LocalDisk:
@@ -57,8 +60,17 @@ class Pipeline(ReadingPush):
         self._disks.append(RocksDisk(self._rocks, self._means.folder / stage.id))
         return self._disks[-1]
 
+    def _read(self) -> None:
+        self._take(Batch())
+        super()._read()
+
     def _take(self, batch: Batch) -> None:
-        reader, watch = self._reader, self._watching.due()
+        reader = self._reader
+        # An empty first step gives the result of no input, such as a count of 0. That must depend
+        # on what the topics hold, and not on how soon the brokers answer.
+        if not (self._has_begun or len(batch) or reached(reader.positions, self._first_ends)):
+            return
+        self._has_begun, watch = True, self._watching.due()
         if watch and self._plan.has_watermark:
             reader.check_topics_soon()
         ends = reader.known_ends()

@@ -10,10 +10,11 @@ from collections.abc import Callable, Sequence
 from threading import Condition
 from typing import NamedTuple
 
-from tailrace.errors import LimitExceeded
+from tailrace.errors import LimitExceeded, Unavailable
 from tailrace.log import Log, Offsets, partitions_of
 from tailrace.log.follower import POLL_SECONDS, Follower, FollowerThread
 from tailrace.query.passed_over import ReportingReader
+from tailrace.query.table_cache.cache import Behind, Goal, TableCache
 from tailrace.sources.reader import Change
 from tailrace.sources.starts import source_topic
 
@@ -74,10 +75,16 @@ class Subscription:
 
 
 class SharedReader:
-    """Reads from the end of a topic until its last subscriber leaves."""
+    """Reads from the end of a topic until its last subscriber leaves.
 
-    def __init__(self, log: Log, decoder: ReportingReader, max_backlog: int) -> None:
-        topic = source_topic(log, decoder.source.topic)
+    For a table, `cache` gives the node's cache of it, as the table is now defined.
+    """
+
+    def __init__(
+        self, log: Log, decoder: ReportingReader, max_backlog: int, cache: Callable[[], TableCache]
+    ) -> None:
+        self._topic = topic = source_topic(log, decoder.source.topic)
+        self._cache = cache
         self._decoder = decoder
         self._max_backlog = max_backlog
         self._changed = Condition()
@@ -118,11 +125,36 @@ class SharedReader:
                 continue
             size = sum(map(len, filter(None, batch.values())))
             changes = self._decoder.accepted(batch)
+            if self._decoder.source.kind == "TABLE" and len(self._reader.positions) > 1:
+                changes = self._current(changes)
             chunk = Chunk(changes, max(len(changes), size // _BYTES_A_ROW))
             with self._changed:
                 while self._is_ahead_of_everyone():
                     self._changed.wait(POLL_SECONDS)
                 self._publish(chunk)
+
+    def _current(self, changes: list[Change]) -> list[Change]:
+        """A record that loses to another partition's gives way to that one, in its own place."""
+        if not changes or not (cache := self._caught_up_cache()) or not cache.has_moved_keys:
+            return changes
+        if cache.source != self._decoder.source:
+            raise Unavailable(f"{cache.source.name} was changed", hint="run the query again")
+        for at, (current, *_) in cache.moved(changes).items():
+            if (own := changes[at]).partition != current.partition:
+                changes[at] = current._replace(partition=own.partition, offset=own.offset)
+        return changes
+
+    def _caught_up_cache(self) -> TableCache | None:
+        """Waits until the cache has read as far as this reader. None once that is stopped."""
+        positions = self._reader.positions.items()
+        goal = Goal(self._topic.identity, {partition.number: at for partition, at in positions})
+        while not self._follower.stopping.is_set():
+            try:
+                (cache := self._cache()).catch_up(goal)
+                return cache
+            except (Behind, Unavailable):
+                self._follower.stopping.wait(POLL_SECONDS)
+        return None
 
     def _is_ahead_of_everyone(self) -> bool:
         if self._follower.stopping.is_set():

@@ -87,6 +87,11 @@ class TableCache:
         """Of all the records that it has read. It is replaced, never changed."""
         return self._store.progress.passed_over
 
+    @property
+    def has_moved_keys(self) -> bool:
+        """Whether any key has had records in two partitions."""
+        return self._store.progress.has_moved_keys
+
     def wait_for(self, goal: Goal) -> None:
         """Waits for as long as it takes, unless the cache fails or is closed."""
         self._require_same_topic(goal.identity)
@@ -144,7 +149,7 @@ class TableCache:
 
     def moved(self, changes: list[Change]) -> dict[int, list[Change]]:
         """For each change of a key in several partitions, their last ones, the current first."""
-        if not self._store.progress.has_moved_keys:
+        if not self.has_moved_keys:
             return {}
         stored = self._store.get_many([self._entry_key(change.key) for change in changes])
         entries: list[list[Last]] = [values.decode(data) if data else [] for data in stored]

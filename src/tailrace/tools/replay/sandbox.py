@@ -17,11 +17,13 @@ from tailrace.plan.context import Context
 from tailrace.plan.definitions import plan_definition
 from tailrace.plan.definitions.options import Options
 from tailrace.plan.inserts import plan_insert
+from tailrace.plan.logical import nodes
 from tailrace.plan.physical.stages import PhysicalPlan
 from tailrace.runtime.outbox import Outbox
 from tailrace.runtime.processor import Environment
 from tailrace.runtime.replay import replay
 from tailrace.schema import DeadLetter, Row, Source
+from tailrace.sources.starts import offset_reset
 from tailrace.sources.times import wall_clock_ms
 from tailrace.sql import statements as st
 from tailrace.sql.properties import OF_SOURCES
@@ -108,7 +110,9 @@ class Sandbox:
     def run(self, query_id: str, plan: PhysicalPlan) -> Iterator[Outbox]:
         """Runs a query over all that has been written."""
         environment = Environment(query_id=query_id, functions=self.functions, schemas=self.schemas)
-        return replay(plan, environment, self.records)
+        is_push = isinstance(plan.root, nodes.Output)
+        starts_empty = is_push and offset_reset(self.properties) == "latest"
+        return replay(plan, environment, self.records, starts_empty=starts_empty)
 
     def _run(self, query: changes.Query) -> None:
         written: list[Record] = []
