@@ -6,7 +6,7 @@ TEST := $(BIN)/python -m pytest -m 'not soak' --numprocesses 2 --dist loadfile -
 
 install: .venv/.installed
 
-.venv/.installed: pyproject.toml constraints.txt src/tailrace/log/kafka/_native.c src/tailrace/formats/_flat.c
+.venv/.installed: pyproject.toml constraints.txt $(shell find src -name '*.c')
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tailrace needs Python 3.11 or later: run make with PYTHON=python3.12, for example")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'

@@ -145,7 +145,9 @@ def test_the_module_agrees_with_python(kind):
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("tests", ["formats/test_flat.py", "log/kafka/test_native.py"])
+@pytest.mark.parametrize(
+    "tests", ["formats/test_flat.py", "log/kafka/test_native.py", "runtime/test_key_map.py"]
+)
 def test_the_modules_pass_under_address_sanitizer(tests, tmp_path):
     root = Path(__file__).parents[2]
     shutil.copytree(root / "src/tailrace", tmp_path / "tailrace")

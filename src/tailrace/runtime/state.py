@@ -4,20 +4,22 @@ Operators keep live Python values. Those that changed are serialized once, when 
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from tailrace.errors import UnknownVersion
+from tailrace.runtime.key_map import new_key_map
 from tailrace.runtime.values import decode, decoder_of, encode
 
 STATE_VERSION = 2
 
 _VERSION_KEY = b"\x00version"
 _BEFORE_ALL = b""
-# What a cached entry costs in memory: a fixed part, and a multiple of its serialized size.
-_ENTRY_BYTES = 250
+# What a decoded value costs in memory: a fixed part, and a multiple of its serialized size.
+_VALUE_BYTES = 60
 _EXPANSION = 5
+_DISK_ENTRY_BYTES = 250
+_EVICTED_AT_ONCE = 4096
 
 
 class Disk(Protocol):
@@ -40,8 +42,7 @@ class Store:
     """
 
     def __init__(self, disk: Disk, number: int, raw: bool, shape: Any) -> None:
-        self.cache: dict[bytes, Any] = {}
-        self.dirty: dict[bytes, Any] = {}
+        self.cache, self.dirty = new_key_map(), new_key_map()
         self._disk = disk
         self._raw = raw
         self._decode = decoder_of(shape)
@@ -53,24 +54,28 @@ class Store:
         self._horizon = _BEFORE_ALL if last is None else last[1:] + b"\x00"
         """From this key on all entries are cached, so a new window's keys are never looked for."""
 
-    def load(self, keys: Iterable[bytes]) -> None:
+    @property
+    def is_all_cached(self) -> bool:
+        return self._horizon == _BEFORE_ALL
+
+    def load(self, keys: Sequence[bytes]) -> None:
         """Brings keys into `cache` with one read."""
-        cache, prefix, horizon = self.cache, self._prefix, self._horizon
-        if horizon == _BEFORE_ALL:
-            return
-        missing = [key for key in keys if key < horizon and key not in cache]
-        if not missing:
+        cache, prefix = self.cache, self._prefix
+        self.dirty.prefetch(keys)
+        if not (missing := cache.absent(keys, self._horizon)):
             return
         missing = list(dict.fromkeys(missing))
         found = self._disk.get_many([prefix + key for key in missing])
         values = found if self._raw else [data and self._decode(data) for data in found]
-        cache.update(zip(missing, values, strict=True))
+        cache.put_many(missing, values)
         self._weigh(found)
 
     def get(self, key: bytes) -> Any:
-        if key not in self.cache:
+        value = self.cache.get(key)
+        if value is None and key < self._horizon and key not in self.cache:
             self.load([key])
-        return self.cache.get(key)
+            return self.cache.get(key)
+        return value
 
     def put(self, key: bytes, value: Any) -> None:
         """A value that was changed in place must be put again."""
@@ -107,14 +112,14 @@ class Store:
         for stored_key, data in stored:
             key = stored_key[1:]
             if key not in page and (resume is None or key < resume):
-                is_ready = self._raw or key in cache
-                page[key] = cache.get(key, data) if is_ready else self._decode(data)
+                is_ready = key in cache
+                page[key] = cache[key] if is_ready else data if self._raw else self._decode(data)
         return [(key, page[key]) for key in sorted(page) if page[key] is not None], resume
 
     def _dirty_between(self, start: bytes, stop: bytes | None, limit: int) -> list[bytes]:
         # Sorting waits for a scan, so that writes cost nothing extra. New keys end `dirty`.
         index = self._sorted_dirty
-        new = list(islice(reversed(self.dirty), len(self.dirty) - len(index)))
+        new, _ = self.dirty.columns(len(index), len(self.dirty))
         if len(new) > 64:
             index += new
             index.sort()
@@ -133,33 +138,30 @@ class Store:
     @property
     def cached_bytes(self) -> int:
         """An estimate."""
-        expansion = 1 if self._raw else _EXPANSION
-        return int(len(self.cache) * (_ENTRY_BYTES + expansion * self._value_bytes))
+        decoded = 0 if self._raw else _VALUE_BYTES + _EXPANSION * self._value_bytes
+        return self.cache.memory() + int(len(self.cache) * decoded)
 
     def take_changes(self) -> tuple[list[bytes], list[bytes | None]]:
-        prefix = self._prefix
-        keys = [prefix + key for key in self.dirty]
-        values = list(self.dirty.values())
+        keys, values = self.dirty.columns(0, len(self.dirty), self._prefix)
+        self.dirty.clear()
+        self._sorted_dirty.clear()
         if not self._raw:
             values = [None if value is None else encode(value) for value in values]
         self._weigh(values)
         if not all(values):
-            for key, value in self.dirty.items():
+            for key, value in zip(keys, values, strict=True):
                 if value is None:
-                    del self.cache[key]
-        self.dirty.clear()
-        self._sorted_dirty.clear()
+                    del self.cache[key[1:]]
         return keys, values
 
     def evict(self, share: float) -> None:
         """Forgets the entries that were cached first."""
-        cache = self.cache
-        oldest = list(islice(cache, int(len(cache) * share)))
-        if oldest:
+        cache, count = self.cache, int(len(self.cache) * share)
+        for start in range(0, count, _EVICTED_AT_ONCE):
+            oldest, _ = cache.columns(0, min(count - start, _EVICTED_AT_ONCE))
             self._horizon = max(self._horizon, max(oldest) + b"\x00")
-        for key in oldest:
-            del cache[key]
-        cache.update(self.dirty)
+            cache.drop_oldest(len(oldest))
+        cache.put_many(*self.dirty.columns(0, len(self.dirty)))
 
 
 class State:
@@ -177,7 +179,7 @@ class State:
         """The store that has this number in the physical plan.
 
         The values of a `raw` one are bytes, never empty. Where a key seldom repeats in a commit
-        that is faster, since an entry is one object and not many that are spread over memory.
+        that is faster, since the value is kept beside its key and not spread over memory.
         Other values are read back as the type `shape`.
         """
         self._stores.append(Store(self._disk, number, raw, shape))
@@ -253,9 +255,9 @@ class MemoryDisk:
         for key, value in zip(keys, values, strict=True):
             old = entries.pop(key, None)
             if old is not None:
-                self.size -= _ENTRY_BYTES + len(key) + len(old)
+                self.size -= _DISK_ENTRY_BYTES + len(key) + len(old)
             if value is not None:
-                self.size += _ENTRY_BYTES + len(key) + len(value)
+                self.size += _DISK_ENTRY_BYTES + len(key) + len(value)
                 entries[key] = value
                 if old is None:
                     self._unsorted.add(key)

@@ -142,7 +142,7 @@ class ApplyChanges(Operator):
     def __call__(self, records: list[Record]) -> None:
         if self._progress.get(_LAYOUT) is None:
             self._progress.put(_LAYOUT, self._layout)
-        self._rows.load(record[0] for record in records)
+        self._rows.load([record[0] for record in records])
         for key, given, time, cause in records:
             if given is None:
                 self._tombstone(key, time, cause)

@@ -106,7 +106,7 @@ class Over(TimedOperator):
         entries = self._waiting.take_before(self._first_unready)
         while entries and (ties := self._waiting.take_before(time_of(entries[-1][0]) + 1)):
             entries += ties
-        self._partitions.load(key for _, (key, _, _) in entries)
+        self._partitions.load([key for _, (key, _, _) in entries])
         out: list[Record] = []
         for time, at_once in groupby(entries, lambda entry: time_of(entry[0])):
             by_key: dict[bytes, list[Any]] = {}

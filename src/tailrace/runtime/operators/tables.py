@@ -193,7 +193,7 @@ class Regroup:
 
     def __call__(self, records: list[Record]) -> None:
         store, out = self._store, []
-        store.load(record[0] for record in records)
+        store.load([record[0] for record in records])
         for key, row, time, cause in records:
             old_group, old = store.cache.get(key) or (None, None)
             group, new = row or (None, None)
@@ -222,7 +222,7 @@ class Converge:
 
     def __call__(self, records: list[Record], sender: int) -> None:
         store, out = self._store, []
-        store.load(record[0] for record in records)
+        store.load([record[0] for record in records])
         for key, row, time, cause in records:
             known = store.cache.get(key) or []
             others = [each for each in known if each[0] != sender]
@@ -272,7 +272,7 @@ class Spread:
 
     def __call__(self, records: list[Record]) -> None:
         store, out = self._store, list[Record]()
-        store.load(record[0] for record in records)
+        store.load([record[0] for record in records])
         for key, row, time, cause in records:
             old_group, old_slot = old = store.cache.get(key) or [None, None]
             group, slot, values = None, None, None

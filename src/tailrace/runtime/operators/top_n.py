@@ -76,7 +76,7 @@ class FirstRow:
         self._emit = emit
 
     def __call__(self, records: list[Record]) -> None:
-        self._slots.load(record[0] for record in records)
+        self._slots.load([record[0] for record in records])
         cache, dirty, out = self._slots.cache, self._slots.dirty, list[Record]()
         first = next_number(self._serials, _SERIAL, len(records))
         for serial, (group, row, time, cause) in enumerate(records, first):
@@ -116,7 +116,7 @@ class TopN(Operator):
 
     def flush(self) -> None:
         groups, self._changes, self._held = self._changes, {}, 0
-        self._roots.load(groups)
+        self._roots.load(list(groups))
         gone: list[Record] = []
         changed: list[Record] = []
         for group, changes in groups.items():

@@ -11,13 +11,13 @@ The state is therefore always the single records, overlaid with the journal reco
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import msgspec
 
 from tailrace.errors import UnknownVersion
 from tailrace.log import Batch, Partition, Topic
+from tailrace.runtime.key_map import new_key_map
 from tailrace.runtime.queries import PIECE_BYTES, WHOLE_BYTES
 from tailrace.runtime.tasks.budget import Budget
 from tailrace.runtime.tasks.disk import Checkpoint, RocksDisk
@@ -35,7 +35,6 @@ _JOURNAL = b"\x00journal"
 _CONTINUED = 0x80 | JOURNAL_VERSION
 _RECORD_BYTES = 512 << 10
 _RECORD_KEYS = 4096
-_ENTRY_BYTES = 130
 _SPILL_KEYS = 2000
 _SCANNING_SECONDS = 1.0
 _NOT_IN_JOURNAL: Any = object()
@@ -53,24 +52,17 @@ class _Generation:
     def __init__(self, start: int) -> None:
         self.start = start
         """None of its records lies before this offset."""
-        self.entries: dict[bytes, bytes | None] = {}
+        self.entries = new_key_map()
         self.records: Keys = []
         self.record_bytes = 0
         self.began = 0.0
         self.scanned = False
-        self._changes = 0
 
     def add(self, keys: Keys, values: Values, records: dict[bytes, bytes]) -> None:
         self.began = self.began or time.monotonic()
-        self.entries.update(zip(keys, values, strict=True))
+        self.entries.put_many(keys, values)
         self.records += records
         self.record_bytes += sum(map(len, records.values()))
-        self._changes += len(keys)
-
-    @property
-    def memory(self) -> int:
-        """An estimate."""
-        return len(self.entries) * (_ENTRY_BYTES + self.record_bytes // max(self._changes, 1))
 
 
 class Draft(NamedTuple):
@@ -102,9 +94,9 @@ class Changelog:
         """When the last scan was. While it is set, the disk has every change."""
 
     def get_many(self, keys: Keys) -> Sequence[bytes | None]:
-        unknown = repeat(_NOT_IN_JOURNAL)
-        older = map(self._old.entries.get, keys, unknown) if self._old else unknown
-        found = list(map(self._new.entries.get, keys, older))
+        found = [_NOT_IN_JOURNAL] * len(keys)
+        for generation in filter(None, (self._old, self._new)):
+            found = generation.entries.get_many(keys, found)
         if places := [place for place, value in enumerate(found) if value is _NOT_IN_JOURNAL]:
             stored = self._disk.get_many([keys[place] for place in places])
             for place, value in zip(places, stored, strict=True):
@@ -122,7 +114,7 @@ class Changelog:
             for generation in (self._old, self._new):
                 if generation and generation.entries:
                     generation.scanned = True
-                    keys = sorted(generation.entries)
+                    keys = sorted(generation.entries.columns(0, len(generation.entries))[0])
                     self._write(keys, list(map(generation.entries.get, keys)))
         self._scanned = time.monotonic()
         return self._disk
@@ -166,7 +158,7 @@ class Changelog:
 
     def _is_large(self) -> bool:
         # A restore holds the records as well, and two generations can be alive at once.
-        size = max(self._new.memory, self._new.record_bytes // 2)
+        size = max(self._new.entries.memory(), self._new.record_bytes // 2)
         return size > self._budget.allowance(self, 2 * size) // 2
 
     def _journal_key(self) -> bytes:
@@ -177,7 +169,8 @@ class Changelog:
         if self._old is None:
             return [], []
         entries, newer = self._old.entries, self._new.entries
-        taken = dict(entries.popitem() for _ in range(min(most, len(entries))))
+        taken = dict(zip(*entries.columns(0, most), strict=True))
+        entries.drop_oldest(most)
         keys = sorted(key for key in taken if key not in newer)
         return keys, list(map(taken.get, keys))
 
@@ -257,7 +250,8 @@ class Changelog:
 
     @property
     def size(self) -> int:
-        return self._disk.size + sum(each.memory for each in (self._old, self._new) if each)
+        generations = filter(None, (self._old, self._new))
+        return self._disk.size + sum(each.entries.memory() for each in generations)
 
     def close(self) -> None:
         self._budget.release(self)

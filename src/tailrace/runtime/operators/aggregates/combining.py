@@ -30,9 +30,9 @@ class Partials:
         self._fold(slots, records)
 
     def take(self) -> list[Record]:
-        groups = self._store.cache
-        taken = [(slot, states_of(group), group.time, group.due) for slot, group in groups.items()]
-        groups.clear()
+        groups = zip(*self._store.cache.columns(0, len(self)), strict=True)
+        taken = [(slot, states_of(group), group.time, group.due) for slot, group in groups]
+        self._store.cache.clear()
         self._store.dirty.clear()
         return taken
 

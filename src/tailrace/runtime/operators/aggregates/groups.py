@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 
+from tailrace.runtime.key_map import KeyMap
 from tailrace.runtime.operators.aggregates.folding import Fold, Folding, Group, Timing
 from tailrace.runtime.operators.base import SLICE, Emit, Operator, Record
 from tailrace.runtime.operators.chain import Chain
@@ -68,9 +68,8 @@ class Groups(Operator):
     def flush(self) -> None:
         if self._results.timing == "commit":
             dirty = self._store.dirty
-            entries = iter(dirty.items())
-            for _ in range(0, len(dirty), SLICE):
-                self._show(self._take_due(islice(entries, SLICE)), dirty)
+            for start in range(0, len(dirty), SLICE):
+                self._show(self._take_due(zip(*dirty.columns(start, SLICE), strict=True)), dirty)
 
     def close(self, entries: list[tuple[bytes, Group]]) -> None:
         """Emits what is still owed for groups that have left the store."""
@@ -82,7 +81,7 @@ class Groups(Operator):
         for _, group in entries if self._folding.has_pages else ():
             self._folding.discard(group)
 
-    def _show(self, updates: list[Record], groups: Mapping[bytes, Group]) -> None:
+    def _show(self, updates: list[Record], groups: KeyMap | Mapping[bytes, Group]) -> None:
         records = self._results.chain(updates)
         if self._results.filtered:
             records = _without_needless_tombstones(updates, records, groups)
@@ -103,7 +102,7 @@ class Distinct:
 
     def __call__(self, records: list[Record]) -> None:
         counts, out = self._counts, list[Record]()
-        counts.load(record[0] for record in records)
+        counts.load([record[0] for record in records])
         for key, row, time, cause in records:
             before = counts.cache.get(key) or 0
             after = before + (row[1] is not None) - (row[0] is not None) if self._of_table else 1
@@ -115,7 +114,7 @@ class Distinct:
 
 
 def _without_needless_tombstones(
-    updates: list[Record], records: list[Record], groups: Mapping[bytes, Group]
+    updates: list[Record], records: list[Record], groups: KeyMap | Mapping[bytes, Group]
 ) -> list[Record]:
     kept = []
     for update, record in zip(updates, records, strict=True):

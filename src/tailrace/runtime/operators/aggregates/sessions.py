@@ -61,7 +61,7 @@ class Sessions(TimedOperator):
         return self.watermark - self._retention
 
     def __call__(self, records: list[Record], channels: list[int]) -> None:
-        self._bounds.load(record[0] for record in records)
+        self._bounds.load([record[0] for record in records])
         for run in self._runs(records):
             key, _, time, _ = run[0]
             sessions = self._bounds.cache.get(key)

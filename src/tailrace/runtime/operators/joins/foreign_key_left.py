@@ -62,7 +62,7 @@ class ForeignKeyLeft:
         """Takes rows as (right key or None, values)."""
         if not records:
             return
-        self._rows.load(record[0] for record in records)
+        self._rows.load([record[0] for record in records])
         cache, dirty, serial = self._rows.cache, self._rows.dirty, self._serial
         requests: list[Request] = []
         out: list[Record] = []
@@ -97,7 +97,7 @@ class ForeignKeyLeft:
         self._emit(out)
 
     def answer(self, answers: list[Answer]) -> None:
-        self._rows.load(answer[0] for answer in answers)
+        self._rows.load([answer[0] for answer in answers])
         get, unmatched = self._rows.cache.get, self._unmatched
         out: list[Record] = []
         for key, ticket, is_news, match, time, cause in answers:

@@ -41,7 +41,7 @@ class ForeignKeyRight(Operator):
         self._next_round = b"" if self._rounds.scan(b"", None, 1) else None
 
     def request(self, requests: list[Request], sender: int) -> None:
-        self._rows.load(request[0] for request in requests)
+        self._rows.load([request[0] for request in requests])
         cache, dirty = self._rows.cache, self._rows.dirty
         partition = sender.to_bytes(-_PARTITION_AT)
         answers: list[Answer] = []
@@ -73,7 +73,7 @@ class ForeignKeyRight(Operator):
         return len(subscribers)
 
     def change(self, records: list[Record]) -> None:
-        self._rows.load(record[0] for record in records)
+        self._rows.load([record[0] for record in records])
         cache, dirty = self._rows.cache, self._rows.dirty
         for key, row, time, cause in records:
             old = cache.get(key)

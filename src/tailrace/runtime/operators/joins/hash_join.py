@@ -69,7 +69,7 @@ class HashJoin(Operator):
 
     def __call__(self, records: list[Record], channels: list[int]) -> None:
         for roots in self._roots:
-            roots.load(record[0] for record in records)
+            roots.load([record[0] for record in records])
         budget = 0 if self.pending else STEP + len(records)
         for (group, (old_key, key, row), time, cause), side in zip(records, channels, strict=True):
             change = [side, group, key or old_key, row, time, cause, b"", 0]

@@ -31,9 +31,9 @@ class RecentRows:
         """Of the bucket that was last added to, as far as the timeline knows of it."""
 
     def load(self, spans: Iterable[tuple[bytes, int, int]]) -> None:
-        self._store.load(
-            stamp(start) + key for key, first, last in spans for start in self._buckets(first, last)
-        )
+        if not self._store.is_all_cached:
+            slots = ((key, self._buckets(first, last)) for key, first, last in spans)
+            self._store.load([stamp(start) + key for key, starts in slots for start in starts])
 
     def _buckets(self, first: int, last: int) -> range:
         first = max(first, 0)

@@ -158,7 +158,7 @@ class StreamTableJoin(TimedOperator):
             return
         horizon = self.watermark - HISTORY_MS
         keys = {slot[STAMP_BYTES:] for slot, _ in self._expiry.take_before(horizon)}
-        self._newest.load(keys)
+        self._newest.load(list(keys))
         for key in sorted(keys):
             if newest := self._newest.cache.get(key):
                 self._expire(key, newest, horizon)

@@ -18,7 +18,7 @@ class TableTableJoin:
     def __call__(self, records: list[Record], channels: list[int]) -> None:
         store, outer, nulls = self._store, self._sides.outer, self._sides.nulls
         out: list[Record] = []
-        store.load(record[0] for record in records)
+        store.load([record[0] for record in records])
         for (key, row, time, cause), side in zip(records, channels, strict=True):
             other = LEFT + RIGHT - side
             entry = store.cache.get(key) or [None, None, 0, 0]
