@@ -24,6 +24,7 @@ def run_node(flags: Mapping[str, object], assigned: Sequence[str], file: Path | 
     gc.disable()
     from tailrace.formats import has_native_formats
     from tailrace.log import has_native_client
+    from tailrace.runtime.key_map import has_native_state
     from tailrace.server.node import running
 
     gc.freeze()
@@ -31,9 +32,11 @@ def run_node(flags: Mapping[str, object], assigned: Sequence[str], file: Path | 
     gc.set_threshold(400_000, 20, 100)
     gc.enable()
     with running(config) as node:
-        path = "in batches" if has_native_client() else "one at a time, as the C module is missing"
-        codecs = "C" if has_native_formats() else "Python, as the C module is missing"
-        logger.info("Kafka's messages move %s; Avro and Protobuf are read in %s", path, codecs)
+        uses = has_native_client, has_native_formats, has_native_state
+        logger.info(
+            "Kafka's messages move in %s; Avro and Protobuf are read in %s; state is cached in %s",
+            *("C" if use() else "Python, as the C module is missing" for use in uses),
+        )
         logger.info("ready: ksqlDB at %s, ClickHouse at %s", node.ksql_url, node.clickhouse_url)
         wait(stop)
         logger.info("stopping")

@@ -72,3 +72,7 @@ class KeyMap:
 
 module = native.load("tailrace.runtime._key_map")
 new_key_map: Callable[[], KeyMap] = module.KeyMap if module else KeyMap
+
+
+def has_native_state() -> bool:
+    return module is not None

@@ -52,21 +52,37 @@ class SortedMap:
         place = bisect_left(keys, key)
         return values[place] if place < len(keys) and keys[place] == key else None
 
-    def put(self, key: bytes, value: Any, *, replace: bool = True) -> bool:
-        """Says whether the key was new."""
+    def put(self, key: bytes, value: Any) -> None:
         path, page = self._path(key)
         keys, values, _ = page
         place = bisect_left(keys, key)
-        if is_new := place == len(keys) or keys[place] != key:
+        if place == len(keys) or keys[place] != key:
             keys.insert(place, key)
             values.insert(place, value)
-        elif replace:
-            values[place] = value
         else:
-            return False
+            values[place] = value
         if path or len(keys) > PAGE_ENTRIES:
             self._store_changed(path, page)
-        return is_new
+
+    def add_keys(self, keys: list[bytes]) -> list[bytes]:
+        """Takes sorted keys, which get None as their value, and returns those that were new."""
+        added: list[bytes] = []
+        done = 0
+        while done < len(keys):
+            path, page = self._path(keys[done])
+            held, before = page[0], len(added)
+            bounds = [above[0][place + 1] for above, place in path if place + 1 < len(above[0])]
+            stop = bisect_left(keys, bounds[-1], done) if bounds else len(keys)
+            while done < stop and len(held) <= PAGE_ENTRIES:
+                place = bisect_left(held, key := keys[done])
+                if place == len(held) or held[place] != key:
+                    held.insert(place, key)
+                    page[1].insert(place, None)
+                    added.append(key)
+                done += 1
+            if len(added) > before:
+                self._store_changed(path, page)
+        return added
 
     def _store_changed(self, path: list[tuple[Page, int]], page: Page) -> None:
         for parent, place in reversed(path):

@@ -10,6 +10,7 @@ from tailrace.functions import Registry
 from tailrace.log import Partition
 from tailrace.plan.expressions import columns_used
 from tailrace.plan.logical import nodes
+from tailrace.plan.logical.monotonic import only_rises
 from tailrace.plan.physical import stages
 from tailrace.plan.physical.stages import LEFT, PARTIALS, RIGHT, PhysicalPlan, Route, Stage
 from tailrace.runtime.exchange.merge import Merge
@@ -52,7 +53,7 @@ from tailrace.runtime.operators.tables import (
     unpacking,
 )
 from tailrace.runtime.operators.timeline import Timeline
-from tailrace.runtime.operators.top_n import Contenders, FirstRow, TopN, order_of
+from tailrace.runtime.operators.top_n import Contenders, FirstRow, Leaders, TopN, order_of
 from tailrace.runtime.outbox import Outbox
 from tailrace.runtime.scanner import Scanner, source_entry
 from tailrace.runtime.state import State
@@ -271,10 +272,11 @@ class Wiring:
         if source and source.kind == "TABLE" and isinstance(self.scanner, Scanner):
             (self.timed_sender or self._senders[0]).broadcast(notice.record)
 
-    def _spread(self, spread: stages.Spread, emit: Emit) -> Spread:
+    def _spread(self, spread: stages.Spread, emit: Emit) -> Emit:
         store, step = self._state.open(spread.stores[0]), self._plan.steps[spread.step]
         if isinstance(step, nodes.TopN):
-            return Spread(store, order_of(step), None, emit)
+            spreading = Spread(store, order_of(step), None, emit)
+            return Leaders(step, spreading) if only_rises(step) else spreading
         # A row with a NULL in its join key matches nothing, but an outer join keeps it.
         is_kept = self._step(spread.step, nodes.HashJoin).outer[spread.channel]
         return Spread(store, None, bytes([0, spread.channel]) if is_kept else None, emit)

@@ -89,3 +89,13 @@ def test_a_table_join_keeps_its_rows_when_a_filter_is_added():
 def test_a_replacement_that_would_misread_state_is_refused(old, new, cause):
     with pytest.raises(Rejected, match=cause):
         taking_over(planned(old).plan, planned(new).plan)
+
+
+def test_a_ranking_of_counts_may_lose_its_having_but_not_gain_one():
+    query = (
+        "SELECT shop FROM sales GROUP BY shop {} QUALIFY RANK() OVER (ORDER BY COUNT(*) DESC) = 1"
+    )
+    plain, filtered = (planned(query.format(each)).plan for each in ("", "HAVING COUNT(*) < 9"))
+    assert taking_over(filtered, plain) == plain
+    with pytest.raises(Rejected, match="keep its state otherwise"):
+        taking_over(plain, filtered)

@@ -168,3 +168,25 @@ def test_sessions_are_the_runs_without_a_gap(seed, database):
         SELECT x, MIN(time), MAX(time), COUNT(*) FROM runs GROUP BY x, run""")
     expected = {In(x, start, end): (n,) for x, start, end, n in sessions}
     assert final_table(simulation.settle()) == expected
+
+
+@pytest.mark.parametrize(
+    "rank",
+    [
+        "RANK() OVER (PARTITION BY x ORDER BY COUNT(*) DESC)",
+        "ROW_NUMBER() OVER (ORDER BY COUNT(DISTINCT time % 7) DESC, MAX(time) DESC)",
+        "RANK() OVER (PARTITION BY id ORDER BY MIN(time % 50), x)",
+        "DENSE_RANK() OVER (ORDER BY COUNT(*) DESC)",
+        "RANK() OVER (ORDER BY COUNT(*))",
+        "RANK() OVER (PARTITION BY COUNT(*) ORDER BY MAX(time) DESC)",
+    ],
+)
+@pytest.mark.parametrize("seed", range(2))
+def test_a_ranking_of_groups_has_the_first_rows(rank, seed, database):
+    ours = rank.replace("time", "ROWTIME")
+    query = f"SELECT id, x, {ours} AS place FROM s GROUP BY id, x QUALIFY place <= 2"
+    simulation = Simulation(planned("TABLE", query), seed, coalesce=seed % 2 == 1)
+    send_streams(Random(seed), simulation, database, "s", disorder=1)
+    ranked = database.execute(f"SELECT id, x, {rank} FROM s GROUP BY id, x")
+    expected = {(id, x): (place,) for id, x, place in ranked if place <= 2}
+    assert final_table(simulation.settle()) == expected

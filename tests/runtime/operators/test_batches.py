@@ -50,6 +50,7 @@ def run(kind, query, seed, size):
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
     monkeypatch.setattr(sorted_map, "PAGE_ENTRIES", 4)
+    monkeypatch.setattr(counted, "PAGE_ENTRIES", 4)
     monkeypatch.setattr(counted, "_RECENT_VALUES", 20)
     monkeypatch.setattr(top_n, "_MOST_HELD", 30)
     monkeypatch.setattr(combining, "_SAMPLE_RECORDS", 10)

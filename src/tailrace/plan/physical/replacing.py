@@ -1,12 +1,14 @@
 """Lets a new plan take over the offsets and the state of a running one, or refuses it."""
 
 from collections.abc import Iterable
+from operator import gt
 
 from msgspec.structs import replace
 
 from tailrace.errors import Rejected
 from tailrace.plan.expressions import Expression, constant, replace_columns
 from tailrace.plan.logical import nodes
+from tailrace.plan.logical.monotonic import only_rises
 from tailrace.plan.logical.shapes import key_types, width
 from tailrace.plan.physical.stages import PhysicalPlan, Stage, Stateful
 from tailrace.schema import PSEUDOCOLUMNS, STRING, WINDOW_BOUNDS
@@ -26,9 +28,15 @@ def taking_over(old: PhysicalPlan, new: PhysicalPlan) -> PhysicalPlan:
     for (name, was), (_, now) in zip(before, after, strict=True):
         if was != now:
             raise Rejected(f"cannot replace the query: its {name} would change", hint=_HINT)
-    if list(map(_outline, old.stages)) != list(map(_outline, new.stages)):
+    # A ranking of rows that only rise has not kept those that a new filter would move up.
+    lacks_rows = any(map(gt, _rising(old), _rising(new)))
+    if lacks_rows or list(map(_outline, old.stages)) != list(map(_outline, new.stages)):
         raise Rejected("cannot replace the query: it would keep its state otherwise", hint=_HINT)
     return replace(new, stages=tuple(map(_with_ids_of, old.stages, new.stages)))
+
+
+def _rising(plan: PhysicalPlan) -> list[bool]:
+    return [only_rises(step) for step in plan.steps if isinstance(step, nodes.TopN)]
 
 
 def _outline(stage: Stage) -> object:

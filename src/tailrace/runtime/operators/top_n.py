@@ -66,6 +66,38 @@ class Contenders:
         self._emit(kept)
 
 
+class Leaders:
+    """As `Contenders`, for the changes of a table whose rows only rise in the order.
+
+    A row that is dropped is out until it changes again, and so is any version of it that was sent.
+    """
+
+    def __init__(self, step: nodes.TopN, emit: Emit) -> None:
+        self._limit, self._sort_key = step.limit, order_of(step)
+        self._best: dict[bytes, list[tuple[bytes, bytes]]] = {}
+        """For each partition, the sort keys and the keys of its first rows."""
+        self._sort_keys: dict[bytes, bytes] = {}
+        self._emit = emit
+
+    def __call__(self, records: list[Record]) -> None:
+        if len(self._sort_keys) > _MOST_HELD:
+            self._best, self._sort_keys = {}, {}
+        sort_keys, kept = self._sort_keys, []
+        for record in records:
+            key, (group, values) = record[:2]
+            best, order = self._best.setdefault(group, []), self._sort_key(values)
+            if key in sort_keys:
+                del best[bisect_left(best, (sort_keys[key], key))]
+            elif len(best) == self._limit and order > best[-1][0]:
+                continue
+            insort(best, (order, key))
+            sort_keys[key] = order
+            if len(best) > self._limit:
+                del sort_keys[best.pop()[1]]
+            kept.append(record)
+        self._emit(kept)
+
+
 class FirstRow:
     """The one first row of each of a stream's partitions, of which it stores only the slot."""
 

@@ -14,6 +14,7 @@ from tailrace.engine.health import ADVISORY
 from tailrace.engine.ksql.properties import check_property
 from tailrace.formats import has_native_formats
 from tailrace.log import has_native_client
+from tailrace.runtime.key_map import has_native_state
 from tailrace.server.http.asgi import decode, decoder, json_response, read_body
 from tailrace.server.http.streaming import QUERY_THREADS, in_thread
 from tailrace.server.ksql import requests
@@ -69,6 +70,7 @@ class Admin:
             "tailraceVersion": __version__,
             "tailraceNativeClient": has_native_client(),
             "tailraceNativeFormats": has_native_formats(),
+            "tailraceNativeState": has_native_state(),
         }
         return json_response({"KsqlServerInfo": info})
 

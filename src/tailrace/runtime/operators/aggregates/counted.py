@@ -2,20 +2,22 @@
 that can be taken back.
 """
 
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import Any
 
 from tailrace.functions.aggregator import Aggregator
 from tailrace.plan.expressions import AggregateCall
 from tailrace.plan.logical import nodes
-from tailrace.runtime.sorted_map import SortedMap, new_root
+from tailrace.runtime.sorted_map import PAGE_ENTRIES, SortedMap, new_root
 from tailrace.runtime.sorting import inverted, sortable
 from tailrace.runtime.state import Store
 from tailrace.runtime.values import decode, encode
 from tailrace.schema import DOUBLE
 
 _RECENT_VALUES = 20_000
+_FEW_VALUES = 8
 
 State = list[Any]
 """The inner aggregator's state, and the root of a map whose values are [count, arguments]."""
@@ -81,10 +83,9 @@ class Counted(Aggregator):
         self.discard(later)
         return earlier
 
-    def add_gathered(self, state: State, values: Iterable[Any] | None) -> State:
-        for value in values or ():
+    def add_gathered(self, state: State, values: Collection[Any]) -> None:
+        for value in values:
             self._add(state, value)
-        return state
 
     def result(self, state: State) -> Any:
         return self._inner.result(state[0])
@@ -99,23 +100,38 @@ class _Growing(Counted):
     def __init__(self, inner: Aggregator, pages: Store) -> None:
         super().__init__(inner, pages)
         self._recent: dict[tuple[int, bytes], State] = {}
-        """Values that maps of several pages were just found to have, by the identity of their
+        """Values that large maps were just found to have, by the identity of their
         state. The state is kept so that no other can take that identity."""
 
     def _add(self, state: State, *arguments: Any) -> State:
         key = encode(arguments)
-        keys, _, has_pages = root = state[1]
-        if has_pages:
+        keys, values, has_pages = root = state[1]
+        if not has_pages and len(keys) < PAGE_ENTRIES:
+            # Most groups have few values, and this is the whole of a small map's insertion.
+            place = bisect_left(keys, key)
+            if place < len(keys) and keys[place] == key:
+                return state
+            keys.insert(place, key)
+            values.append(None)
+        else:
             if (seen := (id(state), key)) in self._recent:
                 return state
             if len(self._recent) >= _RECENT_VALUES:
                 self._recent.clear()
             self._recent[seen] = state
-        elif key in keys:
-            return state
-        if SortedMap(self._pages, root).put(key, None, replace=False):
-            state[0] = self._inner.add(state[0], *arguments)
+            if not SortedMap(self._pages, root).add_keys([key]):
+                return state
+        state[0] = self._inner.add(state[0], *arguments)
         return state
+
+    def add_gathered(self, state: State, values: Collection[Any]) -> None:
+        if len(values) < _FEW_VALUES:
+            for value in values:
+                self._add(state, value)
+            return
+        by_key = {encode((value,)): value for value in values}
+        for key in SortedMap(self._pages, state[1]).add_keys(sorted(by_key)):
+            state[0] = self._inner.add(state[0], by_key[key])
 
     def merge(self, earlier: State, later: State) -> State:
         for key, _ in SortedMap(self._pages, later[1]).items():
@@ -127,7 +143,7 @@ class _Growing(Counted):
 class _Gathered(Aggregator):
     """The set of a DISTINCT call's values, or None, for `Counted.add_gathered`."""
 
-    inline_add = "if not {state} or {value} not in {state}: {state} = {call}"
+    inline_add = "{state} = {state} or set(); {state}.add({value})"
 
     def initial(self) -> None:
         return None

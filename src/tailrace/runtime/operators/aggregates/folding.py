@@ -65,8 +65,8 @@ class CallCode:
 
     def add_partial(self, state: str, partial: str) -> str:
         if isinstance(aggregator := self._inner.aggregator, Counted):
-            return f"{self._writer.bind(aggregator.add_gathered)}({state}, {partial})"
-        return self.merge(state, partial)
+            return f"if {partial}: {self._writer.bind(aggregator.add_gathered)}({state}, {partial})"
+        return f"{state} = {self.merge(state, partial)}"
 
     def _filtered(self, lines: list[str], columns: Sequence[str]) -> list[str]:
         if self._filter is None:
@@ -154,8 +154,7 @@ class Folding:
             body += block("if row is not None:", self._add())
         elif of_partials:
             for place, (field, call) in enumerate(self._calls):
-                state = f"group.{field}"
-                body.append(f"{state} = {call.add_partial(state, f'row[{place}]')}")
+                body.append(call.add_partial(f"group.{field}", f"row[{place}]"))
         else:
             body += self._add()
         if timing == "each":
