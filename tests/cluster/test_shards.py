@@ -131,13 +131,11 @@ def test_a_view_over_a_stream_gives_partition_p_to_shard_p_mod_s(shards, pair):
     has_each_once(pair[:1], "whole", 4)
 
 
-@pytest.mark.parametrize(
-    ("partitions", "path"),
-    [(4, "{shard}"), *(pytest.param(2, p, marks=pytest.mark.soak) for p in ("{shard}", "all"))],
-)
-def test_a_view_over_a_table_follows_a_key_to_another_shard(shards, pair, partitions, path):
+@pytest.mark.soak
+@pytest.mark.parametrize("path", ["{shard}", "all"])
+def test_a_view_over_a_table_follows_a_key_to_another_shard(shards, pair, path):
     """With one path for all shards, they write one table, and must not delete each other's rows."""
-    topic, name = shards.topic(partitions), f"mirror_{partitions}_{path.strip('{}')}"
+    topic, name = shards.topic(2), f"mirror_{path.strip('{}')}"
     times = count(time_ns() // 10**6)
 
     def put(partition, **rows):
@@ -158,8 +156,7 @@ def test_a_view_over_a_table_follows_a_key_to_another_shard(shards, pair, partit
         ENGINE = HaUniqueMergeTree('/{name}/{path}', '{{shard}}{{replica}}') ORDER BY k UNIQUE KEY k;
         CREATE MATERIALIZED VIEW {name}_view ON CLUSTER default TO {name} AS SELECT k, n FROM streams.{name}_in WHERE n > 0""")
     hold({"a": 2, "f": 2}, {"b": 1, "c": 1, "d": 1, "e": 1})
-    if partitions < 4:
-        shards.log.add_partitions(topic, 4)
+    shards.log.add_partitions(topic, 4)
     put(3, e=b"{", b=3, c=None, d=-3)
     put(2, a=4, g=4)
     hold({"b": 3, "f": 2}, {"a": 4, "e": 1, "g": 4})

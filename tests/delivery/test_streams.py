@@ -2,14 +2,18 @@
 
 import struct
 from decimal import Decimal
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 
 from tailrace import schema as sql
+from tailrace.delivery.reading.streams import Shard, StreamReader
 from tailrace.errors import Rejected
 from tailrace.formats import Side, open_codec
+from tailrace.log import Batch, Record
 from tailrace.schema import Column, DeadLetter, Format, Source
+from tailrace.sources.reader import SourceReader
 from tests.support.topics import write
 
 UNIQUE = "HaUniqueMergeTree ORDER BY id UNIQUE KEY id"
@@ -66,6 +70,35 @@ def test_a_view_over_a_table_follows_updates_deletes_and_its_filter(own_line):
     change(line, (1, None), (1, {"n": 4}), (2, {"n": 5}), (2, None), (3, {"n": 10}), (5, b"{"))
     line.expect([(1, 25), (3, 10), (5, 100)])
     line.expect_letters([(9,), (15,)], "offset")
+
+
+@pytest.mark.parametrize(
+    ("own", "shares_target", "expected"),
+    [
+        (0, False, {1: "deleted", 2: 20}),
+        (0, True, {1: 11, 2: 20}),
+        (1, False, {1: 11}),
+        (2, False, {}),
+    ],
+)
+def test_a_shard_has_the_keys_whose_current_records_are_in_its_partitions(
+    own_line, own, shares_target, expected
+):
+    source, registry = declare(own_line, "TABLE"), own_line.plant.registry
+    written = [(0, 1, b'{"n": 10}'), (0, 2, b'{"n": 20}'), (1, 1, b'{"n": 11}'), (1, 3, b"{")]
+    batch = Batch.of(
+        [Record("t", p, at, at, id.to_bytes(4), value) for at, (p, id, value) in enumerate(written)]
+    )
+    (old, _, new, _), _ = SourceReader(source, registry).changes(batch)
+    sources = SimpleNamespace(moved=lambda *_: {0: [new, old], 2: [new, old]})
+    shard = Shard(own.__eq__, lambda: shares_target)
+    reading = StreamReader(source, {}, registry, sources, shard).read(batch)
+    assert expected == {
+        change.key[0]: "deleted" if at in reading.tombstones else change.row[1]
+        for at, change in enumerate(reading.payloads)
+        if reading.counts.get(at, 1)
+    }
+    assert list(reading.failures) == ([3] if own == 1 else [])
 
 
 def test_a_failing_update_leaves_the_one_before_it_in_the_same_block(own_line):
