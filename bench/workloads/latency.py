@@ -24,9 +24,11 @@ def latency(options: Options) -> dict[str, object]:
     latest = {m.key: m.value for m in warm_up if m.topic == "users"}
     users = [int.from_bytes(key) for key, value in latest.items() if value]
     run = partial(_measure, options, warm_up, users)
+    alone = partial(jobs.start_tailrace, flags=["--set=workers=1"])
     contenders = {
         TAILRACE: Contender(partial(run, jobs.start_tailrace), threads=(2,)),
         "kafka_streams": Contender(partial(run, jobs.start_kafka_streams), commit_ms=(100,)),
+        f"{TAILRACE}_on_one_worker": Contender(partial(run, alone), threads=(1,)),
     }
     return compare(contenders, options, unit="ms at p99")
 

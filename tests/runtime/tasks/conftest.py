@@ -39,8 +39,15 @@ def crash(tmp_path, monkeypatch):
     return arm
 
 
+@pytest.fixture
+def use_inboxes(crash, tmp_path):
+    """`use_inboxes(True)` makes a worker send through Kafka even to its own tasks."""
+    flag = tmp_path / "order.inboxes"
+    return lambda wanted: flag.touch() if wanted else flag.unlink(missing_ok=True)
+
+
 class Shop:
-    """Counts orders by their user's name, through a foreign-key join: four transactions an order.
+    """Counts orders by their user's name, through a foreign-key join and so four exchanges.
 
     Every update is emitted, so each name must count 1, 2, 3 ... with no gap and no repeat.
     """

@@ -20,13 +20,14 @@ on_kafka = pytest.mark.parametrize("node_settings", ["kafka"], indirect=True)
 embedded = pytest.mark.parametrize("node_settings", ["embedded"], indirect=True)
 
 
-def test_a_kill_after_each_step_of_a_commit(crash, open_shop, node_settings):
+def test_a_kill_after_each_step_of_a_commit(crash, use_inboxes, open_shop, node_settings):
     # Without room for a journal, every commit also spills to the disk.
     shop = open_shop(session_timeout_ms=300_000, journal_bytes=0)
     shop.sell_and_check()
     for step in STEPS + ["send_offsets"] * bool(node_settings.bootstrap_servers):
-        # The first transaction reads the source, and the fourth writes the results.
+        # One transaction does it all, or with inboxes the fourth is far from the source.
         for times in (1, 4):
+            use_inboxes(times > 1)
             killed = crash(step, times)
             shop.sell()
             killed()
@@ -173,7 +174,8 @@ def test_a_deleted_changelog_stops_the_query_rather_than_empty_its_state(open_sh
 
 
 @on_kafka
-def test_inboxes_are_purged_up_to_the_committed_offsets(open_shop):
+def test_inboxes_are_purged_up_to_the_committed_offsets(use_inboxes, open_shop):
+    use_inboxes(True)
     shop = open_shop()
     shop.sell_and_check()
     log, group = shop.streams.log, group_of(shop.streams.config.node, shop.id)

@@ -16,6 +16,7 @@ from tailrace.runtime.tasks.changelog import Changelog
 from tailrace.runtime.tasks.disk import RocksDisk
 from tailrace.runtime.tasks.held import HeldRows
 from tailrace.runtime.tasks.layout import Layout
+from tailrace.runtime.tasks.local_exchange import LocalExchange
 from tailrace.runtime.tasks.pace import Timer
 from tailrace.runtime.tasks.resources import Resources
 from tailrace.runtime.tasks.restore import Restore
@@ -34,8 +35,11 @@ class _Place(NamedTuple):
 class Task:
     """One partition of one stage. It is thrown away if a transaction fails."""
 
-    def __init__(self, place: _Place, layout: Layout, environment: Environment) -> None:
+    def __init__(
+        self, place: _Place, layout: Layout, environment: Environment, local: LocalExchange
+    ) -> None:
         self.stage, self.input, self.changelog = place
+        self._local = local
         self.held: HeldRows | None = None
         """Of a rebuilt table, in the stage that writes it."""
         if overflow := environment.overflow:
@@ -77,6 +81,7 @@ class Task:
         return self._diverted(self.processor.take())
 
     def _diverted(self, outputs: Outbox) -> Outbox:
+        self._local.divert(outputs)
         return self.held.divert(outputs) if self.held else outputs
 
     def flush(self, positions: Mapping[Partition, int], ends: Mapping[Partition, int]) -> None:
@@ -97,6 +102,7 @@ class Assignment:
         offsets, self._notices = layout.resume_from(partitions)
         self.offsets = offsets
         """What the tasks have been fed up to."""
+        self.local = LocalExchange(resources.log, layout, self.offsets)
         self._committed = dict(self.offsets)
         self._restating = Timer(_RESTATE_SECONDS)
         self._marked: set[Partition] = set()
@@ -136,7 +142,8 @@ class Assignment:
             return
         self._restore.close()
         self._restore = None
-        self.tasks = [Task(place, self._layout, environment) for place in self._places]
+        self.local.look_up_ends()
+        self.tasks = [Task(place, self._layout, environment, self.local) for place in self._places]
         for task in self.tasks:
             self._readers.setdefault(task.input, []).append(task)
             if notice := self._notices.get(task.input):
@@ -163,6 +170,13 @@ class Assignment:
                 start, size = stop, 0
                 yield task
 
+    def feed_local(self) -> Task:
+        """Hands over one pack that needs no inbox, and returns the task that took it."""
+        inbox, pack = self.local.take()
+        (task,) = self._readers[inbox]
+        task.feed_inbox([pack])
+        return task
+
     def _passed(self, partition: Partition, last: Record) -> None:
         self.offsets[partition], self._last_times[partition] = last.offset + 1, last.timestamp
 
@@ -185,6 +199,7 @@ class Assignment:
         self._committed |= offsets
         self._notices.clear()
         self.records_read = 0
+        self.local.look_up_ends()
         if new := offsets.keys() - self._marked:
             self._layout.remember_committed(new)
             self._marked |= new

@@ -14,6 +14,7 @@ from tailrace.errors import Fenced, NotFound, TailraceError
 from tailrace.log import Batch, OffsetOutOfRange, Offsets, Partition
 from tailrace.log.limits import Limits
 from tailrace.runtime.exchange.ends import WATCH_SECONDS, Ends
+from tailrace.runtime.outbox import Outbox
 from tailrace.runtime.queries import INTERNAL_RECORD_BYTES, Query, settings_for
 from tailrace.runtime.tasks.assignment import Assignment
 from tailrace.runtime.tasks.layout import Layout
@@ -30,6 +31,7 @@ logger = logging.getLogger(__name__)
 
 _MAX_CHANGED_KEYS = 250_000
 _MIN_TRANSACTION_MS = 10_000
+_FLUSH_SECONDS = 1.0
 
 
 class Session:
@@ -272,13 +274,20 @@ class Session:
 
     def _work(self, assignment: Assignment) -> None:
         """Does stored work, such as a fan-out, until it is finished or a commit is due."""
-        while pending := [task for task in assignment.tasks if task.processor.pending]:
-            for task in pending:
-                task.work()
-                self._transaction.write_outputs(task)
+        while self._work_step(assignment, self._pace.commit_is_overdue):
             self._pace.worked()
             if self._pace.commit_is_due() or self._is_full(assignment):
                 return
+
+    def _work_step(self, assignment: Assignment, is_over: Callable[[], bool]) -> bool:
+        """Passes on the packs that stay in this worker, and says whether it found stored work."""
+        while assignment.local and not is_over():
+            self._transaction.write_outputs(assignment.feed_local())
+        pending = [task for task in assignment.tasks if task.processor.pending]
+        for task in pending:
+            task.work()
+            self._transaction.write_outputs(task)
+        return bool(pending)
 
     def _is_full(self, assignment: Assignment) -> bool:
         changed = sum(task.state.changed for task in assignment.tasks)
@@ -309,11 +318,27 @@ class Session:
         if self._assignment and not self._assignment.restoring:
             self._commit(self._assignment, {}, offsets_alone=True)
 
+    def _flush(self, assignment: Assignment, ends: Offsets) -> None:
+        """What a task lets go of goes on through this worker's others, for as long as is safe."""
+        deadline = time.monotonic() + _FLUSH_SECONDS
+
+        def is_over() -> bool:
+            return time.monotonic() >= deadline
+
+        while True:
+            for task in assignment.tasks:
+                task.flush(assignment.offsets, ends)
+                self._transaction.write_outputs(task)
+            if not assignment.local or is_over():
+                break
+            self._work_step(assignment, is_over)
+            self._observe(assignment)
+            self._work_step(assignment, is_over)
+        self._transaction.write(Outbox(packs=assignment.local.give_up()))
+
     def _commit(self, assignment: Assignment, ends: Offsets, offsets_alone: bool) -> None:
         self._pace.committing()
-        for task in assignment.tasks:
-            task.flush(assignment.offsets, ends)
-            self._transaction.write_outputs(task)
+        self._flush(assignment, ends)
         offsets = assignment.uncommitted()
         changed = self._transaction.has_output or any(task.has_changes for task in assignment.tasks)
         if changed or (offsets and offsets_alone):
@@ -328,7 +353,8 @@ class Session:
             self._pace.committed(began)
             self._report.committed(assignment.records_read, counts, time.monotonic() - began)
             assignment.committed(offsets)
-            self._pace.has_work = any(task.has_changes for task in assignment.tasks)
+            if any(task.has_changes for task in assignment.tasks):
+                self._pace.worked()
         assignment.trim_caches()
 
     def close(self) -> None:

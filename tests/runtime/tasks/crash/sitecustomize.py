@@ -2,6 +2,7 @@
 
 The file that CRASH_ORDER names holds "<step> <how many times to pass it> <signal>". The worker
 takes the order by renaming that file to `<name>.done`, with its process id inside.
+While `<name>.inboxes` exists, rows between stages go through Kafka, as between two workers.
 """
 
 import os
@@ -45,11 +46,22 @@ def on_the_broker(transaction, *rest):
     return transaction.is_open
 
 
+def or_to_inboxes(divert):
+    def diverted(local, outputs):
+        divert(local, outputs)
+        if Path(os.environ["CRASH_ORDER"]).with_suffix(".inboxes").exists():
+            outputs.packs += local.give_up()
+
+    return diverted
+
+
 if "tailrace.runtime.workers" in sys.orig_argv:
     from tailrace.log.kafka.producer import KafkaProducer
     from tailrace.runtime.tasks.changelog import Changelog
+    from tailrace.runtime.tasks.local_exchange import LocalExchange
     from tailrace.runtime.tasks.transaction import Transaction
 
+    LocalExchange.divert = or_to_inboxes(LocalExchange.divert)
     after(Transaction, "write_outputs", on_the_broker)
     after(Transaction, "write_changelogs", on_the_broker)
     after(KafkaProducer, "_retrying", lambda _, doing, *rest: "offsets" in doing, "send_offsets")
