@@ -15,6 +15,7 @@ from tailrace.log import Batch, Record
 from tailrace.schema import Column, DeadLetter, Format, Source
 from tailrace.sources.reader import SourceReader
 from tests.support.topics import write
+from tests.support.warehouse import Rebuilding
 
 UNIQUE = "HaUniqueMergeTree ORDER BY id UNIQUE KEY id"
 ORDERS = (Column("ID", sql.INTEGER, "key"), Column("N", sql.BIGINT), Column("NAME", sql.STRING))
@@ -53,6 +54,20 @@ def test_a_view_over_a_stream_starts_at_the_beginning_and_appends(own_line):
         [(f"{line.database}.load", 4), (f"{line.database}.load", 5)], "source, offset"
     )
     assert line.plant.warehouse.views_over("ORDERS") == [f"{line.database}.load"]
+
+
+def test_a_view_waits_while_a_table_that_it_looks_in_lacks_rows(own_line, monkeypatch):
+    line, warehouse = own_line, own_line.plant.warehouse
+    declare(line, "STREAM")
+    line.sql("CREATE TABLE known (id Int32) ENGINE = MergeTree ORDER BY id")
+    line.create_target(select="SELECT id FROM streams.orders WHERE id IN (SELECT id FROM known)")
+    rebuilding = Rebuilding([warehouse.catalog.tables[line.database, "known"].id])
+    monkeypatch.setattr(warehouse.incomplete, "_replicas", rebuilding)
+    change(line, (1, {"n": 1}))
+    line.expect_error("being rebuilt", "load")
+    line.sql("INSERT INTO known VALUES (1)")
+    rebuilding.clear()
+    line.expect_ids([1])
 
 
 def test_a_view_over_a_table_follows_updates_deletes_and_its_filter(own_line):

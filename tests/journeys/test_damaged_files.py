@@ -67,6 +67,9 @@ def test_a_table_that_has_lost_a_part_fails_by_name_until_that_is_accepted(node)
         for name in "facts", "all_facts", "load":
             with pytest.raises(Unavailable, match=r"table default\.facts is damaged"):
                 node.sql(f"SELECT count() FROM {name}")
+        copy = "CREATE TABLE copy ON CLUSTER default ENGINE = Memory AS SELECT * FROM facts"
+        with pytest.raises(Unavailable, match=r"table default\.facts is damaged"):
+            node.sql(copy)
         health = httpx.get(f"{node.url}/healthcheck")
         assert (health.status_code, health.json()["details"]["storage"]) == (
             503,
@@ -75,7 +78,8 @@ def test_a_table_that_has_lost_a_part_fails_by_name_until_that_is_accepted(node)
         (broken,) = node.data_dir.glob("warehouse/store/*/*/detached/broken*")
         assert broken.name in node.log
         shutil.rmtree(broken)
-        assert node.sql("SELECT count() FROM facts")[0][0] < ROWS
+        node.sql(copy)
+        assert node.sql("SELECT count() FROM copy")[0][0] < ROWS
         assert httpx.get(f"{node.url}/healthcheck").status_code == 200
 
 

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from tailrace.config.loading import load
-from tailrace.errors import Rejected
+from tailrace.errors import Rejected, Unavailable
 from tailrace.warehouse.execute.results import ROWS, Rows
 from tailrace.warehouse.executor import Executor
 from tailrace.warehouse.session import Request, Session
@@ -53,6 +53,16 @@ class FixedStreams(dict):
 
     def names(self):
         return list(self)
+
+
+class Rebuilding(list):
+    """The `Readiness` of replicas with these ids."""
+
+    def behind(self):
+        return list(self)
+
+    def wait_for(self, id):
+        raise Unavailable("it is being rebuilt")
 
 
 def no_shards(read, check):

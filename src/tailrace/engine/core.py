@@ -119,7 +119,8 @@ class Engine:
         }
         system_tables |= _by_source(system_tables, definitions, warehouse)
         shards = partial(read_shards, config, peers)
-        executor = Executor(warehouse, ingestion, bridge, system_tables, shards, cluster.readiness)
+        warehouse.incomplete.watch(cluster.readiness)
+        executor = Executor(warehouse, ingestion, bridge, system_tables, shards)
         stack.callback(executor.close)
 
         self._applier = applier = cluster.applier(executor)

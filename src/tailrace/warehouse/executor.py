@@ -20,7 +20,6 @@ from tailrace.warehouse.guard import remote
 from tailrace.warehouse.guard.allowed import denied
 from tailrace.warehouse.guard.rights import Reader, may_write
 from tailrace.warehouse.guard.sources import RESERVED_DATABASES
-from tailrace.warehouse.incomplete import Readiness
 from tailrace.warehouse.session import Request, Session, is_on
 from tailrace.warehouse.store import SettingValue
 from tailrace.warehouse.syntax import extensions, lexer, trees, tuning
@@ -58,14 +57,12 @@ class Executor:
         streams: Streams,
         system_tables: ExternalTables,
         read_shards: ShardReader,
-        replicas: Readiness | None = None,
     ) -> None:
         self.warehouse = warehouse
         self._config = config = warehouse.config
         self._consumption = consumption
         self._streams = streams
         self._read_shards = read_shards
-        self._replicas = replicas
         self._running = Running(warehouse.store, config.warehouse.max_concurrent_queries)
         definitions, parser = warehouse.definitions, warehouse.parser
         self._show_create = ShowCreate(definitions, parser, consumption.masked)
@@ -109,8 +106,7 @@ class Executor:
         They last until the block ends or, for a SELECT, until its result does.
         """
         tree = trees.copy(statement.tree)
-        if tree["type"] in ("SelectWithUnionQuery", "InsertQuery"):
-            self.warehouse.incomplete.check(tree, statement.database, self._replicas)
+        self.warehouse.incomplete.check(lambda reads: reads.of_statement(statement))
         # Others can list what runs, and a definition may hold a password.
         is_secret = statement.effect == "define" or remote.has_password(tree)
         shown = tree["type"] if is_secret else statement.text
@@ -227,6 +223,7 @@ class Executor:
             streams=PermittedStreams(self._streams, run.session),
             read_shards=self._read_shards,
             definitions=self.warehouse.definitions,
+            incomplete=self.warehouse.incomplete,
             show_create=self._show_create,
             system=self._system,
         )

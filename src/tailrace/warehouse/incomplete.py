@@ -1,20 +1,17 @@
 """Tables that lack rows on this node. A read of one fails by name, rather than giving too few."""
 
 import logging
-import re
 import shutil
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Protocol
 
 from tailrace.errors import Unavailable
 from tailrace.warehouse.catalog.definitions import Definitions
+from tailrace.warehouse.catalog.reads import Reads
 from tailrace.warehouse.catalog.snapshot import Table
-from tailrace.warehouse.names import TableName
 from tailrace.warehouse.syntax.parser import Parser
-from tailrace.warehouse.syntax.references import references
-from tailrace.warehouse.syntax.trees import Tree
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +37,7 @@ class Incomplete:
     def __init__(self, definitions: Definitions, parser: Parser) -> None:
         self._definitions = definitions
         self._parser = parser
+        self._replicas: Readiness | None = None
         self._broken: defaultdict[str, list[Path]] = defaultdict(list)
         for id, path in definitions.connection.rows(_BROKEN):
             logger.error("a part of a table is damaged: %s", path)
@@ -54,9 +52,15 @@ class Incomplete:
         for path in self._broken[id]:
             shutil.rmtree(path, ignore_errors=True)
 
-    def check(self, tree: Tree, database: str, replicas: Readiness | None) -> None:
+    def watch(self, replicas: Readiness | None) -> None:
+        """Replicas are made after the warehouse that holds them."""
+        self._replicas = replicas
+
+    def check(self, read: Callable[[Reads], Iterable[Table]]) -> None:
+        """Raises if a table that `read` gives lacks rows. It is not called while none does."""
+        replicas = self._replicas
         damaged, behind = self.damaged, replicas.behind() if replicas else ()
-        for table in self._read_by(tree, database, set()) if damaged or behind else ():
+        for table in read(Reads(self._definitions, self._parser)) if damaged or behind else ():
             if replicas and table.id in behind:
                 replicas.wait_for(table.id)
             elif table.id in damaged:
@@ -66,21 +70,3 @@ class Incomplete:
                     hint="restore a backup. To go on without that part's rows, delete its folder, "
                     "which the node's log names",
                 )
-
-    def _read_by(self, tree: Tree, database: str, seen: set[TableName]) -> Iterator[Table]:
-        """Through views and Merge tables too."""
-        tables = self._definitions.catalog.tables
-        pending = [reference.name for reference in references(tree, database, ())]
-        while pending:
-            if (name := pending.pop()) in seen or (table := tables.get(name)) is None:
-                continue
-            seen.add(name)
-            yield table
-            stored = self._definitions.stored[name]
-            if table.merges:
-                home, pattern = table.merges
-                pending += (n for n in tables if n.database == home and re.search(pattern, n.name))
-            elif table.engine == "View":
-                yield from self._read_by(self._parser.parse(stored.select), name.database, seen)
-            elif table.engine == "MaterializedView":
-                pending.append(stored.target)

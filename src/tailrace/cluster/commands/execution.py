@@ -10,7 +10,7 @@ from tailrace.cluster.membership.members import NodeName
 from tailrace.cluster.progress import CommandProgress
 from tailrace.cluster.replication import mutations
 from tailrace.cluster.stored import digest
-from tailrace.errors import TailraceError, Unavailable
+from tailrace.errors import Rejected, TailraceError, Unavailable
 from tailrace.warehouse.catalog.snapshot import Table
 from tailrace.warehouse.execute.context import Context
 from tailrace.warehouse.executor import Executor
@@ -119,6 +119,11 @@ class Execution:
     def _execute(
         self, command: ColumnarCommand, statement: Statement, shared: Sequence[Table]
     ) -> None:
+        try:
+            self._warehouse.incomplete.check(lambda reads: reads.of_statement(statement))
+        except Unavailable as error:
+            # Trying again would hold back later commands, which the table may be waiting for.
+            raise Rejected(error.message, hint=error.hint) from None
         with closing(command.session()) as session:
             for table in shared:
                 self._rehearse(statement, table, session)

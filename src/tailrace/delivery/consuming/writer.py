@@ -75,6 +75,8 @@ class Writer:
         context = self._context
         if block is not self._block:
             self._block, self._spans = block, [range(len(block))]
+        source = context.spec.graph.source.name
+        context.warehouse.incomplete.check(lambda reads: reads.of_insert(source) if block else ())
         while True:
             alone, lock = context.spec.graph.reads_its_targets, context.ddl_lock
             with lock.exclusive() if self._check else lock.shared(self._halted, alone=alone):

@@ -75,7 +75,7 @@ def leftmost_table(select: Tree) -> Tree | None:
 
 
 class Definitions:
-    """Not thread-safe, but `catalog` and `stored` may be read at any time."""
+    """Not thread-safe, but `catalog`, `stored` and `functions` may be read at any time."""
 
     def __init__(self, store: Store, parser: Parser, macros: Mapping[str, str]) -> None:
         self.entries = Entries(store.path / "definitions.json")
@@ -98,8 +98,8 @@ class Definitions:
 
     def reread_functions(self) -> None:
         """It is not part of `reconcile`, which it would make twice as slow."""
-        sql = "SELECT name FROM system.functions WHERE origin = 'SQLUserDefined'"
-        self._functions = frozenset(name for (name,) in self.connection.rows(sql))
+        sql = "SELECT name, create_query FROM system.functions WHERE origin = 'SQLUserDefined'"
+        self.functions: Mapping[str, str] = {row[0]: row[1] for row in self.connection.rows(sql)}
 
     def reconcile(self) -> None:
         """Finishes or undoes whatever a statement, or a crash in one, has left half done."""
@@ -169,7 +169,7 @@ class Definitions:
             databases=frozenset(name for (name,) in databases),
             tables={row.name: self._table(row, tuple(columns[row.name])) for row in listed},
             views={view.name: view for view in views if view},
-            functions=self._functions,
+            functions=frozenset(self.functions),
             refreshed=refreshed,
         )
 

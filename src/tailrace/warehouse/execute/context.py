@@ -13,6 +13,7 @@ from tailrace.warehouse.execute.running import Run
 from tailrace.warehouse.execute.system_tables import SystemTables
 from tailrace.warehouse.external import Consumption, ShardReader, Streams
 from tailrace.warehouse.guard.check import Guard
+from tailrace.warehouse.incomplete import Incomplete
 from tailrace.warehouse.names import TableName
 from tailrace.warehouse.syntax.parser import Parser
 from tailrace.warehouse.syntax.statements import Statement
@@ -37,6 +38,7 @@ class Context:
     streams: Streams
     read_shards: ShardReader
     definitions: Definitions
+    incomplete: Incomplete
     show_create: ShowCreate
     system: SystemTables
 

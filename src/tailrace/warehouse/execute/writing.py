@@ -174,6 +174,7 @@ def _checked_rows(context: Context, values: str) -> str:
     before = trees.copy(tree)
     reader = Reader(context.run.session.rights, context.temporary)
     context.guard.check(tree, context.database, context.catalog, context.system.names, reader)
+    context.incomplete.check(lambda reads: reads.of_query(tree, context.database))
     reading.resolve(context, tree, with_rows=False)
     # The text is what runs, so it must be right as it stands.
     if tree != before or trees.find(tree, "SetQuery"):

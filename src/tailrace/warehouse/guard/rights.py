@@ -13,12 +13,9 @@ from tailrace.warehouse.guard.allowed import TABLE_FUNCTIONS_OF_NO_SOURCE
 from tailrace.warehouse.guard.sources import RESERVED_DATABASES, name_argument
 from tailrace.warehouse.names import STREAMS, TableName
 from tailrace.warehouse.syntax import trees
-from tailrace.warehouse.syntax.references import IN_FUNCTION, references
+from tailrace.warehouse.syntax.references import IN_FUNCTION, LOOKUPS, references
 from tailrace.warehouse.syntax.statements import effect_of, subjects
 from tailrace.warehouse.syntax.trees import Tree
-
-_LOOKUPS = ("dictget", "dicthas", "dictisin", "joinget")
-"""How the names start of the functions whose first argument names a table."""
 
 
 class Reader(NamedTuple):
@@ -95,7 +92,7 @@ class ReadCheck:
                 self._if_it_exists(trees.parts(node), {self._current})
             case "Function" if node["name"].lower() == "file":
                 self._rights.require_unlimited("read files")
-            case "Function" if node["name"].lower().startswith(_LOOKUPS):
+            case "Function" if node["name"].lower().startswith(LOOKUPS):
                 self._looked_up(node)
 
     def _table_function(self, call: Tree) -> None:
@@ -138,7 +135,7 @@ class ReadCheck:
         direct, indirect = {id(each) for each in sets}, {id(each) for each in passed}
         for node in trees.find(tree, "Identifier"):
             path = trees.parts(node)
-            if node["name"].lower().startswith(_LOOKUPS):
+            if node["name"].lower().startswith(LOOKUPS):
                 self._rights.require_unlimited(f"pass {node['name']} by its name")
             if id(node) in direct or id(node) in indirect or (sets and "alias" in node):
                 self._if_it_exists(path, self._homes)

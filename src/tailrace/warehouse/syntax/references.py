@@ -9,6 +9,8 @@ from tailrace.warehouse.syntax import trees
 from tailrace.warehouse.syntax.trees import Tree
 
 IN_FUNCTION = re.compile(r"(global)?(not)?(null)?in(ignoreset)?")
+LOOKUPS = ("dictget", "dicthas", "dictisin", "joinget")
+"""How the names start of the functions whose first argument names a table."""
 
 
 class Reference(NamedTuple):
