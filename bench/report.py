@@ -18,8 +18,8 @@ _HEAD = """\
 | --- | --- | --: | --: | --: | --: | --: | --: | --: |
 """
 _NEXMARK_HEAD = """\
-| Query | Tailrace, events/s | Flink, events/s | Tailrace's lead | Flink's setup | CPU s, each |
-| --- | --: | --: | --: | --- | --: |
+| Query | Tailrace, events/s | Range | Flink | Range | Lead | Flink's setup | CPU s, each |
+| --- | --: | --: | --: | --: | --: | --- | --: |
 """
 
 
@@ -64,7 +64,9 @@ def _queries(nexmark: Figures) -> Iterator[str]:
         cells = (
             name,
             f"{figures[TAILRACE]:,.0f}",
+            _range(details.get(TAILRACE)),
             f"{rate:,.0f}" if rate else "",
+            _range(details.get("flink")),
             f"**{leads(figures)['flink']:.2f}**" if rate else "",
             details.get("flink", {}).get("setup", ""),
             ", ".join(str(of["cpu_seconds"]) for of in details.values()),
@@ -79,7 +81,7 @@ def _rows(figures: Figures) -> Iterator[str]:
             f"`{figures['workload']}`, {figures['unit']}" if name == TAILRACE else "",
             name,
             f"{of['median']:,.0f}",
-            f"{of['lowest']:,.0f} to {of['highest']:,.0f}" if of["runs"] > 1 else "",
+            _range(of),
             f"**{ratios[name]:.2f}**" if name in ratios else "",
             f"{of['runs']} of {of['records']:,}",
             of["setup"],
@@ -87,3 +89,7 @@ def _rows(figures: Figures) -> Iterator[str]:
             of["peak_mib"],
         )
         yield f"| {' | '.join(map(str, cells))} |\n"
+
+
+def _range(of: Figures | None) -> str:
+    return f"{of['lowest']:,.0f} to {of['highest']:,.0f}" if of and of["runs"] > 1 else ""

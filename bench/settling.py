@@ -12,7 +12,7 @@ _SAMPLE_SECONDS = 0.05
 _QUIET_SECONDS = 2
 _BUSY_SHARE = 0.3
 # Flink never idles while it has a large state in memory, of which it keeps taking snapshots.
-_SNAPSHOTS_SECONDS = 20
+_SNAPSHOTS_SECONDS = 6
 _PATIENCE_SECONDS = 120
 
 

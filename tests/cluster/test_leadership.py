@@ -2,7 +2,8 @@
 
 import os
 import signal
-from contextlib import suppress
+import time
+from contextlib import closing, suppress
 
 import pytest
 
@@ -186,3 +187,28 @@ def test_a_replica_replays_only_the_letters_of_a_feed_that_it_runs_for_itself(sh
         all_show([a, b], letters, [(0,)])
         b.sql(f"SYSTEM REPLAY DEAD LETTERS {name}")
         all_show([a, b], f"SELECT n FROM {table}", [(3,)])
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(1200)
+def test_the_lead_does_not_move_in_ten_minutes_of_full_load(shard):
+    """Priorities are equal, so a replica that won the lead would keep it."""
+    topic, nodes = shard.topic(4), [shard.nodes[name] for name in ("1a", "1b")]
+    nodes[0].sql(pipeline("loaded", topic).replace("_ms = 50", "_ms = 500"))
+    eventually(lambda: [feed(node, "loaded_in", "is_consuming") for node in nodes].count(1) == 1)
+    standby, leader = sorted(nodes, key=lambda node: feed(node, "loaded_in", "is_consuming"))
+    values, rounds, end = [b'{"n": %d}' % n for n in range(100_000)], 0, time.monotonic() + 600
+    with closing(shard.log.producer()) as producer:
+        while time.monotonic() < end:
+            # There is always a backlog, and both replicas scan their rows meanwhile.
+            while rounds - feed(leader, "loaded_in", "messages") // len(values) < 20:
+                producer.send(topic, values, partition=rounds % 4)
+                rounds += 1
+            for node in nodes:
+                node.sql("SELECT sum(cityHash64(n)) FROM (SELECT n FROM loaded LIMIT 5000000)")
+            assert [feed(node, "loaded_in", "is_leader") for node in (leader, standby)] == [1, 0]
+        producer.flush()
+    totals = [(rounds * len(values), rounds * sum(range(len(values))))]
+    all_show(nodes, "SELECT count(), sum(n) FROM loaded", totals)
+    assert feed(standby, "loaded_in", "messages") == 0
+    print(f"{totals[0][0]:,} messages")
