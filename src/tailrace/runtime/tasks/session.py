@@ -31,6 +31,7 @@ logger = logging.getLogger(__name__)
 
 _MAX_CHANGED_KEYS = 250_000
 _MIN_TRANSACTION_MS = 10_000
+# Handing rows on before a commit must leave it most of the transaction's timeout.
 _FLUSH_SECONDS = 1.0
 
 
@@ -325,16 +326,21 @@ class Session:
         def is_over() -> bool:
             return time.monotonic() >= deadline
 
-        while True:
-            for task in assignment.tasks:
-                task.flush(assignment.offsets, ends)
-                self._transaction.write_outputs(task)
+        self._flush_tasks(assignment, ends)
+        # That is enough for a row to pass all stages. A long fan-out goes on after the commit.
+        for _ in range(2 * len(self._layout.plan.stages)):
             if not assignment.local or is_over():
                 break
             self._work_step(assignment, is_over)
             self._observe(assignment)
             self._work_step(assignment, is_over)
+            self._flush_tasks(assignment, ends)
         self._transaction.write(Outbox(packs=assignment.local.give_up()))
+
+    def _flush_tasks(self, assignment: Assignment, ends: Offsets) -> None:
+        for task in assignment.tasks:
+            task.flush(assignment.offsets, ends)
+            self._transaction.write_outputs(task)
 
     def _commit(self, assignment: Assignment, ends: Offsets, offsets_alone: bool) -> None:
         self._pace.committing()
