@@ -61,6 +61,9 @@ class Rebuilding(list):
     def behind(self):
         return list(self)
 
+    def lacks_rows(self, id):
+        return id in self
+
     def wait_for(self, id):
         raise Unavailable("it is being rebuilt")
 

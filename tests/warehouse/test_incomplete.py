@@ -3,6 +3,7 @@
 import pytest
 
 from tailrace.errors import Unavailable
+from tests.support.waiting import eventually_equal
 from tests.support.warehouse import Rebuilding, Sql
 
 TABLE = "ENGINE = MergeTree ORDER BY n"
@@ -89,3 +90,19 @@ def test_what_takes_none_of_its_rows_goes_on(sql):
         "INSERT INTO short VALUES (3)",
     )
     assert sql("WITH short AS (SELECT * FROM alike) SELECT * FROM short") == [(3,)]
+
+
+def test_a_refresh_waits_for_the_rows_unless_its_user_has_stopped_it(sql, warehouse, monkeypatch):
+    def status_once(*rebuilding):
+        warehouse.incomplete.watch(Rebuilding(rebuilding))
+        warehouse.refreshes.update()
+        return sql("SELECT status FROM system.view_refreshes WHERE view = 'daily'")[0][0]
+
+    monkeypatch.setattr(warehouse.store, "loads_views_stopped", True)
+    short = warehouse.catalog.tables["d", "short"].id
+    eventually_equal(status_once, "Scheduled")
+    eventually_equal(lambda: status_once(short), "Disabled")
+    eventually_equal(status_once, "Scheduled")
+    eventually_equal(lambda: status_once(short), "Disabled")
+    sql("SYSTEM STOP VIEW daily")
+    assert [status_once(), status_once(short)] == ["Disabled"] * 2

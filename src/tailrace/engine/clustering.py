@@ -210,6 +210,7 @@ class Clustering:
         trimmed = -interval
         while not self._stopping.wait(_RETRY_SECONDS):
             try:
+                self._warehouse.refreshes.update()
                 replicas.check_disk()
                 if replicas.settle():
                     with ingestion.changing():

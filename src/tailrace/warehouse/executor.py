@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
 from tailrace.warehouse.catalog import unique
 from tailrace.warehouse.catalog.show_create import ShowCreate
@@ -132,6 +132,8 @@ class Executor:
             return self._define(context, tree)
         if context.statement.effect == "session":
             return controls.change_session(context, tree)
+        if tree.get("query_type") in ("START_VIEW", "STOP_VIEW"):
+            self.warehouse.refreshes.leave_to_user(context.name)
         return controls.control(context, tree, self._running)
 
     def split(self, sql: str) -> tuple[str, str]:
@@ -236,9 +238,11 @@ class Executor:
         ):
             return differences(context, tree)
 
-    def keeping_definitions(self) -> AbstractContextManager[None]:
-        """No definition changes until the block ends."""
-        return self._locks.holding([_DEFINITIONS], None)
+    @contextmanager
+    def keeping_definitions(self) -> Iterator[None]:
+        """No definition changes, and no waiting view is started, until the block ends."""
+        with self._locks.holding([_DEFINITIONS], None), self.warehouse.refreshes.lock:
+            yield
 
     def _define(self, context: Context, tree: Tree) -> Result:
         if context.is_about_temporary:
@@ -249,7 +253,9 @@ class Executor:
             self._locks.holding(inlets, context.run),
             self._locks.holding([_DEFINITIONS], context.run),
         ):
-            return define(context, tree)
+            result = define(context, tree)
+            self.warehouse.refreshes.update()
+            return result
 
 
 def _asks_read_only(session: Session, request: Request) -> bool:

@@ -11,6 +11,7 @@ from tailrace.errors import Unavailable
 from tailrace.warehouse.catalog.definitions import Definitions
 from tailrace.warehouse.catalog.reads import Reads
 from tailrace.warehouse.catalog.snapshot import Table
+from tailrace.warehouse.names import TableName
 from tailrace.warehouse.syntax.parser import Parser
 
 logger = logging.getLogger(__name__)
@@ -31,6 +32,9 @@ class Readiness(Protocol):
 
     def wait_for(self, id: str) -> None:
         """Gives one of them a moment, and raises if it is still not ready."""
+
+    def lacks_rows(self, id: str) -> bool:
+        """Whether it is being rebuilt, or has not started. It does not wait."""
 
 
 class Incomplete:
@@ -55,6 +59,12 @@ class Incomplete:
     def watch(self, replicas: Readiness | None) -> None:
         """Replicas are made after the warehouse that holds them."""
         self._replicas = replicas
+
+    def lacks_rows(self, name: TableName) -> bool:
+        """Whether a table does, or any that its rows come from."""
+        damaged, replicas = self.damaged, self._replicas
+        tables = Reads(self._definitions, self._parser).of_tables([name])
+        return any(t.id in damaged or (replicas and replicas.lacks_rows(t.id)) for t in tables)
 
     def check(self, read: Callable[[Reads], Iterable[Table]]) -> None:
         """Raises if a table that `read` gives lacks rows. It is not called while none does."""

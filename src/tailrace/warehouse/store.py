@@ -1,5 +1,6 @@
 """chDB itself: the process's one data directory, and unguarded connections to it."""
 
+import html
 import json
 import os
 import tempfile
@@ -34,7 +35,17 @@ _ENGINE_CONFIG = """\
   <s3_retry_attempts>5</s3_retry_attempts>
   <memory_worker_period_ms>500</memory_worker_period_ms>
   <database_atomic_delay_before_drop_table_sec>0</database_atomic_delay_before_drop_table_sec>
-</clickhouse>
+{}</clickhouse>
+"""
+# chDB takes this setting only from a profile, which must come with the user that it has anyway.
+_VIEWS_STOPPED = """\
+  <users_config>{}</users_config>
+  <profiles><default>
+    <stop_refreshable_materialized_views_on_startup>1</stop_refreshable_materialized_views_on_startup>
+  </default></profiles>
+  <users><default>
+    <password/><profile>default</profile><named_collection_control>1</named_collection_control>
+  </default></users>
 """
 
 
@@ -161,13 +172,16 @@ class Connection:
 class Store:
     """A data directory. chDB allows a process one at a time."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, loads_views_stopped: bool = False) -> None:
         self.path = path.resolve()
+        self.loads_views_stopped = loads_views_stopped
+        """Whether refreshable views, new ones too, wait for SYSTEM START VIEW."""
         if set("?&") & set(str(self.path)):
             raise ConfigError(f"the data directory's path cannot contain ? or &: {self.path}")
         self.path.mkdir(parents=True, exist_ok=True)
         config = self.path / "engine.xml"
-        config.write_text(_ENGINE_CONFIG)
+        stopped = _VIEWS_STOPPED.format(html.escape(str(config))) if loads_views_stopped else ""
+        config.write_text(_ENGINE_CONFIG.format(stopped))
         # chDB's own handlers would take SIGINT and SIGTERM from the process.
         _chdb.set_signal_handlers_enabled(False)
         self._connections: weakref.WeakSet[Connection] = weakref.WeakSet()

@@ -9,6 +9,7 @@ from tailrace.warehouse.catalog.snapshot import Catalog
 from tailrace.warehouse.guard.check import Guard
 from tailrace.warehouse.incomplete import Incomplete
 from tailrace.warehouse.names import TableName
+from tailrace.warehouse.refreshes import Refreshes
 from tailrace.warehouse.store import Store
 from tailrace.warehouse.syntax.parser import Parser
 
@@ -24,11 +25,14 @@ class Warehouse:
         self.definitions = Definitions(store, self.parser, macros)
         self.guard = Guard(self.definitions.connection, self.parser, config)
         self.incomplete = Incomplete(self.definitions, self.parser)
+        self.refreshes = Refreshes(store, self.definitions, self.incomplete)
         unique.catch_up_sequence(self.definitions.connection, self.catalog)
 
     @classmethod
     def open(cls, config: Config) -> Self:
-        store = Store(config.node.data_dir / "warehouse")
+        store = Store(
+            config.node.data_dir / "warehouse", loads_views_stopped=bool(config.node.zookeeper)
+        )
         try:
             return cls(config, store)
         except BaseException:

@@ -234,8 +234,12 @@ def test_a_replica_with_a_damaged_part_copies_the_table_again(pair):
     a.sql("CREATE TABLE hurt ON CLUSTER default (n Int64) ENGINE = HaMergeTree ORDER BY n")
     a.sql("INSERT INTO hurt SELECT number FROM numbers(1000)")
     all_show(pair, "SELECT count() FROM hurt", [(1000,)])
+    b.sql("""CREATE MATERIALIZED VIEW sizes REFRESH EVERY 1 YEAR APPEND ENGINE = MergeTree ORDER BY n
+        AS SELECT count() AS n FROM hurt; SYSTEM WAIT VIEW sizes""")
+    assert column(b, "SELECT n FROM sizes") == [1000]
     (part,) = column(b, "SELECT name FROM system.parts WHERE table = 'hurt' AND active")
     (id,) = column(b, "SELECT toString(uuid) FROM system.tables WHERE name = 'hurt'")
     assert b.stop() == 0
     next(b.data_dir.glob(f"warehouse/store/*/{id}/{part}/data.bin")).write_bytes(b"cut")
     all_show([b.start()], "SELECT count(), sum(n) FROM hurt", [(1000, 499_500)])
+    all_show([b], "SELECT n FROM sizes", [(1000,), (1000,)])

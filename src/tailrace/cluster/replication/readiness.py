@@ -33,6 +33,10 @@ class ReplicaReadiness:
         if not replica.follower.wait(lambda: not replica.is_rebuilding, _WAIT_SECONDS):
             raise replica.unready()
 
+    def lacks_rows(self, id: str) -> bool:
+        replica = self._replicas.running.get(id)
+        return id in self._replicas.memberships and (replica is None or replica.is_rebuilding)
+
     def _is_behind(self, id: str, replica: Replica) -> bool:
         members = self._members
         return replica.is_rebuilding or members.is_stale or self._caught_up[id] != members.returns

@@ -12,6 +12,8 @@ from tailrace.warehouse.syntax.references import IN_FUNCTION, LOOKUPS, reference
 from tailrace.warehouse.syntax.statements import Statement
 from tailrace.warehouse.syntax.trees import Tree
 
+_REFILLS = ("RELOAD_DICTIONARY", "REFRESH_VIEW", "START_VIEW")
+
 
 class Reads:
     """For one statement or block. It opens each table once, since definitions can form a cycle."""
@@ -42,9 +44,9 @@ class Reads:
                     if "predicate" in command:
                         yield from self.of_query(command, database)
                     yield from self._named(command, "from", database)
-                    yield from self._through(statement.tables if command.get("to_table") else ())
-            case "SystemQuery" if tree["query_type"] in ("RELOAD_DICTIONARY", "REFRESH_VIEW"):
-                yield from self._through(statement.tables)
+                    yield from self.of_tables(statement.tables if command.get("to_table") else ())
+            case "SystemQuery" if tree["query_type"] in _REFILLS:
+                yield from self.of_tables(statement.tables)
 
     def of_query(self, tree: Tree, database: str, but: TableName | None = None) -> Iterator[Table]:
         names = [each.name for each in references(tree, database, ()) if each.name != but]
@@ -54,7 +56,7 @@ class Reads:
             names += _named_by(call, database)
             if function := self._functions.pop(call["name"], None):
                 yield from self.of_query(self._parser.parse(function), database)
-        yield from self._through(names)
+        yield from self.of_tables(names)
 
     def of_insert(self, into: TableName) -> Iterator[Table]:
         """What the views and the column defaults look up, on the way of rows into a table."""
@@ -84,9 +86,9 @@ class Reads:
 
     def _named(self, node: Tree, side: str, database: str) -> Iterator[Table]:
         if name := node.get(f"{side}_table"):
-            yield from self._through([TableName(node.get(f"{side}_database") or database, name)])
+            yield from self.of_tables([TableName(node.get(f"{side}_database") or database, name)])
 
-    def _through(self, names: Iterable[TableName]) -> Iterator[Table]:
+    def of_tables(self, names: Iterable[TableName]) -> Iterator[Table]:
         for name in names:
             if name not in self._seen and (table := self._catalog.tables.get(name)):
                 self._seen.add(name)
@@ -99,14 +101,14 @@ class Reads:
         if (stored := self._stored.get(name)) is None:
             return
         yield from self._of_columns(table, "ALIAS")
-        yield from self._through(view for view, target in refreshed.items() if target == name)
+        yield from self.of_tables(view for view, target in refreshed.items() if target == name)
         if table.merges:
-            yield from self._through(
+            yield from self.of_tables(
                 filter(merges.Merge(*table.merges).takes, self._catalog.tables)
             )
         if table.engine == "MaterializedView":
             view = self._catalog.views.get(name)
-            yield from self._through([view.table if view else stored.target])
+            yield from self.of_tables([view.table if view else stored.target])
         if table.engine == "View" or name in refreshed:
             yield from self.of_query(self._parser.parse(stored.select), name.database)
         if table.engine == "Dictionary":
@@ -116,7 +118,7 @@ class Reads:
                 select = self._parser.parse(pair["second"]["value"]["value"])
                 yield from self.of_query(select, name.database)
             if engine := create.get("storage", {}).get("engine"):
-                yield from self._through(_named_by(engine, name.database))
+                yield from self.of_tables(_named_by(engine, name.database))
 
     def _of_columns(self, table: Table, *kinds: str) -> Iterator[Table]:
         for column in table.columns:
