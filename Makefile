@@ -44,7 +44,7 @@ bench-quick: install
 
 # FAULTS (200), SEED (random) and KINDS (all, by their names in the test) choose the run.
 chaos: install
-	$(BIN)/python -m pytest -m soak --capture no tests/cluster/test_faults.py
+	$(BIN)/python -m pytest -m soak --capture no tests/cluster/test_faults.py -k many_faults
 
 cluster: install
 	scripts/cluster

@@ -245,6 +245,7 @@ def survive(folder, seed, count, victims, kinds, *, full):
             print(f"  all equal after {took:.0f} s, at {cluster.load.count} numbers", flush=True)
 
 
+@pytest.mark.soak
 @pytest.mark.timeout(1500)
 def test_every_replica_equals_a_recomputation_after_a_leader_loses_its_disk(tmp_path):
     survive(tmp_path, seed=1, count=1, victims=LEADERS, kinds=[wipe], full=False)

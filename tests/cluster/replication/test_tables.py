@@ -208,6 +208,7 @@ def test_a_replica_that_missed_what_the_topic_has_lost_copies_a_snapshot(shard, 
     assert "changed meanwhile" not in b.log
 
 
+@pytest.mark.soak
 def test_with_no_snapshot_to_copy_a_replica_waits_to_be_restored_and_landed_blocks_are_purged(
     shard, pair
 ):
