@@ -13,7 +13,8 @@ from tailrace.plan.physical import stages
 from tailrace.runtime.outbox import Outbox, Pack
 from tailrace.runtime.tasks.layout import Layout
 
-MOST_BYTES = 8 << 20
+MOST_BYTES = 2 << 20
+"""What may wait for a commit. A backlog is quicker through inboxes, a long run for each task."""
 
 _UNKNOWN = 1 << 63
 

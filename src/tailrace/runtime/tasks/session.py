@@ -275,15 +275,13 @@ class Session:
 
     def _work(self, assignment: Assignment) -> None:
         """Does stored work, such as a fan-out, until it is finished or a commit is due."""
-        while self._work_step(assignment, self._pace.commit_is_overdue):
+        while self._work_step(assignment):
             self._pace.worked()
             if self._pace.commit_is_due() or self._is_full(assignment):
                 return
 
-    def _work_step(self, assignment: Assignment, is_over: Callable[[], bool]) -> bool:
-        """Passes on the packs that stay in this worker, and says whether it found stored work."""
-        while assignment.local and not is_over():
-            self._transaction.write_outputs(assignment.feed_local())
+    def _work_step(self, assignment: Assignment) -> bool:
+        """Says whether there was any."""
         pending = [task for task in assignment.tasks if task.processor.pending]
         for task in pending:
             task.work()
@@ -322,18 +320,15 @@ class Session:
     def _flush(self, assignment: Assignment, ends: Offsets) -> None:
         """What a task lets go of goes on through this worker's others, for as long as is safe."""
         deadline = time.monotonic() + _FLUSH_SECONDS
-
-        def is_over() -> bool:
-            return time.monotonic() >= deadline
-
         self._flush_tasks(assignment, ends)
         # That is enough for a row to pass all stages. A long fan-out goes on after the commit.
         for _ in range(2 * len(self._layout.plan.stages)):
-            if not assignment.local or is_over():
+            if not assignment.local or time.monotonic() > deadline:
                 break
-            self._work_step(assignment, is_over)
+            while assignment.local and time.monotonic() <= deadline:
+                self._transaction.write_outputs(assignment.feed_local())
             self._observe(assignment)
-            self._work_step(assignment, is_over)
+            self._work_step(assignment)
             self._flush_tasks(assignment, ends)
         self._transaction.write(Outbox(packs=assignment.local.give_up()))
 
