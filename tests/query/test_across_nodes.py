@@ -166,6 +166,7 @@ def shares_of(admin, topic):
     return [sum(partition.topic == topic for partition in assigned) for assigned in members]
 
 
+@pytest.mark.soak
 def test_state_moves_and_a_push_query_sees_each_row_once_through_a_join_and_a_death(pair, kafka):
     a, b = pair.nodes["1a"], pair.nodes["1b"]
     topic, seen, admin = pair.topic(6), [], AdminClient({"bootstrap.servers": kafka})

@@ -76,6 +76,7 @@ def test_a_push_query_past_the_limit_is_refused(node, unique):
     assert "ksql.max.concurrent.push.queries" in refusal.json()["message"]
 
 
+@pytest.mark.soak
 def test_idleness_ends_streams_and_connections_but_is_no_cap_on_length(tmp_path):
     with Node(tmp_path) as node:
         create_stream(node, "s")

@@ -71,6 +71,7 @@ def test_the_later_write_to_a_unique_table_wins_though_its_nodes_clock_is_behind
         all_show(pair, f"SELECT k, s FROM {table} ORDER BY k", expected)
 
 
+@pytest.mark.soak
 def test_alters_among_blocks_and_inserts_lose_and_double_nothing(shard, pair):
     a, b = pair
     topic = shard.topic(2)
@@ -230,6 +231,7 @@ def test_with_no_snapshot_to_copy_a_replica_waits_to_be_restored_and_landed_bloc
     eventually_equal(lambda: shard.log.starts([topic]), shard.log.ends([topic]))
 
 
+@pytest.mark.soak
 def test_a_replica_with_a_damaged_part_copies_the_table_again(pair):
     a, b = pair
     a.sql("CREATE TABLE hurt ON CLUSTER default (n Int64) ENGINE = HaMergeTree ORDER BY n")

@@ -93,6 +93,7 @@ def test_a_block_that_spans_too_many_partitions_is_split(own_line, monkeypatch):
     line.expect_letters([(10, 1)], "offset, reason LIKE '%Too many partitions%'")
 
 
+@pytest.mark.soak
 def test_a_broker_that_is_down_is_shown_and_waited_for(plant, unique, tmp_path, monkeypatch):
     with (
         Server("kafka", tmp_path / "kafka") as broker,

@@ -20,6 +20,9 @@ on_kafka = pytest.mark.parametrize("node_settings", ["kafka"], indirect=True)
 embedded = pytest.mark.parametrize("node_settings", ["embedded"], indirect=True)
 
 
+@pytest.mark.parametrize(
+    "node_settings", [pytest.param("embedded", marks=pytest.mark.soak), "kafka"], indirect=True
+)
 def test_a_kill_after_each_step_of_a_commit(crash, use_inboxes, open_shop, node_settings):
     # Without room for a journal, every commit also spills to the disk.
     shop = open_shop(session_timeout_ms=300_000, journal_bytes=0)
