@@ -97,16 +97,20 @@ def comparable(rows):
     return sorted(tuple(map(cell, row)) for row in rows)
 
 
+def settings_for(kafka, service, connect):
+    return {
+        "bootstrap.servers": kafka,
+        "ksql.service.id": service,
+        "ksql.output.topic.name.prefix": f"{service}-",
+        "ksql.connect.url": connect.url,
+    }
+
+
 @pytest.mark.parametrize("rounds", [1, pytest.param(3, marks=pytest.mark.soak)])
 def test_copies_equal_the_database_through_kills(rounds, postgres, kafka, unique, tmp_path):
     wrapped, bare, service, random = unique("db"), unique("bare"), unique("service"), Random(rounds)
     with running_connect(tmp_path / "connect", kafka, unique("connect")) as connect:
-        settings = {
-            "bootstrap.servers": kafka,
-            "ksql.service.id": service,
-            "ksql.output.topic.name.prefix": f"{service}-",
-            "ksql.connect.url": connect.url,
-        }
+        settings = settings_for(kafka, service, connect)
         with Node(tmp_path / "node", settings) as node:
             define(node, postgres, wrapped, bare)
             check_connector_statements(node, postgres, wrapped)
@@ -150,12 +154,7 @@ def test_a_second_snapshot_of_one_row_or_none(postgres, kafka, unique, tmp_path)
         postgres.sql(f"""CREATE TABLE {table} (id int PRIMARY KEY, n int);
             INSERT INTO {table} VALUES (1, 1), (2, 2);""")
     with running_connect(tmp_path / "connect", kafka, unique("connect")) as connect:
-        settings = {
-            "bootstrap.servers": kafka,
-            "ksql.service.id": service,
-            "ksql.output.topic.name.prefix": f"{service}-",
-            "ksql.connect.url": connect.url,
-        }
+        settings = settings_for(kafka, service, connect)
         with Node(tmp_path / "node", settings) as node:
 
             def sizes():

@@ -112,8 +112,10 @@ class Store:
         for stored_key, data in stored:
             key = stored_key[1:]
             if key not in page and (resume is None or key < resume):
-                is_ready = key in cache
-                page[key] = cache[key] if is_ready else data if self._raw else self._decode(data)
+                if key in cache:
+                    page[key] = cache[key]
+                else:
+                    page[key] = data if self._raw else self._decode(data)
         return [(key, page[key]) for key in sorted(page) if page[key] is not None], resume
 
     def _dirty_between(self, start: bytes, stop: bytes | None, limit: int) -> list[bytes]:
