@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import httpx
 import pytest
@@ -47,13 +47,17 @@ def test_results_stay_exact_as_each_broker_is_killed_and_one_loses_its_disk(tmp_
         ThreeBrokers(tmp_path / "kafka") as brokers,
         closing(open_brokers(brokers.address)) as log,
         Node(tmp_path, {"bootstrap.servers": brokers.address}) as node,
+        ExitStack() as stack,
     ):
         node.sql(PIPELINE)
+        logs = [stack.enter_context(closing(open_brokers(brokers.address))) for _ in range(6)]
         for number in 1, 2, 3:
             send()
             check()
             send()
             brokers.kill(number)
+            # One in three of these has chosen that broker for its requests.
+            assert {each.topic("events").partitions for each in logs} == {3}
             check()
             assert log.create_topic(f"made-without-{number}", 1).replicas == 3
             if number == 2:

@@ -12,6 +12,7 @@ from confluent_kafka.admin import AdminClient
 from tailrace.errors import Unavailable
 from tailrace.log import Partition, open_brokers
 from tailrace.log.kafka import clients
+from tailrace.log.kafka import log as kafka_log
 from tailrace.log.kafka import producer as kafka_producer
 from tests.support.topics import values, write
 from tests.support.waiting import eventually, eventually_equal
@@ -120,4 +121,11 @@ def test_a_client_that_keeps_to_an_old_leader_is_replaced(log, topic):
 
     known = log.topic(topic)
     log._admin = SimpleNamespace(describe_topics=refuse, poll=lambda _: 0)
+    assert log.topic(topic) == known
+
+
+def test_a_lookup_does_not_wait_out_a_client_whose_broker_is_dead(log, topic, monkeypatch):
+    monkeypatch.setattr(kafka_log, "_LOOKUP_SECONDS", (0.05, 10))
+    known = log.topic(topic)
+    log._admin = AdminClient(NO_BROKERS)
     assert log.topic(topic) == known

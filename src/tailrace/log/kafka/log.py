@@ -38,6 +38,10 @@ T = TypeVar("T")
 
 _MISSING = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
 _ATTEMPTS_A_CLIENT = 30
+# A client sends requests to the broker that it last heard of, and waits for it although it is dead.
+# So a lookup, which is safe to repeat, gets a short time at first, and then a new client.
+_LOOKUPS = ("describe_topics", "describe_configs", "list_offsets")
+_LOOKUP_SECONDS = (3.0, 3.0, 4.0, 10.0)
 # The client leaves most of these classes out of its type annotations.
 _admin_types: Any = admin
 OffsetSpec = _admin_types.OffsetSpec
@@ -61,32 +65,35 @@ class KafkaLog:
         self._connection_check = ConnectionCheck()
         self._last_topic: str | None = None
 
-    def _ask(self, doing: str, request: Callable[[], T], ignore: Iterable[int] = ()) -> T | None:
+    def _ask(self, doing: str, request: Callable[[Any], T], ignore: Iterable[int] = ()) -> T | None:
         """Repeats a request while leaders and coordinators move. None for an ignored error."""
         deadline = time.monotonic() + REQUEST_SECONDS
         attempts = 0
         while True:
             attempts += 1
-            # After a broker's restart, a client can hold on to old leaders for half a minute.
-            is_stale = attempts % _ATTEMPTS_A_CLIENT == 0
-            if is_stale or self._connection_check.is_lost(self._admin, self._last_topic):
-                self._replace_client()
+            if self._connection_check.is_lost(self._admin, self._last_topic):
+                self._replace(self._admin)
+            client = self._admin
             try:
-                return request()
+                return request(client)
             except KafkaException as failure:
                 if code_of(failure) in ignore:
                     return None
                 error = failure.args[0]
             finally:
-                self._admin.poll(0)
+                client.poll(0)
+            # After a broker's restart, a client can hold on to old leaders for half a minute.
+            if error.code() == KafkaError._TIMED_OUT or attempts % _ATTEMPTS_A_CLIENT == 0:
+                self._replace(client)
             final = kind_of(error) is not Unavailable or error.code() == KafkaError.NON_EMPTY_GROUP
             if final or time.monotonic() > deadline:
                 hint = f"check the brokers at {self._servers}. {self._last_error[0]}".strip()
                 raise translate(error, doing, hint)
             time.sleep(0.05)
 
-    def _replace_client(self) -> None:
-        if not isinstance(self._admin, _Closed):
+    def _replace(self, client: Any) -> None:
+        """Unless another thread has, or the log is closed."""
+        if self._admin is client and not isinstance(client, _Closed):
             self._admin = self._connect()
 
     def _call(
@@ -97,18 +104,24 @@ class KafkaLog:
         ignore: Iterable[int] = (),
         **options: object,
     ) -> dict[Any, Any]:
-        def request() -> dict[Any, Any]:
-            client = self._admin
-            futures = getattr(client, method)(subject, request_timeout=REQUEST_SECONDS, **options)
-            results = {key: future.result() for key, future in futures.items()}
+        timeouts = list(_LOOKUP_SECONDS) if method in _LOOKUPS else [REQUEST_SECONDS]
+
+        def request(client: Any) -> dict[Any, Any]:
+            try:
+                seconds = min(timeouts[0], REQUEST_SECONDS)
+                futures = getattr(client, method)(subject, request_timeout=seconds, **options)
+                results = {key: future.result() for key, future in futures.items()}
+            except KafkaException as failure:
+                if code_of(failure) == KafkaError._TIMED_OUT and len(timeouts) > 1:
+                    del timeouts[0]
+                raise
             self._connection_check.heard()
             return results
 
         return self._ask(doing, request, ignore) or {}
 
     def topics(self) -> list[Topic]:
-        def request() -> list[Topic]:
-            client = self._admin
+        def request(client: Any) -> list[Topic]:
             names = sorted(client.list_topics(timeout=REQUEST_SECONDS).topics)
             if not names:
                 return []
@@ -260,8 +273,8 @@ class KafkaLog:
         # The admin client's request crashes the process when the group's coordinator has moved.
         options = {**self._options, "isolation.level": "read_committed"}
         with closing(KafkaConsumer(options, group, None)) as consumer:
-            ask = partial(consumer.committed, wanted)
-            return self._ask(f"read the offsets of group {group}", ask) or {}
+            doing = f"read the offsets of group {group}"
+            return self._ask(doing, lambda _: consumer.committed(wanted)) or {}
 
     def delete_group(self, group: str) -> None:
         gone = [KafkaError.GROUP_ID_NOT_FOUND]
