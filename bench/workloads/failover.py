@@ -1,4 +1,4 @@
-"""`failover`: how long after a leader's end its standby reads the first message."""
+"""`failover`: how long after a leader's end its standby lands the first message."""
 
 import os
 import signal
@@ -15,13 +15,11 @@ from bench.processes import Processes
 
 _ENDS = {"kill -9": signal.SIGKILL, "clean stop": signal.SIGTERM}
 _PATIENCE_SECONDS = 120
-# Messages are counted as they land. Landing them at once makes that a close bound on the fetch.
 _PIPELINE = """
     CREATE TABLE numbers ON CLUSTER default (n UInt64) ENGINE = HaMergeTree ORDER BY n;
     CREATE TABLE source ON CLUSTER default (n UInt64) ENGINE = HaKafka
     SETTINGS kafka_topic_list = '{topic}', kafka_group_name = '{topic}',
-        kafka_format = 'JSONEachRow', kafka_leader_priority = '{{replica}}',
-        stream_flush_interval_ms = 1;
+        kafka_format = 'JSONEachRow', kafka_leader_priority = '{{replica}}';
     CREATE MATERIALIZED VIEW load ON CLUSTER default TO numbers AS SELECT n FROM source"""
 
 

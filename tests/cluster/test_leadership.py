@@ -62,6 +62,14 @@ def test_stop_and_priority_hand_the_lead_over_and_a_tie_does_not(shard):
     flow.is_whole_on(a, b)
 
 
+def test_a_standby_that_takes_over_does_not_wait_for_its_first_block_to_fill(shard):
+    flow = Flow(shard, "hurried")
+    flow.b.sql("ALTER TABLE hurried_in MODIFY SETTING stream_flush_interval_ms = 600000")
+    flow.a.sql("SYSTEM STOP CONSUME hurried_in")
+    shard.send(flow.topic, [7])
+    all_show([flow.a, flow.b], "SELECT n FROM hurried", [(7,)])
+
+
 def test_a_block_survives_the_loss_of_the_leaders_disk_and_the_leader_returns(shard):
     flow = Flow(shard, "wiped")
     flow.b.sql("""INSERT INTO wiped VALUES (1000); DELETE FROM wiped WHERE n = 1000 OR n = 0;

@@ -30,6 +30,8 @@ class FeedConsumer:
 
     `sibling_positions` gives the offsets of the other tables in its group, from which a partition
     may have come. `has_successor` says whether another replica will take its place in the group.
+    One that `takes_over` from another replica lands its first messages at once: they have already
+    waited there.
     """
 
     def __init__(
@@ -40,6 +42,8 @@ class FeedConsumer:
         index: int,
         sibling_positions: Callable[[], Positions],
         has_successor: Callable[[], bool],
+        *,
+        takes_over: bool,
     ) -> None:
         self._has_successor = has_successor
         self._context = context
@@ -58,6 +62,7 @@ class FeedConsumer:
         self._open: Block | None = None
         self._writing: Block | None = None
         self._deadline = 0.0
+        self._is_overdue = takes_over
         self._thread = threading.Thread(
             target=self._run, name=f"poll {context.spec.feed.name}", daemon=True
         )
@@ -144,7 +149,8 @@ class FeedConsumer:
         block.add(batch)
         full = len(block) >= subscription.block_size or block.reading.size >= _MAX_BLOCK_BYTES
         # An empty block carries the offsets past transaction markers and aborted records.
-        if full or not block or time.monotonic() >= self._deadline:
+        if full or not block or self._is_overdue or time.monotonic() >= self._deadline:
+            self._is_overdue &= not block
             self._flush()
 
     def _flush(self) -> None:

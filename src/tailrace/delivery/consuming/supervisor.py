@@ -4,7 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 from tailrace.delivery.committing.coordination import Commit, Coordination, Leadership, Positions
 from tailrace.delivery.consuming import offsets
@@ -15,7 +15,7 @@ from tailrace.delivery.consuming.writer import FeedContext
 from tailrace.delivery.definition.spec import FeedName
 from tailrace.delivery.status import Event, FeedStatus, Report
 from tailrace.errors import Rejected
-from tailrace.log import Follower, Log, OffsetOutOfRange, Offsets, Partition
+from tailrace.log import Consumer, Log, OffsetOutOfRange, Offsets, Partition
 from tailrace.status import State
 
 _TICK_SECONDS = 1.0
@@ -52,10 +52,12 @@ class Supervisor:
         self._wake = threading.Event()
         self._leadership: Leadership | None = None
         self._term = 0
+        self._stood_by = False
         self._topics: Topics = {}
         self._consumers: list[FeedConsumer] = []
         self._ends: Offsets = {}
         self._first_unread: tuple[Offsets, int | None] = ({}, None)
+        self._lag_reader: Consumer | None = None
         self._thread = threading.Thread(
             target=self._run, name=f"supervise {context.spec.feed.name}", daemon=True
         )
@@ -121,6 +123,8 @@ class Supervisor:
             self._stop_consumers()
             if self._leadership:
                 self._leadership.close()
+            if self._lag_reader:
+                self._lag_reader.close()
         self.has_starting_point.set()
 
     def _tick(self, log: Log) -> None:
@@ -130,6 +134,8 @@ class Supervisor:
         if not self.leads or term != self._term:
             self._stop_consumers()
         self._term = term
+        if self._leadership and not self.leads:
+            self._stood_by |= self._leadership.has_standby()
         topics = offsets.look_up(log, self._subscription)
         if topics != self._topics or not all(consumer.running for consumer in self._consumers):
             self._stop_consumers()
@@ -160,10 +166,17 @@ class Supervisor:
         with self.context.ddl_lock.shared(self.halted):
             self._consumers = [
                 FeedConsumer(
-                    self.context, log, topics, index, self._sibling_positions, self._has_successor
+                    self.context,
+                    log,
+                    topics,
+                    index,
+                    self._sibling_positions,
+                    self._has_successor,
+                    takes_over=self._stood_by,
                 )
                 for index in range(self._subscription.consumers)
             ]
+        self._stood_by = False
 
     def _has_successor(self) -> bool:
         leadership = self._leadership
@@ -184,11 +197,16 @@ class Supervisor:
             self._first_unread = unread, self._timestamp_at(log, unread)
 
     def _timestamp_at(self, log: Log, unread: Offsets) -> int | None:
-        with closing(Follower(log, unread, options=self._subscription.options)) as follower:
-            try:
-                return min(follower.poll(1000, _TICK_SECONDS).timestamps(), default=None)
-            except OffsetOutOfRange:
-                return None
+        # A standby looks after each of its leader's blocks, which is too often to connect anew.
+        reader = self._lag_reader or log.consumer(options=self._subscription.options)
+        self._lag_reader = reader
+        reader.assign(unread)
+        try:
+            return min(reader.poll(1000, _TICK_SECONDS).timestamps(), default=None)
+        except OffsetOutOfRange:
+            return None
+        finally:
+            reader.assign({})
 
 
 class Feed:
