@@ -1,4 +1,4 @@
-"""The optional C modules. Everything gives the same results without them, more slowly."""
+"""The optional C modules. Queries give the same results without them, more slowly."""
 
 import logging
 from importlib import import_module

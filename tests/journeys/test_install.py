@@ -30,7 +30,7 @@ def test_the_installed_demo_checks_out(package, tmp_path):
     assert demo.returncode == 0
 
 
-@pytest.mark.parametrize(("compiler", "modules"), [("cc", 3), ("false", 0)])
+@pytest.mark.parametrize(("compiler", "modules"), [("cc", 4), ("false", 0)])
 def test_a_wheel_is_built_with_a_compiler_or_without(compiler, modules, tmp_path, monkeypatch):
     if not shutil.which(compiler):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs a C compiler")

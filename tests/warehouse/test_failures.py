@@ -1,6 +1,7 @@
 import pytest
 
 from tailrace.errors import Position, TailraceError
+from tailrace.warehouse import failures
 
 CURLY = "\u2019 is a curly quote; write straight ones, as in 'text' and `name`"
 
@@ -87,3 +88,8 @@ def test_a_name_that_is_only_like_a_keyword_is_not_blamed(sql, text):
     with pytest.raises(TailraceError) as raised:
         sql(text)
     assert raised.value.hint is None
+
+
+def test_our_names_for_errors_have_clickhouses_codes(sql):
+    codes = [code for code, _ in failures._KNOWN.values()]
+    assert sql(f"SELECT errorCodeToName(arrayJoin({codes}))") == [(n,) for n in failures._KNOWN]

@@ -26,6 +26,7 @@ def run_node(flags: Mapping[str, object], assigned: Sequence[str], file: Path | 
     from tailrace.log import has_native_client
     from tailrace.runtime.key_map import has_native_state
     from tailrace.server.node import running
+    from tailrace.warehouse.store import SEES_WRITE_ERRORS
 
     gc.freeze()
     # A block of ingestion holds every message as an object, and none of them is in a cycle.
@@ -37,6 +38,8 @@ def run_node(flags: Mapping[str, object], assigned: Sequence[str], file: Path | 
             "Kafka's messages move in %s; Avro and Protobuf are read in %s; state is cached in %s",
             *("C" if use() else "Python, as the C module is missing" for use in uses),
         )
+        if not SEES_WRITE_ERRORS:
+            logger.warning("without the C modules, a disk that fills up can damage columnar tables")
         logger.info("ready: ksqlDB at %s, ClickHouse at %s", node.ksql_url, node.clickhouse_url)
         wait(stop)
         logger.info("stopping")

@@ -126,7 +126,7 @@ class Executor:
         if write := _WRITES.get(kind):
             table = writing.target_of(context)
             inlets = writing.inlets_reached(context, table) if table else ()
-            with self._locks.holding(inlets, context.run):
+            with self._locks.holding(inlets, context.run), self.warehouse.store.checking_writes():
                 return write(context, tree, writing.target_of(context))
         if context.statement.effect == "define":
             return self._define(context, tree)
@@ -252,6 +252,7 @@ class Executor:
         with (
             self._locks.holding(inlets, context.run),
             self._locks.holding([_DEFINITIONS], context.run),
+            self.warehouse.store.checking_writes(),
         ):
             result = define(context, tree)
             self.warehouse.refreshes.update()

@@ -81,7 +81,7 @@ _KNOWN: dict[str, tuple[int, type[ClickHouseError]]] = {
     "CANNOT_WRITE_TO_FILE_DESCRIPTOR": (75, _Unavailable),
     "CANNOT_OPEN_FILE": (76, _Unavailable),
     "UNKNOWN_DATABASE": (81, _NotFound),
-    "CANNOT_FSYNC": (94, _Unavailable),
+    "CANNOT_FSYNC": (204, _Unavailable),
     "UNKNOWN_SETTING": (115, _NotFound),
     "NO_ELEMENTS_IN_CONFIG": (139, _NotFound),
     "TOO_MANY_ROWS": (158, _LimitExceeded),

@@ -6,10 +6,9 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from uuid import uuid4
 
 from tailrace.errors import Unavailable
-from tailrace.warehouse.names import TableName, literal
+from tailrace.warehouse.names import TableName
 from tailrace.warehouse.staging.landing import find_targets
 from tailrace.warehouse.staging.script import STAGING
 from tailrace.warehouse.store import Connection, Store
@@ -44,14 +43,10 @@ def _pausing_refreshes(connection: Connection) -> Iterator[None]:
 
 
 def _link(store: Store, copy: Path) -> None:
-    name = uuid4().hex
-    shadow = store.path / "shadow"
-    try:
+    with store.connect() as connection:
+        tables = find_targets(connection)
+    with store.frozen(table.name for table in tables) as frozen:
         with store.connect() as connection:
-            tables = find_targets(connection)
-            for table in tables:
-                # Merges go on, so only ClickHouse can say which parts make up the table.
-                connection.execute(f"ALTER TABLE {table.name.sql} FREEZE WITH NAME {literal(name)}")
             kept = connection.rows(
                 "SELECT toString(uuid) FROM system.databases "
                 f"UNION ALL SELECT toString(uuid) FROM system.tables WHERE database != '{STAGING}' "
@@ -70,7 +65,5 @@ def _link(store: Store, copy: Path) -> None:
             return set(names) - ids if path.parent == store.path / "store" else set()
 
         shutil.copytree(store.path, copy, symlinks=True, ignore=left_out)
-        if (shadow / name).exists():
-            shutil.copytree(shadow / name, copy, copy_function=os.link, dirs_exist_ok=True)
-    finally:
-        shutil.rmtree(shadow, ignore_errors=True)
+        if frozen.exists():
+            shutil.copytree(frozen, copy, copy_function=os.link, dirs_exist_ok=True)

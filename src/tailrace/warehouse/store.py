@@ -3,6 +3,7 @@
 import html
 import json
 import os
+import shutil
 import tempfile
 import threading
 import weakref
@@ -10,15 +11,21 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Self
+from uuid import uuid4
 
 import chdb
 
-from tailrace.errors import ConfigError, Unavailable
-from tailrace.warehouse.failures import translate
-from tailrace.warehouse.names import HIDDEN, decode, encode, literal, quote
+from tailrace import native
+from tailrace.errors import ConfigError, TailraceError, Unavailable
+from tailrace.warehouse.failures import failure, translate
+from tailrace.warehouse.names import HIDDEN, TableName, decode, encode, literal, quote
 
 _chdb: Any = chdb._chdb
 """The bindings themselves. The wrappers around them take no bytes, and add nothing we use."""
+
+_write_errors = native.load("tailrace.warehouse._write_errors")
+SEES_WRITE_ERRORS = bool(_write_errors and _write_errors.install(os.fsencode(_chdb.__file__)))
+"""Whether chDB gives up a part or a definition that the disk has not taken whole."""
 
 SettingValue = str | int | float | bool
 
@@ -47,6 +54,9 @@ _VIEWS_STOPPED = """\
     <password/><profile>default</profile><named_collection_control>1</named_collection_control>
   </default></users>
 """
+_FROZEN = "shadow"
+_FAILED_WRITES = """SELECT sum(value) FROM system.events
+WHERE event = 'WriteBufferFromFileDescriptorWriteFailed'"""
 
 
 class Summary(NamedTuple):
@@ -179,6 +189,7 @@ class Store:
         if set("?&") & set(str(self.path)):
             raise ConfigError(f"the data directory's path cannot contain ? or &: {self.path}")
         self.path.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(self.path / _FROZEN, ignore_errors=True)
         config = self.path / "engine.xml"
         stopped = _VIEWS_STOPPED.format(html.escape(str(config))) if loads_views_stopped else ""
         config.write_text(_ENGINE_CONFIG.format(stopped))
@@ -186,6 +197,7 @@ class Store:
         _chdb.set_signal_handlers_enabled(False)
         self._connections: weakref.WeakSet[Connection] = weakref.WeakSet()
         self._lock = threading.Lock()
+        self._freezing = threading.Lock()
         self._closed = False
         try:
             # The engine stops when its last connection closes.
@@ -204,6 +216,44 @@ class Store:
             self._connections.add(connection)
         connection.set(settings or {})
         return connection
+
+    @contextmanager
+    def frozen(self, tables: Iterable[TableName]) -> Iterator[Path]:
+        """A folder of links to these tables' parts, laid out like the data directory.
+
+        Merges go on, so only ClickHouse can say which parts make up a table.
+        """
+        folder = self.path / _FROZEN / uuid4().hex
+        try:
+            with self._freezing, self.connect() as connection:
+                # A full disk leaves this counter empty, and ClickHouse then freezes nothing more.
+                folder.with_name("increment.txt").unlink(missing_ok=True)
+                for table in tables:
+                    connection.execute(f"ALTER TABLE {table.sql} FREEZE WITH NAME '{folder.name}'")
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    @contextmanager
+    def checking_writes(self) -> Iterator[None]:
+        """Raises if the disk has refused any of chDB's writes meanwhile, since chDB only counts it.
+
+        The count is the whole process's, so the write may have been another statement's.
+        """
+        before = self._anchor.rows(_FAILED_WRITES)
+        try:
+            yield
+        except TailraceError:
+            if self._anchor.rows(_FAILED_WRITES) == before:
+                raise
+        else:
+            if self._anchor.rows(_FAILED_WRITES) == before:
+                return
+        raise failure(
+            "CANNOT_WRITE_TO_FILE_DESCRIPTOR",
+            "this node's disk has refused a write",
+            hint="see whether it is full, and what the statement has written",
+        )
 
     def close(self) -> None:
         with self._lock:

@@ -113,7 +113,8 @@ class Inserts:
                 copy.part_limits.check()
             earlier = _retrying(context, partial(self._replicas.last_sequence, graph))
             copies.rank_after(earlier or 0, graph)
-            result = stage(copy)
+            with self._warehouse.store.checking_writes():
+                result = stage(copy)
             sequence = 0 if earlier is None else copies.last_sequence()
             staged = [
                 (name, copies.shard_of.get(each), parts)

@@ -65,6 +65,7 @@ class Stage:
         self._connection = store.connect({**_SETTINGS, **write_settings(graph.reached)})
         self._copies = Copies(self._connection, parser, shards)
         self.shards = shards
+        self._store = store
         self._graph = graph
         self._parser = parser
         self._dirty = False
@@ -88,13 +89,14 @@ class Stage:
         self.clear()
         self._part_limits.check()
         self._written = set(self._targets)
-        if rows.count:
-            self._run(rows, trial=False)
-        if rejects:
-            try:
-                insert_rows(self._connection, self._rejects.sql, self._reject_columns, rejects)
-            except BadRecord as error:
-                raise Unavailable(f"cannot store dead letters: {error}") from None
+        with self._store.checking_writes():
+            if rows.count:
+                self._run(rows, trial=False)
+            if rejects:
+                try:
+                    insert_rows(self._connection, self._rejects.sql, self._reject_columns, rejects)
+                except BadRecord as error:
+                    raise Unavailable(f"cannot store dead letters: {error}") from None
         found = self._connection.rows(
             f"SELECT table, path FROM system.parts WHERE database = {literal(STAGING)} "
             f"AND table IN ({', '.join(map(literal, self._targets))}) AND active AND rows > 0 "
