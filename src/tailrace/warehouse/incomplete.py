@@ -60,11 +60,15 @@ class Incomplete:
         """Replicas are made after the warehouse that holds them."""
         self._replicas = replicas
 
+    def sources_of(self, name: TableName) -> set[str]:
+        """The ids of a table and of all that its rows come from."""
+        return {table.id for table in Reads(self._definitions, self._parser).of_tables([name])}
+
     def lacks_rows(self, name: TableName) -> bool:
         """Whether a table does, or any that its rows come from."""
         damaged, replicas = self.damaged, self._replicas
-        tables = Reads(self._definitions, self._parser).of_tables([name])
-        return any(t.id in damaged or (replicas and replicas.lacks_rows(t.id)) for t in tables)
+        ids = self.sources_of(name)
+        return any(id in damaged or (replicas and replicas.lacks_rows(id)) for id in ids)
 
     def check(self, read: Callable[[Reads], Iterable[Table]]) -> None:
         """Raises if a table that `read` gives lacks rows. It is not called while none does."""

@@ -1,16 +1,22 @@
-"""Keeps refreshable views from running while a table that they read lacks rows.
+"""Keeps refreshable views and dictionaries from holding the rows of a table that lacked some.
 
-chDB runs them by itself, the first time as soon as it opens. So on a node with replicas it loads
-each view stopped, and the view is started here.
+chDB refreshes both by itself, a view for the first time as soon as it opens. So on a node with
+replicas it loads each view stopped, and the view is started here.
 """
 
+import logging
 import threading
 
+from tailrace.errors import TailraceError
 from tailrace.warehouse.catalog.definitions import Definitions
 from tailrace.warehouse.incomplete import Incomplete
 from tailrace.warehouse.names import TableName
 from tailrace.warehouse.store import Store
 
+logger = logging.getLogger(__name__)
+
+_TIMED = """SELECT database, name FROM system.dictionaries
+WHERE lifetime_max > 0 AND status != 'NOT_LOADED'"""
 _STARTED = "SELECT database, view FROM system.view_refreshes WHERE status != 'Disabled'"
 
 
@@ -44,6 +50,19 @@ class Refreshes:
                                 f"SYSTEM {'STOP' if waits else 'START'} VIEW {name.sql}"
                             )
                             self._held[id] = waits
+
+    def reload_from(self, id: str) -> None:
+        """Reloads the dictionaries whose timed reload may have met this table half filled."""
+        with self._store.connect() as connection:
+            timed = (TableName(*row) for row in connection.rows(_TIMED))
+            sources = {name: self._incomplete.sources_of(name) for name in timed}
+            # One that reads another has more sources, and so comes later.
+            for name in sorted(sources, key=lambda name: len(sources[name])):
+                try:
+                    if id in sources[name]:
+                        connection.execute(f"SYSTEM RELOAD DICTIONARY {name.sql}")
+                except TailraceError as error:
+                    logger.warning("cannot reload the dictionary %s: %s", name, error)
 
     def leave_to_user(self, name: TableName) -> None:
         """Of a view that a user starts or stops."""

@@ -18,7 +18,7 @@ from tailrace.cluster.replication.commits import Destination
 from tailrace.cluster.replication.entries import Barrier, Restored
 from tailrace.cluster.replication.remote import RemoteReplicas
 from tailrace.cluster.replication.replica import Replica
-from tailrace.cluster.replication.table import Applied, LocalTable, discard_snapshots, structure_of
+from tailrace.cluster.replication.table import Applied, LocalTable, structure_of
 from tailrace.cluster.replication.transactions import CLAIM_SECONDS, FencedProducer
 from tailrace.cluster.rpc.network import Network
 from tailrace.cluster.stored import LocalState, pack, unpack
@@ -97,7 +97,6 @@ class Replicas:
                 FencedProducer(log, node.internal(f"write-{node.shard}-{node.replica}-{index}"))
             )
         self._remote = RemoteReplicas(peers, lambda name: self.of(warehouse.catalog.table(name).id))
-        discard_snapshots(warehouse.store)
         peers.serve(snapshots.ROUTE, self._send_snapshot)
 
     @property
@@ -279,7 +278,7 @@ class Replicas:
             alike = not group or group.structure == structure
             applied = Applied(lost="" if alike else "it was not made like the first replica")
             self._state.put(id, applied)
-        table = LocalTable(id, store, self._state, applied)
+        table = LocalTable(id, store, self._state, applied, self._warehouse.refreshes.reload_from)
         replica = Replica(table, structure, self._log, topic, self._progress.done, self._restore)
         replica.follower.start()
         return replica

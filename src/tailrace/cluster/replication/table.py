@@ -1,12 +1,9 @@
 """A replica's table on this node's disk, and how much of its topic the table holds."""
 
-import re
-import shutil
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from uuid import uuid4
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,8 +14,6 @@ from tailrace.errors import NotFound
 from tailrace.warehouse.names import TableName, literal
 from tailrace.warehouse.staging.landing import LinkedPart, Target, attach
 from tailrace.warehouse.store import Connection, Store
-
-_FROZEN = "snapshot_"
 
 
 class Applied(Struct, frozen=True):
@@ -36,14 +31,26 @@ class Applied(Struct, frozen=True):
 
 
 class LocalTable:
-    """`lock` is held around whatever changes the table or `applied`, and to take a snapshot."""
+    """`lock` is held around whatever changes the table or `applied`, and to take a snapshot.
 
-    def __init__(self, id: str, store: Store, state: LocalState, applied: Applied) -> None:
+    `replaced` is called with its id once a snapshot has landed, before the table may be read.
+    """
+
+    def __init__(
+        self,
+        id: str,
+        store: Store,
+        state: LocalState,
+        applied: Applied,
+        replaced: Callable[[str], None],
+    ) -> None:
         self.id = id
         self.applied = applied
         self.lock = threading.RLock()
         self._store = store
         self._state = state
+        self._replaced = replaced
+        self._was_emptied = False
         with store.connect() as connection:
             self.target = self._find(connection)
 
@@ -71,25 +78,26 @@ class LocalTable:
                 self.target = self._find(connection)
                 if self.applied.replacing:
                     connection.execute(f"TRUNCATE TABLE {self.target.name.sql}")
+                    self._was_emptied = True
                     self.record(replacing=False)
                 for name in self.applied.pending:
                     attach(LinkedPart(self.target, name), connection)
+            if self._was_emptied:
+                self._replaced(self.id)
+                self._was_emptied = False
             # This need not be stored, since a part that has landed is not attached again.
             self.applied = replace(self.applied, pending=())
 
     @contextmanager
     def frozen(self) -> Iterator[tuple[Applied, list[Path]]]:
         """Links to all its parts, oldest first, which merges leave alone."""
-        name = f"{_FROZEN}{uuid4().hex}"
-        try:
+        with ExitStack() as stack:
             with self.lock, self._store.connect() as connection:
                 self.land()
                 applied, table = self.applied, self._find(connection).name
-                connection.execute(f"ALTER TABLE {table.sql} FREEZE WITH NAME {literal(name)}")
-            parts = (self._store.path / "shadow" / name).glob("store/*/*/*_*")
+                folder = stack.enter_context(self._store.frozen([table]))
+            parts = folder.glob("store/*/*/*_*")
             yield applied, sorted(filter(Path.is_dir, parts), key=_first_block)
-        finally:
-            shutil.rmtree(self._store.path / "shadow" / name, ignore_errors=True)
 
     def _find(self, connection: Connection) -> Target:
         found = connection.rows(
@@ -99,13 +107,6 @@ class LocalTable:
         for database, name, path in found:
             return Target(TableName(database, name), self.id, Path(path, "detached"))
         raise NotFound("the table has been dropped")
-
-
-def discard_snapshots(store: Store) -> None:
-    """Removes those that an earlier process was sending."""
-    for folder in (store.path / "shadow").glob(f"{_FROZEN}*"):
-        if re.fullmatch(f"{_FROZEN}[0-9a-f]{{32}}", folder.name):
-            shutil.rmtree(folder)
 
 
 def structure_of(id: str, store: Store) -> str:
