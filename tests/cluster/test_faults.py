@@ -1,5 +1,8 @@
 """A cluster under load loses and doubles nothing, whatever happens to it.
 
+A round takes each shard through the faults of a node and, at the same time, the servers through
+theirs. Then come the faults of the whole cluster, and a comparison with a recomputation.
+
 The seed fixes the load, the faults, their order and their victims. Timing is the machine's.
 """
 
@@ -9,21 +12,24 @@ import shutil
 import signal
 import socket
 import time
+from collections import defaultdict
 from contextlib import suppress
+from functools import partial
+from itertools import chain, cycle, groupby, islice
+from typing import NamedTuple
 
 import httpx
 import psutil
 import pytest
 from confluent_kafka.admin import AdminClient
 
-from tailrace.errors import Unavailable
 from tailrace.log import Partition
-from tests.support.chaos import NAMES, PATIENCE, SESSION_MS, Cluster
+from tests.support.chaos import NAMES, PATIENCE, SESSION_MS, Cluster, patiently
 from tests.support.node import shifted_clock
 from tests.support.replicas import advance_sequence, column, feed, together
 from tests.support.waiting import eventually
 
-LEADERS = ("1a", "2a")
+SHARDS = "12"
 
 
 def twin(name):
@@ -39,7 +45,7 @@ def outlast(cluster, victim):
 def kill(cluster, victim, _):
     cluster.nodes[victim].kill()
     outlast(cluster, victim)
-    cluster.nodes[victim].start()
+    cluster.start(victim)
 
 
 def freeze(cluster, victim, _):
@@ -53,23 +59,26 @@ def wipe(cluster, victim, _):
     node = cluster.nodes[victim]
     node.kill()
     shutil.rmtree(node.data_dir)
-    node.start()
+    cluster.start(victim)
 
 
 def restart_broker(cluster, _, chance):
+    # A producer that sees all its brokers stop can forget them for good, with its queue unsent.
+    cluster.load.pause()
     if chance.random() < 0.25:
         _restart(cluster.source, chance)
     for number in (1, 2, 3) if chance.random() < 0.5 else ():
         cluster.kafka.kill(number)
     cluster.kafka.stop()
     _bring_brokers_back(cluster)
+    cluster.load.resume()
 
 
 def kill_broker(cluster, _, chance, *, wiped=False):
     number = chance.randint(1, 3)
     print(f"  broker {number}", flush=True)
     cluster.kafka.kill(number)
-    cluster.await_progress(*NAMES)
+    cluster.await_shards()
     if wiped:
         shutil.rmtree(cluster.kafka.folder / str(number) / "data")
     _bring_brokers_back(cluster)
@@ -88,23 +97,24 @@ def expire_offsets(cluster, *_):
         groups = admin.list_consumer_groups(request_timeout=PATIENCE).result().valid
         assert groups
         for group in groups:
-            eventually(lambda log=log, group=group: _is_deleted(log, group.group_id), PATIENCE)
-    together(*(node.start for node in cluster.nodes.values()))
+            patiently(lambda log=log, group=group: log.delete_group(group.group_id) or True)
+    together(*(partial(cluster.start, name) for name in cluster.nodes))
 
 
 def shift_clock(cluster, victim, chance):
     node, hours = cluster.nodes[victim], chance.choice([-1, 1])
     print(f"  by {hours} h", flush=True)
+    ahead, behind = (victim, twin(victim))[::hours]
     for node.variables in (shifted_clock(hours), {}):
         node.kill()
-        node.start()
-        _await_leaders(cluster)
-        cluster.await_progress(*NAMES)
-        advance_sequence(cluster.nodes[victim if hours > 0 else twin(victim)], 120)
-        for writers in ((twin(victim), victim), (victim, twin(victim))):
-            for name in writers:
-                cluster.insert(name)
-            cluster.check()
+        cluster.start(victim)
+        _await_recovery(cluster, victim)
+        if node.variables:
+            patiently(lambda: advance_sequence(cluster.nodes[ahead], 120) or True)
+        cluster.insert(ahead)
+        cluster.insert(behind)
+        for name in (ahead, behind):
+            patiently(lambda name=name: cluster.check_notes(name) or True)
 
 
 def fill_disk(cluster, victim, _):
@@ -131,23 +141,29 @@ def cut_link(cluster, victim, chance):
 
 
 def join(cluster, victim, _):
-    """A third replica copies its tables from the others. Once checked, it leaves again."""
+    """A third replica copies its tables from the others. It stays until it has been checked."""
     _purge_replication_topics(cluster)
     name = f"{victim[0]}c"
-    node = cluster.add(name).start()
+    cluster.add(name).start()
     cluster.await_progress(name)
-    cluster.check()
+
+
+_QUICK = (kill, freeze, wipe, cut_link, fill_disk)
+FULL_ROUND = {
+    **dict.fromkeys(SHARDS, (*_QUICK, shift_clock)),
+    "servers": (restart_broker, restart_zookeeper, kill_broker, wipe_broker),
+    "cluster": (expire_offsets, join),
+}
+QUICK_ROUND = {**dict.fromkeys(SHARDS, _QUICK * 2), "servers": (restart_zookeeper,)}
+"""It leaves out the faults that take a minute or two each."""
+
+
+def _retire(cluster, name):
+    node = cluster.nodes.pop(name)
     assert node.stop() == 0
-    del cluster.nodes[name]
     shutil.rmtree(node.data_dir)
-    url = f"{cluster.nodes[victim].url}/api/v1/nodes/{name[0]}/c"
-    eventually(lambda: httpx.delete(url, timeout=PATIENCE, trust_env=False).status_code == 204)
-
-
-FAULTS = (
-    *(kill, freeze, wipe, restart_broker, restart_zookeeper, cut_link, join),
-    *(kill_broker, wipe_broker, expire_offsets, shift_clock, fill_disk),
-)
+    url = f"{cluster.nodes[f'{name[0]}a'].url}/api/v1/nodes/{name[0]}/{name[1]}"
+    patiently(lambda: httpx.delete(url, timeout=PATIENCE, trust_env=False).status_code == 204)
 
 
 def _bring_brokers_back(cluster):
@@ -159,13 +175,7 @@ def _bring_brokers_back(cluster):
         topics = admin.list_topics(timeout=PATIENCE).topics.values()
         return all(len(p.isrs) == 3 for topic in topics for p in topic.partitions.values())
 
-    eventually(all_in_sync, PATIENCE)
-
-
-def _is_deleted(log, group):
-    with suppress(Unavailable):
-        log.delete_group(group)
-        return True
+    patiently(all_in_sync)
 
 
 def _limit_files(node, size):
@@ -202,60 +212,84 @@ def _purge_replication_topics(cluster):
     """As retention would, but only of what every replica has."""
     topics = {
         t
-        for name in LEADERS
-        for t in column(cluster.nodes[name], "SELECT topic FROM system.replicas")
+        for shard in SHARDS
+        for t in column(cluster.nodes[f"{shard}a"], "SELECT topic FROM system.replicas")
     }
     ends = cluster.log.ends(Partition(topic, 0) for topic in topics)
     tables = ("fixed", "moving", "totals", "notes", "last_note", "sales", "routed")
     sync = ";".join(f"SYSTEM SYNC REPLICA {table}" for table in tables)
-    together(*(lambda node=node: node.sql(sync) for node in cluster.nodes.values()))
+    together(*(partial(patiently, lambda n=n: not n.sql(sync)) for n in cluster.nodes.values()))
     cluster.log.purge(ends)
 
 
-def _await_leaders(cluster):
-    for node in map(cluster.nodes.get, LEADERS):
-        eventually(lambda node=node: feed(node, "fixed_in", "is_leader AND is_consuming"), PATIENCE)
+def _await_recovery(cluster, name):
+    cluster.await_progress(name)
+    leader = cluster.nodes[f"{name[0]}a"]
+    patiently(lambda: feed(leader, "fixed_in", "is_leader AND is_consuming"))
 
 
 @pytest.fixture(autouse=True)
 def quick_starting_servers(monkeypatch):
-    """A server that is restarted this often would spend the cores on optimizing its code."""
-    monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
+    """A server that is restarted this often would spend the cores on checking and optimizing its code."""
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -Xverify:none")
 
 
-def survive(folder, seed, count, victims, kinds, *, full):
+class Fault(NamedTuple):
+    kind: object
+    victim: str
+    seed: float
+    round: int
+    series: str
+    """A shard, "servers" or "cluster". The faults of one series follow each other."""
+
+
+def schedule(seed, kinds):
+    """Faults without end. Two in three of a node's hit the replica that leads."""
     chance = random.Random(seed)
-    rounds = range(0, count, len(kinds))
-    faults = [fault for _ in rounds for fault in chance.sample(kinds, len(kinds))]
-    with Cluster(folder, seed, full) as cluster:
-        cluster.await_progress(*NAMES)
-        for number, fault in enumerate(faults[:count], 1):
-            began, victim = time.monotonic(), chance.choice(victims)
-            print(
-                f"seed {seed}, fault {number} of {count}: {fault.__name__} ({victim})", flush=True
-            )
-            cluster.insert(chance.choice(NAMES))
-            time.sleep(chance.random() / 2)
-            fault(cluster, victim, chance)
-            print(f"  over after {time.monotonic() - began:.0f} s", flush=True)
-            _await_leaders(cluster)
-            cluster.await_progress(*NAMES)
-            cluster.check()
-            took = time.monotonic() - began
-            print(f"  all equal after {took:.0f} s, at {cluster.load.count} numbers", flush=True)
+    for round, faults in enumerate(cycle([FULL_ROUND, *[QUICK_ROUND] * 3])):
+        for series, group in faults.items():
+            order = group if series == "cluster" else chance.sample(group, len(group))
+            for kind in filter(kinds.__contains__, order):
+                shard = series if series in SHARDS else chance.choice(SHARDS)
+                yield Fault(kind, shard + chance.choice("aab"), chance.random(), round, series)
 
 
-@pytest.mark.soak
-@pytest.mark.timeout(1500)
-def test_every_replica_equals_a_recomputation_after_a_leader_loses_its_disk(tmp_path):
-    survive(tmp_path, seed=1, count=1, victims=LEADERS, kinds=[wipe], full=False)
+def inflict(cluster, faults):
+    for number, (kind, victim, seed, _, series) in faults:
+        began, chance = time.monotonic(), random.Random(seed)
+        title = f"fault {number}: {kind.__name__} ({victim if series in SHARDS else series})"
+        print(f"{time.strftime('%T')} {title}", flush=True)
+        time.sleep(chance.random())
+        if series in SHARDS:
+            cluster.victims.add(victim)
+            kind(cluster, victim, chance)
+            _await_recovery(cluster, victim)
+            cluster.victims.remove(victim)
+        else:
+            kind(cluster, victim, chance)
+            cluster.await_shards()
+        print(f"  {title} was over after {time.monotonic() - began:.0f} s", flush=True)
 
 
 @pytest.mark.soak
 @pytest.mark.timeout(0)
 def test_every_replica_equals_a_recomputation_after_many_faults(tmp_path):
     seed = int(os.environ.get("SEED") or random.SystemRandom().randrange(1 << 32))
-    named = {fault.__name__: fault for fault in FAULTS}
+    named = {kind.__name__: kind for kind in chain(*FULL_ROUND.values())}
     kinds = [named[name] for name in os.environ.get("KINDS", "").split() or named]
-    count = int(os.environ.get("FAULTS") or 200)
-    survive(tmp_path, seed, count, NAMES + LEADERS, kinds, full=True)
+    faults = enumerate(islice(schedule(seed, kinds), int(os.environ.get("FAULTS") or 200)), 1)
+    print(f"seed {seed}", flush=True)
+    with Cluster(tmp_path, seed) as cluster:
+        cluster.await_progress(*NAMES)
+        for round, numbered in groupby(faults, lambda each: each[1].round):
+            of = defaultdict(list)
+            for number, fault in numbered:
+                of[fault.series].append((number, fault))
+            for shard in SHARDS:
+                cluster.insert(shard + "ab"[round % 2])
+            together(*(partial(inflict, cluster, of[series]) for series in (*SHARDS, "servers")))
+            inflict(cluster, of["cluster"])
+            cluster.check()
+            print(f"all equal after {number} faults, at {cluster.load.count} numbers", flush=True)
+            for name in cluster.nodes.keys() - NAMES:
+                _retire(cluster, name)

@@ -5,6 +5,7 @@ import random
 import threading
 from collections import Counter
 from contextlib import ExitStack, closing
+from functools import partial
 
 from tailrace.errors import Unavailable
 from tailrace.log import open_brokers
@@ -16,10 +17,11 @@ from tests.support.waiting import eventually
 
 NAMES = ("1a", "1b", "2a", "2b")
 SESSION_MS = 3000
-PATIENCE = 180
+PATIENCE = 300
 """Seconds for a recovery. It is only ever used up by a failure."""
 
 _PARTITIONS = 4
+_NUMBERS_A_STEP = 10 * _PARTITIONS
 _ORDERS, _USERS = 60, 12
 _RANKED = "kafka_leader_priority = '{rank}'"
 _JOIN = """
@@ -28,7 +30,7 @@ _JOIN = """
     CREATE TABLE enriched AS SELECT id, value, name FROM orders JOIN users ON user_id = u_id;
     CREATE TABLE sales ON CLUSTER default (id Int32, value Int32, name String) ENGINE = HaUniqueMergeTree ORDER BY id UNIQUE KEY id;
     CREATE MATERIALIZED VIEW load_sales ON CLUSTER default TO sales AS SELECT id, value, name FROM streams.enriched"""
-_ONLY_IN_FULL = """
+_OVER_NUMBERS = """
     SET 'auto.offset.reset' = 'earliest';
     CREATE STREAM numbers (n BIGINT) WITH (KAFKA_TOPIC='fixed', FORMAT='JSON', TIMESTAMP='n');
     CREATE TABLE seconds AS SELECT n % 2 AS odd, COUNT(*) AS total FROM numbers
@@ -47,7 +49,7 @@ _MORE = """
 
 
 class Load:
-    """Writes to every source ten times a second, and remembers what it wrote."""
+    """Writes to every source once a second, and remembers what it wrote."""
 
     def __init__(self, own, other, seed):
         self.count = 0
@@ -61,13 +63,14 @@ class Load:
             (own, "users", 3),
         ]:
             log.create_topic(topic, partitions)
-        patient = {"message.timeout.ms": "900000"}
-        self._own, self._other = own.producer(options=patient), other.producer(options=patient)
+        self._logs = own, other
         self._paused = threading.Event()
         self._thread = None
-        self._step()
 
     def resume(self):
+        patient = {"message.timeout.ms": "900000"}
+        self._own, self._other = (log.producer(options=patient) for log in self._logs)
+        self._step()
         self._paused.clear()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -76,6 +79,7 @@ class Load:
         self._halt()
         self._own.flush()
         self._other.flush()
+        self.close()
 
     def joined(self):
         orders = self.orders.items()
@@ -85,23 +89,23 @@ class Load:
         )
 
     def close(self):
-        self._halt()
-        together(self._own.close, self._other.close)
+        if self._thread:
+            self._halt()
+            together(self._own.close, self._other.close)
 
     def _halt(self):
         self._paused.set()
-        if self._thread:
-            self._thread.join()
+        self._thread.join()
 
     def _run(self):
-        while not self._paused.wait(0.1):
+        while not self._paused.wait(1):
             self._step()
 
     def _step(self):
-        for n in range(self.count, self.count + 2 * _PARTITIONS):
+        for n in range(self.count, self.count + _NUMBERS_A_STEP):
             self._own.send("fixed", [b'{"n": %d}' % n], partition=n % _PARTITIONS)
             self._other.send("moving", [b'{"n": %d}' % n], partition=n % _PARTITIONS)
-        self.count += 2 * _PARTITIONS
+        self.count += _NUMBERS_A_STEP
         pick = self._random.randrange
         self._change("users", self.users, pick(_USERS), {"name": f"name {self.count}"})
         self._change(
@@ -114,15 +118,13 @@ class Load:
 
 
 class Cluster:
-    """Nodes go by names such as "1a": shard 1, replica a. Replica a is preferred as the leader.
+    """Nodes go by names such as "1a": shard 1, replica a. Replica a is preferred as the leader."""
 
-    With `full`, Kafka is three brokers with default settings, and there are more queries.
-    """
-
-    def __init__(self, folder, seed, full):
-        self.full = full
+    def __init__(self, folder, seed):
         self.nodes, self.links = {}, {}
         self.notes = {1: [], 2: []}
+        self.victims = set()
+        """The nodes that a fault is holding."""
         self._folder = folder
         self._seed = seed
 
@@ -152,41 +154,79 @@ class Cluster:
             "macros.rank": ord(name[1]),
             "cluster.session.timeout.ms": SESSION_MS,
             # Brokers take no less by default.
-            "ksql.streams.session.timeout.ms": 6000 if self.full else SESSION_MS,
-            "ksql.streams.commit.interval.ms": 500,
+            "ksql.streams.session.timeout.ms": 6000,
+            # Ten processes share the cores, and each request to a broker takes from them.
+            "ksql.streams.commit.interval.ms": 4000,
+            "kafka.fetch.wait.max.ms": 2000,
             "ksql.query.retry.backoff.max.ms": 1000,
         }
         self.nodes[name] = Node(self._folder / name, settings)
         return self.nodes[name]
 
+    def start(self, name):
+        """As a service manager would, since a node gives up while it cannot reach its servers."""
+        node = self.nodes[name]
+
+        def has_started():
+            with (node.folder / "earlier.log").open("a") as earlier:
+                earlier.write(node.log)
+            try:
+                return node.start()
+            except RuntimeError:
+                if node.process.returncode != 1 or "Traceback" in node.log:
+                    raise
+                print(f"  {name} gave up: {node.log.splitlines()[-2:]}", flush=True)
+
+        patiently(has_started) if node.process else node.start()
+
     def insert(self, name):
-        notes = self.notes[int(name[0])]
-        self.nodes[name].sql(f"INSERT INTO notes VALUES ({len(notes)})")
+        """One that fails may have happened, so it looks before it tries again."""
+        node, notes = self.nodes[name], self.notes[int(name[0])]
+        stored = f"SYSTEM SYNC REPLICA notes; SELECT n FROM notes WHERE n = {len(notes)}"
+        patiently(
+            lambda: rows(node, stored) or not node.sql(f"INSERT INTO notes VALUES ({len(notes)})")
+        )
         notes.append((len(notes),))
 
     def await_progress(self, *names):
         """Waits until these nodes hold a record of each partition of theirs that was written later."""
         mark = self.load.count
-        for node in map(self.nodes.get, names):
-            later = f"SELECT uniqExact(n % {_PARTITIONS}) FROM fixed WHERE n >= {mark}"
-            eventually(
-                lambda node=node, later=later: rows(node, later) == [(_PARTITIONS // 2,)], PATIENCE
-            )
+        for name in names:
+            patiently(partial(self._has_passed, name, mark))
+
+    def await_shards(self):
+        """As `await_progress`, for any replica of each shard that is not a victim."""
+        mark = self.load.count
+
+        def has_passed(shard):
+            name = min({f"{shard}a", f"{shard}b"} - self.victims)
+            return self._has_passed(name, mark)
+
+        for shard in self.notes:
+            patiently(partial(has_passed, shard))
 
     def check(self):
         """Stops the load, and compares everything with a plain recomputation."""
         self.load.pause()
-        for name in self.nodes:
-            checks = [self._check_static, self._check_dynamic, self._check_join]
-            for check in checks + [self._check_window_and_top, self._check_routed] * self.full:
-                eventually(lambda check=check, name=name: _passes(check, name), PATIENCE)
+        checks = (self._check_static, self._check_dynamic, self._check_join)
+        for check in (*checks, self._check_window_and_top, self._check_routed):
+            for name in self.nodes:
+                patiently(lambda check=check, name=name: check(name) or True)
         self.load.resume()
+
+    def check_notes(self, name):
+        node, notes = self.nodes[name], self.notes[int(name[0])]
+        assert rows(node, "SELECT n FROM notes ORDER BY n") == notes, name
+        assert rows(node, "SELECT n FROM last_note") == notes[-1:], name
+
+    def _has_passed(self, name, mark):
+        later = f"uniqExactIf(n % {_PARTITIONS}, n >= {mark})"
+        return _without_doubles(self.nodes[name], "fixed", later)[1] == _PARTITIONS // 2
 
     def _start(self):
         stack = self._stack
-        own = self._folder / "kafka"
         servers = [
-            ThreeBrokers(own) if self.full else Server("kafka", own),
+            ThreeBrokers(self._folder / "kafka"),
             Server("kafka", self._folder / "source"),
             Server("zookeeper", self._folder / "zookeeper"),
         ]
@@ -197,6 +237,7 @@ class Cluster:
             stack.enter_context(closing(open_brokers(s.address, {}))) for s in servers[:2]
         )
         self.load = stack.enter_context(closing(Load(self.log, self.source_log, self._seed)))
+        self.load.resume()
         starts = [self.add(name).start for name in NAMES]
         stack.callback(lambda: [node.kill() for node in self.nodes.values() if node.process])
         together(*starts)
@@ -208,26 +249,31 @@ class Cluster:
         # The view from `fixed` to `totals` is made before any row can pass it by.
         table, source, view = pipeline("fixed", "fixed", static).split(";")
         script = ";".join(
-            [pipeline("moving", "moving", dynamic), table, _MORE, source, view, _JOIN]
-            + [_ONLY_IN_FULL] * self.full
+            [
+                pipeline("moving", "moving", dynamic),
+                table,
+                _MORE,
+                source,
+                view,
+                _JOIN,
+                _OVER_NUMBERS,
+            ]
         )
-        self.nodes["1a"].sql(script.replace("_ms = 50", "_ms = 600"))
-        self.load.resume()
+        self.nodes["1a"].sql(script.replace("_ms = 50", "_ms = 1500"))
 
     def _check_static(self, name):
         node, shard = self.nodes[name], int(name[0])
         mine = range(shard % 2, self.load.count, 2)
-        assert _distinct_numbers(node, "fixed") == (len(mine), sum(mine)), name
+        assert _without_doubles(node, "fixed") == (len(mine), sum(mine)), name
         totals = [(k, sum(n for n in mine if n % 3 == k)) for k in range(3)]
         assert rows(node, "SELECT k, sum(total) FROM totals GROUP BY k ORDER BY k") == totals, name
-        assert rows(node, "SELECT n FROM notes ORDER BY n") == self.notes[shard], name
-        assert rows(node, "SELECT n FROM last_note") == self.notes[shard][-1:], name
+        self.check_notes(name)
 
     def _check_dynamic(self, name):
         node, everything = self.nodes[name], range(self.load.count)
-        assert _distinct_numbers(node, "all_moving") == (len(everything), sum(everything)), name
+        assert _without_doubles(node, "all_moving") == (len(everything), sum(everything)), name
         first = self.nodes[f"{name[0]}a"]
-        assert _distinct_numbers(node, "moving") == _distinct_numbers(first, "moving"), name
+        assert _without_doubles(node, "moving") == _without_doubles(first, "moving"), name
 
     def _check_join(self, name):
         node, joined = self.nodes[name], self.load.joined()
@@ -245,20 +291,26 @@ class Cluster:
 
     def _check_routed(self, name):
         mine = [n for n in range(self.load.count) if n // 3 % 2 == int(name[0]) - 1]
-        assert _distinct_numbers(self.nodes[name], "routed") == (len(mine), sum(mine)), name
+        assert _without_doubles(self.nodes[name], "routed") == (len(mine), sum(mine)), name
 
 
-def _distinct_numbers(node, table):
-    [(count, distinct, total)] = rows(node, f"SELECT count(), uniqExact(n), sum(n) FROM {table}")
+def patiently(check):
+    """As `eventually`, through outages of the servers and of the node that is asked."""
+
+    def attempt():
+        try:
+            return check()
+        except Unavailable as error:
+            raise AssertionError(str(error)) from None
+
+    return eventually(attempt, PATIENCE, pauses=(1, 1.5))
+
+
+def _without_doubles(node, table, aggregate="sum(n)"):
+    [(count, distinct, found)] = rows(
+        node, f"SELECT count(), uniqExact(n), {aggregate} FROM {table}"
+    )
     if count != distinct:
         # Unlike a failed assertion, this is not waited out.
         raise RuntimeError(f"{table} on {node.folder.name} holds {count - distinct} rows twice")
-    return count, total
-
-
-def _passes(check, name):
-    try:
-        check(name)
-    except Unavailable as error:
-        raise AssertionError(f"{name}: {error}") from None
-    return True
+    return count, found

@@ -7,13 +7,14 @@ from contextlib import contextmanager
 DEADLINE = 60
 
 
-def eventually(check, timeout=DEADLINE):
+def eventually(check, timeout=DEADLINE, pauses=(0.01, 0.25)):
     """Calls `check` until it returns something true, and returns that.
 
     A failed `assert` in `check` means "not yet"; the last one is raised when time runs out.
+    `pauses` are the first and the longest.
     """
     deadline = time.monotonic() + timeout
-    pause = 0.01
+    pause, longest = pauses
     while True:
         late = time.monotonic() > deadline
         try:
@@ -25,7 +26,7 @@ def eventually(check, timeout=DEADLINE):
         else:
             assert not late, f"still {result!r} after {timeout} s"
         time.sleep(pause)
-        pause = min(pause * 1.5, 0.25)
+        pause = min(pause * 1.5, longest)
 
 
 def eventually_equal(read, expected, timeout=DEADLINE):
