@@ -3,11 +3,13 @@
 import os
 import shutil
 import signal
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import partial
 
 import pytest
 
 from tailrace.config.node import NodeSettings
+from tailrace.errors import Fenced, Unavailable
 from tailrace.log import Committed, Partition, partitions_of
 from tailrace.runtime.queries import group_of
 from tailrace.runtime.tasks.layout import state_folder
@@ -121,11 +123,17 @@ def test_a_groups_offsets_that_are_gone_or_old_change_nothing(open_shop):
         with closing(log.consumer(group)) as consumer:
             consumer.commit(dict.fromkeys(users, 0))
 
+    def is_harmed(harm, group):
+        # Kafka refuses either while the group still counts a worker that has ended.
+        with suppress(Fenced, Unavailable):
+            harm(group)
+            return True
+
     for round, harm in enumerate((log.delete_group, go_back)):
         shop.sell_and_check()
         streams.supervisor.close()
         for group in groups:
-            harm(group)
+            eventually(partial(is_harmed, harm, group))
         shutil.rmtree(streams.config.node.data_dir / "state")
         streams.restart()
         streams.send("users", [(100 + round, {"name": 100})])
